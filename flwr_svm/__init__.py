@@ -1,0 +1,32 @@
+"""Kernel support vector machines, trained across sites on Flower."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ._estimator import FederatedSVC as FederatedSVC
+    from ._flower.client import SVMClient as SVMClient
+    from ._flower.strategy import FedSVM as FedSVM
+    from ._flower.strategy import model_from_parameters as model_from_parameters
+    from ._model import load_model as load_model
+
+# Names load on first use: a deployed site starts a new process for every message,
+# and a program that only predicts has no use for Flower.
+_HOMES = {
+    "FedSVM": "._flower.strategy",
+    "FederatedSVC": "._estimator",
+    "SVMClient": "._flower.client",
+    "load_model": "._model",
+    "model_from_parameters": "._flower.strategy",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name], __name__), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,19 @@
+"""The app's sites."""
+
+from flwr.app import Context
+from flwr.client import Client
+from flwr.clientapp import ClientApp
+
+from .._flower.client import SVMClient
+from .._splits import site_name
+from .task import load_site_rows
+
+
+def client_fn(context: Context) -> Client:
+    index = int(context.node_config["partition-id"])
+    n_sites = int(context.node_config["num-partitions"])
+    X, y = load_site_rows(context.run_config, index, n_sites)
+    return SVMClient(X, y, site_name(index, n_sites), state=context.state).to_client()
+
+
+app = ClientApp(client_fn=client_fn)

@@ -1,0 +1,31 @@
+"""Reading run config, whose values Flower does not check."""
+
+from collections.abc import Collection, Mapping
+from typing import Any, TypeAlias
+
+from sklearn.svm import SVC, NuSVC
+
+Config: TypeAlias = Mapping[str, Any]
+
+
+def choice(config: Config, key: str, options: Collection[str]) -> str:
+    if config[key] not in options:
+        raise ValueError(f"{key} must be one of {list(options)}; got {config[key]!r}.")
+    return str(config[key])
+
+
+def number(config: Config, key: str) -> float:
+    value = config[key]
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise ValueError(f"{key} must be a number, without quotes; got {value!r}.")
+    return float(value)
+
+
+def estimator_from(config: Config) -> Any:
+    """Build the estimator. scikit-learn checks its parameters when the run starts."""
+    shared = {key: config[key] for key in ("kernel", "gamma", "degree", "coef0", "tol")}
+    if choice(config, "class-weight", ("none", "balanced")) == "balanced":
+        shared["class_weight"] = "balanced"
+    if choice(config, "estimator", ("SVC", "NuSVC")) == "SVC":
+        return SVC(C=config["C"], **shared)
+    return NuSVC(nu=config["nu"], **shared)

@@ -1,0 +1,131 @@
+"""What sites say about their data at set-up, and what that adds up to."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ._message import (
+    FLOATS,
+    LABELS,
+    MalformedError,
+    Message,
+    compose,
+    take,
+    take_counts,
+)
+from ._params import Params
+from ._solver import largest_nu
+from ._typing import Array
+from ._validation import MAX_CLASSES, label_type
+
+
+@dataclass(frozen=True)
+class Census:
+    """The size of one site's data, or of several sites' together."""
+
+    n_features: int
+    classes: Array  # (n_classes,), sorted
+    counts: Array  # (n_classes,)
+    # Over all cells of X at once, which is all that gamma="scale" needs.
+    mean: float = 0.0
+    variance: float = 0.0
+
+    @classmethod
+    def of(cls, X: Array, y: Array, with_moments: bool) -> "Census":
+        moments = (X.mean(), X.var()) if with_moments and len(X) else ()
+        return cls(X.shape[1], *np.unique(y, return_counts=True), *moments)
+
+    @classmethod
+    def total(cls, parts: Iterable["Census"]) -> "Census":
+        parts = [part for part in parts if part.n_rows]
+        if not parts:
+            return cls(0, np.empty(0), np.empty(0, np.int64))
+        classes = np.unique(np.concatenate([part.classes for part in parts]))
+        counts = np.zeros(len(classes), np.int64)
+        for part in parts:
+            counts[classes.searchsorted(part.classes)] += part.counts
+        mean, variance = pooled_moments(
+            *np.array([(part.n_rows, part.mean, part.variance) for part in parts]).T
+        )
+        return cls(parts[0].n_features, classes, counts, float(mean), float(variance))
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.counts.sum())
+
+    @property
+    def form(self) -> str:
+        """Describe what must be the same at every site that has rows."""
+        return f"{self.n_features} features and {label_type(self.classes)} labels"
+
+    def matches(self, other: "Census") -> bool:
+        return (
+            np.array_equal(self.classes, other.classes)
+            and np.array_equal(self.counts, other.counts)
+            and np.allclose([self.mean, self.variance], [other.mean, other.variance])
+        )
+
+    def check_trainable(self, params: Params) -> None:
+        """Raise unless a central fit could succeed on data of this size."""
+        if len(self.classes) < 2:
+            found = (
+                f"one class, {self.classes[0].item()!r}" if self.n_rows else "no rows"
+            )
+            raise ValueError(
+                f"The sites together hold {found}, but a classifier needs two or "
+                "more classes. Check the labels, or add a site with another class."
+            )
+        if len(self.classes) > MAX_CLASSES:
+            raise ValueError(
+                f"The sites together hold {len(self.classes)} classes, but at most "
+                f"{MAX_CLASSES} are supported. Check that they name classes alike."
+            )
+        if params.nu is not None and params.nu >= (limit := largest_nu(self.counts)):
+            rarest = self.classes[self.counts.argmin()].item()
+            raise ValueError(
+                f"nu={params.nu} is infeasible: class {rarest!r} has "
+                f"{self.counts.min()} rows against {self.counts.max()} in the largest "
+                f"class, so the largest valid value is just under {limit:.6g}. "
+                "Lower nu, or use SVC."
+            )
+        params.check_class_weight(self.classes)
+
+    def to_message(self) -> Message:
+        return compose(
+            n_features=self.n_features,
+            classes=self.classes,
+            counts=self.counts,
+            moments=[self.mean, self.variance],
+        )
+
+    @classmethod
+    def from_message(cls, message: Message) -> "Census":
+        classes = take(message, "classes", LABELS, None)
+        if len(classes) > MAX_CLASSES or (classes[1:] <= classes[:-1]).any():
+            raise MalformedError(
+                f"the array 'classes' must hold up to {MAX_CLASSES} labels, in order"
+            )
+        if classes.dtype.kind == FLOATS and (classes % 1).any():
+            raise MalformedError("the array 'classes' holds fractions")
+        mean, variance = take(message, "moments", FLOATS, 2)
+        if variance < 0:
+            raise MalformedError("the array 'moments' holds a negative variance")
+        return cls(
+            int(take_counts(message, "n_features", least=min(1, len(classes)))),
+            classes,
+            take_counts(message, "counts", len(classes), least=1),
+            mean,
+            variance,
+        )
+
+
+def pooled_moments(
+    counts: Array, means: Array, variances: Array
+) -> tuple[Array, Array]:
+    """Combine groups' means and variances, stacked along the first axis."""
+    share = counts / np.maximum(counts.sum(axis=0), 1)
+    # Measured from one group's mean, constant data get a variance of exactly zero.
+    origin = np.take_along_axis(means, share.argmax(axis=0)[None], axis=0)[0]
+    mean = origin + (share * (means - origin)).sum(axis=0)
+    return mean, (share * (variances + (means - mean) ** 2)).sum(axis=0)

@@ -1,0 +1,359 @@
+"""The server's side of a run, whatever carries its messages.
+
+A carrier repeats four steps until `done`: deliver `requests`, hand the replies to
+`receive`, deliver `evaluation_requests`, and hand those replies to
+`receive_evaluations`. Nodes are opaque strings.
+"""
+
+import warnings
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
+
+from ._census import Census
+from ._logbook import Logbook, Page
+from ._message import (
+    MAX_REPLY_BYTES,
+    MalformedError,
+    Message,
+    RefusalError,
+    compose,
+    pack,
+    take_text,
+    unpack,
+    wire_size,
+)
+from ._methods import find_method
+from ._methods.base import Upload, read_ids
+from ._metrics import Confusion
+from ._model import Model, model_to_message
+from ._params import Params
+from ._report import Report, progress_line
+from ._roster import Introduction, Roster
+from ._solver import SCALING_ADVICE
+from ._typing import Array
+from ._validation import check_count, check_eval_set, is_site_name
+
+T = TypeVar("T")
+
+SETUP_ROUNDS = 1
+MAX_REASON_LENGTH = 500
+
+
+@dataclass(frozen=True)
+class Reply:
+    """What came back from a node, not yet checked."""
+
+    site: object  # the name that the node gave
+    arrays: list[Array]
+    size: int  # in bytes, as sent
+
+
+class Coordinator:
+    """Runs one method over a changing set of nodes, and keeps the account."""
+
+    def __init__(
+        self,
+        estimator: Any,
+        method: str,
+        max_rounds: int | None,
+        eval_set: Any,
+        *,
+        accept_failures: bool = True,
+        log: Callable[[str], None] = lambda line: None,
+    ) -> None:
+        self._params = Params.from_estimator(estimator)
+        self._roster = Roster()
+        self._method_name = method
+        self._method = find_method(method)(self._params, self._roster.censuses)
+        if max_rounds is None:
+            max_rounds = self._method.default_max_rounds
+        self.num_rounds = SETUP_ROUNDS + check_count(max_rounds, "max_rounds")
+        self._eval_set = check_eval_set(eval_set)
+        self._accept_failures = accept_failures
+        self._log = log
+        self._logbook = Logbook()
+
+        self.done = False
+        self._status = "Not finished: the run has more rounds to go."
+        self._converged = self._certified = False
+        self._is_set_up = False
+        self._is_closing = False  # a sample of the sites had nothing to add
+        self._asked: list[str] = []
+        self._asked_everyone = False
+        self._held: dict[str, Upload] = {}  # by site: not yet given to the method
+        self._content: set[str] = set()  # sites with nothing to add to this model
+        self._is_scored = False
+
+    @property
+    def has_model(self) -> bool:
+        return self._method.solution is not None
+
+    @property
+    def model(self) -> Model:
+        if self._method.solution is None:
+            raise NotFittedError(
+                f"There is no model after {len(self._logbook.pages)} round(s): the "
+                f"first comes in round {SETUP_ROUNDS + 1} at the earliest. Run with "
+                f"ServerConfig(num_rounds=strategy.num_rounds), here {self.num_rounds}."
+                + self._missing_text()
+            )
+        return Model(self._method.solution.machine)
+
+    @property
+    def report(self) -> Report:
+        verdict = Report(
+            method=self._method_name,
+            status=self._status,
+            converged=self._converged,
+            certified=self._certified,
+            missing_sites=list(self._roster.missing),
+        )
+        sizes = {site: census.n_rows for site, census in self._roster.censuses.items()}
+        return self._logbook.fill(verdict, self._roster.name_of, sizes)
+
+    def requests(
+        self, nodes: Collection[str], sample: Collection[str] | None = None
+    ) -> dict[str, list[Array]]:
+        """Open a round among `nodes`; only `sample` of them, unless all are needed."""
+        self._logbook.pages.append(Page())
+        is_late = 2 * len(self._logbook.pages) > self.num_rounds
+        self._asked_everyone = (
+            sample is None
+            or len(sample) == len(nodes)
+            or not self._is_set_up
+            or self._is_closing
+            or bool(self._held)
+            or (is_late and self._method.certifies)
+        )
+        # A node that has gone is expected all the same, so that it counts as failed.
+        everyone = {*nodes, *self._roster.nodes.values(), *self._roster.awaited}
+        self._asked = []
+        requests = {}
+        for node in sorted(everyone if self._asked_everyone else sample or ()):
+            if (request := self._request_for(node)) is not None:
+                self._asked.append(node)
+                if node in nodes:
+                    requests[node] = pack(compose(method=self._method_name) | request)
+        return self._booked(requests)
+
+    def receive(self, replies: Mapping[str, Reply], silence: str = "no reply") -> None:
+        """Close a round. `silence` is the reason given for nodes that did not reply."""
+        roster = self._roster
+        for node, reply in replies.items():
+            if node not in roster.names and is_site_name(reply.site):
+                roster.names[node] = str(reply.site)
+        read = self._read_all(replies, silence, self._read)
+        failures = self._logbook.page.failures
+        newcomers = {n: it for n, it in read.items() if isinstance(it, Introduction)}
+        failures |= roster.admit(newcomers, alive=replies.keys() & set(self._asked))
+        roster.note(read, failures)
+        self._held |= {
+            roster.name_of(n): it for n, it in read.items() if isinstance(it, Upload)
+        }
+        if self._accept_failures or not roster.missing:
+            self._advance()
+        if not self.done and len(self._logbook.pages) >= self.num_rounds:
+            self._run_out()
+        self._score()
+
+    def evaluation_requests(self, nodes: Collection[str]) -> dict[str, list[Array]]:
+        """Send a model that is new to those of `nodes` that have test rows."""
+        self._asked = [
+            node
+            for site, node in self._roster.nodes.items()
+            if node in nodes and self._roster.introductions[site].has_test_rows
+        ]
+        if self._is_scored or not self.has_model or not self._asked:
+            self._announce()
+            return {}
+        request = pack(model_to_message(self.model))
+        return self._booked(dict.fromkeys(self._asked, request))
+
+    def receive_evaluations(
+        self, replies: Mapping[str, Reply], silence: str = "no reply"
+    ) -> Confusion | None:
+        """Add up the sites' confusion counts, and return the sum."""
+        classes, page = self.model.classes_, self._logbook.page
+        read = self._read_all(
+            replies, silence, lambda _, reply: Confusion.from_message(reply, classes)
+        )
+        total = None
+        if read and (self._accept_failures or len(read) == len(self._asked)):
+            total = Confusion.total(list(read.values()))
+            page.site_confusions = {self._roster.name_of(n): c for n, c in read.items()}
+            if self._eval_set is None:
+                page.confusion = total
+            self._is_scored = True
+        self._announce()
+        return total
+
+    def _request_for(self, node: str) -> Message | None:
+        if not self._roster.is_admitted(node):
+            params = self._params
+            uses_scale = params.gamma == "scale" and params.kernel != "linear"
+            return compose(setup=True, moments=uses_scale and self._method.certifies)
+        site = self._roster.name_of(node)
+        if not self._is_set_up or site in self._held or site in self._content:
+            return None
+        return self._method.request(site)
+
+    def _booked(self, requests: dict[str, list[Array]]) -> dict[str, list[Array]]:
+        for node, arrays in requests.items():
+            self._logbook.page.traffic[node].bytes_down += wire_size(arrays)
+        return requests
+
+    def _read_all(
+        self,
+        replies: Mapping[str, Reply],
+        silence: str,
+        read: Callable[[str, Message], T],
+    ) -> dict[str, T]:
+        """Return what `read` makes of each sound reply; book the rest as failures."""
+        page, results = self._logbook.page, {}
+        for node in sorted(self._asked, key=self._roster.name_of):
+            page.traffic[node].bytes_up += replies[node].size if node in replies else 0
+            try:
+                if node not in replies:
+                    raise RefusalError(silence)
+                results[node] = read(node, _open(replies[node]))
+            except MalformedError as error:
+                page.failures[node] = f"its reply was refused: {error}"
+            except RefusalError as error:
+                page.failures[node] = _one_line(str(error))
+        return results
+
+    def _read(self, node: str, reply: Message) -> Introduction | Upload:
+        if node not in self._roster.names:
+            raise MalformedError("it gave no valid site name")
+        if not self._roster.is_admitted(node):
+            return Introduction.from_message(reply)
+        # Rows have left their site even if the reply is then refused.
+        site, ids = self._roster.name_of(node), np.empty(0, np.int64)
+        with suppress(MalformedError):
+            ids = read_ids(reply, self._roster.censuses[site])
+        n_sent = len(np.atleast_1d(reply.get("rows", [])))
+        self._logbook.count_rows(node, site, ids, n_sent)
+        return self._method.read(site, reply)
+
+    def _advance(self) -> None:
+        """Give the round's uploads to the method, and decide whether to go on."""
+        if not self._is_set_up:
+            self._finish_setup()
+            return
+        uploads, self._held = dict(sorted(self._held.items())), {}
+        if self._method.update(uploads):
+            self._content.clear()
+            self._is_scored = False
+            if self._method.solution and self._method.solution.stopped_early:
+                self._stop(
+                    "Not converged: the solver reached its limit of iterations. "
+                    f"{SCALING_ADVICE}; or lower C, or set a higher max_iter.",
+                    warn=True,
+                )
+        elif not self._asked_everyone:
+            self._is_closing = True
+        else:
+            self._content |= uploads.keys()
+            if self._content >= set(map(self._roster.name_of, self._roster.awaited)):
+                self._converge()
+
+    def _finish_setup(self) -> None:
+        census = Census.total(self._roster.censuses.values())
+        try:
+            census.check_trainable(self._params)
+        except ValueError as error:
+            is_last = len(self._logbook.pages) + 1 >= self.num_rounds
+            if not is_last and self._roster.awaited - {*self._roster.nodes.values()}:
+                return  # The sites that failed may yet supply what is lacking.
+            cause = error if self._roster.nodes else "No site could take part."
+            raise ValueError(f"{cause}{self._missing_text()}") from None
+        if (
+            self._eval_set
+            and (form := Census.of(*self._eval_set, False).form) != census.form
+        ):
+            raise ValueError(
+                f"eval_set has {form}, but the sites have {census.form}. Prepare the "
+                "test rows in the same way as the training rows."
+            )
+        self._is_set_up = True
+
+    def _converge(self) -> None:
+        doubt = self._method.doubt()
+        if not self.has_model:
+            raise ValueError(f"{doubt or 'No model fits.'}{self._missing_text()}")
+        if missing := list(self._roster.missing):
+            doubt = f"the rows of {missing} could not be checked"
+        self._converged = True
+        if not self._method.certifies:
+            self._stop("Converged: the support vectors no longer change.")
+        elif doubt:
+            self._stop(f"Converged, but not certified: {doubt}.")
+        else:
+            self._certified = True
+            self._stop("Certified: this is the model that central training gives.")
+
+    def _run_out(self) -> None:
+        limit = f"max_rounds={self.num_rounds - SETUP_ROUNDS}"
+        if not self._method.certifies:
+            self._stop(
+                f"Finished at {limit}. The model may differ from the central one."
+            )
+            return
+        self._stop(
+            f"Not converged at {limit}: the last model may differ from the central "
+            f"one. Raise max_rounds.{self._missing_text()}",
+            warn=True,
+        )
+
+    def _stop(self, status: str, warn: bool = False) -> None:
+        self.done, self._status = True, status
+        if warn:
+            warnings.warn(status, ConvergenceWarning, stacklevel=2)
+
+    def _score(self) -> None:
+        """Note the size of the model and, on the server's test rows, its scores."""
+        if (solution := self._method.solution) is None:
+            return
+        page = self._logbook.page
+        page.pool_size = self._method.pool_size
+        page.n_support = len(solution.machine.support)
+        if self._is_scored:
+            previous = self._logbook.pages[-2]
+            page.confusion = previous.confusion
+            page.site_confusions = previous.site_confusions
+        elif self._eval_set:
+            X, y = self._eval_set
+            page.confusion = Confusion.of(y, self.model.predict(X))
+
+    def _announce(self) -> None:
+        report = self.report
+        for site, reason in report.per_round[-1].failed_sites.items():
+            self._log(f"site {site!r} failed: {reason}")
+        self._log(progress_line(report))
+        if self.done:
+            self._log(self._status)
+
+    def _missing_text(self) -> str:
+        missing = self._roster.missing.items()
+        return "".join(f"\nSite {site!r} failed: {reason}" for site, reason in missing)
+
+
+def _open(reply: Reply) -> Message:
+    if reply.size > MAX_REPLY_BYTES:
+        raise MalformedError(
+            f"it has {reply.size:,} bytes, but the limit is {MAX_REPLY_BYTES:,}"
+        )
+    message = unpack(reply.arrays)
+    if "refusal" in message:
+        raise RefusalError(take_text(message, "refusal"))
+    return message
+
+
+def _one_line(text: str) -> str:
+    """Keep a site's own words from flooding or forging the log."""
+    return "".join(c if c.isprintable() else " " for c in text[:MAX_REASON_LENGTH])

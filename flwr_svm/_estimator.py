@@ -1,0 +1,179 @@
+"""The federation as a scikit-learn classifier."""
+
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+
+from ._coordinator import Coordinator
+from ._in_process import run_in_process
+from ._site import Site
+from ._splits import iid_split, site_name
+from ._typing import Array, DPHook
+from ._validation import check_count, check_features, check_labels
+
+
+class FederatedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """A support vector classifier trained across simulated sites, in one process.
+
+    It exchanges the same messages as `FedSVM` and `SVMClient` and ends at the same
+    model, but needs neither Flower's runtime nor Ray. Use it to learn what a
+    federation would score and disclose.
+
+    Time grows with the square of the number of support vectors or faster, as for
+    `SVC`, and is impractical beyond some tens of thousands of them.
+
+    Parameters
+    ----------
+    estimator : SVC or NuSVC, default=None
+        The model to train, with a linear, poly, rbf or sigmoid kernel. None stands
+        for `SVC()`.
+    method : {"exact", "pooling"}, default="exact"
+        "exact" ends at the model that `estimator` would fit on all rows. "pooling"
+        is the classic exchange of support vectors. Both send raw rows.
+    n_sites : int, default=5
+        The number of sites among which rows are split at random if `fit` is given
+        no `sites`.
+    max_rounds : int, default=None
+        The most training rounds. None stands for 50 with "exact", 3 with "pooling".
+    dp_hook : callable, default=None
+        `hook(X, y) -> X`, applied once to each row that leaves a site. Only for
+        "pooling".
+    random_state : int, RandomState instance or None, default=None
+        Controls the random split. Training itself is deterministic.
+    verbose : bool, default=False
+        Whether to print one line a round.
+
+    Attributes
+    ----------
+    model_ : Model
+        The trained model, with `save` and `to_sklearn`.
+    report_ : Report
+        What left each site, the scores, and whether the model is certified.
+    classes_ : ndarray of shape (n_classes,)
+        The labels, sorted.
+    n_features_in_ : int
+        The number of features seen in `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The names of those features, if they all had one.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.svm import SVC
+    >>> from flwr_svm import FederatedSVC
+    >>> X, y = load_iris(return_X_y=True)
+    >>> clf = FederatedSVC(SVC(C=10)).fit(X, y, sites=y)  # one species a site
+    >>> clf.report_.certified
+    True
+    >>> bool((clf.predict(X) == SVC(C=10).fit(X, y).predict(X)).all())
+    True
+    """
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        method: str = "exact",
+        n_sites: int = 5,
+        max_rounds: int | None = None,
+        dp_hook: DPHook | None = None,
+        random_state: Any = None,
+        verbose: bool = False,
+    ) -> None:
+        self.estimator = estimator
+        self.method = method
+        self.n_sites = n_sites
+        self.max_rounds = max_rounds
+        self.dp_hook = dp_hook
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any, sites: Any = None, eval_set: Any = None) -> Self:
+        """Train across the sites.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The rows of all sites.
+        y : array-like of shape (n_samples,)
+            Their labels.
+        sites : array-like of shape (n_samples,), default=None
+            The name or number of each row's site.
+        eval_set : tuple (X_test, y_test), default=None
+            Test rows on which the report scores each round.
+
+        Returns
+        -------
+        self : FederatedSVC
+        """
+        coordinator = Coordinator(
+            self.estimator, self.method, self.max_rounds, eval_set, log=self._log
+        )
+        X = self._check_rows(X, reset=True)
+        given = column_or_1d(y, warn=True)
+        y = check_labels(given, len(X))
+        check_classification_targets(y)
+        run_in_process(
+            coordinator,
+            (
+                Site(X[rows], y[rows], name, dp_hook=self.dp_hook)
+                for name, rows in self._rows_by_site(sites, len(X))
+            ),
+        )
+        self.model_, self.report_ = coordinator.model, coordinator.report
+        self.classes_ = self.model_.classes_.astype(given.dtype)
+        return self
+
+    def predict(self, X: Any) -> Array:
+        """Return the class of each row of `X`."""
+        check_is_fitted(self, "model_")
+        return self.model_.predict(self._check_rows(X)).astype(self.classes_.dtype)
+
+    def decision_function(self, X: Any) -> Array:
+        """Return decision values, with the shape and signs of the estimator's."""
+        check_is_fitted(self, "model_")
+        return self.model_.decision_function(self._check_rows(X))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.non_deterministic = self.dp_hook is not None
+        return tags
+
+    def _check_rows(self, X: Any, reset: bool = False) -> Array:
+        return check_features(
+            validate_data(
+                self, X, reset=reset, accept_sparse="csr", ensure_all_finite=False
+            )
+        )
+
+    def _rows_by_site(self, sites: Any, n_rows: int) -> Iterator[tuple[str, Array]]:
+        if sites is None:
+            n_sites = check_count(self.n_sites, "n_sites")
+            codes = iid_split(n_rows, n_sites, self.random_state)
+            names = [site_name(index, n_sites) for index in range(n_sites)]
+        else:
+            sites = np.asarray(sites)
+            if sites.shape != (n_rows,):
+                raise ValueError(
+                    f"sites has shape {sites.shape}, but must name the site of each "
+                    f"of the {n_rows} rows. For a random split, set n_sites instead."
+                )
+            unique, codes = np.unique(sites.astype(str), return_inverse=True)
+            names = unique.tolist()
+            if missing := {"nan", "None", "<NA>", "NaT", ""}.intersection(names):
+                raise ValueError(
+                    f"sites holds the missing value {min(missing)!r}, but every row "
+                    "needs a site. Name it, or drop those rows."
+                )
+        ends = np.cumsum(np.bincount(codes, minlength=len(names)))
+        groups = np.split(np.argsort(codes, kind="stable"), ends[:-1])
+        return zip(names, groups, strict=True)
+
+    def _log(self, line: str) -> None:
+        if self.verbose:
+            print(line)

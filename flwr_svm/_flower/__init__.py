@@ -1,0 +1,17 @@
+"""Adapters that carry the package's messages over Flower."""
+
+import logging
+
+# A child of Flower's logger: it prints where Flower does, at a level of its own.
+logger = logging.getLogger("flwr.svm")
+logger.setLevel(logging.INFO)
+
+# Keys in Flower's `metrics`. An evaluation has no `parameters`, so its arrays go
+# there too, numbered after the prefix.
+SITE_KEY = "site"
+ARRAY_PREFIX = "flwr-svm."
+
+
+def defined(scores: dict[str, float | None]) -> dict[str, float]:
+    """Leave out the undefined scores, which Flower's `metrics` cannot hold."""
+    return {name: value for name, value in scores.items() if value is not None}

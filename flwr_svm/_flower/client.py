@@ -1,0 +1,110 @@
+"""A site as a Flower `NumPyClient`."""
+
+from typing import Any
+
+from flwr.app import Array, ArrayRecord, RecordDict
+from flwr.client import NumPyClient
+from flwr.common import NDArrays, Scalar, ndarray_to_bytes
+
+from .._message import MalformedError, RefusalError, compose, pack
+from .._site import Site
+from .._typing import DPHook
+from . import ARRAY_PREFIX, SITE_KEY, defined, logger
+
+_STATE_KEY = "flwr-svm"
+
+
+class SVMClient(NumPyClient):
+    """One site of a federation that `FedSVM` leads.
+
+    The server chooses the estimator and the method. Without a hook, raw rows leave
+    the site, and the server passes some of them on to the other sites.
+
+    Parameters
+    ----------
+    X : {array-like, sparse matrix} of shape (n_samples, n_features)
+        The site's training rows, in the same order every time that the client is
+        built during a run. There may be none.
+    y : array-like of shape (n_samples,)
+        Their labels: strings, booleans or whole numbers.
+    site : str
+        The site's name, which no other site may have.
+    state : RecordDict, default=None
+        Flower's `context.state`. Required with `dp_hook`.
+    eval_set : tuple (X_test, y_test), default=None
+        The site's test rows. Only their confusion counts leave it.
+    dp_hook : callable, default=None
+        `hook(X, y) -> X`, applied to the rows that leave. The site then answers
+        only `method="pooling"`. Each row is hooked once and the result kept in
+        `state`; a restarted node or a new run hooks it afresh.
+
+    Examples
+    --------
+    >>> def client_fn(context):
+    ...     X, y = load_my_table(context.node_config["data-path"])
+    ...     return SVMClient(X, y, site=context.node_config["site"]).to_client()
+    """
+
+    def __init__(
+        self,
+        X: Any,
+        y: Any,
+        site: str,
+        *,
+        state: RecordDict | None = None,
+        eval_set: Any = None,
+        dp_hook: DPHook | None = None,
+    ) -> None:
+        if dp_hook is not None and state is None:
+            raise ValueError(
+                "A dp_hook needs `state`: Flower rebuilds the client for every "
+                "message, and a row noised twice gives more away. Pass "
+                "state=context.state."
+            )
+        self._site = Site(X, y, site, eval_set, dp_hook)
+        self._state = RecordDict() if state is None else state
+
+    def fit(
+        self, parameters: NDArrays, config: dict[str, Scalar]
+    ) -> tuple[NDArrays, int, dict[str, Scalar]]:
+        """Answer the server's request for this round."""
+        site = self._site
+        try:
+            stored = self._state.array_records.get(_STATE_KEY, ArrayRecord())
+            site.memory = {name: array.numpy() for name, array in stored.items()}
+            arrays = site.reply(parameters)
+            if site.memory:
+                self._state[_STATE_KEY] = ArrayRecord(
+                    {name: Array(array) for name, array in site.memory.items()}
+                )
+        except Exception as error:
+            return self._refusal(error), 0, {SITE_KEY: site.name}
+        return arrays, len(site.y), {SITE_KEY: site.name}
+
+    def evaluate(
+        self, parameters: NDArrays, config: dict[str, Scalar]
+    ) -> tuple[float, int, dict[str, Scalar]]:
+        """Score the model on the site's test rows. The loss is the error rate."""
+        metrics: dict[str, Scalar] = {SITE_KEY: self._site.name}
+        try:
+            confusion = self._site.evaluate(parameters)
+        except Exception as error:
+            loss, n_rows, arrays = 0.0, 0, self._refusal(error)
+        else:
+            loss, n_rows = confusion.error_rate, int(confusion.counts.sum())
+            arrays = pack(confusion.to_message())
+            metrics |= defined(confusion.scores())
+        for index, array in enumerate(arrays):
+            metrics[f"{ARRAY_PREFIX}{index}"] = ndarray_to_bytes(array)
+        return loss, n_rows, metrics
+
+    def _refusal(self, error: Exception) -> NDArrays:
+        """Reply in place of an exception, whose text Flower would pass on."""
+        if isinstance(error, RefusalError):
+            reason = str(error)
+        elif isinstance(error, MalformedError):
+            reason = f"it cannot read the request: {error}"
+        else:
+            logger.error("Site %r failed.", self._site.name, exc_info=error)
+            reason = "it met an error, which is in the site's own log"
+        return pack(compose(refusal=reason))

@@ -1,0 +1,32 @@
+"""Carrying a run's messages between objects in one process."""
+
+from collections.abc import Iterable
+
+from ._coordinator import Coordinator, Reply
+from ._message import RefusalError, pack, wire_size
+from ._site import Site
+from ._typing import Array
+
+
+def run_in_process(coordinator: Coordinator, sites: Iterable[Site]) -> None:
+    """Train to the end. The caller owns every site, so a site's error is raised."""
+    nodes = {site.name: site for site in sites}
+
+    def reply(name: str, arrays: list[Array]) -> Reply:
+        return Reply(name, arrays, wire_size(arrays))
+
+    while not coordinator.done:
+        replies = {}
+        for name, request in coordinator.requests(nodes).items():
+            try:
+                replies[name] = reply(name, nodes[name].reply(request))
+            except RefusalError as error:
+                raise ValueError(f"Site {name!r} cannot take part: {error}.") from None
+        coordinator.receive(replies)
+        if requests := coordinator.evaluation_requests(nodes):
+            coordinator.receive_evaluations(
+                {
+                    name: reply(name, pack(nodes[name].evaluate(request).to_message()))
+                    for name, request in requests.items()
+                }
+            )

@@ -1,0 +1,79 @@
+"""The running record from which reports are made."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ._metrics import Confusion
+from ._report import Report, RoundReport, SiteReport, Traffic
+from ._typing import Array
+
+
+@dataclass
+class Page:
+    """One round. It is kept by node, since a node may give its name only later."""
+
+    traffic: dict[str, Traffic] = field(default_factory=lambda: defaultdict(Traffic))
+    failures: dict[str, str] = field(default_factory=dict)
+    pool_size: int = 0
+    n_support: int = 0
+    confusion: Confusion | None = None
+    site_confusions: dict[str, Confusion] = field(default_factory=dict)
+
+
+class Logbook:
+    """Counts what travels, round by round."""
+
+    def __init__(self) -> None:
+        self.pages: list[Page] = []
+        self._disclosed: dict[str, Array] = defaultdict(lambda: np.empty(0, np.int64))
+
+    @property
+    def page(self) -> Page:
+        return self.pages[-1]
+
+    def count_rows(self, node: str, site: str, ids: Array, n_sent: int) -> None:
+        """Book a reply's rows. Each of a site's own is disclosed only once."""
+        before = len(self._disclosed[site])
+        self._disclosed[site] = np.union1d(self._disclosed[site], ids)
+        traffic = self.page.traffic[node]
+        traffic.rows_disclosed += len(self._disclosed[site]) - before
+        traffic.rows_sent += n_sent
+
+    def fill(
+        self, report: Report, name_of: Callable[[str], str], sizes: Mapping[str, int]
+    ) -> Report:
+        """Add the counts and scores to a report that has only its verdict."""
+        per_site: dict[str, SiteReport] = defaultdict(SiteReport)
+        for number, page in enumerate(self.pages, start=1):
+            entry = RoundReport(
+                round=number,
+                pool_size=page.pool_size,
+                n_support=page.n_support,
+                metrics=page.confusion.scores() if page.confusion else None,
+                failed_sites=dict(
+                    sorted((name_of(node), why) for node, why in page.failures.items())
+                ),
+            )
+            for node in sorted(page.traffic, key=name_of):
+                site = name_of(node)
+                in_round = entry.per_site.setdefault(site, Traffic())
+                for total in (in_round, entry, per_site[site], report):
+                    total._add(page.traffic[node])
+            report.per_round.append(entry)
+            report.failed_sites |= entry.failed_sites
+        for site, size in sizes.items():
+            per_site[site].n_rows = size
+        if self.pages and self.page.confusion:
+            report.metrics = self.page.confusion.scores()
+            report.confusion = {
+                "labels": self.page.confusion.labels.tolist(),
+                "counts": self.page.confusion.counts.tolist(),
+            }
+            for site, confusion in self.page.site_confusions.items():
+                per_site[site].metrics = confusion.scores()
+        report.rounds, report.n_rows = len(self.pages), sum(sizes.values())
+        report.per_site = dict(sorted(per_site.items()))
+        return report

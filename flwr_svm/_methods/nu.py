@@ -1,0 +1,74 @@
+"""Fitting `NuSVC` on a pool as if the rows outside it were there.
+
+nu is a share of all rows, so a plain fit on the pool solves another problem. But
+a row outside the margin matters only through its weight. So in each class one such
+row, the carrier, takes on the weight of all the class's absent rows.
+"""
+
+import numpy as np
+
+from .._params import Params
+from .._rows import Rows
+from .._solver import Solution, solve
+from .._typing import Array
+
+_ATTEMPTS = 3
+
+
+def least_support_shares(nu: float, totals: Array) -> Array:
+    """Return the share of each class that nu forces to be support vectors."""
+    second, largest = np.sort(totals)[-2:]
+    rival = np.where(totals == largest, second, largest)
+    return np.asarray(nu * (totals + rival) / 2 / totals)
+
+
+def solve_as_sample(params: Params, pool: Rows, totals: Array) -> Solution:
+    """Estimate the central model, taking the pool as a random sample of each class."""
+    _, codes, pooled = pool.class_totals()
+    return solve(params, pool.reweighted(pool.weights * (totals / pooled)[codes]))
+
+
+def solve_with_carriers(
+    params: Params, pool: Rows, totals: Array, margins: Array
+) -> tuple[Solution, Array]:
+    """Fit the pool, choosing carriers by the `margins` that an earlier model gave.
+
+    Also tells for each class whether its carrier is overloaded: whether its
+    coefficient exceeds its true weight. If none is, the result is the solution of
+    the central problem with the absent rows' coefficients held at zero.
+    """
+    _, codes, pooled = pool.class_totals()
+    carriers = _farthest_rows(margins, codes)
+    for _ in range(_ATTEMPTS):
+        weights = pool.weights.copy()
+        weights[carriers] += totals - pooled
+        solution = solve(params, pool.reweighted(weights))
+        load = solution.alpha[carriers] * margin_widths(solution, totals)
+        overloaded = load.max(axis=1) > pool.weights[carriers] * (1 + 1e-9)
+        better = np.where(overloaded, _farthest_rows(solution.margins, codes), carriers)
+        if np.array_equal(better, carriers):
+            break
+        carriers = better
+    return solution, overloaded
+
+
+def margin_widths(solution: Solution, totals: Array) -> Array:
+    """Return, for each pair of classes, the number that LIBSVM divided alpha by.
+
+    Before the division, each side's coefficients sum to nu times half the rows.
+    The solver's `tol` is in the units from before it, too.
+    """
+    machine = solution.machine
+    sums = np.add.reduceat(machine.alpha, machine.rows.y.searchsorted(machine.classes))
+    np.fill_diagonal(sums, 1)
+    return np.asarray(machine.params.nu * np.add.outer(totals, totals) / 2 / sums)
+
+
+def _farthest_rows(margins: Array, codes: Array) -> Array:
+    least = margins.min(axis=1)
+    return np.array(
+        [
+            np.where(codes == code, least, -np.inf).argmax()
+            for code in range(margins.shape[1])
+        ]
+    )

@@ -1,0 +1,73 @@
+"""The classic method: pool every site's support vectors, fit, and send those back."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from .._census import Census
+from .._message import FLOATS, LABELS, MalformedError, Message, compose, take, take_text
+from .._params import Params
+from .._rows import Rows, merge_repeats, stack, unweighted
+from .._solver import as_given, local_support, solve
+from .base import Answer, Method, Upload, first_of_each_class, read_ids, read_rows
+
+# Rows of each class that a site sends in place of support vectors if it cannot fit.
+STAND_INS = 10
+
+
+class Pooling(Method):
+    """Every fit, here or at a site, treats its rows as a data set of their own."""
+
+    default_max_rounds = 3
+    takes_dp_hook = True
+
+    def __init__(self, params: Params, sites: Mapping[str, Census]) -> None:
+        super().__init__(params, sites)
+        self._vectors = unweighted(np.empty((0, 0)), np.empty(0))
+
+    def request(self, site: str) -> Message:
+        # A site with no rows has nothing to add, so it is shown no one else's.
+        shown = self._vectors[np.full(len(self._vectors), self.sites[site].n_rows > 0)]
+        return compose(params=self.params.to_json(), rows=shown.X, labels=shown.y)
+
+    def read(self, site: str, reply: Message) -> Upload:
+        census = self.sites[site]
+        ids = read_ids(reply, census)
+        classes = Census.total(self.sites.values()).classes
+        limit = len(ids) + len(self._vectors)
+        rows = read_rows(reply, census.n_features, classes, limit)
+        if len(rows) < len(ids):
+            raise MalformedError("it holds fewer rows than ids")
+        return Upload(ids, rows)
+
+    def update(self, uploads: Mapping[str, Upload]) -> bool:
+        parts = [self._vectors, *(upload.rows for upload in uploads.values())]
+        if not any(parts):
+            return False
+        pool, _ = _without_repeats(stack(parts))
+        self.pool_size = len(pool)
+        before, self._vectors = self._vectors, pool
+        if len(np.unique(pool.y)) > 1:
+            self.solution = solve(*as_given(self.params, pool))
+            self._vectors = pool[np.asarray(self.solution.alpha.any(axis=1))]
+        return not np.array_equal(before.X, self._vectors.X)
+
+    @staticmethod
+    def answer(rows: Rows, request: Message) -> Answer:
+        if not rows:
+            return Answer(np.empty(0, np.int64))
+        X = take(request, "rows", FLOATS, None, None)
+        both = stack([rows, unweighted(X, take(request, "labels", LABELS, len(X)))])
+        pool, first = _without_repeats(both)
+        support = local_support(Params.from_json(take_text(request, "params")), pool)
+        if support is None:
+            order = np.random.default_rng(0).permutation(len(rows))
+            quotas = np.full(len(np.unique(rows.y)), STAND_INS)
+            return Answer(first_of_each_class(order, rows.y, quotas))
+        chosen = first[support]
+        return Answer(chosen[chosen < len(rows)], both[chosen[chosen >= len(rows)]])
+
+
+def _without_repeats(rows: Rows) -> tuple[Rows, np.ndarray]:
+    merged, first = merge_repeats(rows)
+    return unweighted(merged.X, merged.y), first

@@ -1,0 +1,145 @@
+"""The trained model that users hold, and its file."""
+
+import warnings
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from ._files import replacing
+from ._machine import Machine
+from ._message import INTEGERS, Message, compose, take
+from ._params import Params
+from ._solver import SCALING_ADVICE, fit_estimator
+from ._typing import Array, StrPath
+from ._validation import check_features
+
+FORMAT_VERSION = 1
+
+
+class Model:
+    """A trained classifier, as given by `model_` and `load_model`.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The labels, sorted.
+    n_features_in_ : int
+        The number of features that a row must have.
+    support_vectors_ : ndarray of shape (n_support, n_features)
+        The sites' rows of which the model is made.
+    """
+
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+
+    @property
+    def classes_(self) -> Array:
+        return self._machine.classes
+
+    @property
+    def n_features_in_(self) -> int:
+        return int(self._machine.rows.X.shape[1])
+
+    @property
+    def support_vectors_(self) -> Array:
+        return self._machine.support.X
+
+    def __repr__(self) -> str:
+        return (
+            f"<Model: {self._machine.params.kernel} kernel, {len(self.classes_)} "
+            f"classes, {len(self.support_vectors_)} support vectors>"
+        )
+
+    def predict(self, X: Any) -> Array:
+        """Return the class of each row of `X`, of shape (n_samples, n_features)."""
+        return self.classes_.take(self._machine.predict_codes(self._features(X)))
+
+    def decision_function(self, X: Any) -> Array:
+        """Return decision values, with the shape and signs of the estimator's.
+
+        The shape is (n_samples,) for two classes, positive for the second. For more
+        it is (n_samples, n_classes), or one column for each pair of classes if the
+        estimator had `decision_function_shape="ovo"`.
+        """
+        return self._machine.decision_function(self._features(X))
+
+    def save(self, path: StrPath) -> None:
+        """Write the model to `path`. A failed write leaves an older file as it was.
+
+        The file holds the support vectors, which are the sites' records.
+        """
+        arrays: dict[str, Any] = model_to_message(self)
+        with replacing(path) as file:
+            np.savez(file, **arrays)
+
+    def to_sklearn(self) -> Any:
+        """Return the model as a fitted `SVC` or `NuSVC`.
+
+        scikit-learn has no public way to set coefficients, so this refits on the
+        support vectors. Decision values agree to about the estimator's `tol`.
+        """
+        params = self._machine.params
+        # A tighter refit adds little error of its own to that of the first fit.
+        estimator = fit_estimator(
+            replace(params, tol=params.tol / 10), self._machine.rows
+        )
+        if estimator.fit_status_ or not params.is_convex:
+            cause = (
+                f"the solver stopped early. {SCALING_ADVICE}"
+                if estimator.fit_status_
+                else f"this {params.kernel} kernel can have several optima"
+            )
+            warnings.warn(
+                f"The refitted estimator may differ from the model: {cause}. "
+                "Compare their predictions before relying on it.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+        return estimator.set_params(tol=params.tol, max_iter=params.max_iter)
+
+    def _features(self, X: Any) -> Array:
+        return check_features(X, n_features=self.n_features_in_)
+
+
+class _NewerFormatError(ValueError):
+    pass
+
+
+def model_to_message(model: Model) -> Message:
+    return compose(format_version=FORMAT_VERSION) | model._machine.to_message()
+
+
+def model_from_message(message: Message) -> Model:
+    version = int(take(message, "format_version", INTEGERS))
+    if version > FORMAT_VERSION:
+        raise _NewerFormatError(
+            f"model format {version}, but this flwr-svm reads formats up to "
+            f"{FORMAT_VERSION}. Upgrade flwr-svm."
+        )
+    return Model(Machine.from_message(message))
+
+
+def load_model(path: StrPath) -> Model:
+    """Read a model that `save` wrote. Nothing in the file is unpickled or run.
+
+    Raises
+    ------
+    ValueError
+        If the file is cut short, damaged, not a model, or from a newer release.
+    """
+    with Path(path).open("rb") as file:
+        try:
+            with np.load(file, allow_pickle=False) as archive:
+                model = model_from_message(dict(archive))
+            Params.from_estimator(model._machine.params.to_estimator())
+        except _NewerFormatError as error:
+            raise ValueError(f"{path} has {error}") from None
+        except Exception as error:  # Damage can surface as nearly any error.
+            raise ValueError(
+                f"{path} is cut short, damaged or not a flwr-svm model. A model file "
+                "must be whole, as `save` wrote it. Copy it again, or train anew."
+            ) from error
+    return model

@@ -1,0 +1,139 @@
+"""A site: its rows, and the one gate through which anything leaves it."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ._census import Census
+from ._message import (
+    BOOLEANS,
+    Message,
+    RefusalError,
+    compose,
+    pack,
+    take,
+    take_text,
+    unpack,
+)
+from ._methods import METHODS
+from ._methods.base import Answer
+from ._metrics import Confusion
+from ._model import model_from_message
+from ._rows import Rows, merge_repeats, stack, unweighted
+from ._typing import Array, DPHook
+from ._validation import (
+    MAX_NAME_LENGTH,
+    check_eval_set,
+    check_features,
+    check_labels,
+    is_site_name,
+)
+
+
+class Site:
+    """Answers requests from local rows.
+
+    A request carries all that is needed to answer it, so a site may be rebuilt at
+    any time. The exception is `memory`, which holds what a DP hook made of each
+    row and which the owner must keep from one request to the next.
+    """
+
+    def __init__(
+        self,
+        X: Any,
+        y: Any,
+        name: str,
+        eval_set: Any = None,
+        dp_hook: DPHook | None = None,
+    ) -> None:
+        if not is_site_name(name):
+            raise ValueError(
+                f"A site's name must be a string of 1 to {MAX_NAME_LENGTH} printable "
+                f"characters; got {name!r}."
+            )
+        if dp_hook is not None and not callable(dp_hook):
+            raise ValueError(
+                f"dp_hook must be a function hook(X, y) -> X; got {dp_hook!r}."
+            )
+        self.name = name
+        self.X = check_features(X, f"X at site {name!r}")
+        self.y = check_labels(y, len(self.X), f"y at site {name!r}")
+        self.eval_set = check_eval_set(eval_set, f"eval_set at site {name!r}")
+        self.dp_hook = dp_hook
+        self.memory: Message = {}
+
+    def reply(self, arrays: Sequence[Array]) -> list[Array]:
+        """Answer a set-up or training request."""
+        request = unpack(arrays)
+        name = take_text(request, "method")
+        if name not in METHODS:
+            raise RefusalError(f"it does not know the method {name!r}; upgrade it")
+        method = METHODS[name]
+        if self.dp_hook is not None and not method.takes_dp_hook:
+            raise RefusalError(
+                f"it has a dp_hook, and method={name!r} would send data without that "
+                "noise; use method='pooling'"
+            )
+        if "setup" in request:
+            return pack(self._describe(request))
+        return pack(self._release(method.answer(self._distinct, request)))
+
+    def evaluate(self, arrays: Sequence[Array]) -> Confusion:
+        """Count the model's hits and misses on the site's test rows."""
+        if self.eval_set is None:
+            raise RefusalError("it has no test rows")
+        model = model_from_message(unpack(arrays))
+        X, y = self.eval_set
+        if X.shape[1] != model.n_features_in_:
+            raise RefusalError(
+                f"its eval_set has {X.shape[1]} features, but must have the "
+                f"{model.n_features_in_} of the training rows"
+            )
+        return Confusion.of(y, model.predict(X))
+
+    @cached_property
+    def _distinct(self) -> Rows:
+        """The distinct rows, in the table's order. A row's id is its place here."""
+        rows, first = merge_repeats(unweighted(self.X, self.y))
+        return rows[np.argsort(first)]
+
+    def _describe(self, request: Message) -> Message:
+        with_moments = bool(take(request, "moments", BOOLEANS)) and self.dp_hook is None
+        census = Census.of(self.X, self.y, with_moments)
+        return census.to_message() | compose(
+            has_test_rows=self.eval_set is not None, has_hook=self.dp_hook is not None
+        )
+
+    def _release(self, answer: Answer) -> Message:
+        """Turn an answer into the arrays that leave. No row leaves another way."""
+        rows = self._distinct[answer.own]
+        if self.dp_hook is not None:
+            # Received vectors stay: they are not this site's to noise.
+            rows = unweighted(self._noised(self.dp_hook, answer.own), rows.y)
+        elif answer.received:
+            rows = stack([rows, answer.received])
+        return answer.extra | compose(
+            ids=answer.own,
+            rows=rows.X,
+            labels=rows.y,
+            copies=rows.weights.astype(np.int64),
+        )
+
+    def _noised(self, hook: DPHook, ids: Array) -> Array:
+        """Hook each row once: fresh noise on a repeat could be averaged away."""
+        known = self.memory.get("ids", np.empty(0, np.int64))
+        noised = self.memory.get("rows", self.X[:0])
+        if len(new := np.setdiff1d(ids, known)):
+            rows = self._distinct[new]
+            result = np.asarray(hook(rows.X, rows.y), np.float64)
+            if result.shape != rows.X.shape or not np.isfinite(result).all():
+                raise RefusalError(
+                    "its dp_hook must return finite numbers in the shape of its X"
+                )
+            known, noised = np.append(known, new), np.concatenate([noised, result])
+            order = np.argsort(known)
+            known, noised = known[order], noised[order]
+            self.memory = compose(ids=known, rows=noised)
+        return np.asarray(noised[known.searchsorted(ids)])
