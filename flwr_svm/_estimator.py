@@ -115,7 +115,7 @@ class FederatedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         )
         X = self._check_rows(X, reset=True)
         given = column_or_1d(y, warn=True)
-        y = check_labels(given, len(X))
+        y = check_labels(y, len(X))
         check_classification_targets(y)
         run_in_process(
             coordinator,

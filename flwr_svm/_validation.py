@@ -66,7 +66,8 @@ def check_features(X: Any, name: str = "X", n_features: int | None = None) -> Ar
 
 def check_labels(y: Any, n_samples: int, name: str = "y") -> Array:
     """Return `y` as an array of strings, booleans or whole numbers."""
-    labels = np.asarray(y)
+    # As objects, or NumPy would turn the NaN in ["a", nan] into the class "nan".
+    labels = np.asarray(y, object if isinstance(y, list | tuple) else None)
     if labels.shape not in ((n_samples,), (n_samples, 1)):
         raise ValueError(
             f"{name} has shape {labels.shape}, but must hold one label for each of "

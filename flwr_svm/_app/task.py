@@ -20,7 +20,7 @@ def load_test_rows(config: Config) -> tuple[Array, Array]:
 def load_site_rows(config: Config, index: int, n_sites: int) -> tuple[Array, Array]:
     name, seed = _data_keys(config)
     X, _, y, _ = _load(name, seed)
-    split = choice(config, "split", ("iid", "dirichlet", "one-class"))
+    split = config["split"]
     if split == "iid":
         sites = iid_split(len(y), n_sites, seed)
     elif split == "dirichlet":
@@ -31,6 +31,7 @@ def load_site_rows(config: Config, index: int, n_sites: int) -> tuple[Array, Arr
 
 
 def _data_keys(config: Config) -> tuple[str, int]:
+    choice(config, "split", ("iid", "dirichlet", "one-class"))
     name = choice(config, "dataset", ("tutorial", "breast-cancer", "digits"))
     return name, check_count(config["seed"], "seed", least=0)
 

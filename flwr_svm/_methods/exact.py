@@ -194,7 +194,7 @@ class Exact(Method):
         elif self._is_estimate:
             least = nu.least_support_shares(self.params.nu, self._census.counts)
             own = least[self._census.classes.searchsorted(census.classes)]
-            return ceil((1 + NU_GROWTH) * (own @ census.counts))
+            return ceil((1 + NU_GROWTH) * float(own @ census.counts))
         else:
             budget = NU_GROWTH * n_support
         share = max(

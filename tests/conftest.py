@@ -1,0 +1,20 @@
+import loopback  # noqa: F401
+
+# isort: split
+import logging
+
+import pytest
+from hypothesis import settings
+from threadpoolctl import threadpool_limits
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _quiet_and_single_threaded():
+    import flwr  # noqa: F401  (sets its logger's level on import)
+
+    logging.getLogger("flwr").setLevel(logging.WARNING)
+    with threadpool_limits(1):
+        yield

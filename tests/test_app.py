@@ -1,0 +1,126 @@
+"""The repository as a Flower app."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+import tomllib
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import ROOT, assert_same_model
+from sklearn.svm import SVC, NuSVC
+
+from flwr_svm import load_model
+from flwr_svm._app.config import estimator_from
+from flwr_svm._app.server_app import strategy_from
+from flwr_svm._app.task import load_site_rows, load_test_rows
+
+DEFAULTS = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["flwr"]["app"][
+    "config"
+]
+
+
+@contextmanager
+def simulation_superlink(home):
+    """Start the SuperLink that `flwr run` would, but so that it can be stopped."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    env = os.environ | {
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+        "FLWR_HOME": str(home),
+        "FLWR_LOCAL_SUPERLINK_HTTP_API_PORT": str(port),
+    }
+    command = f"flower-superlink --insecure --simulation --host 127.0.0.1 --port {port}"
+    link = subprocess.Popen(command.split(), env=env, cwd=home, start_new_session=True)
+    try:
+        for _ in range(600):
+            with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+                break
+            time.sleep(0.1)
+        yield env
+    finally:
+        link.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            link.wait(20)
+        with suppress(ProcessLookupError):
+            os.killpg(link.pid, signal.SIGKILL)
+        link.wait()
+
+
+def test_flwr_run_trains_breast_cancer_on_the_simulation_engine(tmp_path):
+    changes = {"dataset": "breast-cancer", "split": "dirichlet", "tol": 1e-6, "C": 5}
+    overrides = changes | {"out-dir": str(tmp_path / "out")}
+    with simulation_superlink(tmp_path) as env:
+        subprocess.run(
+            [
+                *("flwr", "run", ROOT, "--stream", "--federation-config"),
+                "num-supernodes=4 client-resources-num-cpus=1",
+                "--run-config",
+                " ".join(
+                    f"{key}={json.dumps(value)}" for key, value in overrides.items()
+                ),
+            ],
+            env=env,
+            check=True,
+            timeout=600,
+        )
+    config = DEFAULTS | changes
+    parts = [load_site_rows(config, index, 4) for index in range(4)]
+    central = SVC(C=5, tol=1e-6).fit(*map(np.concatenate, zip(*parts, strict=True)))
+    T, truth = load_test_rows(config)
+    assert_same_model(load_model(tmp_path / "out" / "model.npz"), central, T)
+    report = json.loads((tmp_path / "out" / "report.json").read_text())
+    assert (report["certified"], len(report["per_site"])) == (True, 4)
+    assert report["metrics"]["accuracy"] == pytest.approx(central.score(T, truth))
+
+
+@pytest.mark.parametrize("split", ["iid", "dirichlet", "one-class"])
+@pytest.mark.parametrize(
+    ("dataset", "n_rows"),
+    [("tutorial", 8000), ("breast-cancer", 455), ("digits", 1437)],
+)
+def test_splits_deal_every_row_once(dataset, n_rows, split):
+    config = DEFAULTS | {"dataset": dataset, "split": split}
+    parts = [load_site_rows(config, index, 20) for index in range(20)]
+    assert len(np.unique(np.vstack([X for X, _ in parts]), axis=0)) == n_rows
+    assert sum(len(y) for _, y in parts) == n_rows
+    if split == "one-class":
+        assert all(len(set(y)) == 1 for _, y in parts)
+
+
+def test_run_config_sets_the_estimator():
+    assert estimator_from(DEFAULTS).get_params() == SVC().get_params()
+    changes = {"estimator": "NuSVC", "nu": 0.2, "kernel": "poly", "gamma": 0.5}
+    expected = NuSVC(nu=0.2, kernel="poly", gamma=0.5)
+    assert estimator_from(DEFAULTS | changes).get_params() == expected.get_params()
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("dataset", "iris"),
+        ("split", "skew"),
+        ("estimator", "svc"),
+        ("C", "1"),
+        ("min-sites", 0),
+        ("fraction-fit", "all"),
+        ("method", "fast"),
+    ],
+)
+def test_bad_run_config_stops_the_server_before_the_run(key, value):
+    with pytest.raises(ValueError, match=f"{key}.*{value!r}"):
+        strategy_from(DEFAULTS | {key: value})
+
+
+def test_predicting_and_training_in_process_never_import_flower():
+    code = "import sys; from flwr_svm import FederatedSVC, load_model; "
+    subprocess.run(
+        [sys.executable, "-c", code + "sys.exit('flwr' in sys.modules)"], check=True
+    )

@@ -1,0 +1,161 @@
+"""FederatedSVC as a scikit-learn classifier."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import assert_same_model, blobs
+from scipy import sparse
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC, LinearSVC, NuSVC
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from flwr_svm import FederatedSVC, load_model
+
+
+@parametrize_with_checks(
+    [FederatedSVC(n_sites=3), FederatedSVC(method="pooling", n_sites=3)]
+)
+def test_scikit_learn_checks(estimator, check):
+    check(estimator)
+
+
+def test_grid_search_over_a_pipeline_scores_as_the_central_one():
+    X, y = blobs(200)
+    federated = GridSearchCV(
+        make_pipeline(StandardScaler(), FederatedSVC(SVC(tol=1e-6))),
+        {"federatedsvc__estimator__C": [0.1, 10]},
+        cv=3,
+    ).fit(X, y, federatedsvc__sites=np.arange(200) % 4)
+    central = GridSearchCV(
+        make_pipeline(StandardScaler(), SVC(tol=1e-6)), {"svc__C": [0.1, 10]}, cv=3
+    ).fit(X, y)
+    key = "mean_test_score"
+    assert federated.cv_results_[key] == pytest.approx(central.cv_results_[key])
+
+
+@pytest.mark.parametrize("container", [sparse.csr_matrix, sparse.coo_array])
+def test_sparse_input_gives_the_dense_result(container):
+    X, y = blobs()
+    X[np.abs(X) < 1] = 0
+    dense = FederatedSVC(random_state=0).fit(X, y)
+    clf = FederatedSVC(random_state=0).fit(container(X), y)
+    assert np.array_equal(
+        clf.decision_function(container(X)), dense.decision_function(X)
+    )
+
+
+@pytest.mark.parametrize("method", ["exact", "pooling"])
+@pytest.mark.parametrize(
+    "labels",
+    [
+        pd.Series(["ill", "well", "größer"]),
+        pd.Series(["a", "b"], dtype=object),
+        pd.Series(["a", "b"], dtype="category"),
+        pd.Series([True, False]),
+        pd.Series([True, False], dtype="boolean"),
+        pd.Series([-1, 3, 7]),
+        pd.Series([-1, 3, 7], dtype="Int8"),
+        pd.Series([2**62, 2**62 + 1]),
+        pd.Series([1.0, 2.0], dtype="float32"),
+    ],
+    ids=lambda labels: str(labels.dtype),
+)
+def test_labels_come_back_unchanged(labels, method, tmp_path):
+    X, codes = blobs(120, len(labels), class_sep=3, flip_y=0)
+    y = labels.iloc[codes]
+    clf = FederatedSVC(SVC(C=100), method=method, random_state=0).fit(X, y)
+    assert clf.predict(X).dtype == np.asarray(y).dtype
+    clf.model_.save(tmp_path / "m.npz")
+    for model in (clf, load_model(tmp_path / "m.npz"), clf.model_.to_sklearn()):
+        assert model.predict(X).tolist() == y.tolist()
+
+
+@pytest.mark.parametrize("method", ["exact", "pooling"])
+def test_read_only_input_and_the_estimator_are_left_alone(method):
+    X, y = blobs()
+    sites, estimator = np.arange(300) % 3, SVC(class_weight="balanced")
+    for array in (X, y, sites):
+        array.flags.writeable = False
+    FederatedSVC(estimator, method=method).fit(X, y, sites=sites)
+    assert vars(estimator) == vars(SVC(class_weight="balanced"))
+
+
+@pytest.mark.parametrize("method", ["exact", "pooling"])
+def test_more_sites_than_rows(method):
+    X, y = blobs(8, flip_y=0)
+    clf = FederatedSVC(SVC(tol=1e-6), method=method, n_sites=20).fit(X, y)
+    assert len(clf.report_.per_site) == 20
+    assert clf.score(X, y) > 0.7
+
+
+def test_probability_false_neither_warns_nor_fails():
+    X, y = blobs()
+    clf = FederatedSVC(SVC(probability=False, tol=1e-6)).fit(X, y)
+    assert_same_model(clf.model_.to_sklearn(), SVC(tol=1e-6).fit(X, y), X)
+
+
+def test_verbose_prints_a_line_a_round(capsys):
+    X, y = blobs()
+    clf = FederatedSVC(verbose=True).fit(X, y, eval_set=(X, y))
+    *rounds, verdict = capsys.readouterr().out.splitlines()
+    assert len(rounds) == clf.report_.rounds
+    assert f"accuracy {clf.score(X, y):.3f}" in rounds[-1]
+    assert verdict.startswith("Certified")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"estimator": LinearSVC()}, "must be scikit-learn's SVC or NuSVC"),
+        ({"estimator": SVC}, "must be scikit-learn's SVC or NuSVC"),
+        ({"estimator": SVC(kernel="precomputed")}, "kernel='precomputed'.*Use one of"),
+        ({"estimator": SVC(kernel=np.dot)}, "is not supported"),
+        ({"estimator": SVC(probability=True)}, "probability=True.*decision_function"),
+        ({"estimator": SVC(C=-1)}, "'C' parameter.*Got -1"),
+        ({"estimator": SVC(C=np.nan)}, "'C' parameter.*Got nan"),
+        ({"estimator": SVC(gamma=np.inf)}, "'gamma' parameter"),
+        ({"estimator": NuSVC(nu=np.nan)}, "'nu' parameter"),
+        ({"estimator": SVC(class_weight={0: np.nan})}, "positive and finite"),
+        ({"estimator": SVC(class_weight={"0": 2})}, r"names \['0'\].*are \[0, 1\]"),
+        ({"estimator": SVC(break_ties=True, decision_function_shape="ovo")}, "'ovr'"),
+        ({"method": "exakt"}, "one of.*got 'exakt'"),
+        ({"max_rounds": 0}, "max_rounds must.*got 0"),
+        ({"max_rounds": np.inf}, "max_rounds must.*got inf"),
+        ({"n_sites": 2.5}, "n_sites must.*got 2.5"),
+        ({"dp_hook": 1.0}, "dp_hook must be a function"),
+    ],
+)
+def test_unsupported_options(options, message):
+    with pytest.raises(ValueError, match=message):
+        FederatedSVC(**options).fit(*blobs(40))
+
+
+@pytest.mark.parametrize(("value", "word"), [(np.nan, "NaN"), (-np.inf, "infinity")])
+def test_non_finite_features(value, word):
+    X, y = blobs(40)
+    clf = FederatedSVC().fit(X, y)
+    X[7, 2] = value
+    for call in (clf.predict, clf.model_.predict, lambda X: clf.fit(X, y)):
+        with pytest.raises(ValueError, match=f"{word} in row 7, column 2.*Impute"):
+            call(X)
+
+
+def test_other_bad_data():
+    X, y = blobs(40)
+    for arguments, message in [
+        ((X, np.ones(40, int)), "one class, 1, but.*two or more"),
+        ((X, y[1:]), "one label for each of the 40 rows"),
+        ((X, np.array([None, *"ab" * 19, "a"])), "missing labels"),
+        ((X, [np.nan, *"ab" * 19, "a"]), "missing labels"),
+        ((X, y, np.arange(39)), "site of each of the 40 rows"),
+        ((X, y, [None] + ["a"] * 39), "missing value 'None'"),
+        ((X, y, None, (X[:, :3], y)), "eval_set has 3 features.*have 4"),
+        ((X, y, None, (X, y.astype(str))), "text labels, but the sites have"),
+        ((X, y, None, [(X, y)]), "one pair"),
+        ((np.ones((600, 1)), np.arange(600) // 2), "at most 256 classes"),
+        ((sparse.eye_array(10**5), np.arange(10**5) % 2), "TruncatedSVD"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            FederatedSVC().fit(*arguments)
