@@ -249,10 +249,11 @@ class Coordinator:
         if self._method.update(uploads):
             self._content.clear()
             self._is_scored = False
-            if self._method.solution and self._method.solution.stopped_early:
+            solution = self._method.solution
+            if solution and solution.stopped_early and not solution.is_accurate:
                 self._stop(
                     "Not converged: the solver reached its limit of iterations. "
-                    f"{SCALING_ADVICE}; or lower C, or set a higher max_iter.",
+                    f"{SCALING_ADVICE}; or lower C, or raise nu or max_iter.",
                     warn=True,
                 )
         elif not self._asked_everyone:

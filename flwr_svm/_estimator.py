@@ -114,7 +114,8 @@ class FederatedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             self.estimator, self.method, self.max_rounds, eval_set, log=self._log
         )
         X = self._check_rows(X, reset=True)
-        given = column_or_1d(y, warn=True)
+        column_or_1d(y, warn=True)
+        dtype = np.asarray(y).dtype
         y = check_labels(y, len(X))
         check_classification_targets(y)
         run_in_process(
@@ -125,7 +126,7 @@ class FederatedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             ),
         )
         self.model_, self.report_ = coordinator.model, coordinator.report
-        self.classes_ = self.model_.classes_.astype(given.dtype)
+        self.classes_ = self.model_.classes_.astype(dtype)
         return self
 
     def predict(self, X: Any) -> Array:

@@ -12,7 +12,7 @@ from ._files import replacing
 from ._machine import Machine
 from ._message import INTEGERS, Message, compose, take
 from ._params import Params
-from ._solver import SCALING_ADVICE, fit_estimator
+from ._solver import MAX_ERROR, solve
 from ._typing import Array, StrPath
 from ._validation import check_features
 
@@ -81,24 +81,20 @@ class Model:
         scikit-learn has no public way to set coefficients, so this refits on the
         support vectors. Decision values agree to about the estimator's `tol`.
         """
-        params = self._machine.params
+        params, rows = self._machine.params, self._machine.rows
         # A tighter refit adds little error of its own to that of the first fit.
-        estimator = fit_estimator(
-            replace(params, tol=params.tol / 10), self._machine.rows
-        )
-        if estimator.fit_status_ or not params.is_convex:
-            cause = (
-                f"the solver stopped early. {SCALING_ADVICE}"
-                if estimator.fit_status_
-                else f"this {params.kernel} kernel can have several optima"
-            )
+        refit = solve(replace(params, tol=params.tol / 10), rows)
+        other = np.isfinite(refit.margins)
+        gap = np.abs(refit.margins[other] - self._machine.margins(rows)[other]).max()
+        if gap > MAX_ERROR:
             warnings.warn(
-                f"The refitted estimator may differ from the model: {cause}. "
-                "Compare their predictions before relying on it.",
+                "The refit differs from the model by up to "
+                f"{gap:.2g} in decision value, since this problem has no "
+                "single, well-defined optimum. Predict with the model itself.",
                 ConvergenceWarning,
                 stacklevel=2,
             )
-        return estimator.set_params(tol=params.tol, max_iter=params.max_iter)
+        return refit.estimator.set_params(tol=params.tol, max_iter=params.max_iter)
 
     def _features(self, X: Any) -> Array:
         return check_features(X, n_features=self.n_features_in_)

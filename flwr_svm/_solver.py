@@ -1,6 +1,7 @@
 """Fitting with scikit-learn, and reading the result through its public attributes."""
 
 import warnings
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,6 +19,8 @@ SCALING_ADVICE = "Scale the features, for example with StandardScaler"
 # fewest allowed to one. LIBSVM itself stops a pair at ten million.
 MAX_ITERATIONS = 10_000_000
 MIN_PAIR_ITERATIONS = 1_000_000
+# The largest error in a margin, which is 1, at which a fit counts as a solution.
+MAX_ERROR = 0.1
 
 
 class NoMarginError(ValueError):
@@ -28,11 +31,28 @@ class NoMarginError(ValueError):
 class Solution:
     """A fit, with what it says about each of the rows that it was given."""
 
+    estimator: Any
     machine: Machine
     alpha: Array  # (n_rows, n_classes)
     margins: Array  # (n_rows, n_classes)
     slack: Array  # (n_classes, n_classes); see `_intercept_slack`
-    stopped_early: bool
+    caps: Array  # (n_classes, n_classes): the largest alpha for a row of weight 1
+    # The most by which a margin breaks the optimality conditions. It can exceed tol:
+    # LIBSVM rounds the kernel to single precision, and NuSVC's tol holds only before
+    # its coefficients are scaled up.
+    error: float
+    # (n_classes, n_classes): where no coefficient strictly between its bounds
+    # fixes the intercept.
+    loose: Array
+
+    @property
+    def stopped_early(self) -> bool:
+        return bool(self.estimator.fit_status_)
+
+    @property
+    def is_accurate(self) -> bool:
+        """A solver that stopped early may only have been circling the optimum."""
+        return self.error <= max(MAX_ERROR, 2 * self.machine.params.tol)
 
 
 def largest_nu(counts: Array) -> float:
@@ -94,9 +114,32 @@ def local_support(params: Params, rows: Rows) -> Array | None:
 
 def solve(params: Params, rows: Rows) -> Solution:
     """Fit a machine. `params` must be resolved, and `rows` hold class weights."""
-    estimator = fit_estimator(params, rows)
-    classes, codes, _ = rows.class_totals()
-    alpha, intercept = _coefficients(estimator, codes)
+    # Where a whole interval of intercepts is optimal LIBSVM takes its middle, unless
+    # rounding leaves a coefficient a hair off its bound, which pins it to one end.
+    # That depends on the order of the rows, so another order usually cures it.
+    for order in _row_orders(len(rows)):
+        solution = _solve_in_order(params, rows, order)
+        is_pinned = (solution.slack[solution.loose] < 1e-6).any()
+        if not is_pinned or solution.stopped_early or not params.is_convex:
+            break
+    return solution
+
+
+def _row_orders(n_rows: int) -> Iterator[Array]:
+    """Yield the rows' own order, then a few fixed shuffles if the rows are few.
+
+    Among many rows the interval is too narrow to be worth another fit.
+    """
+    yield np.arange(n_rows)
+    for seed in range(3 if n_rows <= 1000 else 0):
+        yield np.random.default_rng(seed).permutation(n_rows)
+
+
+def _solve_in_order(params: Params, rows: Rows, order: Array) -> Solution:
+    estimator = fit_estimator(params, rows[order])
+    classes, codes, totals = rows.class_totals()
+    alpha, intercept = _coefficients(estimator, codes[order])
+    alpha = alpha[np.argsort(order)]
 
     def machine_of(keep: Array, weights: Array) -> Machine:
         index = np.flatnonzero(keep)
@@ -104,29 +147,65 @@ def solve(params: Params, rows: Rows) -> Solution:
         kept = rows.reweighted(weights)[index]
         return Machine(params, classes, kept, alpha[index], intercept)
 
-    keep = np.asarray(alpha.any(axis=1))
-    margins = machine_of(keep, rows.weights).margins(rows)
-    distance = np.abs(margins - 1)
-    slack = _intercept_slack(params, distance, codes)
+    is_support = np.asarray(alpha.any(axis=1))
+    margins = machine_of(is_support, rows.weights).margins(rows)
+    slack = _intercept_slack(params, margins, codes)
+    machine = machine_of(*_rows_for_refit(params, rows, is_support, margins, slack))
 
-    # Keep what a refit needs besides the support vectors: the rows that bound a
-    # loose intercept and, since nu is a share, each class's total weight.
-    bounds_intercept = (slack[codes] > params.tol) & (
-        distance <= slack[codes] + params.tol
+    caps = _caps(params, _by_class(np.sum, alpha, codes), totals)
+    load = alpha / caps[codes] / rows.weights[:, None]
+    can_rise, can_fall = load < 1 - 1e-9, load > 1e-9
+    n_free = _by_class(np.sum, can_rise & can_fall, codes)
+    loose = (n_free if params.nu else n_free + n_free.T) + np.eye(len(classes)) == 0
+    error = max(
+        np.max(1 - margins, where=can_rise, initial=0),
+        np.max(margins - 1, where=can_fall, initial=0),
     )
-    weights = rows.weights.copy()
-    for code in range(len(classes)):
-        idle = np.flatnonzero((codes == code) & ~keep)
+    return Solution(estimator, machine, alpha, margins, slack, caps, error, loose)
+
+
+def _by_class(reduce: Callable[..., Array], values: Array, codes: Array) -> Array:
+    """Reduce an (n_rows, n_classes) array to one row for each class."""
+    return np.array(
+        [reduce(values[codes == code], axis=0) for code in range(values.shape[1])]
+    )
+
+
+def _caps(params: Params, sums: Array, totals: Array) -> Array:
+    """Return each pair's C. For `NuSVC`, that is what LIBSVM multiplied alpha by.
+
+    Before it did, each side's coefficients summed to nu times half the pair's rows.
+    """
+    if params.nu is None:
+        return np.full(sums.shape, params.C)
+    caps: Array = sums / (params.nu * np.add.outer(totals, totals) / 2)
+    np.fill_diagonal(caps, caps.max() or 1)
+    return caps
+
+
+def _rows_for_refit(
+    params: Params, rows: Rows, is_support: Array, margins: Array, slack: Array
+) -> tuple[Array, Array]:
+    """Choose the rows, and their weights, from which a refit finds the same model.
+
+    Besides the support vectors these are the rows that bound a loose intercept
+    and, since nu is a share, one row a class that bears the weight of the rest.
+    """
+    keep, weights = is_support.copy(), rows.weights.copy()
+    for code, label in enumerate(np.unique(rows.y)):
+        idle = np.flatnonzero((rows.y == label) & ~is_support)
         if not len(idle):
             continue
-        nearest = idle[distance[idle].argmin(axis=0)]
-        keep[nearest[bounds_intercept[nearest, np.arange(len(classes))]]] = True
+        nearest = idle[margins[idle].argmin(axis=0)]
+        gap = margins[idle].min(axis=0) - 1
+        keep[
+            nearest[(slack[code] > params.tol) & (gap <= slack[code] + params.tol)]
+        ] = True
         if params.nu is not None:
             farthest = idle[margins[idle].min(axis=1).argmax()]
             keep[farthest] = True
             weights[farthest] += weights[idle[~keep[idle]]].sum()
-    machine = machine_of(keep, weights)
-    return Solution(machine, alpha, margins, slack, bool(estimator.fit_status_))
+    return keep, weights
 
 
 def _coefficients(estimator: Any, codes: Array) -> tuple[Array, Array]:
@@ -147,7 +226,7 @@ def _coefficients(estimator: Any, codes: Array) -> tuple[Array, Array]:
     return alpha, intercept - intercept.T
 
 
-def _intercept_slack(params: Params, distance: Array, codes: Array) -> Array:
+def _intercept_slack(params: Params, margins: Array, codes: Array) -> Array:
     """Return how far outside the margin a new row could still change the model.
 
     That is zero when a support vector lies on the margin, as one usually does.
@@ -155,9 +234,7 @@ def _intercept_slack(params: Params, distance: Array, codes: Array) -> Array:
     middle, which any row nearer to the margin than the present ones would shift.
     `NuSVC` has one such interval for each side of a pair, `SVC` one for both.
     """
-    slack = np.array(
-        [distance[codes == code].min(axis=0) for code in range(distance.shape[1])]
-    )
+    slack = _by_class(np.min, np.abs(margins - 1), codes)
     np.fill_diagonal(slack, 0)
     return slack if params.nu is not None else np.minimum(slack, slack.T)
 

@@ -95,8 +95,8 @@ def test_equals_the_central_fit_on_any_split(
 @pytest.mark.parametrize("seed", range(8))
 @pytest.mark.parametrize("estimator", [SVC(C=0.125), NuSVC(nu=0.5)], ids=repr)
 def test_intercept_is_central_when_no_vector_lies_on_the_margin(estimator, seed):
-    X, y = blobs(40, seed=seed, flip_y=0)
-    X = X[:, :1] + y[:, None]
+    y = np.arange(40) // 20
+    X = np.random.default_rng(seed).normal(size=(40, 1)) + 2.5 * y[:, None]
     check(
         clone(estimator).set_params(kernel="linear", **TIGHT), X, y, np.arange(40) % 2
     )
@@ -112,6 +112,15 @@ def test_sigmoid_converges_without_a_certificate(estimator):
     assert (clf.report_.converged, clf.report_.certified) == (True, False)
     assert "positive semi-definite" in clf.report_.status
     assert np.mean(clf.predict(X) == clone(estimator).fit(X, y).predict(X)) > 0.98
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("class_weight", [None, "balanced"])
+def test_intercept_is_central_with_a_tiny_c_and_repeated_rows(class_weight, seed):
+    X, y = blobs(80, 4, seed)
+    rows = np.append(np.arange(80), np.random.default_rng(seed).integers(20, size=30))
+    estimator = SVC(C=0.01, class_weight=class_weight, **TIGHT)
+    check(estimator, X[rows], y[rows], np.arange(110) % 3)
 
 
 def test_indefinite_polynomial_has_no_certificate():

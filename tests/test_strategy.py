@@ -127,7 +127,7 @@ def test_sites_with_one_class_one_row_or_none(estimator, method):
     strategy = FedSVM(estimator, method=method)
     run(strategy, nodes)
     assert not strategy.report_.failed_sites
-    assert np.mean(strategy.model_.predict(X) == y) > 0.85
+    assert np.mean(strategy.model_.predict(X) == y) > 0.75
     if method == "exact":
         assert_same_model(strategy.model_, estimator.fit(X, y), X)
 

@@ -24,7 +24,7 @@ from .._message import (
 )
 from .._params import Params
 from .._rows import Rows, merge_repeats, stack
-from .._solver import NoMarginError, local_support, solve
+from .._solver import NoMarginError, Solution, local_support, solve
 from .._typing import Array
 from . import nu
 from .base import Answer, Method, Upload, first_of_each_class, read_ids, read_rows
@@ -122,13 +122,12 @@ class Exact(Method):
             return f"this {self.params.kernel} kernel is not positive semi-definite"
         if self._overloaded.any():
             return "the pool lacks a row outside the margin in some class"
-        if self.params.nu is not None:
-            widths = nu.margin_widths(self.solution, self._census.counts)
-            if widths.min() < self.params.tol:
-                return (
-                    f"at nu={self.params.nu} the margin is narrower than the solver's "
-                    "tol, so no one model is the central one; raise nu, or use SVC"
-                )
+        if not self.solution.is_accurate:
+            return (
+                f"the margins are off by up to {self.solution.error:.2g}, "
+                "so no one model is the central one; scale the features, lower tol, "
+                f"or {'raise nu' if self.params.nu else 'lower C'}"
+            )
         return None
 
     @staticmethod
@@ -158,8 +157,7 @@ class Exact(Method):
         params = self.params.resolved(census.n_features, census.variance)
         if params.nu is None:
             factors = self.params.class_weights(census.classes, census.counts)
-            weights = pool.weights * factors[census.classes.searchsorted(pool.y)]
-            self.solution = solve(params, pool.reweighted(weights))
+            self.solution = _solve_weighted(params, pool, factors)
             return
         try:
             if earlier and len(earlier.machine.classes) == len(census.classes):
@@ -202,6 +200,18 @@ class Exact(Method):
             self._violators[site] / max(1, sum(self._violators.values())),
         )
         return max(MIN_QUOTA, ceil(budget * share))
+
+
+def _solve_weighted(params: Params, pool: Rows, factors: Array) -> Solution:
+    """Fit an `SVC`, with `factors` on each class's C."""
+    _, codes, _ = pool.class_totals()
+    solution = solve(params, pool.reweighted(pool.weights * factors[codes]))
+    if solution.loose.any() and pool.weights.max() > 1:
+        # Many intercepts are optimal, and rounding decides which LIBSVM takes. To
+        # round as a central fit does, give it repeated rows one by one.
+        copies = np.repeat(np.arange(len(pool)), pool.weights.astype(np.int64))
+        solution = solve(params, pool[copies].reweighted(factors[codes[copies]]))
+    return solution
 
 
 def _seeds(rows: Rows, unsent: Array, request: Message) -> Array:

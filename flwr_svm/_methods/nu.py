@@ -34,7 +34,7 @@ def solve_with_carriers(
     """Fit the pool, choosing carriers by the `margins` that an earlier model gave.
 
     Also tells for each class whether its carrier is overloaded: whether its
-    coefficient exceeds its true weight. If none is, the result is the solution of
+    coefficient reaches its true weight. If none is, the result is the solution of
     the central problem with the absent rows' coefficients held at zero.
     """
     _, codes, pooled = pool.class_totals()
@@ -43,25 +43,14 @@ def solve_with_carriers(
         weights = pool.weights.copy()
         weights[carriers] += totals - pooled
         solution = solve(params, pool.reweighted(weights))
-        load = solution.alpha[carriers] * margin_widths(solution, totals)
-        overloaded = load.max(axis=1) > pool.weights[carriers] * (1 + 1e-9)
+        load = solution.alpha[carriers] / solution.caps
+        is_full = load.max(axis=1) > pool.weights[carriers] * (1 - 1e-9)
+        overloaded = is_full & (totals > pooled)
         better = np.where(overloaded, _farthest_rows(solution.margins, codes), carriers)
         if np.array_equal(better, carriers):
             break
         carriers = better
     return solution, overloaded
-
-
-def margin_widths(solution: Solution, totals: Array) -> Array:
-    """Return, for each pair of classes, the number that LIBSVM divided alpha by.
-
-    Before the division, each side's coefficients sum to nu times half the rows.
-    The solver's `tol` is in the units from before it, too.
-    """
-    machine = solution.machine
-    sums = np.add.reduceat(machine.alpha, machine.rows.y.searchsorted(machine.classes))
-    np.fill_diagonal(sums, 1)
-    return np.asarray(machine.params.nu * np.add.outer(totals, totals) / 2 / sums)
 
 
 def _farthest_rows(margins: Array, codes: Array) -> Array:
