@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: test lint simulate install
+.PHONY: test lint simulate tutorial install
 
 install: $(VENV)/.installed
 
@@ -21,3 +21,6 @@ lint: install
 
 simulate: install
 	$(BIN)/python simulations/iid.py
+
+tutorial: install
+	$(BIN)/python simulations/tutorial.py

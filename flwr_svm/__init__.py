@@ -9,12 +9,14 @@ if TYPE_CHECKING:
     from ._flower.strategy import FedSVM as FedSVM
     from ._flower.strategy import model_from_parameters as model_from_parameters
     from ._model import load_model as load_model
+    from ._privacy.noise import GaussianNoise as GaussianNoise
 
 # Names load on first use: a deployed site starts a new process for every message,
 # and a program that only predicts has no use for Flower.
 _HOMES = {
     "FedSVM": "._flower.strategy",
     "FederatedSVC": "._estimator",
+    "GaussianNoise": "._privacy.noise",
     "SVMClient": "._flower.client",
     "load_model": "._model",
     "model_from_parameters": "._flower.strategy",

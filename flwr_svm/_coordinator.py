@@ -28,7 +28,7 @@ from ._message import (
     wire_size,
 )
 from ._methods import find_method
-from ._methods.base import Upload, read_ids
+from ._methods.base import Options, Upload, read_ids
 from ._metrics import Confusion
 from ._model import Model, model_to_message
 from ._params import Params
@@ -62,6 +62,7 @@ class Coordinator:
         method: str,
         max_rounds: int | None,
         eval_set: Any,
+        options: Options,
         *,
         accept_failures: bool = True,
         log: Callable[[str], None] = lambda line: None,
@@ -69,7 +70,9 @@ class Coordinator:
         self._params = Params.from_estimator(estimator)
         self._roster = Roster()
         self._method_name = method
-        self._method = find_method(method)(self._params, self._roster.censuses)
+        self._method = find_method(method, options)(
+            self._params, self._roster.censuses, options
+        )
         if max_rounds is None:
             max_rounds = self._method.default_max_rounds
         self.num_rounds = SETUP_ROUNDS + check_count(max_rounds, "max_rounds")
@@ -88,6 +91,7 @@ class Coordinator:
         self._held: dict[str, Upload] = {}  # by site: not yet given to the method
         self._content: set[str] = set()  # sites with nothing to add to this model
         self._is_scored = False
+        self._announced_privacy = ""
 
     @property
     def has_model(self) -> bool:
@@ -109,6 +113,7 @@ class Coordinator:
         verdict = Report(
             method=self._method_name,
             status=self._status,
+            privacy=self._privacy(),
             converged=self._converged,
             certified=self._certified,
             missing_sites=list(self._roster.missing),
@@ -266,7 +271,7 @@ class Coordinator:
     def _finish_setup(self) -> None:
         census = Census.total(self._roster.censuses.values())
         try:
-            census.check_trainable(self._params)
+            self._method.check(census)
         except ValueError as error:
             is_last = len(self._logbook.pages) + 1 >= self.num_rounds
             if not is_last and self._roster.awaited - {*self._roster.nodes.values()}:
@@ -336,8 +341,21 @@ class Coordinator:
         for site, reason in report.per_round[-1].failed_sites.items():
             self._log(f"site {site!r} failed: {reason}")
         self._log(progress_line(report))
+        if self._is_set_up and report.privacy != self._announced_privacy:
+            self._announced_privacy = report.privacy
+            self._log(report.privacy)
         if self.done:
             self._log(self._status)
+
+    def _privacy(self) -> str:
+        """Say in a sentence what leaves the sites, and what protects it."""
+        sites = self._roster.introductions.values()
+        if n_hooked := sum(site.has_hook for site in sites):
+            return (
+                f"{n_hooked} of {len(sites)} sites add noise to the rows that they "
+                "send. That is a heuristic, and gives no privacy guarantee."
+            )
+        return "Raw rows leave the sites, and the model is made of some of them."
 
     def _missing_text(self) -> str:
         missing = self._roster.missing.items()

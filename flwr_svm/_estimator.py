@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 
 from ._coordinator import Coordinator
 from ._in_process import run_in_process
+from ._methods.base import Options
 from ._site import Site
 from ._splits import iid_split, site_name
 from ._typing import Array, DPHook
@@ -39,9 +40,12 @@ class FederatedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         no `sites`.
     max_rounds : int, default=None
         The most training rounds. None stands for 50 with "exact", 3 with "pooling".
+    max_pool_size : int, default=None
+        With "pooling", the most vectors that the pool may hold. Beyond that, each
+        class's vectors are clustered into weighted centres.
     dp_hook : callable, default=None
-        `hook(X, y) -> X`, applied once to each row that leaves a site. Only for
-        "pooling".
+        `hook(X, y) -> X`, applied once to each row that leaves a site, such as
+        `GaussianNoise`. Only for "pooling"; it gives no formal guarantee.
     random_state : int, RandomState instance or None, default=None
         Controls the random split. Training itself is deterministic.
     verbose : bool, default=False
@@ -80,6 +84,7 @@ class FederatedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         method: str = "exact",
         n_sites: int = 5,
         max_rounds: int | None = None,
+        max_pool_size: int | None = None,
         dp_hook: DPHook | None = None,
         random_state: Any = None,
         verbose: bool = False,
@@ -88,6 +93,7 @@ class FederatedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.method = method
         self.n_sites = n_sites
         self.max_rounds = max_rounds
+        self.max_pool_size = max_pool_size
         self.dp_hook = dp_hook
         self.random_state = random_state
         self.verbose = verbose
@@ -111,7 +117,12 @@ class FederatedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self : FederatedSVC
         """
         coordinator = Coordinator(
-            self.estimator, self.method, self.max_rounds, eval_set, log=self._log
+            self.estimator,
+            self.method,
+            self.max_rounds,
+            eval_set,
+            Options(self.max_pool_size),
+            log=self._log,
         )
         X = self._check_rows(X, reset=True)
         column_or_1d(y, warn=True)

@@ -54,6 +54,7 @@ class Report(Traffic):
 
     method: str
     status: str
+    privacy: str
     converged: bool
     certified: bool
     missing_sites: list[str]
@@ -81,6 +82,7 @@ class Report(Traffic):
             f"Sent: {format_bytes(self.bytes_up)} up, "
             f"{format_bytes(self.bytes_down)} down.",
         ]
+        lines.append(self.privacy)
         if self.metrics:
             lines.append(f"Test scores: {format_metrics(self.metrics)}.")
         lines += [

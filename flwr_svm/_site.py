@@ -21,6 +21,7 @@ from ._methods import METHODS
 from ._methods.base import Answer
 from ._metrics import Confusion
 from ._model import model_from_message
+from ._privacy.noise import GaussianNoise, check_width
 from ._rows import Rows, merge_repeats, stack, unweighted
 from ._typing import Array, DPHook
 from ._validation import (
@@ -61,6 +62,8 @@ class Site:
         self.X = check_features(X, f"X at site {name!r}")
         self.y = check_labels(y, len(self.X), f"y at site {name!r}")
         self.eval_set = check_eval_set(eval_set, f"eval_set at site {name!r}")
+        if isinstance(dp_hook, GaussianNoise) and len(self.X):
+            check_width(dp_hook, self.X.shape[1])
         self.dp_hook = dp_hook
         self.memory: Message = {}
 

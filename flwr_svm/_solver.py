@@ -96,7 +96,9 @@ def as_given(params: Params, rows: Rows) -> tuple[Params, Rows]:
     """
     classes, codes, counts = rows.class_totals()
     weights = rows.weights * params.class_weights(classes, counts)[codes]
-    params = params.resolved(rows.X.shape[1], rows.X.var())
+    mean = np.average(rows.X.mean(axis=1), weights=rows.weights)
+    variance = np.average(((rows.X - mean) ** 2).mean(axis=1), weights=rows.weights)
+    params = params.resolved(rows.X.shape[1], variance if np.ptp(rows.X) else 0)
     if params.nu is not None and params.nu >= largest_nu(counts):
         params = replace(params, nu=0.9 * largest_nu(counts))
     return params, rows.reweighted(weights)

@@ -1,5 +1,6 @@
 """Data, splits, and a Flower federation in memory whose wire can be read."""
 
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,8 @@ from flwr_svm._message import pack, unpack
 from flwr_svm._splits import dirichlet_split, iid_split, one_class_split
 
 ROOT = Path(__file__).parents[1]
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
+APP_DEFAULTS = PROJECT["tool"]["flwr"]["app"]["config"]
 DATA = ROOT.parent / "shared" / "data"
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="no public data sets here")
 

@@ -7,23 +7,18 @@ import socket
 import subprocess
 import sys
 import time
-import tomllib
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ROOT, assert_same_model
+from helpers import APP_DEFAULTS, ROOT, assert_same_model
 from sklearn.svm import SVC, NuSVC
 
 from flwr_svm import load_model
 from flwr_svm._app.config import estimator_from
 from flwr_svm._app.server_app import strategy_from
 from flwr_svm._app.task import load_site_rows, load_test_rows
-
-DEFAULTS = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["flwr"]["app"][
-    "config"
-]
 
 
 @contextmanager
@@ -71,7 +66,7 @@ def test_flwr_run_trains_breast_cancer_on_the_simulation_engine(tmp_path):
             check=True,
             timeout=600,
         )
-    config = DEFAULTS | changes
+    config = APP_DEFAULTS | changes
     parts = [load_site_rows(config, index, 4) for index in range(4)]
     central = SVC(C=5, tol=1e-6).fit(*map(np.concatenate, zip(*parts, strict=True)))
     T, truth = load_test_rows(config)
@@ -87,7 +82,7 @@ def test_flwr_run_trains_breast_cancer_on_the_simulation_engine(tmp_path):
     [("tutorial", 8000), ("breast-cancer", 455), ("digits", 1437)],
 )
 def test_splits_deal_every_row_once(dataset, n_rows, split):
-    config = DEFAULTS | {"dataset": dataset, "split": split}
+    config = APP_DEFAULTS | {"dataset": dataset, "split": split}
     parts = [load_site_rows(config, index, 20) for index in range(20)]
     assert len(np.unique(np.vstack([X for X, _ in parts]), axis=0)) == n_rows
     assert sum(len(y) for _, y in parts) == n_rows
@@ -96,10 +91,10 @@ def test_splits_deal_every_row_once(dataset, n_rows, split):
 
 
 def test_run_config_sets_the_estimator():
-    assert estimator_from(DEFAULTS).get_params() == SVC().get_params()
+    assert estimator_from(APP_DEFAULTS).get_params() == SVC().get_params()
     changes = {"estimator": "NuSVC", "nu": 0.2, "kernel": "poly", "gamma": 0.5}
     expected = NuSVC(nu=0.2, kernel="poly", gamma=0.5)
-    assert estimator_from(DEFAULTS | changes).get_params() == expected.get_params()
+    assert estimator_from(APP_DEFAULTS | changes).get_params() == expected.get_params()
 
 
 @pytest.mark.parametrize(
@@ -112,11 +107,12 @@ def test_run_config_sets_the_estimator():
         ("min-sites", 0),
         ("fraction-fit", "all"),
         ("method", "fast"),
+        ("noise-sensitivity", 1.0),
     ],
 )
 def test_bad_run_config_stops_the_server_before_the_run(key, value):
-    with pytest.raises(ValueError, match=f"{key}.*{value!r}"):
-        strategy_from(DEFAULTS | {key: value})
+    with pytest.raises(ValueError, match=key):
+        strategy_from(APP_DEFAULTS | {key: value})
 
 
 def test_predicting_and_training_in_process_never_import_flower():

@@ -6,6 +6,7 @@ from flwr.clientapp import ClientApp
 
 from .._flower.client import SVMClient
 from .._splits import site_name
+from .config import noise_from
 from .task import load_site_rows
 
 
@@ -13,7 +14,9 @@ def client_fn(context: Context) -> Client:
     index = int(context.node_config["partition-id"])
     n_sites = int(context.node_config["num-partitions"])
     X, y = load_site_rows(context.run_config, index, n_sites)
-    return SVMClient(X, y, site_name(index, n_sites), state=context.state).to_client()
+    noise = noise_from(context.run_config)
+    name = site_name(index, n_sites)
+    return SVMClient(X, y, name, state=context.state, dp_hook=noise).to_client()
 
 
 app = ClientApp(client_fn=client_fn)

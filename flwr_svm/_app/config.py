@@ -5,6 +5,8 @@ from typing import Any, TypeAlias
 
 from sklearn.svm import SVC, NuSVC
 
+from .._privacy.noise import GaussianNoise
+
 Config: TypeAlias = Mapping[str, Any]
 
 
@@ -29,3 +31,25 @@ def estimator_from(config: Config) -> Any:
     if choice(config, "estimator", ("SVC", "NuSVC")) == "SVC":
         return SVC(C=config["C"], **shared)
     return NuSVC(nu=config["nu"], **shared)
+
+
+def noise_from(config: Config) -> GaussianNoise | None:
+    """Build the hook, if there is one. No key seeds it: the server must not."""
+    sensitivity = config["noise-sensitivity"]
+    if sensitivity == "none":
+        return None
+    if config["method"] != "pooling":
+        raise ValueError(
+            f"noise-sensitivity applies only to method='pooling'; got "
+            f"{config['method']!r}. Change the method, or leave it out."
+        )
+    if isinstance(sensitivity, str):  # Run config has no lists.
+        try:
+            values = [float(part) for part in sensitivity.split(",")]
+        except ValueError:
+            raise ValueError(
+                "noise-sensitivity must be a number, or one for each feature as in "
+                f'"0.6, 1.1"; got {sensitivity!r}.'
+            ) from None
+        sensitivity = values if len(values) > 1 else values[0]
+    return GaussianNoise(sensitivity, config["noise-epsilon"], config["noise-delta"])

@@ -1,6 +1,7 @@
 """The app's server: train, then write model.npz and report.json."""
 
 import logging
+import time
 from pathlib import Path
 
 from flwr.app import Context
@@ -9,22 +10,34 @@ from flwr.serverapp import Grid, ServerApp
 
 from .._flower import logger
 from .._flower.strategy import FedSVM
+from .._privacy.noise import check_width
 from .._validation import check_count
-from .config import Config, estimator_from, number
+from .config import Config, estimator_from, noise_from, number
 from .task import load_test_rows
 
 app = ServerApp()
 
 
 def strategy_from(config: Config) -> FedSVM:
+    eval_set = load_test_rows(config)
+    if noise := noise_from(config):  # Sites would refuse too, but less legibly.
+        check_width(noise, eval_set[0].shape[1])
     return FedSVM(
         estimator_from(config),
         method=config["method"],
         max_rounds=check_count(config["max-rounds"], "max-rounds", least=0) or None,
-        eval_set=load_test_rows(config),
+        max_pool_size=check_count(config["max-pool-size"], "max-pool-size", 0) or None,
+        eval_set=eval_set,
         fraction_fit=number(config, "fraction-fit"),
         min_available_clients=check_count(config["min-sites"], "min-sites"),
     )
+
+
+def _let_nodes_arrive(grid: Grid) -> None:
+    """Wait while nodes are still appearing, as simulated ones do one by one."""
+    count = -1
+    while count < (count := len(list(grid.get_node_ids()))):
+        time.sleep(0.5)
 
 
 @app.main()
@@ -34,6 +47,7 @@ def main(grid: Grid, context: Context) -> None:
     out_dir = Path(str(context.run_config["out-dir"])).expanduser().resolve()
     out_dir.mkdir(parents=True, exist_ok=True)
 
+    _let_nodes_arrive(grid)
     components = ServerAppComponents(
         strategy=strategy, config=ServerConfig(num_rounds=strategy.num_rounds)
     )

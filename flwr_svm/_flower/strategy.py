@@ -25,6 +25,7 @@ from flwr.server.strategy import Strategy
 
 from .._coordinator import Coordinator, Reply
 from .._message import MalformedError, pack, unpack
+from .._methods.base import Options
 from .._model import Model, model_from_message, model_to_message
 from .._report import Report
 from .._validation import check_count
@@ -49,6 +50,9 @@ class FedSVM(Strategy):
         is the classic exchange of support vectors. Both send raw rows.
     max_rounds : int, default=None
         The most training rounds. None stands for 50 with "exact", 3 with "pooling".
+    max_pool_size : int, default=None
+        With "pooling", the most vectors that the pool may hold. Beyond that, each
+        class's vectors are clustered into weighted centres.
     eval_set : tuple (X_test, y_test), default=None
         Test rows on the server. Without them, the report's scores come from the
         sites' own test rows, if they have any.
@@ -96,6 +100,7 @@ class FedSVM(Strategy):
         *,
         method: str = "exact",
         max_rounds: int | None = None,
+        max_pool_size: int | None = None,
         eval_set: Any = None,
         fraction_fit: float = 1.0,
         fraction_evaluate: float = 1.0,
@@ -129,6 +134,7 @@ class FedSVM(Strategy):
             method,
             max_rounds,
             eval_set,
+            Options(max_pool_size),
             accept_failures=accept_failures,
             log=logger.info,
         )
@@ -244,8 +250,11 @@ class FedSVM(Strategy):
     def _wait_for_sites(self, client_manager: ClientManager) -> None:
         wanted, seen = self.min_available_clients, None
         # num_available refreshes Flower's list of nodes; wait_for alone does not.
-        while (available := client_manager.num_available()) < wanted:
-            if not client_manager.wait_for(wanted, timeout=1) and available != seen:
+        while client_manager.num_available() < wanted:
+            client_manager.wait_for(wanted, timeout=1)
+            if (
+                available := client_manager.num_available()
+            ) < wanted and available != seen:
                 logger.info("waiting for sites: %d of %d connected", available, wanted)
                 seen = available
 

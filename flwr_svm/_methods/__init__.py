@@ -1,13 +1,23 @@
 """The training methods: each a server half and a site half that exchange messages."""
 
-from .base import Method
+from .base import Method, Options
 from .exact import Exact
 from .pooling import Pooling
 
 METHODS: dict[str, type[Method]] = {"exact": Exact, "pooling": Pooling}
 
 
-def find_method(name: str) -> type[Method]:
+def find_method(name: str, options: Options) -> type[Method]:
+    """Return the named method, which must be one that reads every option given."""
     if not isinstance(name, str) or name not in METHODS:
         raise ValueError(f"method must be one of {list(METHODS)}; got {name!r}.")
+    for option, value in vars(options).items():
+        if value is not None and option not in METHODS[name].takes_options:
+            owner = next(
+                key for key, it in METHODS.items() if option in it.takes_options
+            )
+            raise ValueError(
+                f"{option} applies only to method={owner!r}; got method={name!r}. "
+                "Change the method, or leave it out."
+            )
     return METHODS[name]

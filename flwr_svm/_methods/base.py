@@ -33,6 +33,13 @@ class Upload:
     backlog: int = 0  # rows that it would have sent but for its quota
 
 
+@dataclass(frozen=True)
+class Options:
+    """The user's settings that only one method reads."""
+
+    max_pool_size: int | None = None
+
+
 class Method(ABC):
     """An instance is the server half of one run; `answer` is the site half."""
 
@@ -40,12 +47,19 @@ class Method(ABC):
     # Whether the method ends at the central model, and so needs to hear every site.
     certifies: ClassVar[bool] = False
     takes_dp_hook: ClassVar[bool] = False
+    takes_options: ClassVar[tuple[str, ...]] = ()
 
-    def __init__(self, params: Params, sites: Mapping[str, Census]) -> None:
+    def __init__(
+        self, params: Params, sites: Mapping[str, Census], options: Options
+    ) -> None:
         self.params = params
         self.sites = sites  # a live view: sites can join during the run
         self.solution: Solution | None = None
         self.pool_size = 0
+
+    def check(self, census: Census) -> None:
+        """Raise if the method cannot train on sites that together look like this."""
+        census.check_trainable(self.params)
 
     @abstractmethod
     def request(self, site: str) -> Message:

@@ -27,7 +27,15 @@ from .._rows import Rows, merge_repeats, stack
 from .._solver import NoMarginError, Solution, local_support, solve
 from .._typing import Array
 from . import nu
-from .base import Answer, Method, Upload, first_of_each_class, read_ids, read_rows
+from .base import (
+    Answer,
+    Method,
+    Options,
+    Upload,
+    first_of_each_class,
+    read_ids,
+    read_rows,
+)
 
 # The size of the first pool, unless that is more than this share of a class.
 SEED_ROWS = 200
@@ -48,8 +56,10 @@ class Exact(Method):
     default_max_rounds = 50
     certifies = True
 
-    def __init__(self, params: Params, sites: Mapping[str, Census]) -> None:
-        super().__init__(params, sites)
+    def __init__(
+        self, params: Params, sites: Mapping[str, Census], options: Options
+    ) -> None:
+        super().__init__(params, sites, options)
         self._pool: dict[str, Upload] = {}
         self._violators: dict[str, int] = {}
         self._round = 0

@@ -9,7 +9,18 @@ from .._message import FLOATS, LABELS, MalformedError, Message, compose, take, t
 from .._params import Params
 from .._rows import Rows, merge_repeats, stack, unweighted
 from .._solver import as_given, local_support, solve
-from .base import Answer, Method, Upload, first_of_each_class, read_ids, read_rows
+from .._typing import Array
+from .._validation import check_count
+from .base import (
+    Answer,
+    Method,
+    Options,
+    Upload,
+    first_of_each_class,
+    read_ids,
+    read_rows,
+)
+from .reduction import ReducedPool
 
 # Rows of each class that a site sends in place of support vectors if it cannot fit.
 STAND_INS = 10
@@ -20,15 +31,35 @@ class Pooling(Method):
 
     default_max_rounds = 3
     takes_dp_hook = True
+    takes_options = ("max_pool_size",)
 
-    def __init__(self, params: Params, sites: Mapping[str, Census]) -> None:
-        super().__init__(params, sites)
+    def __init__(
+        self, params: Params, sites: Mapping[str, Census], options: Options
+    ) -> None:
+        super().__init__(params, sites, options)
         self._vectors = unweighted(np.empty((0, 0)), np.empty(0))
+        self._limit = options.max_pool_size
+        self._reduced = None
+        if self._limit is not None:
+            self._reduced = ReducedPool(check_count(self._limit, "max_pool_size", 2))
+
+    def check(self, census: Census) -> None:
+        super().check(census)
+        if self._limit is not None and self._limit < len(census.classes):
+            raise ValueError(
+                f"max_pool_size={self._limit} is too small: each of the "
+                f"{len(census.classes)} classes needs a centre. Raise it."
+            )
 
     def request(self, site: str) -> Message:
         # A site with no rows has nothing to add, so it is shown no one else's.
         shown = self._vectors[np.full(len(self._vectors), self.sites[site].n_rows > 0)]
-        return compose(params=self.params.to_json(), rows=shown.X, labels=shown.y)
+        return compose(
+            params=self.params.to_json(),
+            rows=shown.X,
+            labels=shown.y,
+            weights=shown.weights,
+        )
 
     def read(self, site: str, reply: Message) -> Upload:
         census = self.sites[site]
@@ -38,18 +69,22 @@ class Pooling(Method):
         rows = read_rows(reply, census.n_features, classes, limit)
         if len(rows) < len(ids):
             raise MalformedError("it holds fewer rows than ids")
-        return Upload(ids, rows)
+        return Upload(ids, unweighted(rows.X, rows.y))
 
     def update(self, uploads: Mapping[str, Upload]) -> bool:
         parts = [self._vectors, *(upload.rows for upload in uploads.values())]
         if not any(parts):
             return False
-        pool, _ = _without_repeats(stack(parts))
+        reduced = self._reduced
+        pool = reduced.add(uploads) if reduced else _without_repeats(stack(parts))[0]
         self.pool_size = len(pool)
         before, self._vectors = self._vectors, pool
         if len(np.unique(pool.y)) > 1:
             self.solution = solve(*as_given(self.params, pool))
-            self._vectors = pool[np.asarray(self.solution.alpha.any(axis=1))]
+            is_support = np.asarray(self.solution.alpha.any(axis=1))
+            self._vectors = pool[is_support]
+            if reduced:
+                reduced.keep(is_support)
         return not np.array_equal(before.X, self._vectors.X)
 
     @staticmethod
@@ -57,7 +92,9 @@ class Pooling(Method):
         if not rows:
             return Answer(np.empty(0, np.int64))
         X = take(request, "rows", FLOATS, None, None)
-        both = stack([rows, unweighted(X, take(request, "labels", LABELS, len(X)))])
+        y = take(request, "labels", LABELS, len(X))
+        received = Rows(X, y, take(request, "weights", FLOATS, len(X)))
+        both = stack([unweighted(rows.X, rows.y), received])
         pool, first = _without_repeats(both)
         support = local_support(Params.from_json(take_text(request, "params")), pool)
         if support is None:
@@ -68,6 +105,6 @@ class Pooling(Method):
         return Answer(chosen[chosen < len(rows)], both[chosen[chosen >= len(rows)]])
 
 
-def _without_repeats(rows: Rows) -> tuple[Rows, np.ndarray]:
-    merged, first = merge_repeats(rows)
-    return unweighted(merged.X, merged.y), first
+def _without_repeats(rows: Rows) -> tuple[Rows, Array]:
+    _, first = merge_repeats(rows)
+    return rows[first], first

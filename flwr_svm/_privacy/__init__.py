@@ -1,0 +1,1 @@
+"""Noise, and what a site lets out."""

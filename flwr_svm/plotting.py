@@ -1,0 +1,137 @@
+"""Pictures of models and scores. These need the extra `plot` (Matplotlib)."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgb
+
+from ._validation import check_features, check_labels
+
+__all__ = ["plot_decision_regions", "plot_scores"]
+
+# Okabe and Ito's colours, which stay distinct under colour blindness. Each class
+# has its own marker as well.
+_COLOURS = (
+    "#0072B2",
+    "#E69F00",
+    "#009E73",
+    "#CC79A7",
+    "#56B4E9",
+    "#D55E00",
+    "#F0E442",
+    "#000000",
+)
+_MARKERS = "o^sDvPX*"
+_GRID = 400
+
+
+def plot_decision_regions(
+    model: Any, X: Any, y: Any, *, ax: Axes | None = None, title: str | None = None
+) -> Axes:
+    """Shade the plane by predicted class, and draw rows by their true class.
+
+    Parameters
+    ----------
+    model : classifier
+        Anything fitted on two features that has `predict` and `classes_`.
+    X, y : array-like of shapes (n_samples, 2) and (n_samples,)
+        The rows to draw, usually test rows. They set the limits of the axes.
+    ax : matplotlib Axes, default=None
+        Where to draw. None makes a new figure.
+    title : str, default=None
+        The title.
+    """
+    names = getattr(X, "columns", ["Feature 1", "Feature 2"])
+    X = check_features(X)
+    y = check_labels(y, len(X))
+    if X.shape[1] != 2:
+        raise ValueError(
+            f"X has shape {X.shape}, but regions can be drawn only for rows of 2 "
+            "features. Train on two, for example after PCA."
+        )
+    classes = np.union1d(check_labels(model.classes_, len(model.classes_)), y)
+    if len(classes) > len(_COLOURS):
+        raise ValueError(
+            f"There are {len(classes)} classes, but only {len(_COLOURS)} colours can "
+            "be told apart. Draw a model of fewer classes."
+        )
+    ax = _axes(ax, title)
+
+    pad = 0.04 * np.where(np.ptp(X, axis=0) > 0, np.ptp(X, axis=0), 1)
+    (left, bottom), (right, top) = X.min(axis=0) - pad, X.max(axis=0) + pad
+    grid = np.meshgrid(np.linspace(left, right, _GRID), np.linspace(bottom, top, _GRID))
+    predicted = model.predict(np.column_stack([axis.ravel() for axis in grid]))
+    codes = classes.searchsorted(predicted).reshape(_GRID, _GRID)
+    tints = 0.7 + 0.3 * np.array([to_rgb(colour) for colour in _COLOURS])
+    ax.imshow(
+        tints[codes], origin="lower", extent=(left, right, bottom, top), aspect="auto"
+    )
+    handles = [
+        ax.scatter(
+            X[y == label, 0],
+            X[y == label, 1],
+            s=12,
+            color=colour,
+            marker=marker,
+            edgecolors="white",
+            linewidths=0.3,
+        )
+        for label, colour, marker in zip(classes, _COLOURS, _MARKERS, strict=False)
+    ]
+    legend = ax.legend(
+        handles,
+        map(str, classes),
+        title="Points: true class\nShading: predicted",
+        loc="upper left",
+        bbox_to_anchor=(1, 1),
+        frameon=False,
+        markerscale=2,
+    )
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+    ax.set_xlabel(str(names[0]), parse_math=False)
+    ax.set_ylabel(str(names[1]), parse_math=False)
+    return ax
+
+
+def plot_scores(
+    scores: Mapping[str, float],
+    *,
+    ax: Axes | None = None,
+    title: str | None = None,
+    metric: str = "Macro F1",
+) -> Axes:
+    """Draw one bar for each model's score.
+
+    Parameters
+    ----------
+    scores : mapping of str to float
+        Each model's name and its score, which is at most 1.
+    ax : matplotlib Axes, default=None
+        Where to draw. None makes a new figure.
+    title : str, default=None
+        The title.
+    metric : str, default="Macro F1"
+        The name of the score.
+    """
+    ax = _axes(ax, title)
+    places = np.arange(len(scores))
+    bars = ax.barh(places, list(scores.values()), height=0.6, color=_COLOURS[0])
+    ax.bar_label(bars, fmt="%.3f", padding=3)
+    ax.set_yticks(places, list(scores), parse_math=False)
+    ax.set_ylim(len(scores) - 0.5, -0.5)
+    ax.set_xlim(min(0, *scores.values(), 0), 1)
+    ax.set_xlabel(metric, parse_math=False)
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def _axes(ax: Axes | None, title: str | None) -> Axes:
+    if ax is None:
+        ax = plt.subplots(layout="constrained")[1]
+    if title is not None:
+        ax.set_title(title, parse_math=False)
+    return ax

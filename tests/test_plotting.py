@@ -1,0 +1,33 @@
+import io
+
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+from sklearn.svm import SVC
+
+from flwr_svm import FederatedSVC
+from flwr_svm.plotting import plot_decision_regions, plot_scores
+
+
+def test_regions_are_shaded_like_their_classs_points():
+    X = np.array([[0, 0], [9, 0], [0, 1], [9, 1]])
+    y = ["$\\low$", "$\\low$", "_high", "_high"]  # Matplotlib would interpret both.
+    model = FederatedSVC(SVC(kernel="linear", C=100)).fit(X, y).model_
+    ax = Figure().subplots()
+    assert plot_decision_regions(model, X, y, ax=ax, title="Title") is ax
+    ax.figure.savefig(io.BytesIO())
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == y[1:3]
+    image = ax.images[0].get_array()
+    for points, row in zip(ax.collections, (image[0], image[-1]), strict=True):
+        assert np.allclose(row, 0.7 + 0.3 * points.get_facecolor()[0, :3])
+
+
+def test_regions_need_two_features():
+    with pytest.raises(ValueError, match="rows of 2 features"):
+        plot_decision_regions(None, np.ones((2, 3)), [0, 1])
+
+
+def test_scores_become_labelled_bars():
+    ax = plot_scores({"central": 0.7, "noisy": 0.2}, ax=Figure().subplots())
+    assert [bar.get_width() for bar in ax.patches] == [0.7, 0.2]
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["central", "noisy"]
