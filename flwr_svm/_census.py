@@ -17,7 +17,7 @@ from ._message import (
 from ._params import Params
 from ._solver import largest_nu
 from ._typing import Array
-from ._validation import MAX_CLASSES, label_type
+from ._validation import MAX_CLASSES
 
 
 @dataclass(frozen=True)
@@ -53,11 +53,6 @@ class Census:
     @property
     def n_rows(self) -> int:
         return int(self.counts.sum())
-
-    @property
-    def form(self) -> str:
-        """Describe what must be the same at every site that has rows."""
-        return f"{self.n_features} features and {label_type(self.classes)} labels"
 
     def matches(self, other: "Census") -> bool:
         return (

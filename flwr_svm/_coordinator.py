@@ -15,6 +15,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 from ._census import Census
+from ._data.preprocessor import to_features, write_preprocessor
 from ._logbook import Logbook, Page
 from ._message import (
     MAX_REPLY_BYTES,
@@ -34,9 +35,10 @@ from ._model import Model, model_to_message
 from ._params import Params
 from ._report import Report, progress_line
 from ._roster import Introduction, Roster
+from ._site_data import check_eval_set
 from ._solver import SCALING_ADVICE
 from ._typing import Array
-from ._validation import check_count, check_eval_set, is_site_name
+from ._validation import check_count, is_site_name, label_type
 
 T = TypeVar("T")
 
@@ -64,6 +66,7 @@ class Coordinator:
         eval_set: Any,
         options: Options,
         *,
+        preprocess: bool = False,
         accept_failures: bool = True,
         log: Callable[[str], None] = lambda line: None,
     ) -> None:
@@ -77,6 +80,10 @@ class Coordinator:
             max_rounds = self._method.default_max_rounds
         self.num_rounds = SETUP_ROUNDS + check_count(max_rounds, "max_rounds")
         self._eval_set = check_eval_set(eval_set)
+        self._test_features: Array | None = None
+        if not isinstance(preprocess, bool | np.bool_):
+            raise ValueError(f"preprocess must be True or False; got {preprocess!r}.")
+        self._preprocess = preprocess
         self._accept_failures = accept_failures
         self._log = log
         self._logbook = Logbook()
@@ -98,6 +105,10 @@ class Coordinator:
         return self._method.solution is not None
 
     @property
+    def missing(self) -> dict[str, str]:
+        return self._roster.missing
+
+    @property
     def model(self) -> Model:
         if self._method.solution is None:
             raise NotFittedError(
@@ -106,7 +117,7 @@ class Coordinator:
                 f"ServerConfig(num_rounds=strategy.num_rounds), here {self.num_rounds}."
                 + self._missing_text()
             )
-        return Model(self._method.solution.machine)
+        return Model(self._method.solution.machine, self._roster.preprocessor)
 
     @property
     def report(self) -> Report:
@@ -201,11 +212,17 @@ class Coordinator:
         if not self._roster.is_admitted(node):
             params = self._params
             uses_scale = params.gamma == "scale" and params.kernel != "linear"
-            return compose(setup=True, moments=uses_scale and self._method.certifies)
+            return compose(
+                setup=True,
+                preprocess=self._preprocess,
+                moments=uses_scale and self._method.certifies,
+            )
         site = self._roster.name_of(node)
         if not self._is_set_up or site in self._held or site in self._content:
             return None
-        return self._method.request(site)
+        return self._method.request(site) | write_preprocessor(
+            self._roster.preprocessor
+        )
 
     def _booked(self, requests: dict[str, list[Array]]) -> dict[str, list[Array]]:
         for node, arrays in requests.items():
@@ -269,22 +286,29 @@ class Coordinator:
                 self._converge()
 
     def _finish_setup(self) -> None:
-        census = Census.total(self._roster.censuses.values())
+        roster = self._roster
+        is_last = len(self._logbook.pages) + 1 >= self.num_rounds
+        can_retry = not is_last and bool(roster.awaited - {*roster.nodes.values()})
+        if can_retry and self._preprocess:
+            return  # Preprocessing is fixed once, so it should have every site's rows.
         try:
-            self._method.check(census)
+            self._method.check(Census.total(roster.censuses.values()))
         except ValueError as error:
-            is_last = len(self._logbook.pages) + 1 >= self.num_rounds
-            if not is_last and self._roster.awaited - {*self._roster.nodes.values()}:
+            if can_retry:
                 return  # The sites that failed may yet supply what is lacking.
-            cause = error if self._roster.nodes else "No site could take part."
+            cause = error if roster.nodes else "No site could take part."
             raise ValueError(f"{cause}{self._missing_text()}") from None
-        if (
-            self._eval_set
-            and (form := Census.of(*self._eval_set, False).form) != census.form
-        ):
-            raise ValueError(
-                f"eval_set has {form}, but the sites have {census.form}. Prepare the "
-                "test rows in the same way as the training rows."
+        roster.agree_on_columns(self._preprocess)
+        if self._eval_set:
+            census = Census.total(roster.censuses.values())
+            X, y = self._eval_set
+            if label_type(y) != label_type(census.classes):
+                raise ValueError(
+                    f"The test rows have {label_type(y)} labels, but the sites have "
+                    f"{label_type(census.classes)} ones. Label both in the same way."
+                )
+            self._test_features = to_features(
+                X, roster.preprocessor, census.n_features, "eval_set"
             )
         self._is_set_up = True
 
@@ -292,6 +316,8 @@ class Coordinator:
         doubt = self._method.doubt()
         if not self.has_model:
             raise ValueError(f"{doubt or 'No model fits.'}{self._missing_text()}")
+        if late := self._roster.latecomers:
+            doubt = f"{late} joined after the preprocessing was agreed"
         if missing := list(self._roster.missing):
             doubt = f"the rows of {missing} could not be checked"
         self._converged = True
@@ -332,9 +358,9 @@ class Coordinator:
             previous = self._logbook.pages[-2]
             page.confusion = previous.confusion
             page.site_confusions = previous.site_confusions
-        elif self._eval_set:
-            X, y = self._eval_set
-            page.confusion = Confusion.of(y, self.model.predict(X))
+        elif self._eval_set and self._test_features is not None:
+            predicted = Model(solution.machine).predict(self._test_features)
+            page.confusion = Confusion.of(self._eval_set[1], predicted)
 
     def _announce(self) -> None:
         report = self.report

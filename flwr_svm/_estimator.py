@@ -9,6 +9,8 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from ._coordinator import Coordinator
+from ._data.preprocessor import as_table, is_table, plain_matrix
+from ._data.table import Table
 from ._in_process import run_in_process
 from ._methods.base import Options
 from ._site import Site
@@ -38,6 +40,10 @@ class FederatedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     n_sites : int, default=5
         The number of sites among which rows are split at random if `fit` is given
         no `sites`.
+    preprocess : bool, default=False
+        Whether to impute and standardise numbers and one-hot encode text, as one
+        pipeline fitted on all rows would. Sites then also send each column's mean,
+        variance and category names. The model keeps the preprocessing.
     max_rounds : int, default=None
         The most training rounds. None stands for 50 with "exact", 3 with "pooling".
     max_pool_size : int, default=None
@@ -83,6 +89,7 @@ class FederatedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         *,
         method: str = "exact",
         n_sites: int = 5,
+        preprocess: bool = False,
         max_rounds: int | None = None,
         max_pool_size: int | None = None,
         dp_hook: DPHook | None = None,
@@ -92,6 +99,7 @@ class FederatedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.estimator = estimator
         self.method = method
         self.n_sites = n_sites
+        self.preprocess = preprocess
         self.max_rounds = max_rounds
         self.max_pool_size = max_pool_size
         self.dp_hook = dp_hook
@@ -116,15 +124,18 @@ class FederatedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         -------
         self : FederatedSVC
         """
+        if self.preprocess and isinstance(eval_set, tuple) and len(eval_set) == 2:
+            eval_set = as_table(eval_set[0], "X of eval_set"), eval_set[1]
         coordinator = Coordinator(
             self.estimator,
             self.method,
             self.max_rounds,
             eval_set,
             Options(self.max_pool_size),
+            preprocess=self.preprocess,
             log=self._log,
         )
-        X = self._check_rows(X, reset=True)
+        X = self._training_rows(X)
         column_or_1d(y, warn=True)
         dtype = np.asarray(y).dtype
         y = check_labels(y, len(X))
@@ -153,10 +164,27 @@ class FederatedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = tags.input_tags.string = bool(self.preprocess)
         tags.non_deterministic = self.dp_hook is not None
         return tags
 
-    def _check_rows(self, X: Any, reset: bool = False) -> Array:
+    def _training_rows(self, X: Any) -> Table | Array:
+        """Return a typed table if the columns have or need names, or else an array."""
+        if not self.preprocess and not is_table(X):
+            return self._check_array(X, reset=True)
+        from ._data.cells import typed
+
+        table = typed(as_table(X, "X"))
+        validate_data(self, X, skip_check_array=True)
+        if self.preprocess:
+            return table
+        matrix = check_features(plain_matrix(table))
+        return table if hasattr(self, "feature_names_in_") else matrix
+
+    def _check_rows(self, X: Any) -> Any:
+        return X if self.preprocess else self._check_array(X)
+
+    def _check_array(self, X: Any, reset: bool = False) -> Array:
         return check_features(
             validate_data(
                 self, X, reset=reset, accept_sparse="csr", ensure_all_finite=False

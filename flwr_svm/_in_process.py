@@ -21,8 +21,12 @@ def run_in_process(coordinator: Coordinator, sites: Iterable[Site]) -> None:
             try:
                 replies[name] = reply(name, nodes[name].reply(request))
             except RefusalError as error:
-                raise ValueError(f"Site {name!r} cannot take part: {error}.") from None
+                raise ValueError(
+                    f"Site {name!r} cannot take part: {str(error).rstrip('.')}."
+                ) from None
         coordinator.receive(replies)
+        for name, reason in coordinator.missing.items():
+            raise ValueError(f"Site {name!r} cannot take part: {reason}.")
         if requests := coordinator.evaluation_requests(nodes):
             coordinator.receive_evaluations(
                 {

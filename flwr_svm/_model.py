@@ -8,13 +8,18 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from ._data.preprocessor import (
+    Preprocessor,
+    read_preprocessor,
+    to_features,
+    write_preprocessor,
+)
 from ._files import replacing
 from ._machine import Machine
-from ._message import INTEGERS, Message, compose, take
+from ._message import INTEGERS, MalformedError, Message, compose, take
 from ._params import Params
 from ._solver import MAX_ERROR, solve
 from ._typing import Array, StrPath
-from ._validation import check_features
 
 FORMAT_VERSION = 1
 
@@ -27,13 +32,19 @@ class Model:
     classes_ : ndarray of shape (n_classes,)
         The labels, sorted.
     n_features_in_ : int
-        The number of features that a row must have.
+        The number of columns that a row must have.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if they had any. A DataFrame's columns are then matched by
+        name, and its other columns ignored.
     support_vectors_ : ndarray of shape (n_support, n_features)
-        The sites' rows of which the model is made.
+        The sites' rows of which the model is made, after any preprocessing.
     """
 
-    def __init__(self, machine: Machine) -> None:
+    def __init__(
+        self, machine: Machine, preprocessor: Preprocessor | None = None
+    ) -> None:
         self._machine = machine
+        self._preprocessor = preprocessor
 
     @property
     def classes_(self) -> Array:
@@ -41,7 +52,15 @@ class Model:
 
     @property
     def n_features_in_(self) -> int:
+        if self._preprocessor:
+            return len(self._preprocessor.features)
         return int(self._machine.rows.X.shape[1])
+
+    @property
+    def feature_names_in_(self) -> Array:
+        if self._preprocessor is None:
+            raise AttributeError("This model was trained on columns without names.")
+        return np.array(self._preprocessor.names, object)
 
     @property
     def support_vectors_(self) -> Array:
@@ -80,6 +99,9 @@ class Model:
 
         scikit-learn has no public way to set coefficients, so this refits on the
         support vectors. Decision values agree to about the estimator's `tol`.
+
+        A model that preprocesses comes as the last step of a `Pipeline`, which takes
+        clean DataFrames: exact column names, and NaN for missing values.
         """
         params, rows = self._machine.params, self._machine.rows
         # A tighter refit adds little error of its own to that of the first fit.
@@ -94,10 +116,15 @@ class Model:
                 ConvergenceWarning,
                 stacklevel=2,
             )
-        return refit.estimator.set_params(tol=params.tol, max_iter=params.max_iter)
+        estimator = refit.estimator.set_params(tol=params.tol, max_iter=params.max_iter)
+        if self._preprocessor and self._preprocessor.imputes:
+            from sklearn.pipeline import make_pipeline
+
+            return make_pipeline(self._preprocessor.to_sklearn(), estimator)
+        return estimator
 
     def _features(self, X: Any) -> Array:
-        return check_features(X, n_features=self.n_features_in_)
+        return to_features(X, self._preprocessor, self.n_features_in_)
 
 
 class _NewerFormatError(ValueError):
@@ -105,7 +132,11 @@ class _NewerFormatError(ValueError):
 
 
 def model_to_message(model: Model) -> Message:
-    return compose(format_version=FORMAT_VERSION) | model._machine.to_message()
+    return (
+        compose(format_version=FORMAT_VERSION)
+        | model._machine.to_message()
+        | write_preprocessor(model._preprocessor)
+    )
 
 
 def model_from_message(message: Message) -> Model:
@@ -115,7 +146,10 @@ def model_from_message(message: Message) -> Model:
             f"model format {version}, but this flwr-svm reads formats up to "
             f"{FORMAT_VERSION}. Upgrade flwr-svm."
         )
-    return Model(Machine.from_message(message))
+    machine, preprocessor = Machine.from_message(message), read_preprocessor(message)
+    if preprocessor and preprocessor.n_features_out != machine.rows.X.shape[1]:
+        raise MalformedError("'preprocessor' does not fit 'rows'")
+    return Model(machine, preprocessor)
 
 
 def load_model(path: StrPath) -> Model:

@@ -1,12 +1,12 @@
 """A site: its rows, and the one gate through which anything leaves it."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from ._census import Census
+from ._data.preprocessor import read_preprocessor
+from ._data.table import Table
 from ._message import (
     BOOLEANS,
     Message,
@@ -21,14 +21,12 @@ from ._methods import METHODS
 from ._methods.base import Answer
 from ._metrics import Confusion
 from ._model import model_from_message
-from ._privacy.noise import GaussianNoise, check_width
-from ._rows import Rows, merge_repeats, stack, unweighted
+from ._privacy.noise import GaussianNoise, check_length
+from ._rows import Rows, stack, unweighted
+from ._site_data import SiteData, check_eval_set, without_data
 from ._typing import Array, DPHook
 from ._validation import (
     MAX_NAME_LENGTH,
-    check_eval_set,
-    check_features,
-    check_labels,
     is_site_name,
 )
 
@@ -59,11 +57,10 @@ class Site:
                 f"dp_hook must be a function hook(X, y) -> X; got {dp_hook!r}."
             )
         self.name = name
-        self.X = check_features(X, f"X at site {name!r}")
-        self.y = check_labels(y, len(self.X), f"y at site {name!r}")
+        self.data = SiteData(X, y, name)
         self.eval_set = check_eval_set(eval_set, f"eval_set at site {name!r}")
-        if isinstance(dp_hook, GaussianNoise) and len(self.X):
-            check_width(dp_hook, self.X.shape[1])
+        if isinstance(dp_hook, GaussianNoise) and len(self.data.y):
+            check_length(dp_hook, self.data.n_columns)
         self.dp_hook = dp_hook
         self.memory: Message = {}
 
@@ -79,9 +76,11 @@ class Site:
                 f"it has a dp_hook, and method={name!r} would send data without that "
                 "noise; use method='pooling'"
             )
-        if "setup" in request:
-            return pack(self._describe(request))
-        return pack(self._release(method.answer(self._distinct, request)))
+        with without_data():
+            if "setup" in request:
+                return pack(self._describe(request))
+            rows = self.data.rows(read_preprocessor(request))
+        return pack(self._release(rows, method.answer(rows, request)))
 
     def evaluate(self, arrays: Sequence[Array]) -> Confusion:
         """Count the model's hits and misses on the site's test rows."""
@@ -89,32 +88,33 @@ class Site:
             raise RefusalError("it has no test rows")
         model = model_from_message(unpack(arrays))
         X, y = self.eval_set
-        if X.shape[1] != model.n_features_in_:
+        if not isinstance(X, Table) and X.shape[1] != model.n_features_in_:
             raise RefusalError(
                 f"its eval_set has {X.shape[1]} features, but must have the "
                 f"{model.n_features_in_} of the training rows"
             )
-        return Confusion.of(y, model.predict(X))
-
-    @cached_property
-    def _distinct(self) -> Rows:
-        """The distinct rows, in the table's order. A row's id is its place here."""
-        rows, first = merge_repeats(unweighted(self.X, self.y))
-        return rows[np.argsort(first)]
+        with without_data():
+            return Confusion.of(y, model.predict(X))
 
     def _describe(self, request: Message) -> Message:
-        with_moments = bool(take(request, "moments", BOOLEANS)) and self.dp_hook is None
-        census = Census.of(self.X, self.y, with_moments)
-        return census.to_message() | compose(
-            has_test_rows=self.eval_set is not None, has_hook=self.dp_hook is not None
+        has_hook = self.dp_hook is not None
+        preprocess = bool(take(request, "preprocess", BOOLEANS))
+        if preprocess and has_hook:
+            raise RefusalError(
+                "it has a dp_hook, and preprocessing would send its exact means and "
+                "categories; prepare the data first, and set preprocess=False"
+            )
+        with_moments = bool(take(request, "moments", BOOLEANS)) and not has_hook
+        return self.data.describe(preprocess, with_moments) | compose(
+            has_test_rows=self.eval_set is not None, has_hook=has_hook
         )
 
-    def _release(self, answer: Answer) -> Message:
+    def _release(self, own: Rows, answer: Answer) -> Message:
         """Turn an answer into the arrays that leave. No row leaves another way."""
-        rows = self._distinct[answer.own]
+        rows = own[answer.own]
         if self.dp_hook is not None:
             # Received vectors stay: they are not this site's to noise.
-            rows = unweighted(self._noised(self.dp_hook, answer.own), rows.y)
+            rows = unweighted(self._noised(self.dp_hook, own, answer.own), rows.y)
         elif answer.received:
             rows = stack([rows, answer.received])
         return answer.extra | compose(
@@ -124,12 +124,12 @@ class Site:
             copies=rows.weights.astype(np.int64),
         )
 
-    def _noised(self, hook: DPHook, ids: Array) -> Array:
+    def _noised(self, hook: DPHook, own: Rows, ids: Array) -> Array:
         """Hook each row once: fresh noise on a repeat could be averaged away."""
         known = self.memory.get("ids", np.empty(0, np.int64))
-        noised = self.memory.get("rows", self.X[:0])
+        noised = self.memory.get("rows", own.X[:0])
         if len(new := np.setdiff1d(ids, known)):
-            rows = self._distinct[new]
+            rows = own[new]
             result = np.asarray(hook(rows.X, rows.y), np.float64)
             if result.shape != rows.X.shape or not np.isfinite(result).all():
                 raise RefusalError(

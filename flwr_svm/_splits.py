@@ -1,5 +1,7 @@
 """Ways to deal one table's rows out to sites. Each returns the site of each row."""
 
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -43,3 +45,13 @@ def one_class_split(y: Array, n_sites: int, random_state: Any) -> Array:
 def site_name(index: int, n_sites: int) -> str:
     """Name a simulated site, so that names sort in the order of their numbers."""
     return f"site-{index:0{len(str(n_sites - 1))}d}"
+
+
+def file_site_names(paths: Sequence[Path]) -> list[str]:
+    """Name each site after its file, with the folder where names are not enough."""
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise ValueError(
+            "A file is named twice, so its rows would count twice. Name it once."
+        )
+    names = [path.name for path in paths]
+    return names if len(set(names)) == len(names) else list(map(str, paths))

@@ -1,6 +1,6 @@
 """Checks on what users pass in. No error raised here repeats a value of the data."""
 
-from collections.abc import Sequence
+from math import prod
 from numbers import Integral, Real
 from typing import Any
 
@@ -18,12 +18,7 @@ MAX_NAME_LENGTH = 200
 def check_features(X: Any, name: str = "X", n_features: int | None = None) -> Array:
     """Return `X` as a dense, finite float64 matrix, which may have no rows."""
     if sparse.issparse(X):
-        if X.shape[0] * X.shape[-1] > MAX_DENSE_CELLS:
-            raise ValueError(
-                f"{name} is sparse with shape {X.shape}, but training holds rows "
-                f"dense, up to {MAX_DENSE_CELLS:,} cells. Reduce the features "
-                "first, for example with TruncatedSVD."
-            )
+        check_dense_size(X.shape, name)
         X = X.toarray()
     try:
         matrix: Array = check_array(
@@ -64,6 +59,16 @@ def check_features(X: Any, name: str = "X", n_features: int | None = None) -> Ar
     return matrix
 
 
+def check_dense_size(shape: tuple[int, ...], name: str) -> None:
+    """Refuse to expand sparse or categorical data beyond what memory can hold."""
+    if prod(shape) > MAX_DENSE_CELLS:
+        raise ValueError(
+            f"{name} expands to shape {shape}, but rows are held dense, up to "
+            f"{MAX_DENSE_CELLS:,} cells. Reduce the features first, for example with "
+            "TruncatedSVD or by merging categories."
+        )
+
+
 def check_labels(y: Any, n_samples: int, name: str = "y") -> Array:
     """Return `y` as an array of strings, booleans or whole numbers."""
     # As objects, or NumPy would turn the NaN in ["a", nan] into the class "nan".
@@ -98,17 +103,6 @@ def check_labels(y: Any, n_samples: int, name: str = "y") -> Array:
             "classes are supported. Check that it is the label, or merge classes."
         )
     return labels
-
-
-def check_eval_set(eval_set: Any, name: str = "eval_set") -> tuple[Array, Array] | None:
-    """Return the test rows and their labels, or None if there are none."""
-    if eval_set is None:
-        return None
-    if not isinstance(eval_set, Sequence) or len(eval_set) != 2:
-        raise ValueError(f"{name} must be one pair, (X_test, y_test).")
-    X = check_features(eval_set[0], f"X of {name}")
-    y = check_labels(eval_set[1], len(X), f"y of {name}")
-    return (X, y) if len(X) else None
 
 
 def label_type(labels: Array) -> str:

@@ -67,7 +67,7 @@ def test_flwr_run_trains_breast_cancer_on_the_simulation_engine(tmp_path):
             timeout=600,
         )
     config = APP_DEFAULTS | changes
-    parts = [load_site_rows(config, index, 4) for index in range(4)]
+    parts = [load_site_rows(config, index, 4)[:2] for index in range(4)]
     central = SVC(C=5, tol=1e-6).fit(*map(np.concatenate, zip(*parts, strict=True)))
     T, truth = load_test_rows(config)
     assert_same_model(load_model(tmp_path / "out" / "model.npz"), central, T)
@@ -83,7 +83,7 @@ def test_flwr_run_trains_breast_cancer_on_the_simulation_engine(tmp_path):
 )
 def test_splits_deal_every_row_once(dataset, n_rows, split):
     config = APP_DEFAULTS | {"dataset": dataset, "split": split}
-    parts = [load_site_rows(config, index, 20) for index in range(20)]
+    parts = [load_site_rows(config, index, 20)[:2] for index in range(20)]
     assert len(np.unique(np.vstack([X for X, _ in parts]), axis=0)) == n_rows
     assert sum(len(y) for _, y in parts) == n_rows
     if split == "one-class":

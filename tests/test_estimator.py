@@ -151,7 +151,7 @@ def test_other_bad_data():
         ((X, [np.nan, *"ab" * 19, "a"]), "missing labels"),
         ((X, y, np.arange(39)), "site of each of the 40 rows"),
         ((X, y, [None] + ["a"] * 39), "missing value 'None'"),
-        ((X, y, None, (X[:, :3], y)), "eval_set has 3 features.*have 4"),
+        ((X, y, None, (X[:, :3], y)), "eval_set has 3 features.*have the 4"),
         ((X, y, None, (X, y.astype(str))), "text labels, but the sites have"),
         ((X, y, None, [(X, y)]), "one pair"),
         ((np.ones((600, 1)), np.arange(600) // 2), "at most 256 classes"),

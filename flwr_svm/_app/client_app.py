@@ -5,7 +5,7 @@ from flwr.client import Client
 from flwr.clientapp import ClientApp
 
 from .._flower.client import SVMClient
-from .._splits import site_name
+from .._site_data import without_data
 from .config import noise_from
 from .task import load_site_rows
 
@@ -13,9 +13,9 @@ from .task import load_site_rows
 def client_fn(context: Context) -> Client:
     index = int(context.node_config["partition-id"])
     n_sites = int(context.node_config["num-partitions"])
-    X, y = load_site_rows(context.run_config, index, n_sites)
+    with without_data(ValueError):
+        X, y, name = load_site_rows(context.run_config, index, n_sites)
     noise = noise_from(context.run_config)
-    name = site_name(index, n_sites)
     return SVMClient(X, y, name, state=context.state, dp_hook=noise).to_client()
 
 

@@ -1,11 +1,16 @@
 """Reading run config, whose values Flower does not check."""
 
 from collections.abc import Collection, Mapping
-from typing import Any, TypeAlias
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from sklearn.svm import SVC, NuSVC
 
+from .._data.table import split_names
 from .._privacy.noise import GaussianNoise
+
+if TYPE_CHECKING:
+    from .._data.reader import Reader
 
 Config: TypeAlias = Mapping[str, Any]
 
@@ -53,3 +58,28 @@ def noise_from(config: Config) -> GaussianNoise | None:
             ) from None
         sensitivity = values if len(values) > 1 else values[0]
     return GaussianNoise(sensitivity, config["noise-epsilon"], config["noise-delta"])
+
+
+def reader_from(config: Config) -> "Reader":
+    from .._data.reader import Reader  # pandas is needed only for files.
+
+    lists = {key: split_names(config[key]) for key in ("names", "drop", "categorical")}
+    return Reader(
+        label=str(config["label"]),
+        encoding=config["encoding"],
+        decimal=config["decimal"] or None,
+        sheet=config["sheet"] or None,
+        **lists,  # type: ignore[arg-type]
+    )
+
+
+def paths_from(config: Config, key: str) -> list[Path]:
+    """Read a list of files. The app does not run in the user's folder."""
+    paths = [Path(name).expanduser() for name in split_names(str(config[key]))]
+    for path in paths:
+        if not path.is_absolute() or not path.is_file():
+            raise ValueError(
+                f"{key} names {str(path)!r}, but must give the absolute path of a file "
+                "that exists."
+            )
+    return paths

@@ -10,9 +10,9 @@ from flwr.serverapp import Grid, ServerApp
 
 from .._flower import logger
 from .._flower.strategy import FedSVM
-from .._privacy.noise import check_width
+from .._privacy.noise import check_length
 from .._validation import check_count
-from .config import Config, estimator_from, noise_from, number
+from .config import Config, estimator_from, noise_from, number, paths_from
 from .task import load_test_rows
 
 app = ServerApp()
@@ -20,11 +20,15 @@ app = ServerApp()
 
 def strategy_from(config: Config) -> FedSVM:
     eval_set = load_test_rows(config)
-    if noise := noise_from(config):  # Sites would refuse too, but less legibly.
-        check_width(noise, eval_set[0].shape[1])
+    has_files = bool(paths_from(config, "files"))
+    noise = noise_from(config)
+    if noise and eval_set and not has_files:  # Sites would refuse, but less legibly.
+        check_length(noise, eval_set[0].shape[1])
+    preprocess = has_files if config["preprocess"] == "auto" else config["preprocess"]
     return FedSVM(
         estimator_from(config),
         method=config["method"],
+        preprocess=preprocess,
         max_rounds=check_count(config["max-rounds"], "max-rounds", least=0) or None,
         max_pool_size=check_count(config["max-pool-size"], "max-pool-size", 0) or None,
         eval_set=eval_set,
@@ -33,11 +37,12 @@ def strategy_from(config: Config) -> FedSVM:
     )
 
 
-def _let_nodes_arrive(grid: Grid) -> None:
-    """Wait while nodes are still appearing, as simulated ones do one by one."""
+def _count_nodes(grid: Grid) -> int:
+    """Count the nodes once no more appear, as simulated ones do one by one."""
     count = -1
-    while count < (count := len(list(grid.get_node_ids()))):
+    while count < (count := len(list(grid.get_node_ids()))) or not count:
         time.sleep(0.5)
+    return count
 
 
 @app.main()
@@ -47,7 +52,12 @@ def main(grid: Grid, context: Context) -> None:
     out_dir = Path(str(context.run_config["out-dir"])).expanduser().resolve()
     out_dir.mkdir(parents=True, exist_ok=True)
 
-    _let_nodes_arrive(grid)
+    n_nodes, n_files = _count_nodes(grid), len(paths_from(context.run_config, "files"))
+    if n_files > 1 and n_nodes != n_files:
+        raise ValueError(
+            f"files names {n_files} files, but there are {n_nodes} nodes, and each file "
+            f"is one site. Set num-supernodes={n_files}."
+        )
     components = ServerAppComponents(
         strategy=strategy, config=ServerConfig(num_rounds=strategy.num_rounds)
     )

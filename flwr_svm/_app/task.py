@@ -1,33 +1,55 @@
-"""The built-in data sets, and their split over simulated sites."""
+"""The app's data, built in or from files, and its split over simulated sites."""
 
 from functools import cache
+from typing import Any
 
+import numpy as np
 from sklearn.datasets import load_breast_cancer, load_digits, make_classification
 from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import StandardScaler
 
-from .._splits import dirichlet_split, iid_split, one_class_split
+from .._splits import (
+    dirichlet_split,
+    file_site_names,
+    iid_split,
+    one_class_split,
+    site_name,
+)
 from .._typing import Array
 from .._validation import check_count
-from .config import Config, choice, number
+from .config import Config, choice, number, paths_from, reader_from
 
 
-def load_test_rows(config: Config) -> tuple[Array, Array]:
-    _, X, _, y = _load(*_data_keys(config))
-    return X, y
+def load_test_rows(config: Config) -> tuple[Any, Array] | None:
+    """Return the server's test rows, having checked the keys that the sites read."""
+    data = _data_keys(config)
+    if not paths_from(config, "files"):
+        _, X, _, y = _load(*data)
+        return X, y
+    paths = paths_from(config, "test-file")
+    return reader_from(config).test_rows(paths[0]) if paths else None
 
 
-def load_site_rows(config: Config, index: int, n_sites: int) -> tuple[Array, Array]:
+def load_site_rows(config: Config, index: int, n_sites: int) -> tuple[Any, Array, str]:
+    """Return a simulated site's rows, labels and name."""
     name, seed = _data_keys(config)
-    X, _, y, _ = _load(name, seed)
-    split = config["split"]
-    if split == "iid":
+    paths = paths_from(config, "files")
+    X: Any
+    if len(paths) > 1:
+        X, y, _ = reader_from(config).training_rows(paths[index])
+        return X, y, file_site_names(paths)[index]
+    if paths:
+        X, y, _ = reader_from(config).training_rows(paths[0])
+    else:
+        X, _, y, _ = _load(name, seed)
+    if config["split"] == "iid":
         sites = iid_split(len(y), n_sites, seed)
-    elif split == "dirichlet":
+    elif config["split"] == "dirichlet":
         sites = dirichlet_split(y, n_sites, number(config, "dirichlet-alpha"), seed)
     else:
         sites = one_class_split(y, n_sites, seed)
-    return X[sites == index], y[sites == index]
+    rows = np.flatnonzero(sites == index)
+    return X[rows], y[rows], site_name(index, n_sites)
 
 
 def _data_keys(config: Config) -> tuple[str, int]:

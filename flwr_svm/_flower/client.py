@@ -22,9 +22,10 @@ class SVMClient(NumPyClient):
 
     Parameters
     ----------
-    X : {array-like, sparse matrix} of shape (n_samples, n_features)
+    X : {array-like, sparse matrix, DataFrame} of shape (n_samples, n_features)
         The site's training rows, in the same order every time that the client is
-        built during a run. There may be none.
+        built during a run. There may be none. A DataFrame's columns are matched by
+        name, and may hold text and missing values if the server preprocesses.
     y : array-like of shape (n_samples,)
         Their labels: strings, booleans or whole numbers.
     site : str
@@ -79,7 +80,7 @@ class SVMClient(NumPyClient):
                 )
         except Exception as error:
             return self._refusal(error), 0, {SITE_KEY: site.name}
-        return arrays, len(site.y), {SITE_KEY: site.name}
+        return arrays, len(site.data.y), {SITE_KEY: site.name}
 
     def evaluate(
         self, parameters: NDArrays, config: dict[str, Scalar]

@@ -48,6 +48,10 @@ class FedSVM(Strategy):
     method : {"exact", "pooling"}, default="exact"
         "exact" ends at the model that `estimator` would fit on all rows. "pooling"
         is the classic exchange of support vectors. Both send raw rows.
+    preprocess : bool, default=False
+        Whether to impute and standardise numbers and one-hot encode text, as one
+        pipeline fitted on all rows would. Sites then also send each column's mean,
+        variance and category names. The model keeps the preprocessing.
     max_rounds : int, default=None
         The most training rounds. None stands for 50 with "exact", 3 with "pooling".
     max_pool_size : int, default=None
@@ -99,6 +103,7 @@ class FedSVM(Strategy):
         estimator: Any = None,
         *,
         method: str = "exact",
+        preprocess: bool = False,
         max_rounds: int | None = None,
         max_pool_size: int | None = None,
         eval_set: Any = None,
@@ -135,6 +140,7 @@ class FedSVM(Strategy):
             max_rounds,
             eval_set,
             Options(max_pool_size),
+            preprocess=preprocess,
             accept_failures=accept_failures,
             log=logger.info,
         )

@@ -96,7 +96,9 @@ def read_ids(reply: Message, site: Census) -> Array:
 
 def read_rows(reply: Message, n_features: int, classes: Array, limit: int) -> Rows:
     """Return the rows in a reply: at most `limit`, all of the given classes."""
-    X = take(reply, "rows", FLOATS, None, n_features)
+    X = take(reply, "rows", FLOATS, None, None)
+    if len(X):  # A site without rows may not know how many features there are.
+        take(reply, "rows", FLOATS, None, n_features)
     if len(X) > limit:
         raise MalformedError(f"it holds {len(X)} rows, but the limit was {limit}")
     y = take(reply, "labels", LABELS, len(X))

@@ -79,12 +79,12 @@ class GaussianNoise:
         return np.asarray(np.multiply(self.sensitivity, factor))
 
     def __call__(self, X: Array, y: Array) -> Array:
-        check_width(self, np.shape(X)[1])
+        check_length(self, np.shape(X)[1])
         rng = np.random.default_rng(self.rng)
         return np.asarray(X + rng.normal(scale=self.scale, size=np.shape(X)))
 
 
-def check_width(noise: GaussianNoise, n_features: int) -> None:
+def check_length(noise: GaussianNoise, n_features: int) -> None:
     """Refuse a sensitivity of the wrong length."""
     if noise.scale.shape not in ((), (n_features,)):
         raise ValueError(

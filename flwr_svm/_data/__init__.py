@@ -1,0 +1,1 @@
+"""Users' tables: reading them, typing their columns, and turning them into features."""

@@ -1,0 +1,237 @@
+"""Turning named columns into the features that a model was trained on."""
+
+import json
+import warnings
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from .._message import Message, compose, take_text
+from .._typing import Array
+from .._validation import check_dense_size, check_features
+from .table import MISSING, Categories, Table, TableError, match_names, suggest
+
+
+@dataclass(frozen=True)
+class Feature:
+    """One input column: numbers to standardise, or categories to one-hot encode."""
+
+    name: str
+    centre: float = 0.0
+    scale: float = 1.0
+    categories: tuple[str, ...] | None = None  # empty if training saw no value at all
+
+    @property
+    def width(self) -> int:
+        return 1 if self.categories is None else len(self.categories)
+
+
+@dataclass(frozen=True)
+class Preprocessor:
+    """The agreed columns. Numbers come first in the output, then the categories."""
+
+    features: tuple[Feature, ...]
+    # If False, columns are only put in order, and must hold nothing but numbers.
+    imputes: bool
+
+    @property
+    def names(self) -> list[str]:
+        return [feature.name for feature in self.features]
+
+    @property
+    def n_features_out(self) -> int:
+        return sum(feature.width for feature in self.features)
+
+    def transform(self, X: Any, source: str = "X") -> Array:
+        """Match a table's columns by name, or an array's by position."""
+        if not is_table(X):
+            if not self.imputes:
+                return check_features(X, source, len(self.features))
+            X = as_table(X, source, self.names)
+        table = self._select(as_table(X, source))
+        if not self.imputes:
+            return plain_matrix(table)
+        check_dense_size((len(table), self.n_features_out), table.source)
+        result = np.zeros((len(table), self.n_features_out))
+        start = 0
+        for feature in sorted(self.features, key=lambda f: f.categories is not None):
+            column = table.columns[feature.name]
+            if not feature.width:
+                continue
+            if isinstance(column, Categories):
+                codes = _encode(table, feature, column)
+                rows = np.flatnonzero(codes >= 0)
+                result[rows, start + codes[rows]] = 1
+            else:
+                result[:, start] = np.nan_to_num(
+                    (column - feature.centre) / feature.scale
+                )
+            start += feature.width
+        return result
+
+    def to_sklearn(self) -> Any:
+        """Return a fitted `ColumnTransformer` that does the same to clean frames."""
+        import pandas as pd
+        from sklearn.compose import ColumnTransformer
+        from sklearn.impute import SimpleImputer
+        from sklearn.pipeline import make_pipeline
+        from sklearn.preprocessing import (
+            FunctionTransformer,
+            OneHotEncoder,
+            StandardScaler,
+        )
+
+        # Two rows at centre ± scale have just the mean and deviation wanted.
+        numbers = {
+            f.name: [f.centre - f.scale, f.centre + f.scale]
+            for f in self.features
+            if f.categories is None
+        }
+        texts = {
+            f.name: np.array([c or "nan" for c in f.categories], object)
+            for f in self.features
+            if f.categories
+        }
+        encoder = make_pipeline(
+            FunctionTransformer(np.asarray, kw_args={"dtype": object}),
+            FunctionTransformer(np.asarray, kw_args={"dtype": str}),  # True to "True"
+            OneHotEncoder(
+                categories=list(texts.values()),
+                handle_unknown="warn",
+                sparse_output=False,
+            ),
+        )
+        transformer = ColumnTransformer(
+            [
+                (
+                    "numbers",
+                    make_pipeline(SimpleImputer(), StandardScaler()),
+                    list(numbers),
+                ),
+                ("categories", encoder, list(texts)),
+            ]
+        )
+        frame = pd.DataFrame(numbers | {k: v[[0, 0]] for k, v in texts.items()})
+        return transformer.fit(frame.reindex(columns=self.names))
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+    @classmethod
+    def from_json(cls, text: str) -> "Preprocessor":
+        content = json.loads(text)
+        features = tuple(
+            Feature(
+                str(item["name"]),
+                float(item["centre"]),
+                float(item["scale"]),
+                tuple(item["categories"]) if item["categories"] is not None else None,
+            )
+            for item in content["features"]
+        )
+        return cls(features, bool(content["imputes"]))
+
+    def _select(self, table: Table) -> Table:
+        """Return this model's columns, in its order and with its types."""
+        from .cells import typed
+
+        found = match_names(self.names, table.columns)
+        if not table.is_sparse and (
+            absent := [n for n in self.names if n not in found]
+        ):
+            advice = suggest(absent[0], table.columns)
+            raise TableError(
+                f"{table.source} lacks the column {absent[0]!r}, which the model "
+                f"needs. {advice} Add or rename it.",
+                advice,
+            )
+        columns = {
+            name: table.columns[found[name]] if name in found else np.zeros(len(table))
+            for name in self.names
+        }
+        categorical = {f.name for f in self.features if f.categories is not None}
+        return typed(
+            replace(table, columns=columns), categorical, columns.keys() - categorical
+        )
+
+
+def read_preprocessor(message: Message) -> Preprocessor | None:
+    if "preprocessor" not in message:
+        return None
+    return Preprocessor.from_json(take_text(message, "preprocessor"))
+
+
+def write_preprocessor(preprocessor: Preprocessor | None) -> Message:
+    return compose(preprocessor=preprocessor.to_json()) if preprocessor else {}
+
+
+def to_features(
+    X: Any, preprocessor: Preprocessor | None, n_features: int, source: str = "X"
+) -> Array:
+    """Prepare rows for a model, with no preprocessor if its columns had no names."""
+    if preprocessor:
+        return preprocessor.transform(X, source)
+    if isinstance(X, Table):
+        from .cells import typed
+
+        X, source = plain_matrix(typed(X)), X.source
+    return check_features(X, source, n_features)
+
+
+def is_table(X: Any) -> bool:
+    """Tell a table or DataFrame from an array, without importing pandas."""
+    return isinstance(X, Table) or (hasattr(X, "iloc") and hasattr(X, "columns"))
+
+
+def as_table(X: Any, source: str, names: list[str] | None = None) -> Table:
+    """Wrap a DataFrame, or an array whose columns are `names` or else x0, x1 ..."""
+    if isinstance(X, Table):
+        return X
+    import pandas as pd
+
+    from .cells import from_frame
+
+    if not is_table(X):
+        X = check_features(X, source) if hasattr(X, "toarray") else X
+        cells = np.asarray(X, None if isinstance(X, np.ndarray) else object)
+        if cells.ndim != 2 or (names and cells.shape[1] != len(names)):
+            raise ValueError(
+                f"{source} has shape {cells.shape}, but must be a DataFrame or have "
+                f"shape (n_samples, {len(names) if names else 'n_features'})."
+            )
+        X = pd.DataFrame(
+            cells, columns=names or [f"x{i}" for i in range(cells.shape[1])]
+        )
+    return from_frame(X, source)
+
+
+def plain_matrix(table: Table) -> Array:
+    """Return a typed table as it is, which is possible only if it is all numbers."""
+    arrays = []
+    for name, column in table.columns.items():
+        if isinstance(column, Categories) or np.isnan(column).any():
+            found = "text" if isinstance(column, Categories) else "missing values (NaN)"
+            raise TableError(
+                f"{table.source}: column {name!r} holds {found}, but without "
+                "preprocessing features must be finite numbers. Impute or encode it, "
+                "or train with preprocess=True."
+            )
+        arrays.append(column)
+    return np.column_stack(arrays) if arrays else np.empty((len(table), 0))
+
+
+def _encode(table: Table, feature: Feature, column: Categories) -> Array:
+    """Return each cell's index among the known categories; -1 and warn if new."""
+    index = {name: code for code, name in enumerate(feature.categories or ())}
+    codes = np.array([index.get(name, -1) for name in column.names], int)[column.codes]
+    if n_new := int((codes < 0).sum()):
+        example = column.names[column.codes[codes.argmin()]]
+        warnings.warn(
+            f"{table.source}: {n_new:,} row(s) have a category in column "
+            f"{feature.name!r} that training did not see, such as "
+            f"{'an empty cell' if example == MISSING else repr(example)}. They count "
+            "as none of the known ones.",
+            stacklevel=2,
+        )
+    return np.asarray(codes)
