@@ -1,6 +1,7 @@
 """The `flwr-svm` command: its arguments, and how errors reach the user."""
 
 import argparse
+import io
 import os
 import sys
 import warnings
@@ -25,6 +26,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = _parser().parse_args(argv)
     from . import _commands  # Slow to import, and --help does without it.
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default", UserWarning)

@@ -1,7 +1,6 @@
 """What `flwr-svm train` and `flwr-svm predict` do."""
 
 import csv
-import io
 import re
 import sys
 import warnings
@@ -71,8 +70,6 @@ def predict(args: Namespace) -> None:
     if args.decision_values:
         values = machine.decision_function(X).reshape(len(X), -1)
         columns |= dict(zip(_decision_names(model), values.T, strict=True))
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(columns)
     writer.writerows(
@@ -111,8 +108,8 @@ def _sites(args: Namespace, reader: Reader) -> Iterator[Site]:
     if args.sites is not None:
         if len(paths) > 1:
             raise ValueError(
-                f"--sites splits one file, but {len(paths)} were given. Leave it out to "
-                "make each file a site."
+                f"--sites splits one file, but {len(paths)} were given. Leave it out "
+                "to make each file a site."
             )
         if check_count(args.sites, "--sites") > _MAX_SITES:
             raise ValueError(

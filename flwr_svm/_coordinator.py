@@ -38,7 +38,7 @@ from ._roster import Introduction, Roster
 from ._site_data import check_eval_set
 from ._solver import SCALING_ADVICE
 from ._typing import Array
-from ._validation import check_count, is_site_name, label_type
+from ._validation import check_count, is_site_name, label_type, warn_of_case_twins
 
 T = TypeVar("T")
 
@@ -299,8 +299,9 @@ class Coordinator:
             cause = error if roster.nodes else "No site could take part."
             raise ValueError(f"{cause}{self._missing_text()}") from None
         roster.agree_on_columns(self._preprocess)
+        census = Census.total(roster.censuses.values())
+        warn_of_case_twins(census.classes.tolist(), "the labels")
         if self._eval_set:
-            census = Census.total(roster.censuses.values())
             X, y = self._eval_set
             if label_type(y) != label_type(census.classes):
                 raise ValueError(

@@ -82,8 +82,8 @@ class Roster:
             name, census = self.name_of(node), introduction.census
             if census.n_rows and introduction.form != form:
                 refused[node] = (
-                    f"it has {introduction.form}, but the other sites have {form}; give "
-                    "every site the same columns and type of label"
+                    f"it has {introduction.form}, but the other sites have {form}; "
+                    "give every site the same columns and type of label"
                 )
                 continue
             earlier = self.introductions.get(name)

@@ -1,5 +1,7 @@
 """Checks on what users pass in. No error raised here repeats a value of the data."""
 
+import warnings
+from collections.abc import Iterable
 from math import prod
 from numbers import Integral, Real
 from typing import Any
@@ -126,3 +128,16 @@ def check_count(value: Any, name: str, least: int = 1) -> int:
             f"{name} must be a whole number of {least} or more; got {value!r}."
         )
     return int(value)
+
+
+def warn_of_case_twins(values: Iterable[object], where: str) -> None:
+    """Point out two names that were probably meant as one."""
+    seen: dict[str, object] = {}
+    for value in values:
+        if (twin := seen.setdefault(str(value).casefold(), value)) != value:
+            warnings.warn(
+                f"{twin!r} and {value!r} both occur in {where}, and count as "
+                "different. If they mean the same, spell them alike.",
+                stacklevel=2,
+            )
+            return

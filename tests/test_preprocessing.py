@@ -92,6 +92,11 @@ def test_a_category_dtype_makes_codes_categories():
     )
 
 
+def test_categories_that_differ_only_in_case_are_pointed_out():
+    with pytest.warns(UserWarning, match="'North' and 'north' both occur in.*'ward'"):
+        train(sites(change=lambda part: part.replace("north", "North")))
+
+
 def test_a_new_category_is_counted_in_a_warning():
     model, new = train(sites()).model_, X[:7].assign(ward="east")
     with pytest.warns(UserWarning, match=r"7 row\(s\).*'ward'.*'east'"):

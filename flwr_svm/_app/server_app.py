@@ -55,8 +55,8 @@ def main(grid: Grid, context: Context) -> None:
     n_nodes, n_files = _count_nodes(grid), len(paths_from(context.run_config, "files"))
     if n_files > 1 and n_nodes != n_files:
         raise ValueError(
-            f"files names {n_files} files, but there are {n_nodes} nodes, and each file "
-            f"is one site. Set num-supernodes={n_files}."
+            f"files names {n_files} files, but there are {n_nodes} nodes, and each "
+            f"file is one site. Set num-supernodes={n_files}."
         )
     components = ServerAppComponents(
         strategy=strategy, config=ServerConfig(num_rounds=strategy.num_rounds)

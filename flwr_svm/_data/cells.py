@@ -77,8 +77,9 @@ def typed(
         if isinstance(column, np.ndarray) and (np.abs(column) > 1e150).any():
             row = table.row_numbers[(np.abs(column) > 1e150).argmax()]
             raise TableError(
-                f"{table.source}, row {row}: column {name!r} holds infinity or a number "
-                "beyond 1e150, but features must be finite. Correct or empty the cell."
+                f"{table.source}, row {row}: column {name!r} holds infinity or a "
+                "number beyond 1e150, but features must be finite. Correct or empty "
+                "the cell."
             )
     return replace(table, columns=columns)
 

@@ -93,9 +93,9 @@ class Preprocessor:
             for f in self.features
             if f.categories
         }
-        encoder = make_pipeline(
+        encoder = make_pipeline(  # Categories are text here, even True or 3.
             FunctionTransformer(np.asarray, kw_args={"dtype": object}),
-            FunctionTransformer(np.asarray, kw_args={"dtype": str}),  # True to "True"
+            FunctionTransformer(np.asarray, kw_args={"dtype": str}),
             OneHotEncoder(
                 categories=list(texts.values()),
                 handle_unknown="warn",

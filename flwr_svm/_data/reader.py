@@ -247,9 +247,9 @@ def _collect(
         for number, cells in chunk:
             if len(cells) != width and (len(cells) < width or _filled(cells[width:])):
                 raise TableError(
-                    f"{path}, row {number}: there are {len(cells)} cells, but the table "
-                    f"has {width} columns. Add the missing cells, or put quotes around "
-                    "a cell that holds the delimiter."
+                    f"{path}, row {number}: there are {len(cells)} cells, but the "
+                    f"table has {width} columns. Add the missing cells, or put quotes "
+                    "around a cell that holds the delimiter."
                 )
             numbers.append(number)
         columns = zip(*(cells for _, cells in chunk), strict=False)

@@ -10,6 +10,7 @@ import numpy as np
 
 from .._census import Census, pooled_moments
 from .._message import MalformedError
+from .._validation import warn_of_case_twins
 from .preprocessor import Feature, Preprocessor
 from .table import (
     MAX_COLUMNS,
@@ -145,8 +146,8 @@ def _align(
             spare = [other for other in summary.columns if other not in found.values()]
             raise ValueError(
                 f"Site {site!r} lacks the column {name!r}, which "
-                f"{repr(owner) if owner else 'the model'} has, but all sites need the same "
-                "columns. Add it, even empty, or drop it at every site."
+                f"{repr(owner) if owner else 'the model'} has, but all sites need the "
+                "same columns. Add it, even empty, or drop it at every site."
                 + (
                     f" Among its unmatched columns: {suggest(name, spare)}"
                     if spare
@@ -184,6 +185,7 @@ def _agree_on_column(
             f"The column {name!r} has {len(categories):,} categories over all sites, "
             f"but the limit is {MAX_CATEGORIES:,}. Drop it, or merge categories."
         )
+    warn_of_case_twins(categories, f"the column {name!r}")
     if any(part.count < sizes[site] for site, part in parts.items()):
         categories.append(MISSING)
     return Feature(name, categories=tuple(categories))
@@ -208,7 +210,8 @@ def _summarise_text(table: Table, name: str, column: Categories) -> ColumnSummar
             f"{table.source}: the column {name!r} looks like names, ids or free text "
             f"({distinct:,} different values in {count:,} cells). Its values would "
             f"leave the site as categories, of which a column may have up to "
-            f"{MAX_CATEGORIES:,} short, recurring ones. Drop the column (option `drop`)."
+            f"{MAX_CATEGORIES:,} short, recurring ones. Drop the column (option "
+            "`drop`)."
         )
     return ColumnSummary(count, categories=categories)
 

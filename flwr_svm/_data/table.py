@@ -80,7 +80,7 @@ class Table:
 
 def tidy(text: object) -> str:
     """Remove the differences that a reader of the text would not see."""
-    return unicodedata.normalize("NFC", str(text)).strip().strip("\ufeff\u200b")
+    return unicodedata.normalize("NFC", str(text)).strip("\ufeff\u200b\0").strip()
 
 
 def check_width(n_columns: int, source: str) -> None:
@@ -98,7 +98,8 @@ def check_names(names: Sequence[str], source: str) -> None:
         if name in seen:
             raise TableError(
                 f"{source} has two columns named {name!r}, but columns are matched by "
-                "name. Rename one or, if the file has no header, use the option `names`.",
+                "name. Rename one or, if the file has no header, use the option "
+                "`names`.",
                 repr(name),
             )
         seen.add(name)
