@@ -9,7 +9,9 @@ if TYPE_CHECKING:
     from ._flower.strategy import FedSVM as FedSVM
     from ._flower.strategy import model_from_parameters as model_from_parameters
     from ._model import load_model as load_model
+    from ._privacy.facts import Privacy as Privacy
     from ._privacy.noise import GaussianNoise as GaussianNoise
+    from ._privacy.policy import SitePolicy as SitePolicy
 
 # Names load on first use: a deployed site starts a new process for every message,
 # and a program that only predicts has no use for Flower.
@@ -18,6 +20,8 @@ _HOMES = {
     "FederatedSVC": "._estimator",
     "GaussianNoise": "._privacy.noise",
     "SVMClient": "._flower.client",
+    "Privacy": "._privacy.facts",
+    "SitePolicy": "._privacy.policy",
     "load_model": "._model",
     "model_from_parameters": "._flower.strategy",
 }

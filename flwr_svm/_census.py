@@ -1,7 +1,7 @@
 """What sites say about their data at set-up, and what that adds up to."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -27,14 +27,18 @@ class Census:
     n_features: int
     classes: Array  # (n_classes,), sorted
     counts: Array  # (n_classes,)
-    # Over all cells of X at once, which is all that gamma="scale" needs.
-    mean: float = 0.0
-    variance: float = 0.0
+    # Of each feature or, where that is all that is needed, of all cells at once.
+    mean: Array = field(default_factory=lambda: np.zeros(1))
+    variance: Array = field(default_factory=lambda: np.zeros(1))
 
     @classmethod
-    def of(cls, X: Array, y: Array, with_moments: bool) -> "Census":
-        moments = (X.mean(), X.var()) if with_moments and len(X) else ()
-        return cls(X.shape[1], *np.unique(y, return_counts=True), *moments)
+    def of(cls, X: Array, y: Array, moments: str) -> "Census":
+        census = cls(X.shape[1], *np.unique(y, return_counts=True))
+        if moments == "none" or not len(X):
+            return census
+        columns = X.T if moments == "features" else X.reshape(1, -1)
+        mean, variance = np.array([moments_of(column) for column in columns]).T
+        return replace(census, mean=mean, variance=variance)
 
     @classmethod
     def total(cls, parts: Iterable["Census"]) -> "Census":
@@ -46,9 +50,16 @@ class Census:
         for part in parts:
             counts[classes.searchsorted(part.classes)] += part.counts
         mean, variance = pooled_moments(
-            *np.array([(part.n_rows, part.mean, part.variance) for part in parts]).T
+            np.array([[part.n_rows] for part in parts]),
+            np.array(np.broadcast_arrays(*(part.mean for part in parts))),
+            np.array(np.broadcast_arrays(*(part.variance for part in parts))),
         )
-        return cls(parts[0].n_features, classes, counts, float(mean), float(variance))
+        return cls(parts[0].n_features, classes, counts, mean, variance)
+
+    @property
+    def cell_variance(self) -> float:
+        """The variance of all cells at once, which `gamma="scale"` needs."""
+        return float(self.variance.mean() + self.mean.var())
 
     @property
     def n_rows(self) -> int:
@@ -91,7 +102,8 @@ class Census:
             n_features=self.n_features,
             classes=self.classes,
             counts=self.counts,
-            moments=[self.mean, self.variance],
+            mean=self.mean,
+            variance=self.variance,
         )
 
     @classmethod
@@ -103,16 +115,24 @@ class Census:
             )
         if classes.dtype.kind == FLOATS and (classes % 1).any():
             raise MalformedError("the array 'classes' holds fractions")
-        mean, variance = take(message, "moments", FLOATS, 2)
-        if variance < 0:
-            raise MalformedError("the array 'moments' holds a negative variance")
+        n_features = int(take_counts(message, "n_features", least=min(1, len(classes))))
+        mean = take(message, "mean", FLOATS, None)
+        variance = take(message, "variance", FLOATS, len(mean))
+        if len(mean) not in (1, n_features) or (variance < 0).any():
+            raise MalformedError("its means and variances are not valid")
         return cls(
-            int(take_counts(message, "n_features", least=min(1, len(classes)))),
+            n_features,
             classes,
             take_counts(message, "counts", len(classes), least=1),
             mean,
             variance,
         )
+
+
+def moments_of(values: Array) -> tuple[float, float]:
+    """Return the mean and the variance, which for a constant is exactly zero."""
+    shifted = values - values[0]
+    return float(values[0] + shifted.mean()), float(shifted.var())
 
 
 def pooled_moments(

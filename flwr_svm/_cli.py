@@ -14,6 +14,7 @@ examples:
   flwr-svm train zurich.csv basel.xlsx bern.csv --label diagnosis --out run
   flwr-svm train all.csv --label y --sites 10 --test test.csv --C 10 --out run
   flwr-svm train raw.data --names age,job,income --label income --out run
+  flwr-svm train a.csv b.csv --label y --method private --privacy facts.toml --out run
 """
 PREDICT_EXAMPLES = """\
 examples:
@@ -86,9 +87,21 @@ def _parser() -> argparse.ArgumentParser:
     add("--seed", type=int, default=0, help="of that split (default: 0)")
     add(
         "--method",
-        choices=["exact", "pooling"],
+        choices=["exact", "pooling", "sums", "private"],
         default="exact",
         help="(default: exact)",
+    )
+    add(
+        "--privacy",
+        type=Path,
+        metavar="FILE",
+        help="for private: TOML with the budget and public facts",
+    )
+    add(
+        "--min-class-rows",
+        type=int,
+        metavar="N",
+        help="for sums: a site withholds smaller classes (default: 5)",
     )
     add("--max-rounds", type=int, metavar="N", help="the most training rounds")
     add("--max-pool-size", type=int, metavar="N", help="for pooling: cluster beyond N")

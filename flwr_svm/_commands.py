@@ -18,6 +18,8 @@ from ._data.reader import Reader
 from ._in_process import run_in_process
 from ._methods.base import Options
 from ._model import Model, load_model
+from ._privacy.facts import Privacy, read_privacy
+from ._privacy.policy import SitePolicy, simulated_policy
 from ._report import Report, format_bytes
 from ._site import Site
 from ._splits import file_site_names, iid_split, site_name
@@ -42,16 +44,16 @@ def train(args: Namespace) -> None:
     reader = _reader(
         args, label=args.label, drop=args.drop, categorical=args.categorical
     )
+    privacy = read_privacy(args.method, args.privacy, "--privacy FILE")
     coordinator = Coordinator(
         _estimator(args),
         args.method,
-        args.max_rounds,
         reader.test_rows(args.test) if args.test else None,
-        Options(args.max_pool_size),
+        Options(args.max_rounds, args.max_pool_size, privacy),
         preprocess=args.preprocess,
         log=say,
     )
-    sites = list(_sites(args, reader))
+    sites = list(_sites(args, reader, _policy(args, privacy)))
     args.out.mkdir(parents=True, exist_ok=True)
     run_in_process(coordinator, sites)
     model, report = coordinator.model, coordinator.report
@@ -103,7 +105,19 @@ def _estimator(args: Namespace) -> Any:
     return (SVC if name == "SVC" else NuSVC)(**given)
 
 
-def _sites(args: Namespace, reader: Reader) -> Iterator[Site]:
+def _policy(args: Namespace, privacy: Privacy | None) -> SitePolicy | None:
+    if args.min_class_rows is None:
+        return simulated_policy(privacy)
+    if args.method != "sums":
+        raise ValueError(
+            "--min-class-rows applies only to --method sums. Leave it out."
+        )
+    return SitePolicy(allow_sums=True, min_class_rows=args.min_class_rows)
+
+
+def _sites(
+    args: Namespace, reader: Reader, policy: SitePolicy | None
+) -> Iterator[Site]:
     paths: list[Path] = args.files
     if args.sites is not None:
         if len(paths) > 1:
@@ -118,17 +132,22 @@ def _sites(args: Namespace, reader: Reader) -> Iterator[Site]:
     unseen = set(reader.drop)
     for path, name in zip(paths, file_site_names(paths), strict=True):
         say(f"reading {path}")
-        table, y, dropped = reader.training_rows(path)
-        unseen -= dropped
+        if args.privacy:  # It uses only the columns that its file lists.
+            (table, y), unseen = reader.unchecked_rows(path), set()
+        else:
+            table, y, dropped = reader.training_rows(path)
+            unseen -= dropped
         if unseen and path is paths[-1]:
             table.find(min(unseen), "to drop")
         if args.sites is None:
-            yield Site(table, y, name)
+            yield Site(table, y, name, policy=policy)
             continue
         owner = iid_split(len(y), args.sites, check_count(args.seed, "--seed", 0))
         for index in range(args.sites):
             rows = np.flatnonzero(owner == index)
-            yield Site(table[rows], y[rows], site_name(index, args.sites))
+            yield Site(
+                table[rows], y[rows], site_name(index, args.sites), policy=policy
+            )
 
 
 def _summarise(model: Model, report: Report, out: Path) -> None:
@@ -147,8 +166,9 @@ def _summarise(model: Model, report: Report, out: Path) -> None:
     width = max(4, *map(len, shown))
     print(f"\n{'site':{width}} {'rows':>10} {'rows out':>10} {'sent':>10}")
     for name, site in shown.items():
+        n_rows = "not sent" if site.n_rows is None else f"{site.n_rows:,}"
         print(
-            f"{name:{width}} {site.n_rows:10,} {site.rows_disclosed:10,} "
+            f"{name:{width}} {n_rows:>10} {site.rows_disclosed:10,} "
             f"{format_bytes(site.bytes_up):>10}"
         )
     if len(shown) < len(report.per_site):

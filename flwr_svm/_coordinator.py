@@ -17,6 +17,7 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from ._census import Census
 from ._data.preprocessor import to_features, write_preprocessor
 from ._logbook import Logbook, Page
+from ._machine import Machine
 from ._message import (
     MAX_REPLY_BYTES,
     MalformedError,
@@ -29,7 +30,8 @@ from ._message import (
     wire_size,
 )
 from ._methods import find_method
-from ._methods.base import Options, Upload, read_ids
+from ._methods.base import Options, Sends
+from ._methods.pool import read_ids
 from ._metrics import Confusion
 from ._model import Model, model_to_message
 from ._params import Params
@@ -38,11 +40,11 @@ from ._roster import Introduction, Roster
 from ._site_data import check_eval_set
 from ._solver import SCALING_ADVICE
 from ._typing import Array
-from ._validation import check_count, is_site_name, label_type, warn_of_case_twins
+from ._validation import is_site_name, label_type, warn_of_case_twins
 
 T = TypeVar("T")
 
-SETUP_ROUNDS = 1
+SETUP_ROUNDS = 2  # The second is only for sites that failed in the first.
 MAX_REASON_LENGTH = 500
 
 
@@ -62,7 +64,6 @@ class Coordinator:
         self,
         estimator: Any,
         method: str,
-        max_rounds: int | None,
         eval_set: Any,
         options: Options,
         *,
@@ -76,9 +77,8 @@ class Coordinator:
         self._method = find_method(method, options)(
             self._params, self._roster.censuses, options
         )
-        if max_rounds is None:
-            max_rounds = self._method.default_max_rounds
-        self.num_rounds = SETUP_ROUNDS + check_count(max_rounds, "max_rounds")
+        self.num_rounds = SETUP_ROUNDS + self._method.max_rounds
+        self.takes_samples = self._method.sends is Sends.ROWS
         self._eval_set = check_eval_set(eval_set)
         self._test_features: Array | None = None
         if not isinstance(preprocess, bool | np.bool_):
@@ -89,20 +89,21 @@ class Coordinator:
         self._logbook = Logbook()
 
         self.done = False
+        self._last_round = self.num_rounds
         self._status = "Not finished: the run has more rounds to go."
         self._converged = self._certified = False
         self._is_set_up = False
         self._is_closing = False  # a sample of the sites had nothing to add
         self._asked: list[str] = []
         self._asked_everyone = False
-        self._held: dict[str, Upload] = {}  # by site: not yet given to the method
+        self._held: dict[str, Any] = {}  # by site: not yet given to the method
         self._content: set[str] = set()  # sites with nothing to add to this model
         self._is_scored = False
         self._announced_privacy = ""
 
     @property
     def has_model(self) -> bool:
-        return self._method.solution is not None
+        return self._method.machine is not None
 
     @property
     def missing(self) -> dict[str, str]:
@@ -110,14 +111,13 @@ class Coordinator:
 
     @property
     def model(self) -> Model:
-        if self._method.solution is None:
+        if (machine := self._method.machine) is None:
             raise NotFittedError(
-                f"There is no model after {len(self._logbook.pages)} round(s): the "
-                f"first comes in round {SETUP_ROUNDS + 1} at the earliest. Run with "
-                f"ServerConfig(num_rounds=strategy.num_rounds), here {self.num_rounds}."
-                + self._missing_text()
+                f"There is no model after {len(self._logbook.pages)} round(s). Run "
+                "with ServerConfig(num_rounds=strategy.num_rounds), here "
+                f"{self.num_rounds}." + self._missing_text()
             )
-        return Model(self._method.solution.machine, self._roster.preprocessor)
+        return Model(machine, self._roster.preprocessor)
 
     @property
     def report(self) -> Report:
@@ -125,12 +125,18 @@ class Coordinator:
             method=self._method_name,
             status=self._status,
             privacy=self._privacy(),
+            warnings=self._notes(),
+            epsilon=self._method.epsilon(),
+            delta=self._method.delta(),
             converged=self._converged,
             certified=self._certified,
             missing_sites=list(self._roster.missing),
         )
         sizes = {site: census.n_rows for site, census in self._roster.censuses.items()}
-        return self._logbook.fill(verdict, self._roster.name_of, sizes)
+        is_secret = self._method.sends is Sends.NOISY_SUMS
+        return self._logbook.fill(
+            verdict, self._roster.name_of, None if is_secret else sizes
+        )
 
     def requests(
         self, nodes: Collection[str], sample: Collection[str] | None = None
@@ -169,11 +175,11 @@ class Coordinator:
         failures |= roster.admit(newcomers, alive=replies.keys() & set(self._asked))
         roster.note(read, failures)
         self._held |= {
-            roster.name_of(n): it for n, it in read.items() if isinstance(it, Upload)
+            roster.name_of(n): it for n, it in read.items() if n not in newcomers
         }
         if self._accept_failures or not roster.missing:
             self._advance()
-        if not self.done and len(self._logbook.pages) >= self.num_rounds:
+        if not self.done and len(self._logbook.pages) >= self._last_round:
             self._run_out()
         self._score()
 
@@ -210,12 +216,8 @@ class Coordinator:
 
     def _request_for(self, node: str) -> Message | None:
         if not self._roster.is_admitted(node):
-            params = self._params
-            uses_scale = params.gamma == "scale" and params.kernel != "linear"
-            return compose(
-                setup=True,
-                preprocess=self._preprocess,
-                moments=uses_scale and self._method.certifies,
+            return self._method.setup_request() | compose(
+                setup=True, preprocess=self._preprocess, moments=self._method.moments
             )
         site = self._roster.name_of(node)
         if not self._is_set_up or site in self._held or site in self._content:
@@ -249,7 +251,7 @@ class Coordinator:
                 page.failures[node] = _one_line(str(error))
         return results
 
-    def _read(self, node: str, reply: Message) -> Introduction | Upload:
+    def _read(self, node: str, reply: Message) -> Any:
         if node not in self._roster.names:
             raise MalformedError("it gave no valid site name")
         if not self._roster.is_admitted(node):
@@ -271,8 +273,9 @@ class Coordinator:
         if self._method.update(uploads):
             self._content.clear()
             self._is_scored = False
-            solution = self._method.solution
-            if solution and solution.stopped_early and not solution.is_accurate:
+            if self._method.is_finished:
+                self._converge()
+            elif self._method.is_stuck:
                 self._stop(
                     "Not converged: the solver reached its limit of iterations. "
                     f"{SCALING_ADVICE}; or lower C, or raise nu or max_iter.",
@@ -283,12 +286,14 @@ class Coordinator:
         else:
             self._content |= uploads.keys()
             if self._content >= set(map(self._roster.name_of, self._roster.awaited)):
+                if not self.takes_samples:  # Its sums stopped only as its sites did.
+                    raise ValueError(f"No site answers any more.{self._missing_text()}")
                 self._converge()
 
     def _finish_setup(self) -> None:
         roster = self._roster
-        is_last = len(self._logbook.pages) + 1 >= self.num_rounds
-        can_retry = not is_last and bool(roster.awaited - {*roster.nodes.values()})
+        has_failures = bool(roster.awaited - {*roster.nodes.values()})
+        can_retry = has_failures and len(self._logbook.pages) < SETUP_ROUNDS
         if can_retry and self._preprocess:
             return  # Preprocessing is fixed once, so it should have every site's rows.
         try:
@@ -297,9 +302,11 @@ class Coordinator:
             if can_retry:
                 return  # The sites that failed may yet supply what is lacking.
             cause = error if roster.nodes else "No site could take part."
-            raise ValueError(f"{cause}{self._missing_text()}") from None
+            notes = "".join(f" {note}" for note in self._notes())
+            raise ValueError(f"{cause}{notes}{self._missing_text()}") from None
         roster.agree_on_columns(self._preprocess)
-        census = Census.total(roster.censuses.values())
+        roster.preprocessor = roster.preprocessor or self._method.public_preprocessor()
+        census = self._method.start(roster.preprocessor)
         warn_of_case_twins(census.classes.tolist(), "the labels")
         if self._eval_set:
             X, y = self._eval_set
@@ -312,6 +319,9 @@ class Coordinator:
                 X, roster.preprocessor, census.n_features, "eval_set"
             )
         self._is_set_up = True
+        self._last_round = min(
+            self.num_rounds, len(self._logbook.pages) + self._method.max_rounds
+        )
 
     def _converge(self) -> None:
         doubt = self._method.doubt()
@@ -323,7 +333,7 @@ class Coordinator:
             doubt = f"the rows of {missing} could not be checked"
         self._converged = True
         if not self._method.certifies:
-            self._stop("Converged: the support vectors no longer change.")
+            self._stop(f"Converged: {self._method.stopping_rule}.")
         elif doubt:
             self._stop(f"Converged, but not certified: {doubt}.")
         else:
@@ -331,7 +341,7 @@ class Coordinator:
             self._stop("Certified: this is the model that central training gives.")
 
     def _run_out(self) -> None:
-        limit = f"max_rounds={self.num_rounds - SETUP_ROUNDS}"
+        limit = f"max_rounds={self._method.max_rounds}"
         if not self._method.certifies:
             self._stop(
                 f"Finished at {limit}. The model may differ from the central one."
@@ -350,17 +360,17 @@ class Coordinator:
 
     def _score(self) -> None:
         """Note the size of the model and, on the server's test rows, its scores."""
-        if (solution := self._method.solution) is None:
+        if (machine := self._method.machine) is None:
             return
         page = self._logbook.page
         page.pool_size = self._method.pool_size
-        page.n_support = len(solution.machine.support)
+        page.n_support = len(machine.support) if isinstance(machine, Machine) else 0
         if self._is_scored:
             previous = self._logbook.pages[-2]
             page.confusion = previous.confusion
             page.site_confusions = previous.site_confusions
         elif self._eval_set and self._test_features is not None:
-            predicted = Model(solution.machine).predict(self._test_features)
+            predicted = Model(machine).predict(self._test_features)
             page.confusion = Confusion.of(self._eval_set[1], predicted)
 
     def _announce(self) -> None:
@@ -382,7 +392,19 @@ class Coordinator:
                 f"{n_hooked} of {len(sites)} sites add noise to the rows that they "
                 "send. That is a heuristic, and gives no privacy guarantee."
             )
-        return "Raw rows leave the sites, and the model is made of some of them."
+        return self._method.privacy()
+
+    def _notes(self) -> list[str]:
+        withheld = [
+            f"{site} ({it.n_withheld})"
+            for site, it in sorted(self._roster.introductions.items())
+            if it.n_withheld
+        ]
+        note = (
+            "Sites withheld classes of which they have fewer than min_class_rows rows: "
+            f"{', '.join(withheld)}."
+        )
+        return [note] * bool(withheld) + self._method.notes()
 
     def _missing_text(self) -> str:
         missing = self._roster.missing.items()

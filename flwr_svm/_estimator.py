@@ -4,15 +4,24 @@ from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+from sklearn.utils.validation import (
+    check_consistent_length,
+    check_is_fitted,
+    column_or_1d,
+    validate_data,
+)
 
 from ._coordinator import Coordinator
 from ._data.preprocessor import as_table, is_table, plain_matrix
-from ._data.table import Table
+from ._data.table import Table, tidy
 from ._in_process import run_in_process
 from ._methods.base import Options
+from ._privacy.facts import Privacy, public_columns
+from ._privacy.ledger import IN_MEMORY
+from ._privacy.policy import SitePolicy, simulated_policy
 from ._site import Site
 from ._splits import iid_split, site_name
 from ._typing import Array, DPHook
@@ -34,9 +43,14 @@ class FederatedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     estimator : SVC or NuSVC, default=None
         The model to train, with a linear, poly, rbf or sigmoid kernel. None stands
         for `SVC()`.
-    method : {"exact", "pooling"}, default="exact"
-        "exact" ends at the model that `estimator` would fit on all rows. "pooling"
-        is the classic exchange of support vectors. Both send raw rows.
+    method : {"exact", "pooling", "sums", "private"}, default="exact"
+        "exact" ends at the model that `estimator` would fit on all rows, and
+        "pooling" is the classic exchange of support vectors; both send raw rows.
+        "sums" sends only sums over rows, and "private" only noised ones, with
+        differential privacy. Those two standardise the features, and take only an
+        `SVC` with the rbf or linear kernel.
+    privacy : Privacy, default=None
+        The budget and the public facts, for "private".
     n_sites : int, default=5
         The number of sites among which rows are split at random if `fit` is given
         no `sites`.
@@ -45,15 +59,18 @@ class FederatedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         pipeline fitted on all rows would. Sites then also send each column's mean,
         variance and category names. The model keeps the preprocessing.
     max_rounds : int, default=None
-        The most training rounds. None stands for 50 with "exact", 3 with "pooling".
+        The most training rounds. None stands for 50 with "exact", 3 with "pooling",
+        14 with "sums" and 13 with "private".
     max_pool_size : int, default=None
         With "pooling", the most vectors that the pool may hold. Beyond that, each
         class's vectors are clustered into weighted centres.
     dp_hook : callable, default=None
         `hook(X, y) -> X`, applied once to each row that leaves a site, such as
         `GaussianNoise`. Only for "pooling"; it gives no formal guarantee.
+    policy : SitePolicy, default=None
+        The policy of every site. None allows what the method needs.
     random_state : int, RandomState instance or None, default=None
-        Controls the random split. Training itself is deterministic.
+        Controls the random split. It never reaches any noise.
     verbose : bool, default=False
         Whether to print one line a round.
 
@@ -88,21 +105,25 @@ class FederatedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         estimator: Any = None,
         *,
         method: str = "exact",
+        privacy: Privacy | None = None,
         n_sites: int = 5,
         preprocess: bool = False,
         max_rounds: int | None = None,
         max_pool_size: int | None = None,
         dp_hook: DPHook | None = None,
+        policy: SitePolicy | None = None,
         random_state: Any = None,
         verbose: bool = False,
     ) -> None:
         self.estimator = estimator
         self.method = method
+        self.privacy = privacy
         self.n_sites = n_sites
         self.preprocess = preprocess
         self.max_rounds = max_rounds
         self.max_pool_size = max_pool_size
         self.dp_hook = dp_hook
+        self.policy = policy
         self.random_state = random_state
         self.verbose = verbose
 
@@ -125,30 +146,42 @@ class FederatedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self : FederatedSVC
         """
         if self.preprocess and isinstance(eval_set, tuple) and len(eval_set) == 2:
-            eval_set = as_table(eval_set[0], "X of eval_set"), eval_set[1]
+            names = list(map(tidy, X.columns)) if is_table(X) else None
+            eval_set = as_table(eval_set[0], "X of eval_set", names), eval_set[1]
         coordinator = Coordinator(
             self.estimator,
             self.method,
-            self.max_rounds,
             eval_set,
-            Options(self.max_pool_size),
+            Options(self.max_rounds, self.max_pool_size, self.privacy),
             preprocess=self.preprocess,
             log=self._log,
         )
-        X = self._training_rows(X)
+        policy = self.policy or simulated_policy(self.privacy)
+        if getattr(policy, "ledger", None) not in (None, IN_MEMORY):
+            raise ValueError(
+                "Simulated sites cannot share one ledger file. Use "
+                f"ledger={IN_MEMORY!r}."
+            )
         column_or_1d(y, warn=True)
-        dtype = np.asarray(y).dtype
-        y = check_labels(y, len(X))
-        check_classification_targets(y)
+        is_object = np.asarray(y).dtype == object
+        if self.privacy is None:
+            X = self._training_rows(X)
+            y = check_labels(y, len(X))
+            check_classification_targets(y)
+        else:
+            X, y = self._unchecked_rows(X), np.asarray(y, object)
+            check_consistent_length(range(len(X)), y)
         run_in_process(
             coordinator,
             (
-                Site(X[rows], y[rows], name, dp_hook=self.dp_hook)
+                Site(X[rows], y[rows], name, dp_hook=self.dp_hook, policy=policy)
                 for name, rows in self._rows_by_site(sites, len(X))
             ),
         )
         self.model_, self.report_ = coordinator.model, coordinator.report
-        self.classes_ = self.model_.classes_.astype(dtype)
+        self.classes_ = self.model_.classes_.astype(
+            object if is_object else self.model_.classes_.dtype
+        )
         return self
 
     def predict(self, X: Any) -> Array:
@@ -165,7 +198,7 @@ class FederatedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         tags.input_tags.allow_nan = tags.input_tags.string = bool(self.preprocess)
-        tags.non_deterministic = self.dp_hook is not None
+        tags.non_deterministic = bool(self.dp_hook or self.privacy)
         return tags
 
     def _training_rows(self, X: Any) -> Table | Array:
@@ -182,7 +215,15 @@ class FederatedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return table if hasattr(self, "feature_names_in_") else matrix
 
     def _check_rows(self, X: Any) -> Any:
-        return X if self.preprocess else self._check_array(X)
+        is_raw = self.preprocess or (self.privacy and public_columns(self.privacy))
+        return X if is_raw else self._check_array(X)
+
+    def _unchecked_rows(self, X: Any) -> Table | Array:
+        """Leave bad cells to the sites, which impute them by a public rule."""
+        validate_data(self, X, skip_check_array=True)
+        if self.privacy and public_columns(self.privacy):
+            return as_table(X, "X")
+        return np.asarray(X.toarray() if issparse(X) else X)
 
     def _check_array(self, X: Any, reset: bool = False) -> Array:
         return check_features(

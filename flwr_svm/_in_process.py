@@ -19,7 +19,7 @@ def run_in_process(coordinator: Coordinator, sites: Iterable[Site]) -> None:
         replies = {}
         for name, request in coordinator.requests(nodes).items():
             try:
-                replies[name] = reply(name, nodes[name].reply(request))
+                replies[name] = reply(name, nodes[name].reply(request)[0])
             except RefusalError as error:
                 raise ValueError(
                     f"Site {name!r} cannot take part: {str(error).rstrip('.')}."

@@ -43,7 +43,10 @@ class Logbook:
         traffic.rows_sent += n_sent
 
     def fill(
-        self, report: Report, name_of: Callable[[str], str], sizes: Mapping[str, int]
+        self,
+        report: Report,
+        name_of: Callable[[str], str],
+        sizes: Mapping[str, int] | None,
     ) -> Report:
         """Add the counts and scores to a report that has only its verdict."""
         per_site: dict[str, SiteReport] = defaultdict(SiteReport)
@@ -64,7 +67,7 @@ class Logbook:
                     total._add(page.traffic[node])
             report.per_round.append(entry)
             report.failed_sites |= entry.failed_sites
-        for site, size in sizes.items():
+        for site, size in (sizes or {}).items():
             per_site[site].n_rows = size
         if self.pages and self.page.confusion:
             report.metrics = self.page.confusion.scores()
@@ -74,6 +77,7 @@ class Logbook:
             }
             for site, confusion in self.page.site_confusions.items():
                 per_site[site].metrics = confusion.scores()
-        report.rounds, report.n_rows = len(self.pages), sum(sizes.values())
+        report.rounds = len(self.pages)
+        report.n_rows = None if sizes is None else sum(sizes.values())
         report.per_site = dict(sorted(per_site.items()))
         return report

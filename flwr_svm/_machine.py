@@ -42,6 +42,10 @@ class Machine:
     intercept: Array  # (n_classes, n_classes), antisymmetric
 
     @property
+    def n_features(self) -> int:
+        return int(self.rows.X.shape[1])
+
+    @property
     def support(self) -> Rows:
         """The rows that have a coefficient."""
         return self.rows[np.asarray(self.alpha.any(axis=1))]
@@ -54,7 +58,7 @@ class Machine:
         """
         n_classes = len(self.classes)
         edges = [*np.searchsorted(self.rows.y, self.classes), len(self.rows)]
-        kernel = _kernel_against(self.rows.X, self.params)
+        kernel = kernel_against(self.rows.X, self.params)
         step = max(1, BLOCK_CELLS // max(len(self.rows), n_classes**2))
         results = []
         for start in range(0, max(len(X), 1), step):
@@ -117,7 +121,7 @@ class Machine:
         )
 
 
-def _kernel_against(vectors: Array, params: Params) -> Callable[[Array], Array]:
+def kernel_against(vectors: Array, params: Params) -> Callable[[Array], Array]:
     """Return the function that gives the kernel between its rows and `vectors`."""
     gamma = float(params.gamma)
     if params.kernel == "linear":

@@ -14,6 +14,7 @@ from ._data.preprocessor import (
     to_features,
     write_preprocessor,
 )
+from ._expansion import Expansion
 from ._files import replacing
 from ._machine import Machine
 from ._message import INTEGERS, MalformedError, Message, compose, take
@@ -37,11 +38,12 @@ class Model:
         Their names, if they had any. A DataFrame's columns are then matched by
         name, and its other columns ignored.
     support_vectors_ : ndarray of shape (n_support, n_features)
-        The sites' rows of which the model is made, after any preprocessing.
+        The sites' rows of which the model is made, after any preprocessing. Only
+        with "exact" and "pooling".
     """
 
     def __init__(
-        self, machine: Machine, preprocessor: Preprocessor | None = None
+        self, machine: Machine | Expansion, preprocessor: Preprocessor | None = None
     ) -> None:
         self._machine = machine
         self._preprocessor = preprocessor
@@ -54,7 +56,7 @@ class Model:
     def n_features_in_(self) -> int:
         if self._preprocessor:
             return len(self._preprocessor.features)
-        return int(self._machine.rows.X.shape[1])
+        return self._machine.n_features
 
     @property
     def feature_names_in_(self) -> Array:
@@ -64,13 +66,13 @@ class Model:
 
     @property
     def support_vectors_(self) -> Array:
+        if isinstance(self._machine, Expansion):
+            raise AttributeError("A model trained from sums has no support vectors.")
         return self._machine.support.X
 
     def __repr__(self) -> str:
-        return (
-            f"<Model: {self._machine.params.kernel} kernel, {len(self.classes_)} "
-            f"classes, {len(self.support_vectors_)} support vectors>"
-        )
+        kernel = self._machine.params.kernel
+        return f"<Model: {kernel} kernel, {len(self.classes_)} classes>"
 
     def predict(self, X: Any) -> Array:
         """Return the class of each row of `X`, of shape (n_samples, n_features)."""
@@ -88,7 +90,7 @@ class Model:
     def save(self, path: StrPath) -> None:
         """Write the model to `path`. A failed write leaves an older file as it was.
 
-        The file holds the support vectors, which are the sites' records.
+        With "exact" and "pooling" it holds support vectors: the sites' records.
         """
         arrays: dict[str, Any] = model_to_message(self)
         with replacing(path) as file:
@@ -103,6 +105,11 @@ class Model:
         A model that preprocesses comes as the last step of a `Pipeline`, which takes
         clean DataFrames: exact column names, and NaN for missing values.
         """
+        if isinstance(self._machine, Expansion):
+            raise ValueError(
+                "A model from method='sums' or 'private' has no support vectors, so no "
+                "SVC equals it. Use its own predict, or train with method='exact'."
+            )
         params, rows = self._machine.params, self._machine.rows
         # A tighter refit adds little error of its own to that of the first fit.
         refit = solve(replace(params, tol=params.tol / 10), rows)
@@ -121,6 +128,8 @@ class Model:
             from sklearn.pipeline import make_pipeline
 
             return make_pipeline(self._preprocessor.to_sklearn(), estimator)
+        if self._preprocessor:  # scikit-learn then refuses columns in another order.
+            estimator.feature_names_in_ = self.feature_names_in_
         return estimator
 
     def _features(self, X: Any) -> Array:
@@ -146,8 +155,9 @@ def model_from_message(message: Message) -> Model:
             f"model format {version}, but this flwr-svm reads formats up to "
             f"{FORMAT_VERSION}. Upgrade flwr-svm."
         )
-    machine, preprocessor = Machine.from_message(message), read_preprocessor(message)
-    if preprocessor and preprocessor.n_features_out != machine.rows.X.shape[1]:
+    kind = Expansion if "landmarks" in message else Machine
+    machine, preprocessor = kind.from_message(message), read_preprocessor(message)
+    if preprocessor and preprocessor.n_features_out != machine.n_features:
         raise MalformedError("'preprocessor' does not fit 'rows'")
     return Model(machine, preprocessor)
 

@@ -129,6 +129,9 @@ def _check_estimator(estimator: Any) -> None:
             "break_ties=True needs decision_function_shape='ovr'; got 'ovo'. "
             "Change one of the two."
         )
+    for name in ("max_iter", "degree"):
+        if isinstance(value := getattr(estimator, name), Real) and value >= 2**31:
+            raise ValueError(f"{name} must be below 2**31 for LIBSVM; got {value}.")
     if isinstance(estimator.class_weight, dict):
         for label, weight in estimator.class_weight.items():
             if not isinstance(weight, Real) or not 0 < float(weight) < np.inf:

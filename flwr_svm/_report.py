@@ -59,8 +59,10 @@ class Report(Traffic):
     certified: bool
     missing_sites: list[str]
     rounds: int = 0
-    n_rows: int = 0
+    n_rows: int | None = None
     epsilon: float | None = None
+    delta: float | None = None
+    warnings: list[str] = field(default_factory=list)
     metrics: Metrics | None = None
     confusion: dict[str, list[Any]] | None = None
     failed_sites: dict[str, str] = field(default_factory=dict)
@@ -74,15 +76,16 @@ class Report(Traffic):
             file.write(json.dumps(content, indent=2, allow_nan=False).encode() + b"\n")
 
     def __repr__(self) -> str:
+        of_all = "" if self.n_rows is None else f" of {self.n_rows:,}"
         lines = [
             self.status,
             f"Method {self.method!r}, {len(self.per_site)} sites, "
             f"{self.rounds} rounds.",
-            f"Rows that left their site: {self.rows_disclosed:,} of {self.n_rows:,}. "
+            f"Rows that left their site: {self.rows_disclosed:,}{of_all}. "
             f"Sent: {format_bytes(self.bytes_up)} up, "
             f"{format_bytes(self.bytes_down)} down.",
         ]
-        lines.append(self.privacy)
+        lines += [self.privacy, *self.warnings]
         if self.metrics:
             lines.append(f"Test scores: {format_metrics(self.metrics)}.")
         lines += [
@@ -109,8 +112,14 @@ def progress_line(report: Report) -> str:
     last = report.per_round[-1]
     asked = len(last.per_site)
     parts = [f"{asked - len(last.failed_sites)}/{asked} sites"]
-    if not report.rows_disclosed:
-        parts.append(f"set-up, {report.n_rows:,} rows in all")
+    if last.round == 1:
+        parts.append(
+            f"set-up, {report.n_rows:,} rows in all" if report.n_rows else "set-up"
+        )
+    elif report.epsilon is not None:
+        parts.append(f"epsilon {report.epsilon:.3g} spent")
+    elif not report.rows_disclosed:
+        parts.append(f"{format_bytes(last.bytes_up)} up, no rows")
     else:
         parts.append(f"{report.rows_disclosed:,} rows out (+{last.rows_disclosed:,})")
     if last.n_support:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ._census import Census
 from ._data.preprocessor import Preprocessor
 from ._data.summary import Summary, agree, preprocessed
-from ._message import BOOLEANS, Message, take, take_text
+from ._message import BOOLEANS, Message, take, take_counts, take_text
 from ._validation import label_type
 
 # A site that fails this many requests in a row is still asked, but not waited for.
@@ -21,6 +21,7 @@ class Introduction:
     census: Census
     has_test_rows: bool
     has_hook: bool
+    n_withheld: int  # classes that it leaves out
     summary: Summary | None  # None if its columns have no names
 
     @property
@@ -40,6 +41,7 @@ class Introduction:
             census,
             bool(take(message, "has_test_rows", BOOLEANS)),
             bool(take(message, "has_hook", BOOLEANS)),
+            int(take_counts(message, "n_withheld")),
             summary,
         )
 

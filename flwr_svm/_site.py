@@ -1,6 +1,8 @@
-"""A site: its rows, and the one gate through which anything leaves it."""
+"""A site: the one gate through which anything leaves it."""
 
 from collections.abc import Sequence
+from functools import partial
+from os import fspath
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,10 @@ from ._data.preprocessor import read_preprocessor
 from ._data.table import Table
 from ._message import (
     BOOLEANS,
+    FLOATS,
+    LABELS,
+    TEXT,
+    MalformedError,
     Message,
     RefusalError,
     compose,
@@ -18,25 +24,31 @@ from ._message import (
     unpack,
 )
 from ._methods import METHODS
-from ._methods.base import Answer
+from ._methods.base import Answer, Method, Sends
 from ._metrics import Confusion
 from ._model import model_from_message
+from ._privacy.data import UncheckedData
+from ._privacy.ledger import IN_MEMORY, Ledger
+from ._privacy.mechanism import check_sampler
 from ._privacy.noise import GaussianNoise, check_length
+from ._privacy.policy import (
+    SitePolicy,
+    check_rows_allowed,
+    check_spend,
+    check_sums_allowed,
+)
 from ._rows import Rows, stack, unweighted
 from ._site_data import SiteData, check_eval_set, without_data
 from ._typing import Array, DPHook
-from ._validation import (
-    MAX_NAME_LENGTH,
-    is_site_name,
-)
+from ._validation import MAX_NAME_LENGTH, is_site_name
 
 
 class Site:
-    """Answers requests from local rows.
+    """Answers requests from local rows, as far as its policy allows.
 
     A request carries all that is needed to answer it, so a site may be rebuilt at
-    any time. The exception is `memory`, which holds what a DP hook made of each
-    row and which the owner must keep from one request to the next.
+    any time. The exception is `memory`, which holds what a DP hook made of each row
+    and any ledger that has no file. The owner must keep it between requests.
     """
 
     def __init__(
@@ -46,6 +58,7 @@ class Site:
         name: str,
         eval_set: Any = None,
         dp_hook: DPHook | None = None,
+        policy: SitePolicy | None = None,
     ) -> None:
         if not is_site_name(name):
             raise ValueError(
@@ -56,16 +69,24 @@ class Site:
             raise ValueError(
                 f"dp_hook must be a function hook(X, y) -> X; got {dp_hook!r}."
             )
-        self.name = name
-        self.data = SiteData(X, y, name)
-        self.eval_set = check_eval_set(eval_set, f"eval_set at site {name!r}")
-        if isinstance(dp_hook, GaussianNoise) and len(self.data.y):
-            check_length(dp_hook, self.data.n_columns)
-        self.dp_hook = dp_hook
+        if not isinstance(policy, SitePolicy | None):
+            raise ValueError(f"policy must be a SitePolicy or None; got {policy!r}.")
+        self.name, self.dp_hook, self.policy = name, dp_hook, policy
         self.memory: Message = {}
+        self._given = X, y
+        self._eval_set = eval_set
+        self._checked: dict[int, SiteData] = {}
+        self._unchecked: UncheckedData | None = None
+        # With a privacy budget even failing must not depend on a row, so the data
+        # are checked only once a method without a guarantee is allowed to see them.
+        if policy is None or policy.max_epsilon is None:
+            data = self._data(Sends.ROWS)
+            self._test_rows()
+            if isinstance(dp_hook, GaussianNoise) and len(data.y):
+                check_length(dp_hook, data.n_columns)
 
-    def reply(self, arrays: Sequence[Array]) -> list[Array]:
-        """Answer a set-up or training request."""
+    def reply(self, arrays: Sequence[Array]) -> tuple[list[Array], int]:
+        """Answer a request. Also returns the row count that the site may admit to."""
         request = unpack(arrays)
         name = take_text(request, "method")
         if name not in METHODS:
@@ -77,17 +98,29 @@ class Site:
                 "noise; use method='pooling'"
             )
         with without_data():
+            if method.sends is Sends.NOISY_SUMS:
+                return pack(self._reply_privately(method, request)), 1
+            sends_rows = method.sends is Sends.ROWS
+            (check_rows_allowed if sends_rows else check_sums_allowed)(self.policy)
+            data = self._data(method.sends)
             if "setup" in request:
-                return pack(self._describe(request))
-            rows = self.data.rows(read_preprocessor(request))
-        return pack(self._release(rows, method.answer(rows, request)))
+                return pack(self._describe(data, request)), len(data.y)
+            preprocessor = read_preprocessor(request)
+            rows = data.rows(preprocessor, distinct=sends_rows)
+            hook = None
+            if self.dp_hook is not None:
+                hook = partial(_apply, self.dp_hook, data.places_in(preprocessor))
+        answer = method.answer(rows, request)
+        return pack(
+            self._release(rows, answer, hook) if sends_rows else answer.extra
+        ), len(data.y)
 
     def evaluate(self, arrays: Sequence[Array]) -> Confusion:
         """Count the model's hits and misses on the site's test rows."""
-        if self.eval_set is None:
+        check_sums_allowed(self.policy)
+        if (test_rows := self._test_rows()) is None:
             raise RefusalError("it has no test rows")
-        model = model_from_message(unpack(arrays))
-        X, y = self.eval_set
+        model, (X, y) = model_from_message(unpack(arrays)), test_rows
         if not isinstance(X, Table) and X.shape[1] != model.n_features_in_:
             raise RefusalError(
                 f"its eval_set has {X.shape[1]} features, but must have the "
@@ -96,7 +129,23 @@ class Site:
         with without_data():
             return Confusion.of(y, model.predict(X))
 
-    def _describe(self, request: Message) -> Message:
+    def _data(self, sends: Sends) -> SiteData:
+        """Return the checked data: for sums, without the classes that are too small."""
+        least = (
+            (self.policy or SitePolicy()).min_class_rows if sends is Sends.SUMS else 1
+        )
+        if least not in self._checked:
+            self._checked[least] = (
+                SiteData(*self._given, self.name)
+                if least == 1
+                else self._data(Sends.ROWS).without_classes_under(least)
+            )
+        return self._checked[least]
+
+    def _test_rows(self) -> tuple[Table | Array, Array] | None:
+        return check_eval_set(self._eval_set, f"eval_set at site {self.name!r}")
+
+    def _describe(self, data: SiteData, request: Message) -> Message:
         has_hook = self.dp_hook is not None
         preprocess = bool(take(request, "preprocess", BOOLEANS))
         if preprocess and has_hook:
@@ -104,17 +153,49 @@ class Site:
                 "it has a dp_hook, and preprocessing would send its exact means and "
                 "categories; prepare the data first, and set preprocess=False"
             )
-        with_moments = bool(take(request, "moments", BOOLEANS)) and not has_hook
-        return self.data.describe(preprocess, with_moments) | compose(
-            has_test_rows=self.eval_set is not None, has_hook=has_hook
+        moments = "none" if has_hook else take_text(request, "moments")
+        return data.describe(preprocess, moments) | compose(
+            has_test_rows=self._test_rows() is not None,
+            has_hook=has_hook,
+            n_withheld=data.n_withheld,
         )
 
-    def _release(self, own: Rows, answer: Answer) -> Message:
+    def _reply_privately(self, method: type[Method[Any]], request: Message) -> Message:
+        """Nothing here may depend on a row, other than through `Release.noised`."""
+        check_sampler()
+        check_spend(self.policy, 0)
+        path = self.policy.ledger if self.policy else None
+        ledger = Ledger(fspath(path or IN_MEMORY), self.memory)
+        data = self._unchecked = self._unchecked or UncheckedData(
+            *self._given, self.name
+        )
+        if "setup" in request:
+            # A run that the budget could not see through is better not begun.
+            if not 0 < (cost := float(take(request, "cost", FLOATS))) < 1e6:
+                raise MalformedError("its privacy cost is out of range")
+            check_spend(self.policy, ledger.spent() + cost)
+            return data.describe(take(request, "names", TEXT, None).tolist()) | compose(
+                has_test_rows=False, has_hook=False, n_withheld=0
+            )
+        rows = data.rows(
+            read_preprocessor(request),
+            take(request, "classes", LABELS, None),
+            take(request, "scaling", FLOATS, 4, None).shape[1],
+        )
+        releases = method.answer(rows, request).releases
+        return ledger.release(
+            request,
+            sum(release.cost for release in releases.values()),
+            partial(check_spend, self.policy),
+            lambda: {name: release.noised() for name, release in releases.items()},
+        )
+
+    def _release(self, own: Rows, answer: Answer, hook: DPHook | None) -> Message:
         """Turn an answer into the arrays that leave. No row leaves another way."""
         rows = own[answer.own]
-        if self.dp_hook is not None:
+        if hook is not None:
             # Received vectors stay: they are not this site's to noise.
-            rows = unweighted(self._noised(self.dp_hook, own, answer.own), rows.y)
+            rows = unweighted(self._noised(hook, own, answer.own), rows.y)
         elif answer.received:
             rows = stack([rows, answer.received])
         return answer.extra | compose(
@@ -130,13 +211,19 @@ class Site:
         noised = self.memory.get("rows", own.X[:0])
         if len(new := np.setdiff1d(ids, known)):
             rows = own[new]
-            result = np.asarray(hook(rows.X, rows.y), np.float64)
-            if result.shape != rows.X.shape or not np.isfinite(result).all():
-                raise RefusalError(
-                    "its dp_hook must return finite numbers in the shape of its X"
-                )
+            result = hook(rows.X, rows.y)
             known, noised = np.append(known, new), np.concatenate([noised, result])
             order = np.argsort(known)
             known, noised = known[order], noised[order]
-            self.memory = compose(ids=known, rows=noised)
+            self.memory |= compose(ids=known, rows=noised)
         return np.asarray(noised[known.searchsorted(ids)])
+
+
+def _apply(hook: DPHook, places: Array, X: Array, y: Array) -> Array:
+    """Run a hook on columns in the site's own order, which no server can change."""
+    result = np.asarray(hook(X[:, places], y), np.float64)
+    if result.shape != X.shape or not np.isfinite(result).all():
+        raise RefusalError(
+            "its dp_hook must return finite numbers in the shape of its X"
+        )
+    return result[:, np.argsort(places)]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from ._census import Census
 from ._data.preprocessor import Preprocessor, as_table, is_table, plain_matrix
 from ._data.summary import Summary
-from ._data.table import Table, TableError
+from ._data.table import Table, TableError, match_names
 from ._message import Message, RefusalError, compose
 from ._rows import Rows, merge_repeats, unweighted
 from ._typing import Array
@@ -30,40 +31,64 @@ class SiteData:
         else:
             self.X = check_features(X, self._source)
         self.y = check_labels(y, len(self.X), f"y at site {site!r}")
-        self._prepared: tuple[Preprocessor | None, Rows] | None = None
+        self.n_withheld = 0  # classes left out for having too few rows
+        self._prepared: tuple[tuple[Preprocessor | None, bool], Rows] | None = None
 
     @property
     def n_columns(self) -> int:
         return len(self.X.columns) if isinstance(self.X, Table) else self.X.shape[1]
 
-    def describe(self, preprocess: bool, with_moments: bool) -> Message:
+    def places_in(self, preprocessor: Preprocessor | None) -> Array:
+        """Return where each own column ends up, if all that happens is reordering."""
+        if preprocessor is None or not len(self.X):
+            return np.arange(self.n_columns)
+        own = list(as_table(self.X, self._source).columns)
+        found = match_names(own, preprocessor.names)
+        if preprocessor.imputes or not len(found) == len(own) == len(
+            preprocessor.features
+        ):
+            raise RefusalError("it has a dp_hook, so it takes no change to its columns")
+        places = {name: place for place, name in enumerate(preprocessor.names)}
+        return np.array([places[found[name]] for name in own])
+
+    def without_classes_under(self, least: int) -> "SiteData":
+        _, codes, counts = np.unique(self.y, return_inverse=True, return_counts=True)
+        rest = copy(self)
+        rest.n_withheld, rest._prepared = int((counts < least).sum()), None
+        if rest.n_withheld:
+            rows = np.flatnonzero(counts[codes] >= least)
+            rest.X, rest.y = self.X[rows], self.y[rows]
+        return rest
+
+    def describe(self, preprocess: bool, moments: str) -> Message:
         """Return the census and, for named columns, their summary."""
         X = self.X
-        if preprocess:
-            census = Census.of(np.empty((0, self.n_columns)), self.y, False)
+        if preprocess or not len(X):
+            census = Census.of(np.empty((0, self.n_columns)), self.y, "none")
             X = as_table(X, self._source) if len(X) else X
         else:
             matrix = plain_matrix(X) if isinstance(X, Table) else X
-            census = Census.of(matrix, self.y, with_moments)
+            census = Census.of(matrix, self.y, moments)
         message = census.to_message()
         if isinstance(X, Table) and len(X):
             message |= compose(summary=Summary.of(X, preprocess).to_json())
         return message
 
-    def rows(self, preprocessor: Preprocessor | None) -> Rows:
-        """Return the distinct rows in the table's order. A row's id is its place."""
-        if self._prepared is None or self._prepared[0] != preprocessor:
+    def rows(self, preprocessor: Preprocessor | None, distinct: bool) -> Rows:
+        """Return the rows in the table's order. A distinct row's id is its place."""
+        if self._prepared is None or self._prepared[0] != (preprocessor, distinct):
             X = self.X
-            if preprocessor and len(X):
+            if not len(X):
+                X = np.empty((0, 0))
+            elif preprocessor:
                 X = preprocessor.transform(as_table(X, self._source))
             elif isinstance(X, Table):
-                X = plain_matrix(X) if len(X) else np.empty((0, 0))
-            if not len(X):
-                X = np.empty(
-                    (0, preprocessor.n_features_out if preprocessor else X.shape[1])
-                )
-            rows, first = merge_repeats(unweighted(X, self.y))
-            self._prepared = preprocessor, rows[np.argsort(first)]
+                X = plain_matrix(X)
+            rows = unweighted(X, self.y)
+            if distinct:
+                rows, first = merge_repeats(rows)
+                rows = rows[np.argsort(first)]
+            self._prepared = (preprocessor, distinct), rows
         return self._prepared[1]
 
 

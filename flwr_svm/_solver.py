@@ -245,11 +245,13 @@ def _check_kernel_range(params: Params, X: Array) -> None:
     """Refuse features whose kernel values overflow LIBSVM's single precision."""
     with np.errstate(over="ignore", invalid="ignore"):
         largest = np.einsum("ij,ij->i", X, X).max()
+        if params.kernel in ("rbf", "sigmoid"):
+            largest = 16 * largest * max(1, float(params.gamma))
         if params.kernel == "poly":
             largest = (params.gamma * largest + abs(params.coef0)) ** params.degree
     limit = np.finfo(np.float32 if params.kernel in ("linear", "poly") else float).max
     if not largest < float(limit):
         raise ValueError(
             f"The {params.kernel} kernel overflows: its terms must stay below "
-            f"{limit:.0e}. {SCALING_ADVICE}."
+            f"{limit:.0e}. {SCALING_ADVICE}, or lower gamma."
         )

@@ -180,3 +180,12 @@ def test_libsvm_files_of_different_widths(cli):
     command = f"train --out out --sites 5 --no-preprocess --gamma {1 / 119}"
     cli(command, folder / "a1a", "--test", folder / "a1a.t")
     assert report()["metrics"]["accuracy"] == pytest.approx(0.83586, abs=2.5 / 30_956)
+
+
+def test_only_numbered_columns_are_zero_when_absent(cli, tmp_path):
+    (tmp_path / "p.svm").write_text("0 0:1 1:1\n1 0:2 2:1\n")
+    (tmp_path / "q.svm").write_text("0 1:1 5:2\n1 2:2 5:1\n")
+    cli("train p.svm q.svm --out out")
+    assert sorted(load_model("out/model.npz").feature_names_in_) == list("012345")
+    cli("train a.csv --label outcome --out out")
+    assert "lacks the column 'age'" in cli("predict out/model.npz p.svm", status=1).err

@@ -46,7 +46,7 @@ def changing(name, change):
         (changing("copies", lambda copies: copies * 0), "counts of 1 or more"),
         (changing("counts", np.negative), "counts of 1 or more"),
         (changing("classes", lambda classes: classes * 0), "in order"),
-        (changing("moments", lambda moments: moments + np.inf), "NaN or infinity"),
+        (changing("mean", lambda moments: moments + np.inf), "NaN or infinity"),
         (lambda server_round, message: message.clear(), "is missing"),
     ],
 )

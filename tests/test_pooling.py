@@ -88,7 +88,8 @@ def test_a_hooked_site_sends_each_row_noised_once_and_nothing_else():
     assert strategy.report_.epsilon is None
     for node in nodes:
         setup = unpack(parameters_to_ndarrays(node.fits[1][1].parameters))
-        assert not setup["moments"].any()
+        assert not setup["mean"].any()
+        assert not setup["variance"].any()
 
 
 def test_a_hook_that_works_in_place_leaves_the_data_alone():

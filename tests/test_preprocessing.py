@@ -83,7 +83,7 @@ def test_without_preprocessing_columns_are_matched_but_left_as_they_are():
 
 
 def test_a_category_dtype_makes_codes_categories():
-    table = X.assign(age=(X["age"] // 30).astype("category"))
+    table = X.assign(age=(X["age"] // 30 * 1.0).astype("category"))
     model = train(sites(table)).model_
     assert_same_model(model, central_pipeline(tol=1e-6).fit(table, y), table)
     assert_same_model(model.to_sklearn(), model, table)
@@ -123,7 +123,7 @@ def test_sites_that_disagree_on_columns(change, message):
 
 
 @pytest.mark.parametrize(
-    ("name", "n_values"), [("remark", 240), ("remark", 40), ("PatientID", 35)]
+    ("name", "n_values"), [("remark", 240), ("remark", 40), ("PatientID", 20)]
 )
 def test_names_and_ids_never_leave(name, n_values):
     nodes = sites(X.assign(**{name: [f"Smith{i % n_values}" for i in range(240)]}))
@@ -193,3 +193,37 @@ def test_format_1_with_preprocessing_still_opens():
     central = central_pipeline(tol=1e-6).fit(table.iloc[:, :-1], table["outcome"])
     model = load_model(ROOT / "tests" / "formats" / "model-1-table.npz")
     assert_same_model(model, central, table)
+
+
+def test_a_hook_sees_the_columns_in_its_own_sites_order():
+    table = pd.DataFrame(blobs(240)[0], columns=list("abcd"))
+    nodes = sites(table, lambda part: part[list("cdba")])
+    nodes[2].options["dp_hook"] = lambda X, y: X + np.array([1000, 0, 0, 0])
+    train(nodes, preprocess=False, method="pooling")
+    assert (np.mean(nodes[2].sent_rows(), axis=0) > 500).tolist() == [
+        False,
+        False,
+        True,
+        False,
+    ]
+
+
+def test_booleans_are_numbers_without_preprocessing():
+    table = X[["age", "smoker"]]
+    clf = FederatedSVC(ESTIMATOR).fit(table, y)
+    for model in (clf, clf.model_, clf.model_.to_sklearn()):
+        assert_same_model(model, SVC(tol=1e-6).fit(table, y), table)
+    with pytest.raises(ValueError, match="same order"):
+        clf.model_.to_sklearn().predict(table.iloc[:, ::-1])
+
+
+def test_a_second_set_up_round_costs_no_training_round():
+    nodes = sites()
+    nodes[1].tamper = fails_in(range(99))
+    report = train(nodes, method="pooling", max_rounds=2).report_
+    assert [bool(entry.rows_sent) for entry in report.per_round] == [
+        False,
+        False,
+        True,
+        True,
+    ]

@@ -125,6 +125,8 @@ def test_libsvm(read):
         ("x;outcome\n1,234;a\n2;b", {"decimal": ","}, [1.234, 2]),
         ("x;outcome\n1,234;a\n2;b", {"decimal": "."}, [1234, 2]),
         ("x,outcome\n1,a\n2.0,b\nIV,b", {"categorical": ["X"]}, ["1", "2", "IV"]),
+        ("x,outcome\nE10,a\nE11,b", {}, ["E10", "E11"]),
+        ("x,outcome\n1.000000,a\n1,b", {"categorical": ["x"]}, ["1", "1"]),
         ("x,X,outcome\n1,5,a\n2,6,b", {"drop": ["X"]}, [1, 2]),
     ],
 )
@@ -152,6 +154,13 @@ def test_cells(read, text, options, expected):
         ("x,outcome\n1,a\n2,?\n3,", r"missing in 2 row\(s\), first in row 3"),
         ("x,outcome\n2024-01-31,a", "column 'x' holds '2024-01-31', a date.*`drop`"),
         ("x,outcome\n31.01.2024 09:00,a", "a date"),
+        (
+            "x,outcome\n" + "<5,a\n" * 9 + "6,a\n7,b\n8.5,b",
+            "row 2: column 'x' holds '<5'",
+        ),
+        ("x,outcome\nu,a\nx,outcome\nv,b", "row 3: the header is repeated"),
+        ("x,outcome\n60 kg,a", "a number with a unit"),
+        ("x,outcome\n2020-01,a", "a date"),
         ("x,outcome\n12%,a", "a number with a unit"),
         ("x,outcome\n1,a\ninf,b\n2,a", "row 3: column 'x'"),
         ("x,outcome\n1e999,a", "row 2: column 'x' holds infinity"),
@@ -186,3 +195,38 @@ def test_the_text_that_may_leave_a_site_holds_no_cell(read, text):
     with pytest.raises(TableError, match="Smith") as caught:
         read(text)
     assert "Smith" not in caught.value.safe
+
+
+@pytest.mark.parametrize(
+    ("labels", "expected"),
+    [
+        ("1,000 2,000", [1, 2]),
+        ("1.000 2.000", [1, 2]),
+        ("01 1", ["01", "1"]),
+        ("E10 E11", ["E10", "E11"]),
+    ],
+)
+def test_labels(read, labels, expected):
+    rows = "".join(f"1;{label}\n" for label in labels.split())
+    assert read(f"x;outcome\n{rows}")[0] == expected
+
+
+@pytest.mark.parametrize("options", [{}, {"decimal": ","}])
+def test_a_sheets_own_numbers_ignore_the_decimal_mark(tmp_path, options):
+    frame = pd.DataFrame({"x": [1.234, -2.5], "z": ["1,5", 2.345], "outcome": [0, 1]})
+    frame.to_excel(tmp_path / "a.xlsx", index=False)
+    assert contents(tmp_path / "a.xlsx", **options)[1] == {
+        "x": [1.234, -2.5],
+        "z": [1.5, 2.345],
+    }
+
+
+def test_a_named_parquet_index_is_a_column(read, tmp_path):
+    FRAME.set_index("age").to_parquet(tmp_path / "a.parquet")
+    assert contents(tmp_path / "a.parquet") == read(CLEAN)
+
+
+def test_empty_rows_among_the_data_are_mentioned(read):
+    lines = []
+    read("x,outcome\n1,a\n,\n2,b\n,\n", log=lines.append)
+    assert lines[0].endswith("skipped 1 empty row(s), the first at row 3")

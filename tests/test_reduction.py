@@ -6,7 +6,7 @@ from helpers import assert_same_model, blobs
 from sklearn.svm import SVC, NuSVC
 
 from flwr_svm import FederatedSVC, GaussianNoise
-from flwr_svm._methods.base import Upload
+from flwr_svm._methods.pool import Upload
 from flwr_svm._methods.reduction import ReducedPool, cluster_by_class
 from flwr_svm._rows import Rows, unweighted
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from sklearn.svm import SVC, NuSVC
 
 from .._data.table import split_names
+from .._privacy.facts import Privacy, read_privacy
 from .._privacy.noise import GaussianNoise
 
 if TYPE_CHECKING:
@@ -83,3 +84,8 @@ def paths_from(config: Config, key: str) -> list[Path]:
                 "that exists."
             )
     return paths
+
+
+def privacy_from(config: Config) -> Privacy | None:
+    path = next(iter(paths_from(config, "privacy-file")), None)
+    return read_privacy(config["method"], path, "privacy-file")

@@ -12,7 +12,7 @@ from .._flower import logger
 from .._flower.strategy import FedSVM
 from .._privacy.noise import check_length
 from .._validation import check_count
-from .config import Config, estimator_from, noise_from, number, paths_from
+from .config import Config, estimator_from, noise_from, number, paths_from, privacy_from
 from .task import load_test_rows
 
 app = ServerApp()
@@ -28,6 +28,7 @@ def strategy_from(config: Config) -> FedSVM:
     return FedSVM(
         estimator_from(config),
         method=config["method"],
+        privacy=privacy_from(config),
         preprocess=preprocess,
         max_rounds=check_count(config["max-rounds"], "max-rounds", least=0) or None,
         max_pool_size=check_count(config["max-pool-size"], "max-pool-size", 0) or None,

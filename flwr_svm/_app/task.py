@@ -35,11 +35,12 @@ def load_site_rows(config: Config, index: int, n_sites: int) -> tuple[Any, Array
     name, seed = _data_keys(config)
     paths = paths_from(config, "files")
     X: Any
-    if len(paths) > 1:
-        X, y, _ = reader_from(config).training_rows(paths[index])
-        return X, y, file_site_names(paths)[index]
     if paths:
-        X, y, _ = reader_from(config).training_rows(paths[0])
+        reader, path = reader_from(config), paths[index if len(paths) > 1 else 0]
+        is_private = config["method"] == "private"
+        X, y, *_ = (reader.unchecked_rows if is_private else reader.training_rows)(path)
+        if len(paths) > 1:
+            return X, y, file_site_names(paths)[index]
     else:
         X, _, y, _ = _load(name, seed)
     if config["split"] == "iid":

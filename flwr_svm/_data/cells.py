@@ -14,17 +14,29 @@ from .table import MISSING, Categories, Column, Table, TableError, check_names, 
 MISSING_MARKS = {"", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"}
 
 _BOOLEANS = {"true": "True", "false": "False"}
-_WHOLE = re.compile(r"(-?(?:0|[1-9]\d*))[.,]0{1,2}")
-_NUMBER = r"[+-]?(?=\D?\d)(?:[1-9]\d{{0,2}}(?:[{0}'\u2019\s]\d{{3}})+|\d*)(?:[{1}]\d*)?"
+# A whole number with idle zeros. Just three of them could instead be thousands.
+_WHOLE = re.compile(r"(-?(?:0|[1-9]\d*))[.,](?:0{1,2}|0{4,})")
+_GROUPING = "'\u2019 \xa0\u202f\u2009"
 # A number under each decimal mark, with or without marks between its thousands.
 _NUMBERS = {
-    mark: re.compile(_NUMBER.format(other, mark) + r"(?:[eE][+-]?\d+)?")
+    mark: re.compile(
+        rf"[-+\u2212]?(?=[{mark}]?\d)"
+        rf"(?:[1-9]\d{{0,2}}(?:[{other}{_GROUPING}]\d{{3}})+|\d*)"
+        rf"(?:[{mark}]\d*)?(?:[eE][-+]?\d+)?"
+    )
     for mark, other in (".,", ",.")
 }
-_WITH_UNIT = re.compile(r"[-+]?[$€£¥]\s?[-+]?[\d.,\s]+|[-+]?[\d.,\s]+[%$€£¥]")
+_TO_PLAIN = {
+    mark: str.maketrans(mark + "\u2212", ".-", other + _GROUPING)
+    for mark, other in (".,", ",.")
+}
+_WITH_UNIT = re.compile(
+    r"[-+]?[$€£¥]\s?[-+]?[\d.,\s]+|[-+]?\d[\d.,]*\s?"
+    r"(?:[%$€£¥]|°[CF]?|[kmµ]?g|[ckm]?m|m?[lL]|lbs?|mmHg|bpm|days?\b.*|years?)"
+)
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = re.compile(
-    r"(?:\d{4}([-/.])\d\d?\1\d\d?|\d\d?([-/.])\d\d?\2(?:\d\d|\d{4})"
+    r"(?:(?:19|20)\d\d-(?:0\d|1[0-2])|\d{4}([-/.])\d\d?\1\d\d?|\d\d?([-/.])\d\d?\2(?:\d\d|\d{4})"
     rf"|\d\d?\.?[- ]{_MONTH}[- ]\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}})(?:[T ].*)?",
     re.IGNORECASE,
 )
@@ -61,6 +73,8 @@ def typed(
             columns[name] = column
         else:
             cells = _distinct(column)
+            if name in numeric:
+                cells = _booleans_as_numbers(cells)
             readings = _readings(cells, table.decimal)
             if not readings:
                 _refuse_unless_text(table, name, cells, name in numeric)
@@ -88,6 +102,22 @@ def as_categories(column: Column) -> Categories:
     return column if isinstance(column, Categories) else _canonical(_distinct(column))
 
 
+def as_numbers_by_cell(column: Column, decimal: str | None) -> Array:
+    """Read each cell with no regard to the others; NaN where it is no number.
+
+    Without `decimal`, the cell's last point or comma is its decimal mark if it can be.
+    """
+    if isinstance(column, np.ndarray) and column.dtype.kind in "biuf":
+        return column.astype(np.float64)
+    cells = _distinct(column)
+    numbers = np.full(len(cells.names), np.nan)
+    for index, text in enumerate(cells.names):
+        for mark in decimal or sorted(".,", key=text.rfind):
+            if (parsed := _parse([text], mark)) is not None:
+                numbers[index] = parsed[0]
+    return np.asarray(numbers[cells.codes])
+
+
 def as_labels(table: Table, name: str, as_text: bool) -> Array:
     """Return a column as whole numbers if it holds only those, or else as strings."""
     cells = as_categories(table.columns[name])
@@ -104,15 +134,14 @@ def as_labels(table: Table, name: str, as_text: bool) -> Array:
             f"{len(table):,} rows, but a classifier needs classes that recur. Choose "
             "another column, or bin this one."
         )
-    numbers = _readings(cells, table.decimal).get(table.decimal or ".")
-    if (
-        as_text
-        or numbers is None
-        or not (np.abs(numbers) < 2**53).all()
-        or any(numbers % 1)
-    ):
-        return np.array(cells.names, str)[cells.codes]
-    return numbers.astype(np.int64)
+    text = np.array(cells.names, str)[cells.codes]
+    readings = _readings(cells, table.decimal)
+    if as_text or not readings or any(re.match(r"0\d", label) for label in cells.names):
+        return text
+    # A label such as 1,000 is a 1 with idle zeros: classes are not counted in thousands.
+    numbers = min(readings.values(), key=lambda reading: np.abs(reading).sum())
+    is_whole = (np.abs(numbers) < 2**53).all() and not (numbers % 1).any()
+    return numbers.astype(np.int64) if is_whole else text
 
 
 def _distinct(column: Column) -> Categories:
@@ -120,15 +149,23 @@ def _distinct(column: Column) -> Categories:
     if isinstance(column, Categories):
         return column
     codes, values = pd.factorize(column.astype(object), use_na_sentinel=False)
-    texts = [
-        value.strip()
-        if isinstance(value, str)
-        else ""
-        if pd.isna(value) is True
-        else str(value)
-        for value in values
-    ]
+    texts = list(map(cell_text, values))
     return Categories(codes, [MISSING if t in MISSING_MARKS else t for t in texts])
+
+
+def cell_text(value: Any) -> str:
+    """Return a cell as text, remembering if it was stored as a fraction."""
+    if isinstance(value, str):
+        return value if type(value) is _Number else value.strip()
+    if pd.isna(value) is True:
+        return MISSING
+    if isinstance(value, float | np.floating) and np.isfinite(value):
+        return str(int(value)) if value % 1 == 0 else _Number(value)
+    return str(value)
+
+
+class _Number(str):
+    """The text of a cell that was stored as a number: its mark is a point for sure."""
 
 
 def _canonical(cells: Categories) -> Categories:
@@ -138,6 +175,11 @@ def _canonical(cells: Categories) -> Categories:
         whole = _WHOLE.fullmatch(name)
         names.append(whole[1] if whole else _BOOLEANS.get(name.lower(), name))
     return Categories(cells.codes, names)
+
+
+def _booleans_as_numbers(cells: Categories) -> Categories:
+    digits = {"true": "1", "false": "0"}
+    return Categories(cells.codes, [digits.get(t.lower(), t) for t in cells.names])
 
 
 def _readings(cells: Categories, decimal: str | None) -> dict[str, Array]:
@@ -150,15 +192,13 @@ def _readings(cells: Categories, decimal: str | None) -> dict[str, Array]:
 
 
 def _parse(texts: list[str], mark: str) -> Array | None:
-    if not all(_is_number(text, mark) for text in texts if text):
+    if mark == ",":
+        texts = [t.replace(".", ",") if type(t) is _Number else t for t in texts]
+    if not all(map(_NUMBERS[mark].fullmatch, filter(None, texts))):
         return None
-    thousands = "'\u2019 \t\xa0\u202f\u2009" + (",." if mark == "." else ".,")[0]
-    plain = str.maketrans(mark + "\u2212", ".-", thousands)
-    return np.array([float(text.translate(plain) or "nan") for text in texts])
-
-
-def _is_number(text: str, mark: str) -> bool:
-    return _NUMBERS[mark].fullmatch(text.replace("\u2212", "-")) is not None
+    # One translation of all cells together is many times faster than one of each.
+    plain = "\n".join(texts).translate(_TO_PLAIN[mark]).split("\n")
+    return np.array([float(text or "nan") for text in plain[: len(texts)]])
 
 
 def _decimal_mark(
@@ -200,11 +240,14 @@ def _refuse_unless_text(table: Table, name: str, cells: Categories, must: bool) 
     def is_most(flags: Array) -> bool:
         return bool(2 * counts[flags].sum() >= counts[is_filled].sum())
 
-    fits = {m: where(_is_number(text, m) for text in cells.names) for m in ".,"}
+    fits = {m: where(map(_NUMBERS[m].fullmatch, cells.names)) for m in ".,"}
     mark = table.decimal or max(fits, key=lambda m: counts[fits[m]].sum())
-    if must or is_most(fits["."] | fits[","]):
+    is_number = fits["."] | fits[","]
+    # A few words can fill most cells of a numeric column, as "<5" does in lab results.
+    has_many_numbers = is_number.sum() >= max(3, 0.7 * is_filled.sum())
+    if must or is_most(is_number) or has_many_numbers:
         strays = is_filled & ~fits[mark]
-        if (strays == (strays & (fits["."] | fits[","]))).all():
+        if (strays == (strays & is_number)).all():
             raise fail(
                 strays,
                 f"but the decimal mark here is {mark!r}. Use one mark throughout.",

@@ -2,7 +2,10 @@
 
 import json
 import warnings
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from functools import partial
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -10,7 +13,7 @@ import numpy as np
 from .._message import Message, compose, take_text
 from .._typing import Array
 from .._validation import check_dense_size, check_features
-from .table import MISSING, Categories, Table, TableError, match_names, suggest
+from .table import MISSING, Categories, Table, TableError, select
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,10 @@ class Preprocessor:
         return [feature.name for feature in self.features]
 
     @property
+    def in_output_order(self) -> list[Feature]:
+        return sorted(self.features, key=lambda feature: feature.categories is not None)
+
+    @property
     def n_features_out(self) -> int:
         return sum(feature.width for feature in self.features)
 
@@ -53,14 +60,24 @@ class Preprocessor:
         if not self.imputes:
             return plain_matrix(table)
         check_dense_size((len(table), self.n_features_out), table.source)
+        return self.encode(table, partial(_warn_of_new, table))
+
+    def encode(
+        self, table: Table, on_new: Callable[[str, Categories, Array], None]
+    ) -> Array:
+        """Encode typed columns. `on_new` is told where one has unknown categories."""
         result = np.zeros((len(table), self.n_features_out))
         start = 0
-        for feature in sorted(self.features, key=lambda f: f.categories is not None):
+        for feature in self.in_output_order:
             column = table.columns[feature.name]
             if not feature.width:
                 continue
             if isinstance(column, Categories):
-                codes = _encode(table, feature, column)
+                index = {name: i for i, name in enumerate(feature.categories or ())}
+                known = [index.get(name, -1) for name in column.names]
+                codes = np.array(known, int)[column.codes]
+                if (codes < 0).any():
+                    on_new(feature.name, column, codes < 0)
                 rows = np.flatnonzero(codes >= 0)
                 result[rows, start + codes[rows]] = 1
             else:
@@ -93,9 +110,20 @@ class Preprocessor:
             for f in self.features
             if f.categories
         }
-        encoder = make_pipeline(  # Categories are text here, even True or 3.
-            FunctionTransformer(np.asarray, kw_args={"dtype": object}),
-            FunctionTransformer(np.asarray, kw_args={"dtype": str}),
+        # Categories are text here, so 3, 3.0 and "3" must all become "3".
+        spellings = (
+            {
+                f"{category}.0": category
+                for categories in texts.values()
+                for category in categories
+                if category.lstrip("-").isdecimal()
+            }
+            | {"None": "nan", "<NA>": "nan"}
+            | {c: c for v in texts.values() for c in v}
+        )
+        encoder = make_pipeline(
+            FunctionTransformer(methodcaller("map", str)),
+            FunctionTransformer(methodcaller("replace", spellings)),
             OneHotEncoder(
                 categories=list(texts.values()),
                 handle_unknown="warn",
@@ -136,24 +164,9 @@ class Preprocessor:
         """Return this model's columns, in its order and with its types."""
         from .cells import typed
 
-        found = match_names(self.names, table.columns)
-        if not table.is_sparse and (
-            absent := [n for n in self.names if n not in found]
-        ):
-            advice = suggest(absent[0], table.columns)
-            raise TableError(
-                f"{table.source} lacks the column {absent[0]!r}, which the model "
-                f"needs. {advice} Add or rename it.",
-                advice,
-            )
-        columns = {
-            name: table.columns[found[name]] if name in found else np.zeros(len(table))
-            for name in self.names
-        }
+        table = select(table, self.names)
         categorical = {f.name for f in self.features if f.categories is not None}
-        return typed(
-            replace(table, columns=columns), categorical, columns.keys() - categorical
-        )
+        return typed(table, categorical, set(self.names) - categorical)
 
 
 def read_preprocessor(message: Message) -> Preprocessor | None:
@@ -210,6 +223,8 @@ def plain_matrix(table: Table) -> Array:
     """Return a typed table as it is, which is possible only if it is all numbers."""
     arrays = []
     for name, column in table.columns.items():
+        if isinstance(column, Categories) and {*column.names} <= {"True", "False"}:
+            column = np.equal(column.names, "True")[column.codes].astype(np.float64)
         if isinstance(column, Categories) or np.isnan(column).any():
             found = "text" if isinstance(column, Categories) else "missing values (NaN)"
             raise TableError(
@@ -221,17 +236,12 @@ def plain_matrix(table: Table) -> Array:
     return np.column_stack(arrays) if arrays else np.empty((len(table), 0))
 
 
-def _encode(table: Table, feature: Feature, column: Categories) -> Array:
-    """Return each cell's index among the known categories; -1 and warn if new."""
-    index = {name: code for code, name in enumerate(feature.categories or ())}
-    codes = np.array([index.get(name, -1) for name in column.names], int)[column.codes]
-    if n_new := int((codes < 0).sum()):
-        example = column.names[column.codes[codes.argmin()]]
-        warnings.warn(
-            f"{table.source}: {n_new:,} row(s) have a category in column "
-            f"{feature.name!r} that training did not see, such as "
-            f"{'an empty cell' if example == MISSING else repr(example)}. They count "
-            "as none of the known ones.",
-            stacklevel=2,
-        )
-    return np.asarray(codes)
+def _warn_of_new(table: Table, name: str, column: Categories, is_new: Array) -> None:
+    example = column.names[column.codes[is_new.argmax()]]
+    warnings.warn(
+        f"{table.source}: {is_new.sum():,} row(s) have a category in column {name!r} "
+        "that training did not see, such as "
+        f"{'an empty cell' if example == MISSING else repr(example)}. They count as "
+        "none of the known ones.",
+        stacklevel=2,
+    )

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
-from typing import TextIO, TypeAlias
+from typing import Any, TextIO, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ from sklearn.datasets import load_svmlight_file
 
 from .._typing import Array
 from .._validation import check_dense_size
-from .cells import as_labels, from_frame, typed
+from .cells import as_categories, as_labels, cell_text, from_frame, typed
 from .table import (
     Column,
     Table,
@@ -54,6 +54,8 @@ class Reader:
 
     def training_rows(self, path: Path) -> tuple[Table, Array, set[str]]:
         """Return a file's typed features, its labels, and which of `drop` it had."""
+        if match_names([self.label], self.drop):
+            raise TableError(f"{self.label!r} is the label, so it cannot be dropped.")
         table, y = self.test_rows(path)
         dropped = match_names(self.drop, table.columns)
         columns = {k: v for k, v in table.columns.items() if k not in dropped.values()}
@@ -68,7 +70,7 @@ class Reader:
         categorical = {
             table.find(name, "to treat as categorical")
             for name in self.categorical
-            if name != self.label
+            if name.casefold() != self.label.casefold()
         }
         return typed(table, categorical), y, set(dropped)
 
@@ -76,9 +78,19 @@ class Reader:
         """Return a file's other columns, which a model will type, and its labels."""
         table = self.read(path, [self.label])
         label = table.find(self.label, "to use as the label")
-        y = as_labels(table, label, as_text=self.label in self.categorical)
+        y = as_labels(
+            table, label, as_text=bool(match_names([self.label], self.categorical))
+        )
         del table.columns[label]
         return table, y
+
+    def unchecked_rows(self, path: Path) -> tuple[Table, Array]:
+        """Return a file's columns and labels as they are, whatever the cells hold."""
+        table = self.read(path, [self.label])
+        labels = as_categories(
+            table.columns.pop(table.find(self.label, "to use as the label"))
+        )
+        return table, np.array(labels.names, object)[labels.codes]
 
     def read(self, path: Path, expected: Collection[str]) -> Table:
         """Read any supported file. `expected` names help to find its header."""
@@ -110,7 +122,10 @@ class Reader:
 
     def _read(self, path: Path, expected: set[str]) -> Table:
         if path.suffix.lower() in _PARQUET:
-            table = from_frame(pd.read_parquet(path), str(path))
+            frame = pd.read_parquet(path)
+            if named := [name for name in frame.index.names if name is not None]:
+                frame = frame.reset_index(named)
+            table = from_frame(frame, str(path))
             return replace(table, row_numbers=table.row_numbers + 1)
         if path.suffix.lower() in _EXCEL:
             return self._tabulate(path, self._sheet_records(path, expected), expected)
@@ -143,9 +158,12 @@ class Reader:
 
     def _sheet_records(self, path: Path, expected: set[str]) -> Iterator[Record]:
         frames = pd.read_excel(
-            path, None, header=None, dtype=str, na_filter=False, engine="calamine"
+            path, None, header=None, dtype=object, na_filter=False, engine="calamine"
         )
-        sheets = {name: frame.to_numpy().tolist() for name, frame in frames.items()}
+        sheets = {
+            name: [list(map(cell_text, row)) for row in frame.to_numpy()]
+            for name, frame in frames.items()
+        }
         chosen = [name for name, rows in sheets.items() if rows]
         if self.sheet is not None:
             chosen = [name for name in sheets if name == self.sheet]
@@ -165,7 +183,8 @@ class Reader:
     def _tabulate(
         self, path: Path, records: Iterable[Record], expected: set[str]
     ) -> Table:
-        records = (record for record in records if any(map(str.strip, record[1])))
+        emptied: list[int] = []  # rows that have delimiters, but no values
+        records = _without_blanks(records, emptied)
         head = list(islice(records, _HEAD_ROWS))
         if not head:
             return Table(str(path), {}, np.empty(0))
@@ -183,12 +202,21 @@ class Reader:
             names.pop()
         names = [name or f"{_UNNAMED}{index}" for index, name in enumerate(names)]
         check_names(names, str(path))
-        row_numbers, cells = _collect(path, chain(head[start:], records), len(names))
+        # Objects keep the mark on a sheet's numbers; plain text takes far less memory.
+        text = object if path.suffix.lower() in _EXCEL else np.dtypes.StringDType()
+        row_numbers, cells = _collect(path, chain(head[start:], records), names, text)
         columns: dict[str, Column] = {
             name: column
             for name, column in zip(names, cells, strict=True)
-            if not name.startswith(_UNNAMED) or (np.strings.strip(column) != "").any()
+            if not name.startswith(_UNNAMED) or any(map(str.strip, column))
         }
+        if inside := [
+            n for n in emptied if head[0][0] < n < row_numbers.max(initial=0)
+        ]:
+            self.log(
+                f"{path}: skipped {len(inside):,} empty row(s), the first at row "
+                f"{inside[0]}"
+            )
         return Table(str(path), columns, row_numbers)
 
     def _first_row(self, head: list[list[str]], expected: set[str]) -> int:
@@ -200,6 +228,14 @@ class Reader:
         wide = [index for index, cells in enumerate(head) if 2 * _filled(cells) > width]
         named = [index for index in wide if _mentions(head[index], expected)]
         return (named or wide)[0]
+
+
+def _without_blanks(records: Iterable[Record], emptied: list[int]) -> Iterator[Record]:
+    for number, cells in records:
+        if any(map(str.strip, cells)):
+            yield number, cells
+        elif len(cells) > 1:
+            emptied.append(number)
 
 
 def _filled(cells: Sequence[str]) -> int:
@@ -237,10 +273,10 @@ def _text_records(path: Path, lines: Iterable[str], delimiter: str) -> Iterator[
 
 
 def _collect(
-    path: Path, records: Iterator[Record], width: int
+    path: Path, records: Iterator[Record], names: list[str], text: Any
 ) -> tuple[Array, list[Array]]:
     """Gather rows into compact columns of text, a chunk at a time."""
-    text = np.dtypes.StringDType()
+    width = len(names)
     numbers: list[int] = []
     parts: list[list[Array]] = [[np.empty(0, text)] for _ in range(width)]
     while chunk := list(islice(records, max(1, _CHUNK_CELLS // width))):
@@ -250,6 +286,10 @@ def _collect(
                     f"{path}, row {number}: there are {len(cells)} cells, but the "
                     f"table has {width} columns. Add the missing cells, or put quotes "
                     "around a cell that holds the delimiter."
+                )
+            if cells == names and not all(map(str.isdecimal, names)):
+                raise TableError(
+                    f"{path}, row {number}: the header is repeated. Delete the row."
                 )
             numbers.append(number)
         columns = zip(*(cells for _, cells in chunk), strict=False)

@@ -2,13 +2,14 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from math import isfinite
 
 import numpy as np
 
-from .._census import Census, pooled_moments
+from .._census import Census, moments_of, pooled_moments
 from .._message import MalformedError
 from .._validation import warn_of_case_twins
 from .preprocessor import Feature, Preprocessor
@@ -18,6 +19,7 @@ from .table import (
     Categories,
     Table,
     TableError,
+    is_implied,
     match_names,
     suggest,
 )
@@ -34,12 +36,12 @@ _PERSONAL = re.compile(
 
 @dataclass(frozen=True)
 class ColumnSummary:
-    """Counts and moments of a column's numbers, or the names of its categories."""
+    """Counts and moments of a column's numbers, or the count of each category."""
 
     count: int = 0  # of cells that have a value
     mean: float = 0.0
     variance: float = 0.0
-    categories: list[str] | None = None
+    categories: dict[str, int] | None = None
 
 
 @dataclass(frozen=True)
@@ -58,10 +60,7 @@ class Summary:
             elif isinstance(column, Categories):
                 columns[name] = _summarise_text(table, name, column)
             elif len(known := column[~np.isnan(column)]):
-                shifted = known - known[0]  # A constant gets a variance of exactly 0.
-                columns[name] = ColumnSummary(
-                    len(known), float(known[0] + shifted.mean()), float(shifted.var())
-                )
+                columns[name] = ColumnSummary(len(known), *moments_of(known))
             else:
                 columns[name] = ColumnSummary()
         return cls(columns, table.is_sparse)
@@ -97,6 +96,8 @@ def agree(
     sites = sorted(summaries)
     widest = max(sites, key=lambda site: len(summaries[site].columns))
     names = list(summaries[widest].columns)
+    implied = {n for s in summaries.values() if s.is_sparse for n in s.columns}
+    names += sorted(implied.difference(names))
     aligned = {s: _align(s, summaries[s], sizes[s], names, widest) for s in sites}
     if not preprocess:
         return Preprocessor(tuple(map(Feature, names)), imputes=False)
@@ -120,19 +121,37 @@ def preprocessed(
     """Return the census that a site would give of its rows after preprocessing."""
     columns = _align(site, summary, census.n_rows, by.names, None)
     if not by.imputes:
-        return replace(census, n_features=by.n_features_out)
-    total = squares = 0.0
-    for feature in by.features:
+        # Put the site's moments in the agreed order; an absent column is all zero.
+        own = list(summary.columns)
+        if len(census.mean) != len(own):  # They are of all its cells at once.
+            share = len(own) / len(columns)
+            variance = share * (census.variance + (1 - share) * census.mean**2)
+            return replace(
+                census,
+                n_features=len(columns),
+                mean=share * census.mean,
+                variance=variance,
+            )
+        found, places = match_names(by.names, own), {n: i for i, n in enumerate(own)}
+        order = [places[found[name]] if name in found else -1 for name in by.names]
+        mean, variance = (
+            np.append(census.mean, 0)[order],
+            np.append(census.variance, 0)[order],
+        )
+        return replace(census, n_features=len(columns), mean=mean, variance=variance)
+    n_rows, moments = census.n_rows, []
+    for feature in by.in_output_order:
         column = columns[feature.name]
         if feature.categories is None:
+            share = column.count / n_rows  # The other cells are imputed, as zero.
             offset = (column.mean - feature.centre) / feature.scale
-            total += column.count * offset
-            squares += column.count * (column.variance / feature.scale**2 + offset**2)
-        elif feature.categories:
-            total, squares = total + census.n_rows, squares + census.n_rows
-    n_cells = census.n_rows * by.n_features_out
-    mean = total / n_cells
-    variance = max(0.0, squares / n_cells - mean**2)
+            spread = column.variance / feature.scale**2 + (1 - share) * offset**2
+            moments.append((share * offset, share * spread))
+        counts = (column.categories or {}) | {MISSING: n_rows - column.count}
+        for category in feature.categories or ():
+            share = counts.get(category, 0) / n_rows
+            moments.append((share, share * (1 - share)))
+    mean, variance = np.array(moments).T
     return replace(census, n_features=by.n_features_out, mean=mean, variance=variance)
 
 
@@ -142,7 +161,7 @@ def _align(
     """Return a site's columns under the agreed names."""
     found = match_names(names, summary.columns)
     for name in names:
-        if name not in found and not summary.is_sparse:
+        if name not in found and not is_implied(name, summary.is_sparse):
             spare = [other for other in summary.columns if other not in found.values()]
             raise ValueError(
                 f"Site {site!r} lacks the column {name!r}, which "
@@ -193,17 +212,20 @@ def _agree_on_column(
 
 def _summarise_text(table: Table, name: str, column: Categories) -> ColumnSummary:
     """List a column's categories, unless they would identify people."""
-    categories = [category for category in column.present() if category != MISSING]
-    count = int(
-        np.array([n != MISSING for n in column.names], bool)[column.codes].sum()
-    )
+    categories: Counter[str] = Counter()
+    for category, count in zip(
+        column.names, np.bincount(column.codes).tolist(), strict=False
+    ):
+        if count and category != MISSING:
+            categories[category] += count
+    count = categories.total()
     distinct = len(categories)
     has_personal_name = _PERSONAL.search(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))
     if (
         distinct > MAX_CATEGORIES
         or (distinct >= 8 and distinct > 0.8 * count)
         or (distinct >= 30 and distinct > 0.4 * count)
-        or (has_personal_name and distinct > min(30, count / 2))
+        or (has_personal_name and distinct > min(5, count / 2))
         or max(map(len, categories), default=0) > MAX_CATEGORY_LENGTH
     ):
         raise TableError(
@@ -213,7 +235,7 @@ def _summarise_text(table: Table, name: str, column: Categories) -> ColumnSummar
             f"{MAX_CATEGORIES:,} short, recurring ones. Drop the column (option "
             "`drop`)."
         )
-    return ColumnSummary(count, categories=categories)
+    return ColumnSummary(count, categories=dict(sorted(categories.items())))
 
 
 def _is_sound(column: ColumnSummary, n_rows: int) -> bool:
@@ -227,12 +249,10 @@ def _is_sound(column: ColumnSummary, n_rows: int) -> bool:
         and (
             categories is None
             or (
-                isinstance(categories, list)
+                sum(categories.values()) == column.count
+                and min(categories.values(), default=0) >= 0
                 and len(categories) <= MAX_CATEGORIES
-                and all(
-                    isinstance(c, str) and 0 < len(c) <= MAX_CATEGORY_LENGTH
-                    for c in categories
-                )
+                and all(0 < len(c) <= MAX_CATEGORY_LENGTH for c in categories)
             )
         )
     )

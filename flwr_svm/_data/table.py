@@ -133,3 +133,27 @@ def split_names(text: str) -> list[str]:
     return [
         tidy(name) for row in csv.reader([text], skipinitialspace=True) for name in row
     ]
+
+
+def is_implied(name: str, is_sparse: bool) -> bool:
+    """Tell whether a column that is absent is simply zero, as in a LIBSVM file."""
+    return is_sparse and name.isdecimal()
+
+
+def select(table: Table, names: Sequence[str]) -> Table:
+    """Return the columns that a model needs, under its names and in its order."""
+    found = match_names(names, table.columns)
+    if absent := [
+        n for n in names if n not in found and not is_implied(n, table.is_sparse)
+    ]:
+        advice = suggest(absent[0], table.columns)
+        raise TableError(
+            f"{table.source} lacks the column {absent[0]!r}, which the model needs. "
+            f"{advice} Add or rename it.",
+            advice,
+        )
+    columns = {
+        name: table.columns[found[name]] if name in found else np.zeros(len(table))
+        for name in names
+    }
+    return replace(table, columns=columns)

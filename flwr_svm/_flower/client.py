@@ -7,6 +7,8 @@ from flwr.client import NumPyClient
 from flwr.common import NDArrays, Scalar, ndarray_to_bytes
 
 from .._message import MalformedError, RefusalError, compose, pack
+from .._privacy.ledger import IN_MEMORY
+from .._privacy.policy import SitePolicy
 from .._site import Site
 from .._typing import DPHook
 from . import ARRAY_PREFIX, SITE_KEY, defined, logger
@@ -17,8 +19,8 @@ _STATE_KEY = "flwr-svm"
 class SVMClient(NumPyClient):
     """One site of a federation that `FedSVM` leads.
 
-    The server chooses the estimator and the method. Without a hook, raw rows leave
-    the site, and the server passes some of them on to the other sites.
+    The server chooses the estimator and the method. Unless `policy` forbids it, the
+    server can have raw rows, and passes some of them on to the other sites.
 
     Parameters
     ----------
@@ -38,6 +40,8 @@ class SVMClient(NumPyClient):
         `hook(X, y) -> X`, applied to the rows that leave. The site then answers
         only `method="pooling"`. Each row is hooked once and the result kept in
         `state`; a restarted node or a new run hooks it afresh.
+    policy : SitePolicy, default=None
+        What may leave the site. None allows everything.
 
     Examples
     --------
@@ -55,6 +59,7 @@ class SVMClient(NumPyClient):
         state: RecordDict | None = None,
         eval_set: Any = None,
         dp_hook: DPHook | None = None,
+        policy: SitePolicy | None = None,
     ) -> None:
         if dp_hook is not None and state is None:
             raise ValueError(
@@ -62,7 +67,13 @@ class SVMClient(NumPyClient):
                 "message, and a row noised twice gives more away. Pass "
                 "state=context.state."
             )
-        self._site = Site(X, y, site, eval_set, dp_hook)
+        self._site = Site(X, y, site, eval_set, dp_hook, policy)
+        if policy and policy.ledger == IN_MEMORY and state is None:
+            raise ValueError(
+                "A ledger in memory needs `state`: Flower rebuilds the client for "
+                "every message, so the spend would never add up. Pass "
+                "state=context.state."
+            )
         self._state = RecordDict() if state is None else state
 
     def fit(
@@ -73,14 +84,14 @@ class SVMClient(NumPyClient):
         try:
             stored = self._state.array_records.get(_STATE_KEY, ArrayRecord())
             site.memory = {name: array.numpy() for name, array in stored.items()}
-            arrays = site.reply(parameters)
+            arrays, n_examples = site.reply(parameters)
             if site.memory:
                 self._state[_STATE_KEY] = ArrayRecord(
                     {name: Array(array) for name, array in site.memory.items()}
                 )
         except Exception as error:
             return self._refusal(error), 0, {SITE_KEY: site.name}
-        return arrays, len(site.data.y), {SITE_KEY: site.name}
+        return arrays, n_examples, {SITE_KEY: site.name}
 
     def evaluate(
         self, parameters: NDArrays, config: dict[str, Scalar]

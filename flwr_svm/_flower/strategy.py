@@ -27,6 +27,7 @@ from .._coordinator import Coordinator, Reply
 from .._message import MalformedError, pack, unpack
 from .._methods.base import Options
 from .._model import Model, model_from_message, model_to_message
+from .._privacy.facts import Privacy
 from .._report import Report
 from .._validation import check_count
 from . import ARRAY_PREFIX, SITE_KEY, defined, logger
@@ -45,15 +46,21 @@ class FedSVM(Strategy):
     ----------
     estimator : SVC or NuSVC, default=None
         The model to train. None stands for `SVC()`.
-    method : {"exact", "pooling"}, default="exact"
-        "exact" ends at the model that `estimator` would fit on all rows. "pooling"
-        is the classic exchange of support vectors. Both send raw rows.
+    method : {"exact", "pooling", "sums", "private"}, default="exact"
+        "exact" ends at the model that `estimator` would fit on all rows, and
+        "pooling" is the classic exchange of support vectors; both send raw rows.
+        "sums" sends only sums over rows, and "private" only noised ones, with
+        differential privacy. Those two standardise the features, and take only an
+        `SVC` with the rbf or linear kernel.
+    privacy : Privacy, default=None
+        The budget and the public facts, for "private".
     preprocess : bool, default=False
         Whether to impute and standardise numbers and one-hot encode text, as one
         pipeline fitted on all rows would. Sites then also send each column's mean,
         variance and category names. The model keeps the preprocessing.
     max_rounds : int, default=None
-        The most training rounds. None stands for 50 with "exact", 3 with "pooling".
+        The most training rounds. None stands for 50 with "exact", 3 with "pooling",
+        14 with "sums" and 13 with "private".
     max_pool_size : int, default=None
         With "pooling", the most vectors that the pool may hold. Beyond that, each
         class's vectors are clustered into weighted centres.
@@ -103,6 +110,7 @@ class FedSVM(Strategy):
         estimator: Any = None,
         *,
         method: str = "exact",
+        privacy: Privacy | None = None,
         preprocess: bool = False,
         max_rounds: int | None = None,
         max_pool_size: int | None = None,
@@ -137,14 +145,18 @@ class FedSVM(Strategy):
             Coordinator,
             estimator,
             method,
-            max_rounds,
             eval_set,
-            Options(max_pool_size),
+            Options(max_rounds, max_pool_size, privacy),
             preprocess=preprocess,
             accept_failures=accept_failures,
             log=logger.info,
         )
         self._run = self._new_run()
+        if fraction_fit < 1 and not self._run.takes_samples:
+            raise ValueError(
+                f"method={method!r} sums over all sites in every round, so "
+                f"fraction_fit must be 1; got {fraction_fit}."
+            )
         self._last_round: int | None = None  # the latest that asked anyone
 
     @property

@@ -3,115 +3,138 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import ClassVar
+from enum import Enum, auto
+from typing import ClassVar, Generic, Literal, TypeVar
 
 import numpy as np
 
 from .._census import Census
-from .._message import FLOATS, LABELS, MalformedError, Message, take, take_counts
+from .._data.preprocessor import Preprocessor
+from .._expansion import Expansion
+from .._machine import Machine
+from .._message import Message
 from .._params import Params
+from .._privacy.facts import Privacy
+from .._privacy.mechanism import Release
 from .._rows import Rows
-from .._solver import Solution
 from .._typing import Array
+from .._validation import check_count
+
+U = TypeVar("U")  # a site's reply, once checked
+
+
+class Sends(Enum):
+    """What a method takes from a site, which decides the rules at the site's gate."""
+
+    ROWS = auto()
+    SUMS = auto()
+    NOISY_SUMS = auto()
 
 
 @dataclass(frozen=True)
 class Answer:
-    """What a site half proposes to send. It names rows; only the gate copies them."""
+    """What a site half proposes to send. Only the gate copies rows or adds noise."""
 
-    own: Array  # indices into the site's distinct rows
+    own: Array = field(default_factory=lambda: np.empty(0, np.int64))  # row ids
     received: Rows | None = None  # global vectors to send back
     extra: Message = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Upload:
-    """A site's checked reply: its own rows first, then any that it sends back."""
-
-    ids: Array  # the site's index of each of its own rows
-    rows: Rows
-    backlog: int = 0  # rows that it would have sent but for its quota
+    releases: Mapping[str, Release] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Options:
-    """The user's settings that only one method reads."""
+    """The user's settings for the method. None stands for one not given."""
 
+    max_rounds: int | None = None
     max_pool_size: int | None = None
+    privacy: Privacy | None = None
 
 
-class Method(ABC):
+class Method(ABC, Generic[U]):
     """An instance is the server half of one run; `answer` is the site half."""
 
     default_max_rounds: ClassVar[int]
+    sends: ClassVar[Sends]
+    stopping_rule: ClassVar[str]
     # Whether the method ends at the central model, and so needs to hear every site.
     certifies: ClassVar[bool] = False
     takes_dp_hook: ClassVar[bool] = False
     takes_options: ClassVar[tuple[str, ...]] = ()
+
+    # The means and variances that sites give at set-up: of all cells or each feature.
+    moments: Literal["none", "cells", "features"] = "none"
 
     def __init__(
         self, params: Params, sites: Mapping[str, Census], options: Options
     ) -> None:
         self.params = params
         self.sites = sites  # a live view: sites can join during the run
-        self.solution: Solution | None = None
+        given = (
+            self.default_max_rounds
+            if options.max_rounds is None
+            else options.max_rounds
+        )
+        self.max_rounds = check_count(given, "max_rounds")
         self.pool_size = 0
+        self.is_finished = False  # True once it needs no further word from any site
+        self._machine: Expansion | None = None
+
+    @property
+    def machine(self) -> Machine | Expansion | None:
+        """The latest model."""
+        return self._machine
+
+    @property
+    def is_stuck(self) -> bool:
+        """Whether the solver gave up, so that more rounds would be wasted."""
+        return False
+
+    def setup_request(self) -> Message:
+        return {}
 
     def check(self, census: Census) -> None:
         """Raise if the method cannot train on sites that together look like this."""
         census.check_trainable(self.params)
+
+    def public_preprocessor(self) -> Preprocessor | None:
+        """Return preprocessing that needs no word from the sites, if there is any."""
+        return None
+
+    def start(self, preprocessor: Preprocessor | None) -> Census:
+        """End the set-up, and return the features and classes of the model to come."""
+        return Census.total(self.sites.values())
 
     @abstractmethod
     def request(self, site: str) -> Message:
         """Return the next request for a site."""
 
     @abstractmethod
-    def read(self, site: str, reply: Message) -> Upload:
+    def read(self, site: str, reply: Message) -> U:
         """Check a site's reply to its request, or raise `MalformedError`."""
 
     @abstractmethod
-    def update(self, uploads: Mapping[str, Upload]) -> bool:
-        """Take in a round's uploads, and tell whether another round is needed."""
+    def update(self, uploads: Mapping[str, U]) -> bool:
+        """Take in a round's uploads, and tell whether they changed anything."""
 
     def doubt(self) -> str | None:
         """Give the reason, if any, why a converged model may not be the central one."""
         return None
 
+    @abstractmethod
+    def privacy(self) -> str:
+        """Say what leaves the sites, and what protects it."""
+
+    def epsilon(self) -> float | None:
+        return None
+
+    def delta(self) -> float | None:
+        return None
+
+    def notes(self) -> list[str]:
+        """Return what the user should know about this run besides its result."""
+        return []
+
     @staticmethod
     @abstractmethod
     def answer(rows: Rows, request: Message) -> Answer:
-        """Answer a request from a site's distinct rows."""
-
-
-def read_ids(reply: Message, site: Census) -> Array:
-    """Return the indices of the site's own rows in a reply."""
-    ids = take_counts(reply, "ids", None)
-    if (ids >= site.n_rows).any() or len(np.unique(ids)) < len(ids):
-        raise MalformedError(
-            f"the array 'ids' must name each of the site's {site.n_rows} rows at "
-            "most once"
-        )
-    return ids
-
-
-def read_rows(reply: Message, n_features: int, classes: Array, limit: int) -> Rows:
-    """Return the rows in a reply: at most `limit`, all of the given classes."""
-    X = take(reply, "rows", FLOATS, None, None)
-    if len(X):  # A site without rows may not know how many features there are.
-        take(reply, "rows", FLOATS, None, n_features)
-    if len(X) > limit:
-        raise MalformedError(f"it holds {len(X)} rows, but the limit was {limit}")
-    y = take(reply, "labels", LABELS, len(X))
-    if not set(np.unique(y).tolist()) <= set(classes.tolist()):
-        raise MalformedError("the array 'labels' holds an unknown class")
-    y = y.astype(classes.dtype)
-    return Rows(X, y, take_counts(reply, "copies", len(X), least=1).astype(np.float64))
-
-
-def first_of_each_class(order: Array, y: Array, quotas: Array) -> Array:
-    """Walk the rows in `order`, taking up to a quota of each class (sorted)."""
-    picks = [
-        order[y[order] == label][:quota]
-        for label, quota in zip(np.unique(y), quotas, strict=True)
-    ]
-    return np.concatenate([np.empty(0, np.int64), *picks])
+        """Answer a request from a site's rows."""

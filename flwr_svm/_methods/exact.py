@@ -27,15 +27,8 @@ from .._rows import Rows, merge_repeats, stack
 from .._solver import NoMarginError, Solution, local_support, solve
 from .._typing import Array
 from . import nu
-from .base import (
-    Answer,
-    Method,
-    Options,
-    Upload,
-    first_of_each_class,
-    read_ids,
-    read_rows,
-)
+from .base import Answer, Options
+from .pool import PoolMethod, Upload, first_of_each_class, read_ids, read_rows
 
 # The size of the first pool, unless that is more than this share of a class.
 SEED_ROWS = 200
@@ -50,16 +43,19 @@ NU_GROWTH = 0.3
 MIN_QUOTA = 5
 
 
-class Exact(Method):
+class Exact(PoolMethod):
     """The problem is always posed over the sites that have rows in the pool."""
 
     default_max_rounds = 50
+    stopping_rule = "no site has a row left inside the margin"
     certifies = True
 
     def __init__(
         self, params: Params, sites: Mapping[str, Census], options: Options
     ) -> None:
         super().__init__(params, sites, options)
+        if params.gamma == "scale" and params.kernel != "linear":
+            self.moments = "cells"
         self._pool: dict[str, Upload] = {}
         self._violators: dict[str, int] = {}
         self._round = 0
@@ -76,7 +72,7 @@ class Exact(Method):
         request = compose(round=self._round, known=known)
         if site not in self._pool or self.solution is None:
             everyone = Census.total(self.sites.values())
-            params = self.params.resolved(everyone.n_features, everyone.variance)
+            params = self.params.resolved(everyone.n_features, everyone.cell_variance)
             return request | compose(
                 params=params.to_json(), seeds=self._seed_quotas(site)
             )
@@ -164,7 +160,7 @@ class Exact(Method):
         except ValueError as error:  # Sites that are yet to send may mend this.
             self._obstacle = str(error)
             return
-        params = self.params.resolved(census.n_features, census.variance)
+        params = self.params.resolved(census.n_features, census.cell_variance)
         if params.nu is None:
             factors = self.params.class_weights(census.classes, census.counts)
             self.solution = _solve_weighted(params, pool, factors)

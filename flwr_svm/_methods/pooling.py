@@ -11,25 +11,19 @@ from .._rows import Rows, merge_repeats, stack, unweighted
 from .._solver import as_given, local_support, solve
 from .._typing import Array
 from .._validation import check_count
-from .base import (
-    Answer,
-    Method,
-    Options,
-    Upload,
-    first_of_each_class,
-    read_ids,
-    read_rows,
-)
+from .base import Answer, Options
+from .pool import PoolMethod, Upload, first_of_each_class, read_ids, read_rows
 from .reduction import ReducedPool
 
 # Rows of each class that a site sends in place of support vectors if it cannot fit.
 STAND_INS = 10
 
 
-class Pooling(Method):
+class Pooling(PoolMethod):
     """Every fit, here or at a site, treats its rows as a data set of their own."""
 
     default_max_rounds = 3
+    stopping_rule = "the support vectors no longer change"
     takes_dp_hook = True
     takes_options = ("max_pool_size",)
 
@@ -90,7 +84,7 @@ class Pooling(Method):
     @staticmethod
     def answer(rows: Rows, request: Message) -> Answer:
         if not rows:
-            return Answer(np.empty(0, np.int64))
+            return Answer()
         X = take(request, "rows", FLOATS, None, None)
         y = take(request, "labels", LABELS, len(X))
         received = Rows(X, y, take(request, "weights", FLOATS, len(X)))

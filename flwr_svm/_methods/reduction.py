@@ -8,7 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from .._rows import Rows, stack, unweighted
 from .._typing import Array
-from .base import Upload
+from .pool import Upload
 
 
 class ReducedPool:

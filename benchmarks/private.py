@@ -1,0 +1,64 @@
+"""Balanced accuracy of "private" at epsilon 1, delta 1e-5, on 20 sites and 5 seeds.
+
+Usage: python benchmarks/private.py FOLDER [SET ...]
+
+The bounds are each set's range rounded outward, standing in for public knowledge.
+"""
+
+import sys
+import warnings
+from pathlib import Path
+
+import numpy as np
+from public import load
+from sklearn.datasets import load_breast_cancer, load_digits
+from sklearn.metrics import balanced_accuracy_score
+from sklearn.model_selection import train_test_split
+from sklearn.svm import SVC
+
+from flwr_svm import FederatedSVC, Privacy
+
+sys.path.append(str(Path(__file__).parents[1] / "simulations"))
+import tutorial_data
+
+BUILT_IN = {"cancer": load_breast_cancer, "digits": load_digits}
+SETS = ["tutorial", "magic", "pendigits", "adult", "cancer", "digits", "shuttle"]
+
+
+def rows(folder, name, seed):
+    if name == "tutorial":
+        return tutorial_data.load(seed)
+    if name in BUILT_IN:
+        X, y = BUILT_IN[name](return_X_y=True)
+        return train_test_split(X, y, test_size=0.2, random_state=seed, stratify=y)
+    return load(folder, name, seed)
+
+
+def score(X, T, y, truth, seed, estimator=None):
+    both = np.vstack([X, T])
+    low, high = both.min(axis=0), both.max(axis=0)
+    unit = 10 ** np.floor(np.log10(np.where(high > low, high - low, 1)) - 0.5)
+    low = np.floor(low / unit) * unit
+    bounds = low, np.maximum(np.ceil(high / unit) * unit, low + unit)
+    privacy = Privacy(1.0, 1e-5, bounds, np.unique(y))
+    clf = FederatedSVC(
+        estimator, method="private", privacy=privacy, n_sites=20, random_state=seed
+    )
+    return balanced_accuracy_score(truth, clf.fit(X, y).predict(T))
+
+
+if __name__ == "__main__":
+    if len(sys.argv) < 2:
+        sys.exit(__doc__)
+    warnings.filterwarnings("ignore", "The data are too small")
+    for name in sys.argv[2:] or SETS:
+        name, _, weight = name.partition(":")  # as in adult:balanced
+        estimator = SVC(class_weight=weight or None)
+        scores = [
+            score(*rows(sys.argv[1], name, seed), seed, estimator) for seed in range(5)
+        ]
+        print(
+            f"| {name} {weight} | {np.mean(scores):.3f} ({min(scores):.3f} to "
+            f"{max(scores):.3f}) |",
+            flush=True,
+        )

@@ -1,0 +1,57 @@
+"""L-BFGS that is driven from outside, one evaluation at a time.
+
+SciPy's version calls the objective itself, and takes no preconditioner.
+"""
+
+import numpy as np
+
+from .._typing import Array
+
+
+class LBFGS:
+    """Evaluate at `trial`, call `tell`, and repeat. `best` is the result so far."""
+
+    def __init__(self, start: Array, inverse_hessian: Array) -> None:
+        self.trial = self.best = start
+        self.expected_gain = np.inf  # as a share of the objective
+        self._inverse_hessian = inverse_hessian
+        self._pairs: list[tuple[Array, Array]] = []
+        self._at_best: tuple[float, Array] | None = None
+
+    def forget_value(self) -> None:
+        """Take the next evaluation on trust, because the objective has changed."""
+        self._at_best = None
+
+    def tell(self, value: float, gradient: Array) -> None:
+        step = 1.0
+        if self._at_best is not None:
+            move, change = self.trial - self.best, gradient - self._at_best[1]
+            if np.vdot(move, change) > 0:
+                self._pairs.append((move, change))
+        if self._at_best is None or value <= self._at_best[0]:
+            self.best, self._at_best = self.trial, (value, gradient)
+        else:  # An overshoot still taught the curvature.
+            step = 0.5
+        value, gradient = self._at_best
+        direction = self._newton_step(gradient)
+        self.expected_gain = float(np.vdot(direction, gradient)) / 2 / value
+        self.trial = self.best - step * direction
+
+    def _newton_step(self, gradient: Array) -> Array:
+        """Apply the estimated inverse Hessian, by the two-loop recursion."""
+        result, shares = gradient, []
+        for move, change in reversed(self._pairs):
+            shares.append(np.vdot(move, result) / np.vdot(move, change))
+            result = result - shares[-1] * change
+        result = self._inverse_hessian @ result
+        if self._pairs:
+            move, change = self._pairs[-1]
+            result *= np.vdot(move, change) / np.vdot(
+                change, self._inverse_hessian @ change
+            )
+        for (move, change), share in zip(self._pairs, reversed(shares), strict=True):
+            result = (
+                result
+                + (share - np.vdot(change, result) / np.vdot(move, change)) * move
+            )
+        return np.asarray(result)

@@ -1,0 +1,122 @@
+"""The site half of the private method: sums in which no row can weigh much.
+
+Each row's term is a function of that row and the request alone, and is cut to its
+bound last of all. So whatever a server puts in a request, adding or removing a row
+moves a sum by at most the sensitivity stated here.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from .._expansion import Scaling, hinge
+from .._machine import BLOCK_CELLS
+from .._message import FLOATS, LABELS, MalformedError, Message, take, take_text
+from .._privacy.mechanism import Release
+from .._rows import Rows
+from .._typing import Array
+
+
+def releases(rows: Rows, request: Message) -> dict[str, Release]:
+    """Return the true sums for a request. `rows.y` holds indices into its classes."""
+    stage = take_text(request, "stage")
+    scaling = Scaling.from_message(request)
+    n_classes, d = len(take(request, "classes", LABELS, None)), len(scaling.centre)
+    X = rows.X if rows else np.empty((0, d))
+    with np.errstate(all="ignore"):
+        if stage == "centre":
+            counts = np.bincount(rows.y, minlength=n_classes).astype(np.float64)
+            total = sum(
+                np.clip(Z, -1, 1).sum(axis=0) for _, Z in _blocks(X, scaling, d)
+            )
+            sums = {"counts": (counts, 1.0), "total": (total, np.sqrt(d))}
+        elif stage == "spread":
+            spread = sum(
+                (np.minimum(np.abs(Z), 1) - 0.5).sum(axis=0)
+                for _, Z in _blocks(X, scaling, d)
+            )
+            sums = {"spread": (spread, np.sqrt(d) / 2)}
+        else:
+            weights = np.clip(take(request, "class_weights", FLOATS, n_classes), 0, 1)
+            sums = {stage: (_model_sum(stage, X, rows.y, weights, request), 1.0)}
+    costs = take(request, "costs", FLOATS, len(sums))
+    return {
+        name: Release(np.asarray(values), float(sensitivity), float(cost))
+        for (name, (values, sensitivity)), cost in zip(sums.items(), costs, strict=True)
+    }
+
+
+def fold_triangle(matrix: Array) -> Array:
+    """Return a symmetric matrix's upper triangle, as a vector of the same length."""
+    first, second = np.triu_indices(len(matrix))
+    return np.asarray(matrix[first, second] * np.where(first == second, 1, np.sqrt(2)))
+
+
+def unfold_triangle(vector: Array, size: int) -> Array:
+    first, second = np.triu_indices(size)
+    matrix = np.zeros((size, size))
+    matrix[first, second] = matrix[second, first] = vector / np.where(
+        first == second, 1, np.sqrt(2)
+    )
+    return matrix
+
+
+def _model_sum(
+    stage: str, X: Array, codes: Array, weights: Array, request: Message
+) -> Array:
+    """Sum the outer products of unit features with themselves, or with residuals."""
+    scaling = Scaling.from_message(request)
+    d = len(scaling.centre)
+    landmarks = take(request, "landmarks", FLOATS, None, d)
+    gamma = float(take(request, "gamma", FLOATS))
+    basis = take(request, "basis", FLOATS, (len(landmarks) or d) + 1, None)
+    if stage == "gram":
+        total = np.zeros((basis.shape[1], basis.shape[1]))
+    elif stage == "pull":
+        W = take(request, "W", FLOATS, basis.shape[1], len(weights))
+        total = np.zeros_like(W)
+    else:
+        raise MalformedError("it names no known stage")
+    for block, Z in _blocks(X, scaling, max(d, *basis.shape, len(weights))):
+        if len(landmarks):
+            lengths = np.add.outer((Z * Z).sum(axis=1), (landmarks**2).sum(axis=1))
+            Z = np.exp(-gamma * (lengths - 2 * _product(Z, landmarks.T)))
+        features = _cut(_product(np.column_stack([Z, np.ones(len(Z))]), basis), 0)
+        if stage == "gram":
+            other = features
+        else:
+            other = _cut(hinge(_product(features, W), codes[block])[1], 1)
+        total += features.T @ (weights[codes[block], None] * other)
+    return fold_triangle(total) if stage == "gram" else total
+
+
+def _blocks(X: Array, scaling: Scaling, width: int) -> Iterator[tuple[slice, Array]]:
+    step = max(1, BLOCK_CELLS // max(1, width))
+    for start in range(0, max(len(X), 1), step):
+        block = slice(start, start + step)
+        yield block, scaling(np.ascontiguousarray(X[block]))
+
+
+def _cut(vectors: Array, shortest: float) -> Array:
+    """Scale each row longer than `shortest` to length 1; zero any that overflows."""
+    vectors = vectors / np.maximum(_lengths(vectors), shortest)
+    return np.where(_lengths(vectors) <= 1 + 1e-9, vectors, 0.0)  # NaN fails this too.
+
+
+def _product(A: Array, B: Array) -> Array:
+    """Multiply matrices so that a row's result is the same wherever it stands.
+
+    BLAS rounds differently in different parts of a block. A server could send values
+    that magnify this, and one added row would then change the terms of all that it
+    displaces. Integer vectors no longer than 2²⁶ multiply without any rounding.
+    """
+    factors = []
+    for vectors in (A, np.ascontiguousarray(B.T)):
+        unit = _cut(vectors, 0)
+        factors.append((np.trunc(unit * 2.0**26), _lengths(vectors) / 2.0**26))
+    (a, a_scale), (b, b_scale) = factors
+    return np.asarray(a @ b.T * a_scale * b_scale.T)
+
+
+def _lengths(vectors: Array) -> Array:
+    return np.asarray(np.sqrt((vectors * vectors).sum(axis=1, keepdims=True)))

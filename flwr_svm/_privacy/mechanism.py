@@ -1,0 +1,60 @@
+"""The discrete Gaussian mechanism, which alone turns a private sum into a message."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._message import MalformedError, RefusalError
+from .._typing import Array
+
+# Sums are rounded to this grid and noised as integers, since the low bits of
+# floating-point noise can give away the value beneath it.
+GRID = 2.0**-30
+# Room in the sensitivity for that rounding, and for rounding in the sum itself.
+ROUNDING = 1.001
+
+
+@dataclass(frozen=True)
+class Release:
+    """A true sum, which one row can move by at most `sensitivity` in length."""
+
+    values: Array
+    sensitivity: float
+    cost: float  # see `accounting`
+
+    def __post_init__(self) -> None:
+        # Within these bounds the noise spans many grid steps, and fits in 64 bits.
+        if not 1e-12 <= self.cost <= 1e4:
+            raise MalformedError("a privacy cost must lie between 1e-12 and 1e4")
+
+    @property
+    def deviation(self) -> float:
+        return float(ROUNDING * self.sensitivity / np.sqrt(self.cost))
+
+    def noised(self) -> Array:
+        steps = np.rint(self.values.ravel() / GRID).astype(np.int64)
+        noisy = _add_discrete_gaussian(steps, self.deviation / GRID)
+        return noisy.reshape(self.values.shape) * GRID
+
+
+def check_sampler() -> None:
+    try:
+        import opendp  # noqa: F401
+    except ImportError:
+        raise RefusalError(
+            "method='private' draws its noise with OpenDP; install flwr-svm with the "
+            "extra 'private'"
+        ) from None
+
+
+def _add_discrete_gaussian(steps: Array, scale: float) -> Array:
+    """Sample exactly, from the operating system's entropy. OpenDP takes no seed."""
+    from opendp import domains, measurements, metrics, mod
+
+    mod.enable_features("contrib")
+    mechanism = measurements.make_gaussian(
+        domains.vector_domain(domains.atom_domain(T="i64")),
+        metrics.l2_distance(T="f64"),
+        scale,
+    )
+    return np.array(mechanism(steps.tolist()), np.int64)

@@ -1,0 +1,102 @@
+"""What a site lets out, whatever the server asks."""
+
+from dataclasses import dataclass
+from os import PathLike
+
+from .._message import RefusalError
+from .._typing import StrPath
+from .._validation import check_count
+from .accounting import affordable_cost, check_budget, epsilon_of
+from .facts import Privacy
+from .ledger import IN_MEMORY
+
+
+@dataclass(frozen=True, kw_only=True)
+class SitePolicy:
+    """A site's own rules, which no server can loosen. By default nothing may leave.
+
+    Parameters
+    ----------
+    allow_raw_rows : bool, default=False
+        Whether rows may leave, noised or not: the methods "exact" and "pooling".
+        This allows sums too.
+    allow_sums : bool, default=False
+        Whether unnoised sums may leave: the method "sums", and confusion counts.
+    min_class_rows : int, default=5
+        Under "sums", the site leaves out each class of which it has fewer rows.
+    max_epsilon, delta : float, default=None
+        The most that all runs of the method "private" may spend together. Without
+        them the site refuses that method. The guarantee holds against a dishonest
+        server only while rows and sums are not allowed.
+    ledger : path, default=None
+        The file in which the site records what it has spent; one for each data set.
+        Required with `max_epsilon`. For a simulation, ":memory:" keeps the record in
+        the client's `state`, where it lasts one run.
+
+    Examples
+    --------
+    >>> policy = SitePolicy(max_epsilon=3, delta=1e-5, ledger="patients.ledger")
+    """
+
+    allow_raw_rows: bool = False
+    allow_sums: bool = False
+    min_class_rows: int = 5
+    max_epsilon: float | None = None
+    delta: float | None = None
+    ledger: StrPath | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("allow_raw_rows", "allow_sums"):
+            if not isinstance(value := getattr(self, name), bool):  # "false" is true.
+                raise ValueError(f"{name} must be True or False; got {value!r}.")
+        check_count(self.min_class_rows, "min_class_rows")
+        if (self.max_epsilon, self.delta, self.ledger) != (None, None, None):
+            check_budget(self.max_epsilon, self.delta, "max_epsilon")
+            if not isinstance(self.ledger, str | PathLike) or not self.ledger:
+                raise ValueError(
+                    "max_epsilon needs ledger, the path of a file in which the spend "
+                    f"outlives the run; got {self.ledger!r}."
+                )
+
+
+def check_rows_allowed(policy: SitePolicy | None) -> None:
+    if policy and not policy.allow_raw_rows:
+        raise RefusalError(
+            "its policy lets no rows out; it must set allow_raw_rows, or the run must "
+            "use method='sums' or 'private'"
+        )
+
+
+def check_sums_allowed(policy: SitePolicy | None) -> None:
+    if policy and not (policy.allow_sums or policy.allow_raw_rows):
+        raise RefusalError(
+            "its policy lets no unnoised sums out; it must set allow_sums, or the run "
+            "must use method='private'"
+        )
+
+
+def check_spend(policy: SitePolicy | None, total_cost: float) -> None:
+    """Refuse to go on if the site would then have spent more than its cap."""
+    if policy is None:
+        return
+    if policy.max_epsilon is None or policy.delta is None:
+        raise RefusalError(
+            "its policy has no privacy budget; it must set max_epsilon, delta and "
+            "ledger"
+        )
+    if not total_cost <= affordable_cost(policy.max_epsilon, policy.delta):
+        raise RefusalError(
+            "this would bring its total to "
+            f"epsilon={epsilon_of(total_cost, policy.delta):.4g} at "
+            f"delta={policy.delta:g}, beyond its max_epsilon={policy.max_epsilon:g}; "
+            "ask for a smaller epsilon"
+        )
+
+
+def simulated_policy(privacy: Privacy | None) -> SitePolicy | None:
+    """Return the policy of a simulated site: with a budget, exactly that budget."""
+    if privacy is None:
+        return None
+    return SitePolicy(
+        max_epsilon=privacy.epsilon, delta=privacy.delta, ledger=IN_MEMORY
+    )
