@@ -6,11 +6,9 @@ FOLDER holds NAME.csv.gz for each set below, with the class in a column "label".
 """
 
 import sys
-from pathlib import Path
 
 import numpy as np
-import pandas as pd
-from sklearn.model_selection import train_test_split
+from common import load
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
@@ -28,10 +26,8 @@ C_OF = {
 N_SITES = 20
 
 
-def measure(path: Path, C: float) -> list[str]:
-    table = pd.read_csv(path)
-    y = table.pop("label").to_numpy()
-    X, T, y, _ = train_test_split(table, y, test_size=0.2, random_state=0, stratify=y)
+def measure(folder: str, name: str, C: float) -> list[str]:
+    X, T, y, _ = load(folder, name)
     scaler = StandardScaler().fit(X)
     X, T = scaler.transform(X), scaler.transform(T)
     central = SVC(C=C).fit(X, y)
@@ -54,5 +50,5 @@ if __name__ == "__main__":
     print("| Set, C | Rows | Central vectors | IID | Skewed | One class | Agreement |")
     print("|---" * 7 + "|")
     for name, C in C_OF.items():
-        cells = measure(Path(sys.argv[1], f"{name}.csv.gz"), C)
+        cells = measure(sys.argv[1], name, C)
         print(f"| {name}, {C} | {' | '.join(cells)} |", flush=True)

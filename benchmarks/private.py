@@ -1,6 +1,6 @@
 """Balanced accuracy of "private" at epsilon 1, delta 1e-5, on 20 sites and 5 seeds.
 
-Usage: python benchmarks/private.py FOLDER [SET ...]
+Usage: python benchmarks/private.py FOLDER [SET | SET:balanced | SET:linear ...]
 
 The bounds are each set's range rounded outward, standing in for public knowledge.
 """
@@ -10,7 +10,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-from public import load
+from common import load
 from sklearn.datasets import load_breast_cancer, load_digits
 from sklearn.metrics import balanced_accuracy_score
 from sklearn.model_selection import train_test_split
@@ -22,6 +22,11 @@ sys.path.append(str(Path(__file__).parents[1] / "simulations"))
 import tutorial_data
 
 BUILT_IN = {"cancer": load_breast_cancer, "digits": load_digits}
+VARIANTS = {
+    "": {},
+    "balanced": {"class_weight": "balanced"},
+    "linear": {"kernel": "linear"},
+}
 SETS = ["tutorial", "magic", "pendigits", "adult", "cancer", "digits", "shuttle"]
 
 
@@ -52,13 +57,13 @@ if __name__ == "__main__":
         sys.exit(__doc__)
     warnings.filterwarnings("ignore", "The data are too small")
     for name in sys.argv[2:] or SETS:
-        name, _, weight = name.partition(":")  # as in adult:balanced
-        estimator = SVC(class_weight=weight or None)
+        name, _, variant = name.partition(":")
+        estimator = SVC(**VARIANTS[variant])
         scores = [
             score(*rows(sys.argv[1], name, seed), seed, estimator) for seed in range(5)
         ]
         print(
-            f"| {name} {weight} | {np.mean(scores):.3f} ({min(scores):.3f} to "
+            f"| {name} {variant} | {np.mean(scores):.3f} ({min(scores):.3f} to "
             f"{max(scores):.3f}) |",
             flush=True,
         )

@@ -3,11 +3,10 @@
 Usage: python benchmarks/sums.py [FOLDER]      (without a folder: only the growth)
 """
 
-import resource
 import sys
 import time
 
-from public import load
+from common import load, peak_bytes
 from sklearn.datasets import make_classification
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -43,8 +42,7 @@ def growth():
         )
         seconds.append(time.process_time() - start)
         print(f"{n_rows:9,} rows: {seconds[-1]:.0f} CPU s, {clf.report_.rounds} rounds")
-    usage = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    peak = usage if sys.platform == "darwin" else 1024 * usage
+    peak = peak_bytes()
     print(f"{seconds[1] / seconds[0]:.1f} times as long; peak {peak / 1e6:,.0f} MB")
 
 

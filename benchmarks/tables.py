@@ -1,6 +1,5 @@
 """Time and peak memory of reading and preprocessing a CSV file of 20 columns."""
 
-import resource
 import sys
 import tempfile
 import time
@@ -10,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from common import peak_bytes
 
 from flwr_svm._data.reader import Reader
 from flwr_svm._data.summary import Summary, agree
@@ -30,8 +30,7 @@ def prepare(path: Path) -> tuple[float, float]:
     table, _, _ = Reader().training_rows(path)
     summary = Summary.of(table, with_statistics=True)
     agree({"site": summary}, {"site": len(table)}, preprocess=True).transform(table)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return time.process_time() - start, peak * (1 if sys.platform == "darwin" else 1024)
+    return time.process_time() - start, peak_bytes()
 
 
 def in_new_process(function, *args):

@@ -8,7 +8,6 @@ A carrier repeats four steps until `done`: deliver `requests`, hand the replies 
 import warnings
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
@@ -19,14 +18,11 @@ from ._data.preprocessor import to_features, write_preprocessor
 from ._logbook import Logbook, Page
 from ._machine import Machine
 from ._message import (
-    MAX_REPLY_BYTES,
     MalformedError,
     Message,
     RefusalError,
     compose,
     pack,
-    take_text,
-    unpack,
     wire_size,
 )
 from ._methods import find_method
@@ -35,6 +31,7 @@ from ._methods.pool import read_ids
 from ._metrics import Confusion
 from ._model import Model, model_to_message
 from ._params import Params
+from ._reply import Reply, one_line
 from ._report import Report, progress_line
 from ._roster import Introduction, Roster
 from ._site_data import check_eval_set
@@ -45,16 +42,6 @@ from ._validation import is_site_name, label_type, warn_of_case_twins
 T = TypeVar("T")
 
 SETUP_ROUNDS = 2  # The second is only for sites that failed in the first.
-MAX_REASON_LENGTH = 500
-
-
-@dataclass(frozen=True)
-class Reply:
-    """What came back from a node, not yet checked."""
-
-    site: object  # the name that the node gave
-    arrays: list[Array]
-    size: int  # in bytes, as sent
 
 
 class Coordinator:
@@ -244,11 +231,11 @@ class Coordinator:
             try:
                 if node not in replies:
                     raise RefusalError(silence)
-                results[node] = read(node, _open(replies[node]))
+                results[node] = read(node, replies[node].open())
             except MalformedError as error:
                 page.failures[node] = f"its reply was refused: {error}"
             except RefusalError as error:
-                page.failures[node] = _one_line(str(error))
+                page.failures[node] = one_line(str(error))
         return results
 
     def _read(self, node: str, reply: Message) -> Any:
@@ -409,19 +396,3 @@ class Coordinator:
     def _missing_text(self) -> str:
         missing = self._roster.missing.items()
         return "".join(f"\nSite {site!r} failed: {reason}" for site, reason in missing)
-
-
-def _open(reply: Reply) -> Message:
-    if reply.size > MAX_REPLY_BYTES:
-        raise MalformedError(
-            f"it has {reply.size:,} bytes, but the limit is {MAX_REPLY_BYTES:,}"
-        )
-    message = unpack(reply.arrays)
-    if "refusal" in message:
-        raise RefusalError(take_text(message, "refusal"))
-    return message
-
-
-def _one_line(text: str) -> str:
-    """Keep a site's own words from flooding or forging the log."""
-    return "".join(c if c.isprintable() else " " for c in text[:MAX_REASON_LENGTH])

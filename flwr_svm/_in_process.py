@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 
-from ._coordinator import Coordinator, Reply
+from ._coordinator import Coordinator
 from ._message import RefusalError, pack, wire_size
+from ._reply import Reply
 from ._site import Site
 from ._typing import Array
 

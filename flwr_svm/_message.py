@@ -10,7 +10,6 @@ from ._typing import Array
 Message: TypeAlias = dict[str, Array]
 
 PROTOCOL = "flwr-svm/1"
-MAX_REPLY_BYTES = 256 * 2**20
 
 # The NumPy dtype kinds that each sort of array may have.
 FLOATS = "f"

@@ -130,7 +130,10 @@ def _check_estimator(estimator: Any) -> None:
             "Change one of the two."
         )
     for name in ("max_iter", "degree"):
-        if isinstance(value := getattr(estimator, name), Real) and value >= 2**31:
+        if (
+            isinstance(value := getattr(estimator, name), Real)
+            and float(value) >= 2**31
+        ):
             raise ValueError(f"{name} must be below 2**31 for LIBSVM; got {value}.")
     if isinstance(estimator.class_weight, dict):
         for label, weight in estimator.class_weight.items():

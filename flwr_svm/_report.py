@@ -79,7 +79,7 @@ class Report(Traffic):
         of_all = "" if self.n_rows is None else f" of {self.n_rows:,}"
         lines = [
             self.status,
-            f"Method {self.method!r}, {len(self.per_site)} sites, "
+            f"Method {self.method!r}, {len(self.per_site)} site(s), "
             f"{self.rounds} rounds.",
             f"Rows that left their site: {self.rows_disclosed:,}{of_all}. "
             f"Sent: {format_bytes(self.bytes_up)} up, "

@@ -10,7 +10,7 @@ from helpers import Node, assert_same_model, blobs, fails_in, nodes_of, run, tog
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.svm import SVC, NuSVC
 
-from flwr_svm import FedSVM, SVMClient, _coordinator
+from flwr_svm import FedSVM, SVMClient, _reply
 
 ESTIMATOR = SVC(tol=1e-6, class_weight="balanced")
 
@@ -81,7 +81,7 @@ def test_bytes_that_are_no_message(tensors):
 
 
 def test_an_oversized_reply_is_refused(monkeypatch):
-    monkeypatch.setattr(_coordinator, "MAX_REPLY_BYTES", 50_000)
+    monkeypatch.setattr(_reply, "MAX_REPLY_BYTES", 50_000)
     nodes = nodes_of(*blobs())
     nodes[0].tamper = lambda server_round, message: message.update(x=np.ones(10**4))
     strategy = FedSVM()

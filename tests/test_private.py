@@ -20,6 +20,7 @@ from flwr_svm._message import compose, pack, unpack
 from flwr_svm._methods import private_sums
 from flwr_svm._privacy import mechanism
 from flwr_svm._privacy.accounting import affordable_cost, epsilon_of
+from flwr_svm._privacy.data import UncheckedData
 from flwr_svm._rows import unweighted
 from flwr_svm._site import Site
 
@@ -174,6 +175,14 @@ def test_all_but_the_noised_sums_is_the_same_for_any_data(caplog):
     assert (report.n_rows, report.metrics, report.rows_disclosed) == (None, None, 0)
     assert not nodes[0].evaluations
     assert "At site 'b', 2 row(s) have no listed label" in caplog.text
+
+
+@pytest.mark.parametrize("cell", [True, "1,5", "1,000", [], 1j, "1e999"])
+def test_no_cell_changes_how_the_others_are_read(cell):
+    X = np.empty((5, 1), object)
+    X[:, 0] = [cell, 1, "1.000", "2,5", np.inf]
+    rows = UncheckedData(X, [0] * 5, "a").rows(None, np.array([0, 1]), 1)
+    np.testing.assert_array_equal(rows.X[1:, 0], [1, 1, 2.5, np.nan])
 
 
 def test_a_private_site_refuses_all_else():

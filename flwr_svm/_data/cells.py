@@ -108,14 +108,14 @@ def as_numbers_by_cell(column: Column, decimal: str | None) -> Array:
     Without `decimal`, the cell's last point or comma is its decimal mark if it can be.
     """
     if isinstance(column, np.ndarray) and column.dtype.kind in "biuf":
-        return column.astype(np.float64)
-    cells = _distinct(column)
+        return np.where(np.isfinite(column), column, np.nan).astype(np.float64)
+    cells = _booleans_as_numbers(_distinct(column))
     numbers = np.full(len(cells.names), np.nan)
     for index, text in enumerate(cells.names):
         for mark in decimal or sorted(".,", key=text.rfind):
             if (parsed := _parse([text], mark)) is not None:
                 numbers[index] = parsed[0]
-    return np.asarray(numbers[cells.codes])
+    return as_numbers_by_cell(numbers[cells.codes], decimal)
 
 
 def as_labels(table: Table, name: str, as_text: bool) -> Array:
@@ -138,7 +138,7 @@ def as_labels(table: Table, name: str, as_text: bool) -> Array:
     readings = _readings(cells, table.decimal)
     if as_text or not readings or any(re.match(r"0\d", label) for label in cells.names):
         return text
-    # A label such as 1,000 is a 1 with idle zeros: classes are not counted in thousands.
+    # A label such as 1,000 is a 1 with idle zeros: classes do not run to thousands.
     numbers = min(readings.values(), key=lambda reading: np.abs(reading).sum())
     is_whole = (np.abs(numbers) < 2**53).all() and not (numbers % 1).any()
     return numbers.astype(np.int64) if is_whole else text
@@ -148,7 +148,10 @@ def _distinct(column: Column) -> Categories:
     """Find a column's distinct cells as text, so that each is examined once."""
     if isinstance(column, Categories):
         return column
-    codes, values = pd.factorize(column.astype(object), use_na_sentinel=False)
+    cells = column.astype(object)
+    if column.dtype == object and pd.api.types.infer_dtype(cells) != "string":
+        cells[:] = list(map(cell_text, cells))  # or True and 1 would count as equal
+    codes, values = pd.factorize(cells, use_na_sentinel=False)
     texts = list(map(cell_text, values))
     return Categories(codes, [MISSING if t in MISSING_MARKS else t for t in texts])
 

@@ -122,6 +122,7 @@ class Preprocessor:
             | {c: c for v in texts.values() for c in v}
         )
         encoder = make_pipeline(
+            FunctionTransformer(methodcaller("astype", object)),
             FunctionTransformer(methodcaller("map", str)),
             FunctionTransformer(methodcaller("replace", spellings)),
             OneHotEncoder(

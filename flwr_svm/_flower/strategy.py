@@ -23,11 +23,12 @@ from flwr.server import ClientManager
 from flwr.server.client_proxy import ClientProxy
 from flwr.server.strategy import Strategy
 
-from .._coordinator import Coordinator, Reply
+from .._coordinator import Coordinator
 from .._message import MalformedError, pack, unpack
 from .._methods.base import Options
 from .._model import Model, model_from_message, model_to_message
 from .._privacy.facts import Privacy
+from .._reply import Reply
 from .._report import Report
 from .._validation import check_count
 from . import ARRAY_PREFIX, SITE_KEY, defined, logger

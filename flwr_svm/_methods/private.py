@@ -202,10 +202,10 @@ class Private(Method[Message]):
         )
         if len(small := self._classes[counts < SMALL_CLASS * noise]):
             self._notes.append(
-                f"The data are too small for this budget: the classes {small.tolist()} "
-                f"seem to have under {SMALL_CLASS * noise:,.0f} rows each, and may "
-                "drown in the noise. Add rows, merge sites or classes, or raise "
-                "epsilon."
+                "The data are too small for this budget: the classes "
+                f"{small.tolist()} seem to have under {SMALL_CLASS * noise:,.0f} rows "
+                "each, and may drown in the noise. Add rows, merge sites or classes, "
+                "raise epsilon, or try the linear kernel."
             )
             warnings.warn(self._notes[-1], stacklevel=2)
 

@@ -50,7 +50,7 @@ class Ledger:
 
         `check_total` is given what the site would then have spent, and may raise.
         """
-        key = _digest(_to_bytes(request))
+        key = _fingerprint(request)
         with self._transaction() as database:
             spent, seal = _audit(database)
             query = "SELECT digest, reply FROM releases WHERE request = ?"
@@ -137,11 +137,19 @@ def _chain(seal: str, entry: tuple[Any, ...]) -> str:
     return _digest(repr((seal, *entry)).encode())
 
 
+def _fingerprint(request: Message) -> str:
+    parts = [
+        [name, array.dtype.str, array.shape, _digest(array.tobytes())]
+        for name, array in sorted(request.items())
+    ]
+    return _digest(repr(parts).encode())
+
+
 def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
 def _to_bytes(message: dict[str, Any]) -> bytes:
     buffer = io.BytesIO()
-    np.savez(buffer, **message)  # The same arrays give the same bytes: no time stamp.
+    np.savez(buffer, **message)
     return buffer.getvalue()
