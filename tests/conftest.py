@@ -2,11 +2,13 @@ import loopback  # noqa: F401
 
 # isort: split
 import logging
+import os
 
 import pytest
 from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
+os.environ["MPLBACKEND"] = "agg"
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
