@@ -15,10 +15,11 @@ from sklearn.svm import SVC, NuSVC
 
 from ._coordinator import Coordinator
 from ._data.reader import Reader
+from ._data.table import match_names
 from ._in_process import run_in_process
 from ._methods.base import Options
 from ._model import Model, load_model
-from ._privacy.facts import Privacy, read_privacy
+from ._privacy.facts import Privacy, public_columns, read_privacy
 from ._privacy.policy import SitePolicy, simulated_policy
 from ._report import Report, format_bytes
 from ._site import Site
@@ -45,6 +46,15 @@ def train(args: Namespace) -> None:
         args, label=args.label, drop=args.drop, categorical=args.categorical
     )
     privacy = read_privacy(args.method, args.privacy, "--privacy FILE")
+    if (
+        privacy
+        and (columns := public_columns(privacy))
+        and (both := match_names(args.drop, columns.names))
+    ):
+        raise ValueError(
+            f"--drop names {min(both)!r}, but the privacy file lists it, and that file "
+            "alone chooses the columns. Remove it there."
+        )
     coordinator = Coordinator(
         _estimator(args),
         args.method,

@@ -297,6 +297,12 @@ class Coordinator:
         warn_of_case_twins(census.classes.tolist(), "the labels")
         if self._eval_set:
             X, y = self._eval_set
+            if self._method.sends is Sends.NOISY_SUMS:  # Match labels as its sites do.
+                from ._data.cells import label_codes
+
+                if ((codes := label_codes(y, census.classes)) >= 0).all():
+                    y = census.classes[codes]
+                    self._eval_set = X, y
             if label_type(y) != label_type(census.classes):
                 raise ValueError(
                     f"The test rows have {label_type(y)} labels, but the sites have "

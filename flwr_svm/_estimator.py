@@ -19,7 +19,7 @@ from ._data.preprocessor import as_table, is_table, plain_matrix
 from ._data.table import Table, tidy
 from ._in_process import run_in_process
 from ._methods.base import Options
-from ._privacy.facts import Privacy, public_columns
+from ._privacy.facts import Privacy, public_columns, with_named_bounds
 from ._privacy.ledger import IN_MEMORY
 from ._privacy.policy import SitePolicy, simulated_policy
 from ._site import Site
@@ -145,14 +145,21 @@ class FederatedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         -------
         self : FederatedSVC
         """
-        if self.preprocess and isinstance(eval_set, tuple) and len(eval_set) == 2:
-            names = list(map(tidy, X.columns)) if is_table(X) else None
-            eval_set = as_table(eval_set[0], "X of eval_set", names), eval_set[1]
+        privacy = self.privacy
+        # Later arrays take the names that the columns had here.
+        self._names = list(map(tidy, X.columns)) if is_table(X) else None
+        if isinstance(privacy, Privacy) and self._names:
+            privacy = with_named_bounds(privacy, self._names)
+        self._takes_tables = bool(
+            public_columns(privacy) if isinstance(privacy, Privacy) else self.preprocess
+        )
+        if self._takes_tables and isinstance(eval_set, tuple) and len(eval_set) == 2:
+            eval_set = as_table(eval_set[0], "X of eval_set", self._names), eval_set[1]
         coordinator = Coordinator(
             self.estimator,
             self.method,
             eval_set,
-            Options(self.max_rounds, self.max_pool_size, self.privacy),
+            Options(self.max_rounds, self.max_pool_size, privacy),
             preprocess=self.preprocess,
             log=self._log,
         )
@@ -215,13 +222,16 @@ class FederatedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return table if hasattr(self, "feature_names_in_") else matrix
 
     def _check_rows(self, X: Any) -> Any:
-        is_raw = self.preprocess or (self.privacy and public_columns(self.privacy))
-        return X if is_raw else self._check_array(X)
+        return (
+            as_table(X, "X", self._names)
+            if self._takes_tables
+            else self._check_array(X)
+        )
 
     def _unchecked_rows(self, X: Any) -> Table | Array:
         """Leave bad cells to the sites, which impute them by a public rule."""
         validate_data(self, X, skip_check_array=True)
-        if self.privacy and public_columns(self.privacy):
+        if self._takes_tables:
             return as_table(X, "X")
         return np.asarray(X.toarray() if issparse(X) else X)
 

@@ -1,6 +1,7 @@
 """A site: the one gate through which anything leaves it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from os import fspath
 from typing import Any
@@ -177,12 +178,17 @@ class Site:
             return data.describe(take(request, "names", TEXT, None).tolist()) | compose(
                 has_test_rows=False, has_hook=False, n_withheld=0
             )
-        rows = data.rows(
+        chunks = data.chunks(
             read_preprocessor(request),
             take(request, "classes", LABELS, None),
             take(request, "scaling", FLOATS, 4, None).shape[1],
         )
-        releases = method.answer(rows, request).releases
+        releases = dict(method.answer(next(chunks), request).releases)
+        for rows in chunks:
+            for name, part in method.answer(rows, request).releases.items():
+                releases[name] = replace(
+                    part, values=part.values + releases[name].values
+                )
         return ledger.release(
             request,
             sum(release.cost for release in releases.values()),

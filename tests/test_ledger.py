@@ -4,6 +4,7 @@ import shutil
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -124,7 +125,10 @@ def test_a_budget_needs_somewhere_to_last():
         SitePolicy(max_epsilon=1, delta=1e-5)
     with pytest.raises(ValueError, match="needs `state`"):
         SVMClient(
-            X, y, "a", policy=SitePolicy(max_epsilon=1, delta=1e-5, ledger=":memory:")
+            X,
+            y,
+            "a",
+            policy=SitePolicy(max_epsilon=1, delta=1e-5, ledger=Path(":memory:")),
         )
     with pytest.raises(ValueError, match="max_epsilon must"):
         SitePolicy(max_epsilon=np.nan, delta=1e-5, ledger="a")

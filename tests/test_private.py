@@ -1,10 +1,14 @@
 """The private method: its accounting, its sensitivity, its noise and its silence."""
 
+from dataclasses import replace
+from decimal import Decimal
+
 import dp_accounting
 import numpy as np
 import pandas as pd
 import pytest
 import tutorial_data
+from flwr.app import RecordDict
 from flwr.common import parameters_to_ndarrays
 from helpers import ROOT, Node, blobs, nodes_of, run
 from hypothesis import given, settings
@@ -14,11 +18,14 @@ from sklearn.metrics import balanced_accuracy_score
 from sklearn.svm import SVC
 from tables import patients
 
-from flwr_svm import FederatedSVC, FedSVM, Privacy, SitePolicy, load_model
+from flwr_svm import FederatedSVC, FedSVM, Privacy, SitePolicy, SVMClient, load_model
 from flwr_svm._cli import main
+from flwr_svm._data.cells import as_numbers_by_cell
+from flwr_svm._data.preprocessor import Feature, Preprocessor
+from flwr_svm._data.table import Table
 from flwr_svm._message import compose, pack, unpack
 from flwr_svm._methods import private_sums
-from flwr_svm._privacy import mechanism
+from flwr_svm._privacy import data, mechanism
 from flwr_svm._privacy.accounting import affordable_cost, epsilon_of
 from flwr_svm._privacy.data import UncheckedData
 from flwr_svm._rows import unweighted
@@ -177,12 +184,79 @@ def test_all_but_the_noised_sums_is_the_same_for_any_data(caplog):
     assert "At site 'b', 2 row(s) have no listed label" in caplog.text
 
 
-@pytest.mark.parametrize("cell", [True, "1,5", "1,000", [], 1j, "1e999"])
+@pytest.mark.parametrize(
+    "cell", [True, "1,5", "1,000", [], 1j, "1e999", Decimal("sNaN")]
+)
 def test_no_cell_changes_how_the_others_are_read(cell):
     X = np.empty((5, 1), object)
     X[:, 0] = [cell, 1, "1.000", "2,5", np.inf]
-    rows = UncheckedData(X, [0] * 5, "a").rows(None, np.array([0, 1]), 1)
+    [rows] = UncheckedData(X, [0] * 5, "a").chunks(None, np.array([0, 1]), 1)
     np.testing.assert_array_equal(rows.X[1:, 0], [1, 1, 2.5, np.nan])
+
+
+def test_stored_numbers_and_text_that_looks_the_same_are_read_apart():
+    table = Table("t", {"x": np.array(["1.234", 1.234, "1,500"], object)}, np.arange(3))
+    np.testing.assert_array_equal(
+        as_numbers_by_cell(table, "x"), [1.234, 1.234, np.nan]
+    )
+    table = replace(table, decimal=",")
+    assert as_numbers_by_cell(table, "x").tolist() == [1234, 1.234, 1.5]
+
+
+@pytest.mark.parametrize("width", [0, 1, 2, 3])
+@pytest.mark.parametrize(
+    "features",
+    [
+        (),
+        (Feature("x0"),),
+        (Feature("x0"), Feature("x0", categories=("1",))),
+        (Feature("x0", np.nan, 0),),
+    ],
+)
+def test_no_preprocessor_makes_a_reply_depend_on_a_row(features, width):
+    request = compose(
+        method="private",
+        stage="centre",
+        classes=["rare"],
+        costs=[1e-6, 1e-6],
+        scaling=np.ones((4, width)),
+        preprocessor=Preprocessor(features, True).to_json(),
+    )
+    outlines = []
+    for last in ("well", "rare"):
+        client = SVMClient(
+            np.ones((2, 1)), ["well", last], "a", state=RecordDict(), policy=POLICY
+        )
+        reply = unpack(client.fit(pack(request), {})[0])
+        outlines.append({name: array.shape for name, array in reply.items()})
+    assert outlines[0] == outlines[1]
+
+
+def test_chunks_add_up_to_the_same_sums(monkeypatch):
+    X, y = blobs()
+    values = []
+    for cells in (10**6, 50):
+        seeded_sampler(monkeypatch)
+        monkeypatch.setattr(data, "CHUNK_CELLS", cells)
+        clf = FederatedSVC(
+            LINEAR, method="private", privacy=FACTS, n_sites=1, random_state=0
+        )
+        values.append(clf.fit(X, y).decision_function(X))
+    assert values[0] == pytest.approx(values[1], abs=1e-5)
+
+
+@pytest.mark.parametrize("bounds", [(-4, 4), {"b": (-4, 4), "a": (-4, 4)}])
+def test_columns_and_boolean_labels_keep_their_meaning(bounds, monkeypatch):
+    seeded_sampler(monkeypatch)
+    X = pd.DataFrame(
+        np.random.default_rng(0).normal(size=(1000, 2)), columns=["a", "b"]
+    )
+    y, privacy = X["a"] > 0, Privacy(8, 1e-5, bounds, [0, 1])
+    clf = FederatedSVC(
+        LINEAR, method="private", privacy=privacy, n_sites=2, random_state=0
+    )
+    clf.fit(X, y, eval_set=(X[["b", "a"]], y.astype(str)))
+    assert clf.report_.metrics["accuracy"] == clf.score(X.to_numpy(), y) > 0.9
 
 
 def test_a_private_site_refuses_all_else():
@@ -260,7 +334,10 @@ def test_tables_from_the_command_line(tmp_path, monkeypatch, capsys):
         *(({"delta": v}, "delta must") for v in (np.nan, 0, 1)),
         ({"bounds": None}, "bounds must be given.*Privacy"),
         ({"classes": None}, "classes must be given.*Privacy"),
-        ({"classes": [1, 1]}, "two or more different"),
+        *(
+            ({"classes": v}, "two or more different")
+            for v in ([1, 1], ["1", "1.0"], ["a", "NA"])
+        ),
         *(
             ({"bounds": v}, "finite pair")
             for v in [(1, 0), (0, np.inf), (np.nan, 1), 3]

@@ -13,6 +13,7 @@ from .table import MISSING, Categories, Column, Table, TableError, check_names, 
 
 MISSING_MARKS = {"", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"}
 
+_STORED = "\u200b"  # invisible, and removed by `tidy`
 _BOOLEANS = {"true": "True", "false": "False"}
 # A whole number with idle zeros. Just three of them could instead be thousands.
 _WHOLE = re.compile(r"(-?(?:0|[1-9]\d*))[.,](?:0{1,2}|0{4,})")
@@ -102,20 +103,41 @@ def as_categories(column: Column) -> Categories:
     return column if isinstance(column, Categories) else _canonical(_distinct(column))
 
 
-def as_numbers_by_cell(column: Column, decimal: str | None) -> Array:
+def as_numbers_by_cell(table: Table, name: str) -> Array:
     """Read each cell with no regard to the others; NaN where it is no number.
 
-    Without `decimal`, the cell's last point or comma is its decimal mark if it can be.
+    Without `decimal`, a cell that either mark could read, such as 1.234, counts only
+    if it has the usual mark: a comma in files with semicolons, else a point.
     """
+    column = table.columns[name]
     if isinstance(column, np.ndarray) and column.dtype.kind in "biuf":
-        return np.where(np.isfinite(column), column, np.nan).astype(np.float64)
-    cells = _booleans_as_numbers(_distinct(column))
-    numbers = np.full(len(cells.names), np.nan)
-    for index, text in enumerate(cells.names):
-        for mark in decimal or sorted(".,", key=text.rfind):
-            if (parsed := _parse([text], mark)) is not None:
-                numbers[index] = parsed[0]
-    return as_numbers_by_cell(numbers[cells.codes], decimal)
+        numbers = column.astype(np.float64)
+    else:
+        cells = _booleans_as_numbers(_distinct(column))
+        usual = "," if table.delimiter == ";" else "."
+        numbers = np.full(len(cells.names), np.nan)
+        for index, text in enumerate(cells.names):
+            found = {
+                m: n[0]
+                for m in table.decimal or ".,"
+                if (n := _parse([text], m)) is not None
+            }
+            if len(set(found.values())) == 1:
+                numbers[index] = next(iter(found.values()))
+            elif found and usual in text:
+                numbers[index] = found[usual]
+        numbers = numbers[cells.codes]
+    return np.where(np.isfinite(numbers), numbers, np.nan)
+
+
+def label_codes(labels: Array, classes: Array) -> Array:
+    """Return each label's index among `classes`, however it is spelt; -1 if absent."""
+    public, own = (_booleans_as_numbers(as_categories(a)) for a in (classes, labels))
+    index = {public.names[code]: place for place, code in enumerate(public.codes)}
+    index.pop(MISSING, None)
+    return np.asarray(
+        np.array([index.get(name, -1) for name in own.names], int)[own.codes]
+    )
 
 
 def as_labels(table: Table, name: str, as_text: bool) -> Array:
@@ -157,18 +179,22 @@ def _distinct(column: Column) -> Categories:
 
 
 def cell_text(value: Any) -> str:
-    """Return a cell as text, remembering if it was stored as a fraction."""
+    """Return a cell as text, after `_STORED` if it was stored as a fraction."""
     if isinstance(value, str):
-        return value if type(value) is _Number else value.strip()
-    if pd.isna(value) is True:
-        return MISSING
-    if isinstance(value, float | np.floating) and np.isfinite(value):
-        return str(int(value)) if value % 1 == 0 else _Number(value)
-    return str(value)
+        return value.strip()
+    try:
+        if pd.isna(value) is True:
+            return MISSING
+        if isinstance(value, float | np.floating) and np.isfinite(value):
+            return str(int(value)) if value % 1 == 0 else f"{_STORED}{value}"
+        return str(value)
+    except (ValueError, ArithmeticError):
+        return "(unreadable)"
 
 
-class _Number(str):
-    """The text of a cell that was stored as a number: its mark is a point for sure."""
+def _under(mark: str, texts: list[str]) -> list[str]:
+    """Write stored fractions with the decimal mark under which they will be read."""
+    return [t[1:].replace(".", mark) if t[:1] == _STORED else t for t in texts]
 
 
 def _canonical(cells: Categories) -> Categories:
@@ -195,8 +221,7 @@ def _readings(cells: Categories, decimal: str | None) -> dict[str, Array]:
 
 
 def _parse(texts: list[str], mark: str) -> Array | None:
-    if mark == ",":
-        texts = [t.replace(".", ",") if type(t) is _Number else t for t in texts]
+    texts = _under(mark, texts)
     if not all(map(_NUMBERS[mark].fullmatch, filter(None, texts))):
         return None
     # One translation of all cells together is many times faster than one of each.
@@ -243,7 +268,7 @@ def _refuse_unless_text(table: Table, name: str, cells: Categories, must: bool) 
     def is_most(flags: Array) -> bool:
         return bool(2 * counts[flags].sum() >= counts[is_filled].sum())
 
-    fits = {m: where(map(_NUMBERS[m].fullmatch, cells.names)) for m in ".,"}
+    fits = {m: where(map(_NUMBERS[m].fullmatch, _under(m, cells.names))) for m in ".,"}
     mark = table.decimal or max(fits, key=lambda m: counts[fits[m]].sum())
     is_number = fits["."] | fits[","]
     # A few words can fill most cells of a numeric column, as "<5" does in lab results.

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, TextIO, TypeAlias
+from typing import TextIO, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -202,9 +202,7 @@ class Reader:
             names.pop()
         names = [name or f"{_UNNAMED}{index}" for index, name in enumerate(names)]
         check_names(names, str(path))
-        # Objects keep the mark on a sheet's numbers; plain text takes far less memory.
-        text = object if path.suffix.lower() in _EXCEL else np.dtypes.StringDType()
-        row_numbers, cells = _collect(path, chain(head[start:], records), names, text)
+        row_numbers, cells = _collect(path, chain(head[start:], records), names)
         columns: dict[str, Column] = {
             name: column
             for name, column in zip(names, cells, strict=True)
@@ -273,10 +271,10 @@ def _text_records(path: Path, lines: Iterable[str], delimiter: str) -> Iterator[
 
 
 def _collect(
-    path: Path, records: Iterator[Record], names: list[str], text: Any
+    path: Path, records: Iterator[Record], names: list[str]
 ) -> tuple[Array, list[Array]]:
     """Gather rows into compact columns of text, a chunk at a time."""
-    width = len(names)
+    width, text = len(names), np.dtypes.StringDType()
     numbers: list[int] = []
     parts: list[list[Array]] = [[np.empty(0, text)] for _ in range(width)]
     while chunk := list(islice(records, max(1, _CHUNK_CELLS // width))):

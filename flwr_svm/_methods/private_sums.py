@@ -22,7 +22,7 @@ def releases(rows: Rows, request: Message) -> dict[str, Release]:
     stage = take_text(request, "stage")
     scaling = Scaling.from_message(request)
     n_classes, d = len(take(request, "classes", LABELS, None)), len(scaling.centre)
-    X = rows.X if rows else np.empty((0, d))
+    X = rows.X
     with np.errstate(all="ignore"):
         if stage == "centre":
             counts = np.bincount(rows.y, minlength=n_classes).astype(np.float64)

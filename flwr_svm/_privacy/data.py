@@ -1,18 +1,22 @@
 """A site's data, prepared by public rules alone."""
 
 import logging
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from scipy.sparse import issparse
 
 from .._census import Census
 from .._data.preprocessor import Feature, Preprocessor, as_table, is_table
-from .._data.table import Column, select
+from .._data.summary import MAX_FEATURES
+from .._data.table import Column, Table, check_names, select
 from .._message import Message, RefusalError
 from .._rows import Rows, unweighted
 from .._typing import Array
+
+CHUNK_CELLS = 2**22
 
 
 class UncheckedData:
@@ -33,7 +37,7 @@ class UncheckedData:
         self._y = np.asarray(y, object).ravel()
         if len(self._y) != len(self._table):
             raise RefusalError("its y must hold one label for each row of its X")
-        self._prepared: tuple[object, Rows] | None = None
+        self._typed: tuple[object, Table, Array] | None = None
 
     def describe(self, names: list[str]) -> Message:
         """Check the columns against the public ones, and give only their number."""
@@ -47,51 +51,55 @@ class UncheckedData:
         )
         return Census(n_columns, np.empty(0), np.empty(0, np.int64)).to_message()
 
-    def rows(
+    def chunks(
         self, preprocessor: Preprocessor | None, classes: Array, n_features: int
-    ) -> Rows:
-        """Return the features, with NaN where missing, and indices into `classes`."""
-        key = preprocessor, classes.tolist()
-        if self._prepared is None or self._prepared[0] != key:
-            self._prepared = key, self._prepare(preprocessor, classes)
-        rows = self._prepared[1]
-        if rows.X.shape[1] not in (0, n_features):
-            raise RefusalError(f"it has {rows.X.shape[1]} features, not {n_features}")
-        return rows
+    ) -> Iterator[Rows]:
+        """Yield features, with NaN where missing, and indices into `classes`.
 
-    def _prepare(self, preprocessor: Preprocessor | None, classes: Array) -> Rows:
-        from .._data.cells import as_categories, as_numbers_by_cell
-
-        table = select(self._table, preprocessor.names) if preprocessor else self._table
-        features = (
-            preprocessor.features if preprocessor else map(Feature, table.columns)
-        )
-        columns: dict[str, Column] = {}
-        for feature in features:
-            column = table.columns[feature.name]
-            if feature.categories is None:
-                columns[feature.name] = numbers = as_numbers_by_cell(
-                    column, table.decimal
-                )
-                self._note(np.isnan(numbers), f"have no number in {feature.name!r}")
-            else:
-                columns[feature.name] = as_categories(column)
-        if preprocessor:
+        The server chooses the width, so it is checked before any row is touched, and
+        a chunk is bounded: running out of memory would give away the row count.
+        """
+        plain = Preprocessor(tuple(map(Feature, self._table.columns)), imputes=False)
+        by = preprocessor or plain
+        check_names(by.names, "the request")
+        if not self._table.columns and not len(self._table) and preprocessor is None:
+            yield unweighted(np.empty((0, n_features)), np.empty(0, np.int64))
+            return
+        if not 0 < by.n_features_out == n_features <= MAX_FEATURES:
+            raise RefusalError(f"it has {by.n_features_out} features, not {n_features}")
+        if self._typed is None or self._typed[0] != (by, classes.tolist()):
+            self._typed = (by, classes.tolist()), *self._type(by, classes)
+        _, table, codes = self._typed
+        step = max(1, CHUNK_CELLS // n_features)
+        kept = np.flatnonzero(codes >= 0)
+        for start in range(0, max(len(kept), 1), step):
+            part = table[kept[start : start + step]]
             with np.errstate(all="ignore"):
-                X = preprocessor.encode(
-                    replace(table, columns=columns),
-                    lambda name, _, is_new: self._note(
-                        is_new, f"have no listed category in {name!r}"
-                    ),
+                X = (
+                    preprocessor.encode(part, lambda *_: None)
+                    if preprocessor
+                    else np.column_stack(cast(list[Array], list(part.columns.values())))
                 )
-        else:
-            X = np.array(list(columns.values())).reshape(len(columns), len(table)).T
+            yield unweighted(X, codes[kept[start : start + step]])
 
-        public, own = as_categories(classes), as_categories(self._y)
-        index = {public.names[code]: place for place, code in enumerate(public.codes)}
-        codes = np.array([index.get(name, -1) for name in own.names], int)[own.codes]
+    def _type(self, by: Preprocessor, classes: Array) -> tuple[Table, Array]:
+        from .._data.cells import as_categories, as_numbers_by_cell, label_codes
+
+        table = select(self._table, by.names)
+        columns: dict[str, Column] = {}
+        for feature in by.features:
+            name = feature.name
+            if feature.categories is None:
+                columns[name] = numbers = as_numbers_by_cell(table, name)
+                self._note(np.isnan(numbers), f"have no clear number in {name!r}")
+            else:
+                columns[name] = cells = as_categories(table.columns[name])
+                listed = set(feature.categories)
+                is_new = np.array([c not in listed for c in cells.names], bool)
+                self._note(is_new[cells.codes], f"have no listed category in {name!r}")
+        codes = label_codes(self._y, classes)
         self._note(codes < 0, "have no listed label, and are left out")
-        return unweighted(X, codes)[codes >= 0]
+        return replace(table, columns=columns), codes
 
     def _note(self, flags: Array, what: str) -> None:
         if flags.any():

@@ -2,7 +2,7 @@
 
 import tomllib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -99,9 +99,13 @@ def read_privacy(method: str, path: Path | None, option: str) -> Privacy | None:
 
 
 def public_classes(privacy: Privacy) -> Array:
+    from .._data.cells import label_codes
+
     given = list(privacy.classes) if np.iterable(privacy.classes) else []
     classes = np.unique(check_labels(given, len(given), "classes"))
-    if len(classes) < max(2, len(given)) or isinstance(privacy.classes, str):
+    codes = label_codes(classes, classes)  # "1" and "1.0" are one, and "NA" is none.
+    is_distinct = len(classes) == len(given) and (codes == np.arange(len(codes))).all()
+    if len(classes) < 2 or not is_distinct or isinstance(privacy.classes, str):
         raise ValueError(
             f"classes must list two or more different labels; got {privacy.classes!r}."
         )
@@ -149,6 +153,14 @@ def public_bounds(privacy: Privacy, n_columns: int) -> tuple[Array, Array]:
             "features. Give one number a side, or one for each feature."
         )
     return np.full(n_columns, low), np.full(n_columns, high)
+
+
+def with_named_bounds(privacy: Privacy, names: Sequence[str]) -> Privacy:
+    """Attach bounds that were given by position to the columns of one table."""
+    if public_columns(privacy):
+        return privacy
+    pairs = zip(*public_bounds(privacy, len(names)), strict=True)
+    return replace(privacy, bounds=dict(zip(names, pairs, strict=True)))
 
 
 def _interval(pair: Any, name: str, max_ndim: int = 1) -> tuple[Array, Array]:

@@ -1,7 +1,7 @@
 """What a site lets out, whatever the server asks."""
 
 from dataclasses import dataclass
-from os import PathLike
+from os import PathLike, fspath
 
 from .._message import RefusalError
 from .._typing import StrPath
@@ -57,6 +57,7 @@ class SitePolicy:
                     "max_epsilon needs ledger, the path of a file in which the spend "
                     f"outlives the run; got {self.ledger!r}."
                 )
+            object.__setattr__(self, "ledger", fspath(self.ledger))
 
 
 def check_rows_allowed(policy: SitePolicy | None) -> None:
