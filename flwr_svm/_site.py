@@ -178,6 +178,7 @@ class Site:
             return data.describe(take(request, "names", TEXT, None).tolist()) | compose(
                 has_test_rows=False, has_hook=False, n_withheld=0
             )
+        data.is_quiet = take_text(request, "stage") != "centre"  # a run's first
         chunks = data.chunks(
             read_preprocessor(request),
             take(request, "classes", LABELS, None),

@@ -37,6 +37,7 @@ class UncheckedData:
         self._y = np.asarray(y, object).ravel()
         if len(self._y) != len(self._table):
             raise RefusalError("its y must hold one label for each row of its X")
+        self.is_quiet = False  # whether to leave out notes that were logged before
         self._typed: tuple[object, Table, Array] | None = None
 
     def describe(self, names: list[str]) -> Message:
@@ -102,7 +103,7 @@ class UncheckedData:
         return replace(table, columns=columns), codes
 
     def _note(self, flags: Array, what: str) -> None:
-        if flags.any():
+        if flags.any() and not self.is_quiet:
             logging.getLogger("flwr.svm").warning(
                 "At site %r, %d row(s) %s.", self._site, flags.sum(), what
             )
