@@ -6,40 +6,32 @@ A carrier repeats four steps until `done`: deliver `requests`, hand the replies 
 """
 
 import warnings
-from collections.abc import Callable, Collection, Mapping
-from contextlib import suppress
-from typing import Any, TypeVar
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import asdict
+from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 from ._census import Census
-from ._data.preprocessor import to_features, write_preprocessor
+from ._checkpoint import Checkpoint
+from ._data.preprocessor import write_preprocessor
+from ._exchange import Exchange, no_reply
 from ._logbook import Logbook, Page
 from ._machine import Machine
-from ._message import (
-    MalformedError,
-    Message,
-    RefusalError,
-    compose,
-    pack,
-    wire_size,
-)
+from ._message import MalformedError, Message, compose, nest, section
 from ._methods import find_method
 from ._methods.base import Options, Sends
-from ._methods.pool import read_ids
 from ._metrics import Confusion
-from ._model import Model, model_to_message
+from ._model import Model
 from ._params import Params
-from ._reply import Reply, one_line
+from ._reply import Reply
 from ._report import Report, progress_line
-from ._roster import Introduction, Roster
-from ._site_data import check_eval_set
+from ._roster import ChangedDataError, Introduction, Roster
+from ._scorer import Scorer
 from ._solver import SCALING_ADVICE
-from ._typing import Array
-from ._validation import is_site_name, label_type, warn_of_case_twins
-
-T = TypeVar("T")
+from ._typing import Array, StrPath
+from ._validation import warn_of_case_twins
 
 SETUP_ROUNDS = 2  # The second is only for sites that failed in the first.
 
@@ -56,81 +48,91 @@ class Coordinator:
         *,
         preprocess: bool = False,
         accept_failures: bool = True,
+        checkpoint: StrPath | None = None,
         log: Callable[[str], None] = lambda line: None,
     ) -> None:
-        self._params = Params.from_estimator(estimator)
-        self._roster = Roster()
+        params = Params.from_estimator(estimator)
+        self.roster, self._logbook = Roster(), Logbook()
         self._method_name = method
         self._method = find_method(method, options)(
-            self._params, self._roster.censuses, options
+            params, self.roster.censuses, options
         )
         self.num_rounds = SETUP_ROUNDS + self._method.max_rounds
         self.takes_samples = self._method.sends is Sends.ROWS
-        self._eval_set = check_eval_set(eval_set)
-        self._test_features: Array | None = None
+        self._exchange = Exchange(self.roster, self._logbook)
+        self._scorer = Scorer(eval_set, self.roster, self._logbook, self._exchange)
         if not isinstance(preprocess, bool | np.bool_):
             raise ValueError(f"preprocess must be True or False; got {preprocess!r}.")
         self._preprocess = preprocess
         self._accept_failures = accept_failures
         self._log = log
-        self._logbook = Logbook()
 
         self.done = False
-        self._last_round = self.num_rounds
         self._status = "Not finished: the run has more rounds to go."
         self._converged = self._certified = False
+        self._shape: tuple[Array, int] | None = None  # classes, number of features
+        self._n_setups = 0
         self._is_set_up = False
+        self._n_steps = 0  # rounds that changed the model, in earlier runs too
+        self._rounds_left = 0
         self._is_closing = False  # a sample of the sites had nothing to add
-        self._asked: list[str] = []
         self._asked_everyone = False
         self._held: dict[str, Any] = {}  # by site: not yet given to the method
         self._content: set[str] = set()  # sites with nothing to add to this model
-        self._is_scored = False
         self._announced_privacy = ""
+
+        self._checkpoint = None
+        if checkpoint is not None:
+            settings = {"method": method, "preprocess": preprocess, **asdict(params)}
+            self._checkpoint = Checkpoint(
+                checkpoint, settings | self._method.settings()
+            )
+            if self._checkpoint.load(self._restore):
+                log(f"resuming from {checkpoint}, after round {self.n_rounds}")
+
+    @property
+    def n_rounds(self) -> int:
+        return len(self._logbook.pages)
 
     @property
     def has_model(self) -> bool:
         return self._method.machine is not None
 
     @property
-    def missing(self) -> dict[str, str]:
-        return self._roster.missing
-
-    @property
     def model(self) -> Model:
         if (machine := self._method.machine) is None:
             raise NotFittedError(
-                f"There is no model after {len(self._logbook.pages)} round(s). Run "
+                f"There is no model after {self.n_rounds} round(s). Run "
                 "with ServerConfig(num_rounds=strategy.num_rounds), here "
-                f"{self.num_rounds}." + self._missing_text()
+                f"{self.num_rounds}." + self.roster.missing_text()
             )
-        return Model(machine, self._roster.preprocessor)
+        return Model(machine, self.roster.preprocessor)
 
     @property
     def report(self) -> Report:
         verdict = Report(
             method=self._method_name,
             status=self._status,
-            privacy=self._privacy(),
+            privacy=self.roster.hook_text() or self._method.privacy(),
             warnings=self._notes(),
             epsilon=self._method.epsilon(),
             delta=self._method.delta(),
             converged=self._converged,
             certified=self._certified,
-            missing_sites=list(self._roster.missing),
+            missing_sites=list(self.roster.missing),
         )
-        sizes = {site: census.n_rows for site, census in self._roster.censuses.items()}
+        sizes = {site: census.n_rows for site, census in self.roster.censuses.items()}
         is_secret = self._method.sends is Sends.NOISY_SUMS
         return self._logbook.fill(
-            verdict, self._roster.name_of, None if is_secret else sizes
+            verdict, self.roster.name_of, None if is_secret else sizes
         )
 
     def requests(
         self, nodes: Collection[str], sample: Collection[str] | None = None
     ) -> dict[str, list[Array]]:
         """Open a round among `nodes`; only `sample` of them, unless all are needed."""
-        self._logbook.pages.append(Page())
-        is_late = 2 * len(self._logbook.pages) > self.num_rounds
+        self._logbook.pages.append(Page("training" if self._is_set_up else "set-up"))
+        is_late = 2 * self._rounds_left <= self._method.max_rounds + SETUP_ROUNDS
         self._asked_everyone = (
             sample is None
             or len(sample) == len(nodes)
@@ -140,126 +142,139 @@ class Coordinator:
             or (is_late and self._method.certifies)
         )
         # A node that has gone is expected all the same, so that it counts as failed.
-        everyone = {*nodes, *self._roster.nodes.values(), *self._roster.awaited}
-        self._asked = []
-        requests = {}
-        for node in sorted(everyone if self._asked_everyone else sample or ()):
-            if (request := self._request_for(node)) is not None:
-                self._asked.append(node)
-                if node in nodes:
-                    requests[node] = pack(compose(method=self._method_name) | request)
-        return self._booked(requests)
-
-    def receive(self, replies: Mapping[str, Reply], silence: str = "no reply") -> None:
-        """Close a round. `silence` is the reason given for nodes that did not reply."""
-        roster = self._roster
-        for node, reply in replies.items():
-            if node not in roster.names and is_site_name(reply.site):
-                roster.names[node] = str(reply.site)
-        read = self._read_all(replies, silence, self._read)
-        failures = self._logbook.page.failures
-        newcomers = {n: it for n, it in read.items() if isinstance(it, Introduction)}
-        failures |= roster.admit(newcomers, alive=replies.keys() & set(self._asked))
-        roster.note(read, failures)
-        self._held |= {
-            roster.name_of(n): it for n, it in read.items() if n not in newcomers
+        everyone = {*nodes, *self.roster.nodes.values(), *self.roster.awaited}
+        requests = {
+            node: compose(method=self._method_name) | request
+            for node in sorted(everyone if self._asked_everyone else sample or ())
+            if (request := self._request_for(node)) is not None
         }
-        if self._accept_failures or not roster.missing:
-            self._advance()
-        if not self.done and len(self._logbook.pages) >= self._last_round:
-            self._run_out()
-        self._score()
+        return self._exchange.send(requests, nodes)
 
-    def evaluation_requests(self, nodes: Collection[str]) -> dict[str, list[Array]]:
-        """Send a model that is new to those of `nodes` that have test rows."""
-        self._asked = [
-            node
-            for site, node in self._roster.nodes.items()
-            if node in nodes and self._roster.introductions[site].has_test_rows
-        ]
-        if self._is_scored or not self.has_model or not self._asked:
+    def receive(
+        self, replies: Iterable[Reply], why_silent: Callable[[str], str] = no_reply
+    ) -> None:
+        """Close a round. `why_silent` gives the reason for a node without a reply."""
+        try:
+            self._hold(self._exchange.read(replies, why_silent, self._read))
+        except ChangedDataError as error:
+            way_out = self._checkpoint.way_out if self._checkpoint else "Or run anew."
+            raise ValueError(f"{error} {way_out}") from None
+        if not self._is_set_up:
+            self._finish_setup()
+        else:
+            self._rounds_left -= 1
+            if self._accept_failures or not self.roster.missing:
+                self._advance()
+        if not self.done and self._is_set_up and self._rounds_left <= 0:
+            self._run_out()
+        if (machine := self._method.machine) is not None and self._is_set_up:
+            page = self._logbook.page
+            page.pool_size = self._method.pool_size
+            page.n_support = len(machine.support) if isinstance(machine, Machine) else 0
+            self._scorer.score(self.model)
+        self._save()
+
+    def evaluation_requests(
+        self, nodes: Collection[str], sample: Collection[str] | None = None
+    ) -> dict[str, list[Array]]:
+        """Send a new model to `sample` for scores, and the last to all who keep it."""
+        requests = {}
+        if self.has_model and self._is_set_up:
+            examiners = nodes if sample is None else sample
+            requests = self._scorer.requests(self.model, nodes, examiners, self.done)
+        if not requests:
             self._announce()
-            return {}
-        request = pack(model_to_message(self.model))
-        return self._booked(dict.fromkeys(self._asked, request))
+        return requests
 
     def receive_evaluations(
-        self, replies: Mapping[str, Reply], silence: str = "no reply"
+        self, replies: Iterable[Reply], why_silent: Callable[[str], str] = no_reply
     ) -> Confusion | None:
         """Add up the sites' confusion counts, and return the sum."""
-        classes, page = self.model.classes_, self._logbook.page
-        read = self._read_all(
-            replies, silence, lambda _, reply: Confusion.from_message(reply, classes)
+        total = self._scorer.receive(
+            replies, why_silent, self.model.classes_, self._accept_failures
         )
-        total = None
-        if read and (self._accept_failures or len(read) == len(self._asked)):
-            total = Confusion.total(list(read.values()))
-            page.site_confusions = {self._roster.name_of(n): c for n, c in read.items()}
-            if self._eval_set is None:
-                page.confusion = total
-            self._is_scored = True
+        self._save()
         self._announce()
         return total
 
     def _request_for(self, node: str) -> Message | None:
-        if not self._roster.is_admitted(node):
+        if not self.roster.is_admitted(node):
             return self._method.setup_request() | compose(
                 setup=True, preprocess=self._preprocess, moments=self._method.moments
             )
-        site = self._roster.name_of(node)
+        site = self.roster.name_of(node)
         if not self._is_set_up or site in self._held or site in self._content:
             return None
-        return self._method.request(site) | write_preprocessor(
-            self._roster.preprocessor
-        )
-
-    def _booked(self, requests: dict[str, list[Array]]) -> dict[str, list[Array]]:
-        for node, arrays in requests.items():
-            self._logbook.page.traffic[node].bytes_down += wire_size(arrays)
-        return requests
-
-    def _read_all(
-        self,
-        replies: Mapping[str, Reply],
-        silence: str,
-        read: Callable[[str, Message], T],
-    ) -> dict[str, T]:
-        """Return what `read` makes of each sound reply; book the rest as failures."""
-        page, results = self._logbook.page, {}
-        for node in sorted(self._asked, key=self._roster.name_of):
-            page.traffic[node].bytes_up += replies[node].size if node in replies else 0
-            try:
-                if node not in replies:
-                    raise RefusalError(silence)
-                results[node] = read(node, replies[node].open())
-            except MalformedError as error:
-                page.failures[node] = f"its reply was refused: {error}"
-            except RefusalError as error:
-                page.failures[node] = one_line(str(error))
-        return results
+        request = self._method.request(site)
+        request |= write_preprocessor(self.roster.preprocessor)
+        # These two tell a site that has lost its state where it stood.
+        if (checksum := self.roster.introductions[site].checksum) is not None:
+            request |= compose(checksum=checksum)
+        if len(disclosed := self._logbook.disclosed[site]):
+            request |= compose(disclosed=disclosed)
+        return request
 
     def _read(self, node: str, reply: Message) -> Any:
-        if node not in self._roster.names:
+        if node not in self.roster.names:
             raise MalformedError("it gave no valid site name")
-        if not self._roster.is_admitted(node):
+        if "changed" in reply:
+            raise ChangedDataError(self.roster.name_of(node))
+        if not self.roster.is_admitted(node):
             return Introduction.from_message(reply)
-        # Rows have left their site even if the reply is then refused.
-        site, ids = self._roster.name_of(node), np.empty(0, np.int64)
-        with suppress(MalformedError):
-            ids = read_ids(reply, self._roster.censuses[site])
-        n_sent = len(np.atleast_1d(reply.get("rows", [])))
-        self._logbook.count_rows(node, site, ids, n_sent)
-        return self._method.read(site, reply)
+        return self._method.read(self.roster.name_of(node), reply)
+
+    def _hold(self, read: dict[str, Any]) -> None:
+        """Admit the nodes that introduced themselves, and keep the others' uploads."""
+        failures = self._logbook.page.failures
+        newcomers = {n: it for n, it in read.items() if isinstance(it, Introduction)}
+        failures |= self.roster.admit(newcomers, self._exchange.alive)
+        self.roster.note(read, failures)
+        self._held |= {
+            self.roster.name_of(n): it for n, it in read.items() if n not in newcomers
+        }
+
+    def _finish_setup(self) -> None:
+        roster = self.roster
+        self._n_setups += 1
+        has_failures = bool(roster.awaited - {*roster.nodes.values()})
+        can_retry = has_failures and self._n_setups < SETUP_ROUNDS
+        # Preprocessing is fixed once, so it should have every site's rows.
+        if can_retry and (self._preprocess or not self._accept_failures):
+            return
+        if roster.missing and not self._accept_failures:
+            raise ValueError(
+                "Some sites could not take part, and accept_failures=False needs all. "
+                f"Mend them, or set it to True.{roster.missing_text()}"
+            )
+        if self._shape is None:
+            try:
+                self._method.check(Census.total(roster.censuses.values()))
+            except ValueError as error:
+                if can_retry:
+                    return  # The sites that failed may yet supply what is lacking.
+                cause = error if roster.nodes else "No site could take part."
+                notes = "".join(f" {note}" for note in self._notes())
+                raise ValueError(f"{cause}{notes}{roster.missing_text()}") from None
+            roster.agree_on_columns(self._preprocess)
+            roster.preprocessor = (
+                roster.preprocessor or self._method.public_preprocessor()
+            )
+            census = self._method.start(roster.preprocessor)
+            warn_of_case_twins(census.classes.tolist(), "the labels")
+            self._shape = census.classes, census.n_features
+        self._scorer.prepare(*self._shape, self._method.sends is Sends.NOISY_SUMS)
+        self._is_set_up = True
+        self._rounds_left = self._method.max_rounds - self._n_steps
+        if self._method.is_finished:  # The checkpoint was of a run's end.
+            self._converge()
 
     def _advance(self) -> None:
         """Give the round's uploads to the method, and decide whether to go on."""
-        if not self._is_set_up:
-            self._finish_setup()
-            return
         uploads, self._held = dict(sorted(self._held.items())), {}
         if self._method.update(uploads):
+            self._n_steps += 1
             self._content.clear()
-            self._is_scored = False
+            self._scorer.is_current = False
             if self._method.is_finished:
                 self._converge()
             elif self._method.is_stuck:
@@ -272,57 +287,20 @@ class Coordinator:
             self._is_closing = True
         else:
             self._content |= uploads.keys()
-            if self._content >= set(map(self._roster.name_of, self._roster.awaited)):
+            if self._content >= set(map(self.roster.name_of, self.roster.awaited)):
                 if not self.takes_samples:  # Its sums stopped only as its sites did.
-                    raise ValueError(f"No site answers any more.{self._missing_text()}")
+                    raise ValueError(
+                        f"No site answers any more.{self.roster.missing_text()}"
+                    )
                 self._converge()
-
-    def _finish_setup(self) -> None:
-        roster = self._roster
-        has_failures = bool(roster.awaited - {*roster.nodes.values()})
-        can_retry = has_failures and len(self._logbook.pages) < SETUP_ROUNDS
-        if can_retry and self._preprocess:
-            return  # Preprocessing is fixed once, so it should have every site's rows.
-        try:
-            self._method.check(Census.total(roster.censuses.values()))
-        except ValueError as error:
-            if can_retry:
-                return  # The sites that failed may yet supply what is lacking.
-            cause = error if roster.nodes else "No site could take part."
-            notes = "".join(f" {note}" for note in self._notes())
-            raise ValueError(f"{cause}{notes}{self._missing_text()}") from None
-        roster.agree_on_columns(self._preprocess)
-        roster.preprocessor = roster.preprocessor or self._method.public_preprocessor()
-        census = self._method.start(roster.preprocessor)
-        warn_of_case_twins(census.classes.tolist(), "the labels")
-        if self._eval_set:
-            X, y = self._eval_set
-            if self._method.sends is Sends.NOISY_SUMS:  # Match labels as its sites do.
-                from ._data.cells import label_codes
-
-                if ((codes := label_codes(y, census.classes)) >= 0).all():
-                    y = census.classes[codes]
-                    self._eval_set = X, y
-            if label_type(y) != label_type(census.classes):
-                raise ValueError(
-                    f"The test rows have {label_type(y)} labels, but the sites have "
-                    f"{label_type(census.classes)} ones. Label both in the same way."
-                )
-            self._test_features = to_features(
-                X, roster.preprocessor, census.n_features, "eval_set"
-            )
-        self._is_set_up = True
-        self._last_round = min(
-            self.num_rounds, len(self._logbook.pages) + self._method.max_rounds
-        )
 
     def _converge(self) -> None:
         doubt = self._method.doubt()
         if not self.has_model:
-            raise ValueError(f"{doubt or 'No model fits.'}{self._missing_text()}")
-        if late := self._roster.latecomers:
+            raise ValueError(f"{doubt or 'No model fits.'}{self.roster.missing_text()}")
+        if late := self.roster.latecomers:
             doubt = f"{late} joined after the preprocessing was agreed"
-        if missing := list(self._roster.missing):
+        if missing := list(self.roster.missing):
             doubt = f"the rows of {missing} could not be checked"
         self._converged = True
         if not self._method.certifies:
@@ -342,7 +320,7 @@ class Coordinator:
             return
         self._stop(
             f"Not converged at {limit}: the last model may differ from the central "
-            f"one. Raise max_rounds.{self._missing_text()}",
+            f"one. Raise max_rounds.{self.roster.missing_text()}",
             warn=True,
         )
 
@@ -350,21 +328,6 @@ class Coordinator:
         self.done, self._status = True, status
         if warn:
             warnings.warn(status, ConvergenceWarning, stacklevel=2)
-
-    def _score(self) -> None:
-        """Note the size of the model and, on the server's test rows, its scores."""
-        if (machine := self._method.machine) is None:
-            return
-        page = self._logbook.page
-        page.pool_size = self._method.pool_size
-        page.n_support = len(machine.support) if isinstance(machine, Machine) else 0
-        if self._is_scored:
-            previous = self._logbook.pages[-2]
-            page.confusion = previous.confusion
-            page.site_confusions = previous.site_confusions
-        elif self._eval_set and self._test_features is not None:
-            predicted = Model(machine).predict(self._test_features)
-            page.confusion = Confusion.of(self._eval_set[1], predicted)
 
     def _announce(self) -> None:
         report = self.report
@@ -377,28 +340,29 @@ class Coordinator:
         if self.done:
             self._log(self._status)
 
-    def _privacy(self) -> str:
-        """Say in a sentence what leaves the sites, and what protects it."""
-        sites = self._roster.introductions.values()
-        if n_hooked := sum(site.has_hook for site in sites):
-            return (
-                f"{n_hooked} of {len(sites)} sites add noise to the rows that they "
-                "send. That is a heuristic, and gives no privacy guarantee."
-            )
-        return self._method.privacy()
-
     def _notes(self) -> list[str]:
-        withheld = [
-            f"{site} ({it.n_withheld})"
-            for site, it in sorted(self._roster.introductions.items())
-            if it.n_withheld
-        ]
-        note = (
-            "Sites withheld classes of which they have fewer than min_class_rows rows: "
-            f"{', '.join(withheld)}."
-        )
-        return [note] * bool(withheld) + self._method.notes()
+        return self.roster.withholding_notes() + self._method.notes()
 
-    def _missing_text(self) -> str:
-        missing = self._roster.missing.items()
-        return "".join(f"\nSite {site!r} failed: {reason}" for site, reason in missing)
+    def _save(self) -> None:
+        # Sites know a repeated private request by the run's name, so that is saved
+        # before the first. Other methods have nothing to lose until their first step.
+        has_begun = self._n_steps or self._method.sends is Sends.NOISY_SUMS
+        if not (self._checkpoint and self._shape and has_begun):
+            return
+        is_over = self._converged and not self._method.certifies
+        self._checkpoint.save(
+            compose(classes=self._shape[0], n_features=self._shape[1])
+            | compose(n_steps=self._n_steps, is_over=is_over)
+            | nest("roster", self.roster.state())
+            | nest("logbook", self._logbook.state(self.roster.name_of))
+            | nest("method", self._method.state())
+        )
+
+    def _restore(self, state: Message) -> None:
+        """Take up a saved run. A set-up round then finds each site's new node."""
+        self._shape = state["classes"], int(state["n_features"])
+        self._n_steps = int(state["n_steps"])
+        self.roster.restore(section(state, "roster"))
+        self._logbook.restore(section(state, "logbook"), self.roster.former_node)
+        self._method.restore(section(state, "method"))
+        self._method.is_finished = bool(state["is_over"])

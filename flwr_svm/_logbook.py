@@ -1,11 +1,13 @@
 """The running record from which reports are made."""
 
+import json
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 
 import numpy as np
 
+from ._message import Message, compose, nest, section, take_text
 from ._metrics import Confusion
 from ._report import Report, RoundReport, SiteReport, Traffic
 from ._typing import Array
@@ -15,6 +17,7 @@ from ._typing import Array
 class Page:
     """One round. It is kept by node, since a node may give its name only later."""
 
+    stage: str
     traffic: dict[str, Traffic] = field(default_factory=lambda: defaultdict(Traffic))
     failures: dict[str, str] = field(default_factory=dict)
     pool_size: int = 0
@@ -28,7 +31,7 @@ class Logbook:
 
     def __init__(self) -> None:
         self.pages: list[Page] = []
-        self._disclosed: dict[str, Array] = defaultdict(lambda: np.empty(0, np.int64))
+        self.disclosed: dict[str, Array] = defaultdict(lambda: np.empty(0, np.int64))
 
     @property
     def page(self) -> Page:
@@ -36,10 +39,10 @@ class Logbook:
 
     def count_rows(self, node: str, site: str, ids: Array, n_sent: int) -> None:
         """Book a reply's rows. Each of a site's own is disclosed only once."""
-        before = len(self._disclosed[site])
-        self._disclosed[site] = np.union1d(self._disclosed[site], ids)
+        before = len(self.disclosed[site])
+        self.disclosed[site] = np.union1d(self.disclosed[site], ids)
         traffic = self.page.traffic[node]
-        traffic.rows_disclosed += len(self._disclosed[site]) - before
+        traffic.rows_disclosed += len(self.disclosed[site]) - before
         traffic.rows_sent += n_sent
 
     def fill(
@@ -53,6 +56,7 @@ class Logbook:
         for number, page in enumerate(self.pages, start=1):
             entry = RoundReport(
                 round=number,
+                stage=page.stage,
                 pool_size=page.pool_size,
                 n_support=page.n_support,
                 metrics=page.confusion.scores() if page.confusion else None,
@@ -81,3 +85,35 @@ class Logbook:
         report.n_rows = None if sizes is None else sum(sizes.values())
         report.per_site = dict(sorted(per_site.items()))
         return report
+
+    def state(self, name_of: Callable[[str], str]) -> Message:
+        pages = [
+            {
+                "stage": page.stage,
+                "traffic": [(name_of(n), asdict(t)) for n, t in page.traffic.items()],
+                "failures": {name_of(n): why for n, why in page.failures.items()},
+                "pool_size": page.pool_size,
+                "n_support": page.n_support,
+            }
+            for page in self.pages
+        ]
+        state = compose(pages=json.dumps(pages), sites=list(self.disclosed))
+        for index, ids in enumerate(self.disclosed.values()):
+            state[f"ids.{index}"] = ids
+        for index, page in enumerate(self.pages):
+            if page.confusion:
+                state |= nest(f"scores.{index}", page.confusion.to_message())
+        return state
+
+    def restore(self, state: Message, node_of: Callable[[str], str]) -> None:
+        for index, site in enumerate(state["sites"].tolist()):
+            self.disclosed[site] = state[f"ids.{index}"]
+        for index, saved in enumerate(json.loads(take_text(state, "pages"))):
+            page = Page(saved["stage"])
+            page.pool_size, page.n_support = saved["pool_size"], saved["n_support"]
+            page.failures = {node_of(s): why for s, why in saved["failures"].items()}
+            for site, counts in saved["traffic"]:
+                page.traffic[node_of(site)]._add(Traffic(**counts))
+            if scores := section(state, f"scores.{index}"):
+                page.confusion = Confusion.from_message(scores, scores["labels"])
+            self.pages.append(page)

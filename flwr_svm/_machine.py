@@ -5,15 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ._message import (
-    FLOATS,
-    LABELS,
-    MalformedError,
-    Message,
-    compose,
-    take,
-    take_text,
-)
+from ._message import FLOATS, MalformedError, Message, compose, take, take_text
 from ._params import Params
 from ._rows import Rows
 from ._typing import Array
@@ -96,27 +88,21 @@ class Machine:
         return self.pair_values(X, lambda values, _: values[:, first, second])
 
     def to_message(self) -> Message:
-        return compose(
-            params=self.params.to_json(),
-            rows=self.rows.X,
-            labels=self.rows.y,
-            weights=self.rows.weights,
-            alpha=self.alpha,
-            intercept=self.intercept,
+        return self.rows.to_message() | compose(
+            params=self.params.to_json(), alpha=self.alpha, intercept=self.intercept
         )
 
     @classmethod
     def from_message(cls, message: Message) -> "Machine":
-        X = take(message, "rows", FLOATS, None, None)
-        y = take(message, "labels", LABELS, len(X))
-        classes = np.unique(y)
-        if len(classes) < 2 or (y[1:] < y[:-1]).any():
+        rows = Rows.from_message(message)
+        classes = np.unique(rows.y)
+        if len(classes) < 2 or (rows.y[1:] < rows.y[:-1]).any():
             raise MalformedError("'labels' must hold two or more classes, in order")
         return cls(
             Params.from_json(take_text(message, "params")),
             classes,
-            Rows(X, y, take(message, "weights", FLOATS, len(X))),
-            take(message, "alpha", FLOATS, len(X), len(classes)),
+            rows,
+            take(message, "alpha", FLOATS, len(rows), len(classes)),
             take(message, "intercept", FLOATS, len(classes), len(classes)),
         )
 

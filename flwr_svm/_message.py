@@ -34,6 +34,20 @@ def compose(**values: object) -> Message:
     return {name: np.asarray(value) for name, value in values.items()}
 
 
+def nest(prefix: str, message: Message) -> Message:
+    """Rename a message's arrays, so that it can be a section of a larger one."""
+    return {f"{prefix}.{name}": array for name, array in message.items()}
+
+
+def section(message: Message, prefix: str) -> Message:
+    """Undo `nest`. The result is empty if there is no such section."""
+    return {
+        name.removeprefix(f"{prefix}."): array
+        for name, array in message.items()
+        if name.startswith(f"{prefix}.")
+    }
+
+
 def pack(message: Message) -> list[Array]:
     """Lay a message out as Flower's list of arrays, the first naming the rest."""
     return [np.array(" ".join([PROTOCOL, *message])), *message.values()]

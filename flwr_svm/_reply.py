@@ -13,6 +13,7 @@ MAX_REASON_LENGTH = 500
 class Reply:
     """What came back from a node, not yet checked."""
 
+    node: str
     site: object  # the name that the node gave
     arrays: list[Array]
     size: int  # in bytes, as sent

@@ -33,6 +33,7 @@ class RoundReport(Traffic):
     """One round, with the evaluation that followed it."""
 
     round: int
+    stage: str  # "set-up" or "training"
     pool_size: int = 0
     n_support: int = 0
     metrics: Metrics | None = None
@@ -50,7 +51,7 @@ class SiteReport(Traffic):
 
 @dataclass(kw_only=True, repr=False)
 class Report(Traffic):
-    """A run, as given by `report_`. docs/report.md describes every field."""
+    """A run, as given by `report_`. docs/files.md describes every field."""
 
     method: str
     status: str
@@ -112,7 +113,7 @@ def progress_line(report: Report) -> str:
     last = report.per_round[-1]
     asked = len(last.per_site)
     parts = [f"{asked - len(last.failed_sites)}/{asked} sites"]
-    if last.round == 1:
+    if last.stage == "set-up":
         parts.append(
             f"set-up, {report.n_rows:,} rows in all" if report.n_rows else "set-up"
         )

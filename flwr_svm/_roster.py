@@ -5,13 +5,33 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from ._census import Census
-from ._data.preprocessor import Preprocessor
+from ._data.preprocessor import Preprocessor, read_preprocessor, write_preprocessor
 from ._data.summary import Summary, agree, preprocessed
-from ._message import BOOLEANS, Message, take, take_counts, take_text
+from ._message import (
+    BOOLEANS,
+    Message,
+    compose,
+    nest,
+    section,
+    take,
+    take_counts,
+    take_text,
+)
 from ._validation import label_type
 
 # A site that fails this many requests in a row is still asked, but not waited for.
 PATIENCE = 3
+
+
+class ChangedDataError(ValueError):
+    """A site's rows are not those that it had at set-up."""
+
+    def __init__(self, site: str) -> None:
+        super().__init__(
+            f"Site {site!r} has other data than before, but a site's rows and their "
+            "order must stay the same during a run, and no other site may have its "
+            "name. Restore the data, or rename one site."
+        )
 
 
 @dataclass(frozen=True)
@@ -20,9 +40,11 @@ class Introduction:
 
     census: Census
     has_test_rows: bool
+    keeps_model: bool
     has_hook: bool
     n_withheld: int  # classes that it leaves out
     summary: Summary | None  # None if its columns have no names
+    checksum: int | None  # None if it may send nothing exact about its rows
 
     @property
     def form(self) -> str:
@@ -40,10 +62,25 @@ class Introduction:
         return cls(
             census,
             bool(take(message, "has_test_rows", BOOLEANS)),
+            bool(take(message, "keeps_model", BOOLEANS)),
             bool(take(message, "has_hook", BOOLEANS)),
             int(take_counts(message, "n_withheld")),
             summary,
+            int(take_counts(message, "checksum")) if "checksum" in message else None,
         )
+
+    def to_message(self) -> Message:
+        message = self.census.to_message() | compose(
+            has_test_rows=self.has_test_rows,
+            keeps_model=self.keeps_model,
+            has_hook=self.has_hook,
+            n_withheld=self.n_withheld,
+        )
+        if self.summary:
+            message |= compose(summary=self.summary.to_json())
+        if self.checksum is not None:
+            message |= compose(checksum=self.checksum)
+        return message
 
 
 class Roster:
@@ -92,11 +129,9 @@ class Roster:
             if earlier and not (
                 census.matches(earlier.census)
                 and introduction.summary == earlier.summary
+                and introduction.checksum == earlier.checksum
             ):
-                raise ValueError(
-                    f"Site {name!r} came back with other data, but a site's rows must "
-                    "stay the same during a run. Start a new run."
-                )
+                raise ChangedDataError(name)
             try:
                 census = self._as_trained(name, introduction)
             except ValueError as error:
@@ -123,6 +158,9 @@ class Roster:
         if summaries:
             sizes = {name: self.censuses[name].n_rows for name in summaries}
             self.preprocessor = agree(summaries, sizes, preprocess)
+        self._count_as_trained()
+
+    def _count_as_trained(self) -> None:
         for name, introduction in self.introductions.items():
             self.censuses[name] = self._as_trained(name, introduction)
 
@@ -157,6 +195,53 @@ class Roster:
             for node in (*self.nodes.values(), *self._failures)
             if len(self._failures.get(node, ())) < PATIENCE
         }
+
+    def missing_text(self) -> str:
+        missing = self.missing.items()
+        return "".join(f"\nSite {site!r} failed: {reason}" for site, reason in missing)
+
+    def hook_text(self) -> str | None:
+        """Say what protects the rows, if any site has a DP hook."""
+        sites = self.introductions.values()
+        if n_hooked := sum(site.has_hook for site in sites):
+            return (
+                f"{n_hooked} of {len(sites)} sites add noise to the rows that they "
+                "send. That is a heuristic, and gives no privacy guarantee."
+            )
+        return None
+
+    def withholding_notes(self) -> list[str]:
+        withheld = [
+            f"{site} ({it.n_withheld})"
+            for site, it in sorted(self.introductions.items())
+            if it.n_withheld
+        ]
+        note = (
+            "Sites withheld classes of which they have fewer than min_class_rows rows: "
+            f"{', '.join(withheld)}."
+        )
+        return [note] if withheld else []
+
+    def former_node(self, site: str) -> str:
+        """Return a stand-in for the node that a site had in an earlier run."""
+        node = f"former {site}"
+        self.names[node] = site
+        return node
+
+    def state(self) -> Message:
+        state = compose(sites=list(self.introductions), latecomers=self.latecomers)
+        for index, introduction in enumerate(self.introductions.values()):
+            state |= nest(str(index), introduction.to_message())
+        return state | write_preprocessor(self.preprocessor)
+
+    def restore(self, state: Message) -> None:
+        self.preprocessor = read_preprocessor(state)
+        self.latecomers = state["latecomers"].tolist()
+        for index, site in enumerate(state["sites"].tolist()):
+            saved = section(state, str(index))
+            self.introductions[site] = Introduction.from_message(saved)
+            self.nodes[site] = self.former_node(site)
+        self._count_as_trained()
 
     def _common_form(self, newcomers: Mapping[str, Introduction]) -> str | None:
         """Return the form of the admitted sites' data, or else of most newcomers'."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ._message import FLOATS, LABELS, Message, compose, take
 from ._typing import Array
 
 
@@ -29,6 +30,15 @@ class Rows:
         """Return the classes, each row's index among them, and their total weights."""
         classes, codes = np.unique(self.y, return_inverse=True)
         return classes, codes, np.bincount(codes, self.weights)
+
+    def to_message(self) -> Message:
+        return compose(rows=self.X, labels=self.y, weights=self.weights)
+
+    @classmethod
+    def from_message(cls, message: Message) -> "Rows":
+        X = take(message, "rows", FLOATS, None, None)
+        y = take(message, "labels", LABELS, len(X))
+        return cls(X, y, take(message, "weights", FLOATS, len(X)))
 
 
 def unweighted(X: Array, y: Array) -> Rows:

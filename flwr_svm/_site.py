@@ -21,35 +21,42 @@ from ._message import (
     compose,
     pack,
     take,
+    take_counts,
     take_text,
     unpack,
 )
 from ._methods import METHODS
 from ._methods.base import Answer, Method, Sends
 from ._metrics import Confusion
-from ._model import model_from_message
+from ._model import Model, model_from_message
 from ._privacy.data import UncheckedData
 from ._privacy.ledger import IN_MEMORY, Ledger
 from ._privacy.mechanism import check_sampler
 from ._privacy.noise import GaussianNoise, check_length
 from ._privacy.policy import (
     SitePolicy,
+    allows_sums,
+    check_row_share,
     check_rows_allowed,
     check_spend,
     check_sums_allowed,
 )
+from ._privacy.send_log import log_reply
 from ._rows import Rows, stack, unweighted
 from ._site_data import SiteData, check_eval_set, without_data
-from ._typing import Array, DPHook
+from ._typing import Array, DPHook, StrPath
 from ._validation import MAX_NAME_LENGTH, is_site_name
+
+_NO_ROWS = np.empty(0, np.int64)
 
 
 class Site:
     """Answers requests from local rows, as far as its policy allows.
 
     A request carries all that is needed to answer it, so a site may be rebuilt at
-    any time. The exception is `memory`, which holds what a DP hook made of each row
-    and any ledger that has no file. The owner must keep it between requests.
+    any time. The exception is `memory`, which holds what a DP hook made of each row,
+    which rows count against a cap, and any ledger that has no file. The owner must
+    keep it between requests.
     """
 
     def __init__(
@@ -60,6 +67,7 @@ class Site:
         eval_set: Any = None,
         dp_hook: DPHook | None = None,
         policy: SitePolicy | None = None,
+        model_path: StrPath | None = None,
     ) -> None:
         if not is_site_name(name):
             raise ValueError(
@@ -75,12 +83,12 @@ class Site:
         self.name, self.dp_hook, self.policy = name, dp_hook, policy
         self.memory: Message = {}
         self._given = X, y
-        self._eval_set = eval_set
+        self._eval_set, self._model_path = eval_set, model_path
         self._checked: dict[int, SiteData] = {}
         self._unchecked: UncheckedData | None = None
         # With a privacy budget even failing must not depend on a row, so the data
         # are checked only once a method without a guarantee is allowed to see them.
-        if policy is None or policy.max_epsilon is None:
+        if allows_sums(policy) and not (policy and policy.max_epsilon):
             data = self._data(Sends.ROWS)
             self._test_rows()
             if isinstance(dp_hook, GaussianNoise) and len(data.y):
@@ -89,39 +97,59 @@ class Site:
     def reply(self, arrays: Sequence[Array]) -> tuple[list[Array], int]:
         """Answer a request. Also returns the row count that the site may admit to."""
         request = unpack(arrays)
+        # The ticket stays out of the ledger, which must know a repeated request.
+        ticket = _pop_ticket(request)
         name = take_text(request, "method")
         if name not in METHODS:
             raise RefusalError(f"it does not know the method {name!r}; upgrade it")
         method = METHODS[name]
+        purpose = f"{name}: {'set-up' if 'setup' in request else 'training'}"
         if self.dp_hook is not None and not method.takes_dp_hook:
             raise RefusalError(
                 f"it has a dp_hook, and method={name!r} would send data without that "
                 "noise; use method='pooling'"
             )
+        if method.sends is Sends.NOISY_SUMS:
+            with without_data():
+                reply = self._reply_privately(method, request)
+            return self._send(purpose, reply | ticket), 1
+        sends_rows = method.sends is Sends.ROWS
+        (check_rows_allowed if sends_rows else check_sums_allowed)(self.policy)
         with without_data():
-            if method.sends is Sends.NOISY_SUMS:
-                return pack(self._reply_privately(method, request)), 1
-            sends_rows = method.sends is Sends.ROWS
-            (check_rows_allowed if sends_rows else check_sums_allowed)(self.policy)
             data = self._data(method.sends)
-            if "setup" in request:
-                return pack(self._describe(data, request)), len(data.y)
-            preprocessor = read_preprocessor(request)
-            rows = data.rows(preprocessor, distinct=sends_rows)
-            hook = None
-            if self.dp_hook is not None:
-                hook = partial(_apply, self.dp_hook, data.places_in(preprocessor))
-        answer = method.answer(rows, request)
-        return pack(
-            self._release(rows, answer, hook) if sends_rows else answer.extra
-        ), len(data.y)
+            reply = self._reply_openly(method, data, request)
+        left = data.row_numbers(reply.get("ids", _NO_ROWS))
+        return self._send(purpose, reply | ticket, left), len(data.y)
 
-    def evaluate(self, arrays: Sequence[Array]) -> Confusion:
-        """Count the model's hits and misses on the site's test rows."""
+    def evaluate(self, arrays: Sequence[Array]) -> tuple[list[Array], Confusion | None]:
+        """Keep a final model, count its hits and misses on the test rows, or both."""
+        request = unpack(arrays)
+        ticket, model = _pop_ticket(request), model_from_message(request)
+        if request.get("keep") and self._model_path is not None:
+            try:
+                model.save(self._model_path)
+            except OSError as error:
+                raise RefusalError(
+                    "it could not write the model to its model_path (model-path in "
+                    "node config)"
+                ) from error
+        if not request.get("score", True):
+            return pack(ticket), None
+        confusion = self._score(model)
+        return self._send("scores", confusion.to_message() | ticket), confusion
+
+    def _send(
+        self, purpose: str, reply: Message, row_numbers: Array = _NO_ROWS
+    ) -> list[Array]:
+        if self.policy and self.policy.send_log:
+            log_reply(self.policy.send_log, purpose, reply, row_numbers)
+        return pack(reply)
+
+    def _score(self, model: Model) -> Confusion:
         check_sums_allowed(self.policy)
         if (test_rows := self._test_rows()) is None:
             raise RefusalError("it has no test rows")
-        model, (X, y) = model_from_message(unpack(arrays)), test_rows
+        X, y = test_rows
         if not isinstance(X, Table) and X.shape[1] != model.n_features_in_:
             raise RefusalError(
                 f"its eval_set has {X.shape[1]} features, but must have the "
@@ -129,6 +157,44 @@ class Site:
             )
         with without_data():
             return Confusion.of(y, model.predict(X))
+
+    def _reply_openly(
+        self, method: type[Method[Any]], data: SiteData, request: Message
+    ) -> Message:
+        if self._has_changed(data, request):
+            return compose(changed=True)
+        if "setup" in request:
+            return self._describe(data, request)
+        preprocessor = read_preprocessor(request)
+        rows = data.rows(preprocessor, distinct=method.sends is Sends.ROWS)
+        hook = None
+        if self.dp_hook is not None:
+            hook = partial(_apply, self.dp_hook, data.places_in(preprocessor))
+        answer = method.answer(rows, request)
+        if method.sends is not Sends.ROWS:
+            return answer.extra
+        self._count_against_cap(rows, answer.own, request)
+        return self._release(rows, answer, hook)
+
+    def _has_changed(self, data: SiteData, request: Message) -> bool:
+        """The server keeps the checksum, unless a hook forbids anything so exact."""
+        if self.dp_hook is not None:
+            first = self.memory.setdefault("checksum", np.array(data.checksum))
+            return int(first) != data.checksum
+        return int(request.get("checksum", data.checksum)) != data.checksum
+
+    def _count_against_cap(self, rows: Rows, ids: Array, request: Message) -> None:
+        """The server's word can only add to the count, as it must after a restart."""
+        if self.policy is None or self.policy.max_row_share == 1 or not len(ids):
+            return
+        told = _NO_ROWS
+        if "disclosed" in request:
+            told = take_counts(request, "disclosed", None)
+        earlier = self.memory.get("disclosed", _NO_ROWS)
+        disclosed = np.unique(np.concatenate([earlier, told, ids]))
+        has_left = np.isin(np.arange(len(rows)), disclosed)
+        check_row_share(self.policy, float(np.average(has_left, weights=rows.weights)))
+        self.memory["disclosed"] = disclosed
 
     def _data(self, sends: Sends) -> SiteData:
         """Return the checked data: for sums, without the classes that are too small."""
@@ -155,11 +221,13 @@ class Site:
                 "categories; prepare the data first, and set preprocess=False"
             )
         moments = "none" if has_hook else take_text(request, "moments")
-        return data.describe(preprocess, moments) | compose(
+        description = data.describe(preprocess, moments) | compose(
             has_test_rows=self._test_rows() is not None,
+            keeps_model=self._model_path is not None,
             has_hook=has_hook,
             n_withheld=data.n_withheld,
         )
+        return description | ({} if has_hook else compose(checksum=data.checksum))
 
     def _reply_privately(self, method: type[Method[Any]], request: Message) -> Message:
         """Nothing here may depend on a row, other than through `Release.noised`."""
@@ -172,11 +240,14 @@ class Site:
         )
         if "setup" in request:
             # A run that the budget could not see through is better not begun.
-            if not 0 < (cost := float(take(request, "cost", FLOATS))) < 1e6:
+            if not 0 <= (cost := float(take(request, "cost", FLOATS))) < 1e6:
                 raise MalformedError("its privacy cost is out of range")
             check_spend(self.policy, ledger.spent() + cost)
             return data.describe(take(request, "names", TEXT, None).tolist()) | compose(
-                has_test_rows=False, has_hook=False, n_withheld=0
+                has_test_rows=False,
+                keeps_model=self._model_path is not None,
+                has_hook=False,
+                n_withheld=0,
             )
         data.is_quiet = take_text(request, "stage") != "centre"  # a run's first
         chunks = data.chunks(
@@ -214,7 +285,7 @@ class Site:
 
     def _noised(self, hook: DPHook, own: Rows, ids: Array) -> Array:
         """Hook each row once: fresh noise on a repeat could be averaged away."""
-        known = self.memory.get("ids", np.empty(0, np.int64))
+        known = self.memory.get("ids", _NO_ROWS)
         noised = self.memory.get("rows", own.X[:0])
         if len(new := np.setdiff1d(ids, known)):
             rows = own[new]
@@ -224,6 +295,10 @@ class Site:
             known, noised = known[order], noised[order]
             self.memory |= compose(ids=known, rows=noised)
         return np.asarray(noised[known.searchsorted(ids)])
+
+
+def _pop_ticket(request: Message) -> Message:
+    return {"ticket": request.pop("ticket")} if "ticket" in request else {}
 
 
 def _apply(hook: DPHook, places: Array, X: Array, y: Array) -> Array:

@@ -1,5 +1,7 @@
 """A site's data as it was given, and as the rows that a run trains on."""
 
+import hashlib
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
@@ -10,7 +12,7 @@ import numpy as np
 from ._census import Census
 from ._data.preprocessor import Preprocessor, as_table, is_table, plain_matrix
 from ._data.summary import Summary
-from ._data.table import Table, TableError, match_names
+from ._data.table import Categories, Table, TableError, match_names
 from ._message import Message, RefusalError, compose
 from ._rows import Rows, merge_repeats, unweighted
 from ._typing import Array
@@ -32,11 +34,32 @@ class SiteData:
             self.X = check_features(X, self._source)
         self.y = check_labels(y, len(self.X), f"y at site {site!r}")
         self.n_withheld = 0  # classes left out for having too few rows
+        self._checksum: int | None = None
+        self._firsts = np.empty(0, np.int64)  # where each distinct row first stands
         self._prepared: tuple[tuple[Preprocessor | None, bool], Rows] | None = None
 
     @property
     def n_columns(self) -> int:
         return len(self.X.columns) if isinstance(self.X, Table) else self.X.shape[1]
+
+    @property
+    def checksum(self) -> int:
+        """32 bits that change with any cell or label, and with the rows' order."""
+        if self._checksum is None:
+            digest = hashlib.sha256()
+            columns = self.X.columns.values() if isinstance(self.X, Table) else [self.X]
+            for column in (*columns, self.y):
+                if isinstance(column, Categories):
+                    keys = [zlib.crc32(name.encode()) for name in column.names]
+                    column = np.array(keys, np.uint32)[column.codes]
+                digest.update(np.ascontiguousarray(column).tobytes())
+            self._checksum = int.from_bytes(digest.digest()[:4])
+        return self._checksum
+
+    def row_numbers(self, ids: Array) -> Array:
+        """Translate ids of distinct rows into a file's lines, or else positions."""
+        places = self._firsts[ids]
+        return self.X.row_numbers[places] if isinstance(self.X, Table) else places
 
     def places_in(self, preprocessor: Preprocessor | None) -> Array:
         """Return where each own column ends up, if all that happens is reordering."""
@@ -54,7 +77,8 @@ class SiteData:
     def without_classes_under(self, least: int) -> "SiteData":
         _, codes, counts = np.unique(self.y, return_inverse=True, return_counts=True)
         rest = copy(self)
-        rest.n_withheld, rest._prepared = int((counts < least).sum()), None
+        rest.n_withheld = int((counts < least).sum())
+        rest._prepared = rest._checksum = None
         if rest.n_withheld:
             rows = np.flatnonzero(counts[codes] >= least)
             rest.X, rest.y = self.X[rows], self.y[rows]
@@ -87,7 +111,7 @@ class SiteData:
             rows = unweighted(X, self.y)
             if distinct:
                 rows, first = merge_repeats(rows)
-                rows = rows[np.argsort(first)]
+                rows, self._firsts = rows[np.argsort(first)], np.sort(first)
             self._prepared = (preprocessor, distinct), rows
         return self._prepared[1]
 

@@ -130,6 +130,26 @@ def check_count(value: Any, name: str, least: int = 1) -> int:
     return int(value)
 
 
+def check_fraction(value: Any, name: str) -> float:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Real)
+        or not 0 <= float(value) <= 1
+    ):
+        raise ValueError(f"{name} must be a number from 0 to 1; got {value!r}.")
+    return float(value)
+
+
+def check_seconds(value: Any, name: str) -> float:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Real)
+        or not 0 <= float(value) < np.inf
+    ):
+        raise ValueError(f"{name} must be a finite number of seconds; got {value!r}.")
+    return float(value)
+
+
 def warn_of_case_twins(values: Iterable[object], where: str) -> None:
     """Point out two names that were probably meant as one."""
     seen: dict[str, object] = {}

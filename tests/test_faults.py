@@ -154,7 +154,7 @@ def test_a_site_that_leaves_and_perhaps_returns_on_a_new_node(returns):
         if returns:
             manager.register(reborn)
 
-    strategy = FedSVM(ESTIMATOR, evaluate_fn=after_round(3, restart))
+    strategy = FedSVM(ESTIMATOR, evaluate_fn=after_round(3, restart), rejoin_timeout=0)
     run(strategy, nodes, manager=manager)
     assert strategy.report_.certified == returns
     assert strategy.report_.missing_sites == ([] if returns else ["s0"])

@@ -1,26 +1,38 @@
-"""The app's sites."""
+"""The app's sites: real ones, with a file of their own, or simulated ones."""
 
 from flwr.app import Context
-from flwr.client import Client
 from flwr.clientapp import ClientApp
 
+from .._data.table import TableError
+from .._flower import logger
 from .._flower.client import SVMClient
+from .._message import RefusalError
 from .._privacy.policy import simulated_policy
-from .._site_data import without_data
+from ..clientapp import register_handlers
 from .config import noise_from, privacy_from
-from .task import load_site_rows
+from .node import real_client
 
 
-def client_fn(context: Context) -> Client:
+def client_fn(context: Context) -> SVMClient:
+    # Flower's Simulation Engine sets these two keys, and no others.
+    is_simulated = set(context.node_config) == {"partition-id", "num-partitions"}
+    try:
+        return (_simulated_client if is_simulated else real_client)(context)
+    except TableError as error:
+        logger.error("%s", error)  # in full, for the site's own eyes
+        raise RefusalError(error.safe) from None
+
+
+def _simulated_client(context: Context) -> SVMClient:
+    from .task import load_site_rows  # A real site starts often, and needs none of it.
+
     index = int(context.node_config["partition-id"])
     n_sites = int(context.node_config["num-partitions"])
-    with without_data(ValueError):
-        X, y, name = load_site_rows(context.run_config, index, n_sites)
+    X, y, name = load_site_rows(context.run_config, index, n_sites)
     noise = noise_from(context.run_config)
     policy = simulated_policy(privacy_from(context.run_config))
-    return SVMClient(
-        X, y, name, state=context.state, dp_hook=noise, policy=policy
-    ).to_client()
+    return SVMClient(X, y, name, state=context.state, dp_hook=noise, policy=policy)
 
 
-app = ClientApp(client_fn=client_fn)
+app = ClientApp()
+register_handlers(app, client_fn)

@@ -15,6 +15,16 @@ if TYPE_CHECKING:
 
 Config: TypeAlias = Mapping[str, Any]
 
+# The keys that say how to read a file, in run config or in a site's node config.
+READING_DEFAULTS = {
+    "names": "",
+    "drop": "",
+    "categorical": "",
+    "encoding": "utf-8",
+    "decimal": "",
+    "sheet": "",
+}
+
 
 def choice(config: Config, key: str, options: Collection[str]) -> str:
     if config[key] not in options:
@@ -66,7 +76,7 @@ def reader_from(config: Config) -> "Reader":
 
     lists = {key: split_names(config[key]) for key in ("names", "drop", "categorical")}
     return Reader(
-        label=str(config["label"]),
+        label=str(config["label"] or "label"),
         encoding=config["encoding"],
         decimal=config["decimal"] or None,
         sheet=config["sheet"] or None,

@@ -1,77 +1,79 @@
-"""The app's server: train, then write model.npz and report.json."""
+"""The app's server: train, then write the model and the report."""
 
-import logging
 import time
 from pathlib import Path
 
 from flwr.app import Context
-from flwr.server import ServerAppComponents, ServerConfig
 from flwr.serverapp import Grid, ServerApp
 
 from .._flower import logger
-from .._flower.strategy import FedSVM
 from .._privacy.noise import check_length
-from .._validation import check_count
-from .config import Config, estimator_from, noise_from, number, paths_from, privacy_from
-from .task import load_test_rows
+from .._validation import check_count, check_fraction, check_seconds
+from ..serverapp import FedSVM
+from .config import Config, estimator_from, noise_from, paths_from, privacy_from
+from .task import has_tables, load_test_rows
 
 app = ServerApp()
 
 
-def strategy_from(config: Config) -> FedSVM:
+def strategy_from(config: Config, checkpoint: Path | None = None) -> FedSVM:
     eval_set = load_test_rows(config)
-    has_files = bool(paths_from(config, "files"))
     noise = noise_from(config)
-    if noise and eval_set and not has_files:  # Sites would refuse, but less legibly.
+    if noise and eval_set and not has_tables(config):  # Sites refuse less legibly.
         check_length(noise, eval_set[0].shape[1])
-    preprocess = has_files if config["preprocess"] == "auto" else config["preprocess"]
+    preprocess = config["preprocess"]
     return FedSVM(
         estimator_from(config),
         method=config["method"],
         privacy=privacy_from(config),
-        preprocess=preprocess,
+        preprocess=has_tables(config) if preprocess == "auto" else preprocess,
         max_rounds=check_count(config["max-rounds"], "max-rounds", least=0) or None,
         max_pool_size=check_count(config["max-pool-size"], "max-pool-size", 0) or None,
         eval_set=eval_set,
-        fraction_fit=number(config, "fraction-fit"),
-        min_available_clients=check_count(config["min-sites"], "min-sites"),
+        checkpoint=checkpoint,
+        fraction_train=check_fraction(config["fraction-fit"], "fraction-fit"),
+        min_available_nodes=check_count(config["min-sites"], "min-sites"),
+        wait_timeout=check_seconds(config["wait-timeout"], "wait-timeout"),
+        rejoin_timeout=check_seconds(config["rejoin-timeout"], "rejoin-timeout"),
     )
 
 
 def _count_nodes(grid: Grid) -> int:
     """Count the nodes once no more appear, as simulated ones do one by one."""
-    count = -1
-    while count < (count := len(list(grid.get_node_ids()))) or not count:
+    counts = [-1, len(list(grid.get_node_ids()))]
+    while (counts[-1] > counts[-2] or not counts[-1]) and len(counts) < 60:
         time.sleep(0.5)
-    return count
+        counts.append(len(list(grid.get_node_ids())))
+    return counts[-1]
 
 
 @app.main()
 def main(grid: Grid, context: Context) -> None:
-    strategy = strategy_from(context.run_config)
+    config = context.run_config
+    timeout = check_seconds(config["round-timeout"], "round-timeout")
     # Made first, so that a bad path fails before any row has left its site.
-    out_dir = Path(str(context.run_config["out-dir"])).expanduser().resolve()
+    out_dir = Path(str(config["out-dir"])).expanduser().resolve()
     out_dir.mkdir(parents=True, exist_ok=True)
+    checkpoint = out_dir / "checkpoint.npz"
+    strategy = strategy_from(config, checkpoint)
 
-    n_nodes, n_files = _count_nodes(grid), len(paths_from(context.run_config, "files"))
-    if n_files > 1 and n_nodes != n_files:
-        raise ValueError(
-            f"files names {n_files} files, but there are {n_nodes} nodes, and each "
-            f"file is one site. Set num-supernodes={n_files}."
-        )
-    components = ServerAppComponents(
-        strategy=strategy, config=ServerConfig(num_rounds=strategy.num_rounds)
-    )
-    flower_logger = logging.getLogger("flwr")
-    level = flower_logger.level
-    flower_logger.setLevel(logging.WARNING)  # It prints five lines a round, even empty.
-    try:
-        ServerApp(server_fn=lambda _: components)(grid, context)
-    finally:
-        flower_logger.setLevel(level)
+    n_files = len(paths_from(config, "files"))
+    if n_files or not has_tables(config):  # The sites are simulated.
+        n_nodes = _count_nodes(grid)
+        if n_files > 1 and n_nodes != n_files:
+            raise ValueError(
+                f"files names {n_files} files, but there are {n_nodes} nodes, and each "
+                f"file is one site. Set num-supernodes={n_files}."
+            )
+    strategy.start(grid, timeout=timeout)
 
+    report = strategy.report_
     strategy.model_.save(out_dir / "model.npz")
-    strategy.report_.save(out_dir / "report.json")
-    for line in str(strategy.report_).splitlines()[1:]:
+    report.save(out_dir / "report.json")
+    for line in str(report).splitlines()[1:]:
         logger.info(line)
+    if report.method == "exact" and (report.missing_sites or not report.converged):
+        logger.info("A new run with this out-dir will resume from %s", checkpoint.name)
+    else:
+        checkpoint.unlink(missing_ok=True)
     logger.info("Wrote model.npz and report.json to %s", out_dir)

@@ -8,6 +8,7 @@ from sklearn.datasets import load_breast_cancer, load_digits, make_classificatio
 from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import StandardScaler
 
+from .._message import RefusalError
 from .._splits import (
     dirichlet_split,
     file_site_names,
@@ -20,10 +21,15 @@ from .._validation import check_count
 from .config import Config, choice, number, paths_from, reader_from
 
 
+def has_tables(config: Config) -> bool:
+    """Tell users' tables from a built-in set, which has no use for `label`."""
+    return bool(config["label"] or config["files"])
+
+
 def load_test_rows(config: Config) -> tuple[Any, Array] | None:
     """Return the server's test rows, having checked the keys that the sites read."""
     data = _data_keys(config)
-    if not paths_from(config, "files"):
+    if not has_tables(config):
         _, X, _, y = _load(*data)
         return X, y
     paths = paths_from(config, "test-file")
@@ -41,6 +47,10 @@ def load_site_rows(config: Config, index: int, n_sites: int) -> tuple[Any, Array
         X, y, *_ = (reader.unchecked_rows if is_private else reader.training_rows)(path)
         if len(paths) > 1:
             return X, y, file_site_names(paths)[index]
+    elif has_tables(config):
+        raise RefusalError(
+            "it is simulated, so with label, run config must also set files"
+        )
     else:
         X, _, y, _ = _load(name, seed)
     if config["split"] == "iid":

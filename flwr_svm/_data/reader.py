@@ -85,8 +85,12 @@ class Reader:
         return table, y
 
     def unchecked_rows(self, path: Path) -> tuple[Table, Array]:
-        """Return a file's columns and labels as they are, whatever the cells hold."""
-        table = self.read(path, [self.label])
+        """Return a file's columns and labels as they are, whatever the cells hold.
+
+        The label has no part in finding the header here. A server that chooses it
+        could otherwise learn whether some cell holds that word.
+        """
+        table = self.read(path, [])
         labels = as_categories(
             table.columns.pop(table.find(self.label, "to use as the label"))
         )

@@ -10,6 +10,8 @@ logger.setLevel(logging.INFO)
 # there too, numbered after the prefix.
 SITE_KEY = "site"
 ARRAY_PREFIX = "flwr-svm."
+# On the Message API, our messages have the types "train.svm" and "evaluate.svm".
+ACTION = "svm"
 
 
 def defined(scores: dict[str, float | None]) -> dict[str, float]:

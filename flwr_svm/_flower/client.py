@@ -7,10 +7,11 @@ from flwr.client import NumPyClient
 from flwr.common import NDArrays, Scalar, ndarray_to_bytes
 
 from .._message import MalformedError, RefusalError, compose, pack
+from .._metrics import Confusion
 from .._privacy.ledger import IN_MEMORY
 from .._privacy.policy import SitePolicy
 from .._site import Site
-from .._typing import DPHook
+from .._typing import DPHook, StrPath
 from . import ARRAY_PREFIX, SITE_KEY, defined, logger
 
 _STATE_KEY = "flwr-svm"
@@ -33,7 +34,8 @@ class SVMClient(NumPyClient):
     site : str
         The site's name, which no other site may have.
     state : RecordDict, default=None
-        Flower's `context.state`. Required with `dp_hook`.
+        Flower's `context.state`. Required with `dp_hook`, and with a policy that caps
+        the share of rows or keeps its ledger in memory.
     eval_set : tuple (X_test, y_test), default=None
         The site's test rows. Only their confusion counts leave it.
     dp_hook : callable, default=None
@@ -42,6 +44,8 @@ class SVMClient(NumPyClient):
         `state`; a restarted node or a new run hooks it afresh.
     policy : SitePolicy, default=None
         What may leave the site. None allows everything.
+    model_path : path, default=None
+        Where the site keeps a copy of the final model.
 
     Examples
     --------
@@ -60,6 +64,7 @@ class SVMClient(NumPyClient):
         eval_set: Any = None,
         dp_hook: DPHook | None = None,
         policy: SitePolicy | None = None,
+        model_path: StrPath | None = None,
     ) -> None:
         if dp_hook is not None and state is None:
             raise ValueError(
@@ -67,12 +72,16 @@ class SVMClient(NumPyClient):
                 "message, and a row noised twice gives more away. Pass "
                 "state=context.state."
             )
-        self._site = Site(X, y, site, eval_set, dp_hook, policy)
-        if policy and policy.ledger == IN_MEMORY and state is None:
+        self._site = Site(X, y, site, eval_set, dp_hook, policy, model_path)
+        if (
+            state is None
+            and policy
+            and (policy.ledger == IN_MEMORY or policy.max_row_share < 1)
+        ):
             raise ValueError(
-                "A ledger in memory needs `state`: Flower rebuilds the client for "
-                "every message, so the spend would never add up. Pass "
-                "state=context.state."
+                "A policy with max_row_share or a ledger in memory needs `state`: "
+                "Flower rebuilds the client for every message, so what left would "
+                "never add up. Pass state=context.state."
             )
         self._state = RecordDict() if state is None else state
 
@@ -90,7 +99,7 @@ class SVMClient(NumPyClient):
                     {name: Array(array) for name, array in site.memory.items()}
                 )
         except Exception as error:
-            return self._refusal(error), 0, {SITE_KEY: site.name}
+            return refusal(error, site.name), 0, {SITE_KEY: site.name}
         return arrays, n_examples, {SITE_KEY: site.name}
 
     def evaluate(
@@ -98,25 +107,29 @@ class SVMClient(NumPyClient):
     ) -> tuple[float, int, dict[str, Scalar]]:
         """Score the model on the site's test rows. The loss is the error rate."""
         metrics: dict[str, Scalar] = {SITE_KEY: self._site.name}
-        try:
-            confusion = self._site.evaluate(parameters)
-        except Exception as error:
-            loss, n_rows, arrays = 0.0, 0, self._refusal(error)
-        else:
-            loss, n_rows = confusion.error_rate, int(confusion.counts.sum())
-            arrays = pack(confusion.to_message())
-            metrics |= defined(confusion.scores())
+        arrays, confusion = self._evaluate(parameters)
         for index, array in enumerate(arrays):
             metrics[f"{ARRAY_PREFIX}{index}"] = ndarray_to_bytes(array)
-        return loss, n_rows, metrics
+        if confusion is None:
+            return 0.0, 0, metrics
+        metrics |= defined(confusion.scores())
+        return confusion.error_rate, int(confusion.counts.sum()), metrics
 
-    def _refusal(self, error: Exception) -> NDArrays:
-        """Reply in place of an exception, whose text Flower would pass on."""
-        if isinstance(error, RefusalError):
-            reason = str(error)
-        elif isinstance(error, MalformedError):
-            reason = f"it cannot read the request: {error}"
-        else:
-            logger.error("Site %r failed.", self._site.name, exc_info=error)
-            reason = "it met an error, which is in the site's own log"
-        return pack(compose(refusal=reason))
+    def _evaluate(self, arrays: NDArrays) -> tuple[NDArrays, Confusion | None]:
+        try:
+            return self._site.evaluate(arrays)
+        except Exception as error:
+            return refusal(error, self._site.name), None
+
+
+def refusal(error: Exception, site: str) -> NDArrays:
+    """Reply in place of an exception, whose text Flower would pass on."""
+    if isinstance(error, RefusalError):
+        reason = str(error)
+        logger.warning("Site %r refused: %s", site, reason)
+    elif isinstance(error, MalformedError):
+        reason = f"it cannot read the request: {error}"
+    else:
+        logger.error("Site %r failed.", site, exc_info=error)
+        reason = "it met an error, which is in the site's own log"
+    return pack(compose(refusal=reason))

@@ -2,10 +2,9 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from numbers import Real
 from typing import Any, TypeAlias
 
-import numpy as np
+from flwr.app import ArrayRecord
 from flwr.common import (
     EvaluateIns,
     EvaluateRes,
@@ -15,7 +14,6 @@ from flwr.common import (
     NDArrays,
     Parameters,
     Scalar,
-    bytes_to_ndarray,
     ndarrays_to_parameters,
     parameters_to_ndarrays,
 )
@@ -28,20 +26,23 @@ from .._message import MalformedError, pack, unpack
 from .._methods.base import Options
 from .._model import Model, model_from_message, model_to_message
 from .._privacy.facts import Privacy
-from .._reply import Reply
-from .._report import Report
-from .._validation import check_count
+from .._typing import StrPath
+from .._validation import check_count, check_fraction
 from . import ARRAY_PREFIX, SITE_KEY, defined, logger
+from .attendance import Attendance
+from .leader import Leader, decode_reply, silence
+from .records import from_record
 
 Scalars: TypeAlias = dict[str, Scalar]
 EvaluateFn: TypeAlias = Callable[[int, NDArrays, Scalars], tuple[float, Scalars] | None]
 
 
-class FedSVM(Strategy):
+class FedSVM(Leader, Strategy):
     """Train an `SVC` or `NuSVC` across `SVMClient` sites.
 
     Run it for `num_rounds` rounds. Flower cannot end a run early, so the rounds
-    left after convergence are empty: nothing is sent or evaluated in them.
+    left after convergence are empty: nothing is sent or evaluated in them. For
+    the Message API, use `flwr_svm.serverapp.FedSVM`.
 
     Parameters
     ----------
@@ -68,6 +69,9 @@ class FedSVM(Strategy):
     eval_set : tuple (X_test, y_test), default=None
         Test rows on the server. Without them, the report's scores come from the
         sites' own test rows, if they have any.
+    checkpoint : path, default=None
+        A file to which every round is saved, with the rows sent so far. If it exists,
+        the run resumes from it; the settings and the sites' data must be the same.
     fraction_fit, min_fit_clients : float and int, default=1.0 and 2
         The share of the sites that a training round asks, and the fewest. Set-up
         asks all, and so do the last rounds of "exact".
@@ -79,6 +83,11 @@ class FedSVM(Strategy):
     accept_failures : bool, default=True
         Whether to go on without a site that fails. If False, the round's other
         replies wait, and only the failed sites are asked again.
+    wait_timeout : float, default=600.0
+        The seconds to wait for `min_available_clients`, before a `TimeoutError`. To
+        limit the wait for replies, set `round_timeout` in `ServerConfig`.
+    rejoin_timeout : float, default=30.0
+        The seconds to wait, once, for a site that has gone offline to come back.
     evaluate_fn : callable, default=None
         `evaluate_fn(server_round, arrays, config) -> (loss, metrics) or None`, called
         after each round that has a model. See `model_from_parameters`.
@@ -116,20 +125,23 @@ class FedSVM(Strategy):
         max_rounds: int | None = None,
         max_pool_size: int | None = None,
         eval_set: Any = None,
+        checkpoint: StrPath | None = None,
         fraction_fit: float = 1.0,
         fraction_evaluate: float = 1.0,
         min_fit_clients: int = 2,
         min_evaluate_clients: int = 2,
         min_available_clients: int = 2,
         accept_failures: bool = True,
+        wait_timeout: float = 600.0,
+        rejoin_timeout: float = 30.0,
         evaluate_fn: EvaluateFn | None = None,
         on_fit_config_fn: Callable[[int], Scalars] | None = None,
         on_evaluate_config_fn: Callable[[int], Scalars] | None = None,
         fit_metrics_aggregation_fn: MetricsAggregationFn | None = None,
         evaluate_metrics_aggregation_fn: MetricsAggregationFn | None = None,
     ) -> None:
-        self.fraction_fit = _check_fraction(fraction_fit, "fraction_fit")
-        self.fraction_evaluate = _check_fraction(fraction_evaluate, "fraction_evaluate")
+        self.fraction_fit = check_fraction(fraction_fit, "fraction_fit")
+        self.fraction_evaluate = check_fraction(fraction_evaluate, "fraction_evaluate")
         self.min_fit_clients = check_count(min_fit_clients, "min_fit_clients", 0)
         self.min_evaluate_clients = check_count(
             min_evaluate_clients, "min_evaluate_clients", 0
@@ -142,40 +154,26 @@ class FedSVM(Strategy):
         self.on_evaluate_config_fn = on_evaluate_config_fn
         self.fit_metrics_aggregation_fn = fit_metrics_aggregation_fn
         self.evaluate_metrics_aggregation_fn = evaluate_metrics_aggregation_fn
-        self._new_run = partial(
-            Coordinator,
-            estimator,
-            method,
-            eval_set,
-            Options(max_rounds, max_pool_size, privacy),
-            preprocess=preprocess,
-            accept_failures=accept_failures,
-            log=logger.info,
+        super().__init__(
+            partial(
+                Coordinator,
+                estimator,
+                method,
+                eval_set,
+                Options(max_rounds, max_pool_size, privacy),
+                preprocess=preprocess,
+                accept_failures=accept_failures,
+                checkpoint=checkpoint,
+                log=logger.info,
+            ),
+            partial(Attendance, min_available_clients, wait_timeout, rejoin_timeout),
+            fraction_fit,
+            "fraction_fit",
         )
-        self._run = self._new_run()
-        if fraction_fit < 1 and not self._run.takes_samples:
-            raise ValueError(
-                f"method={method!r} sums over all sites in every round, so "
-                f"fraction_fit must be 1; got {fraction_fit}."
-            )
-        self._last_round: int | None = None  # the latest that asked anyone
-
-    @property
-    def num_rounds(self) -> int:
-        return self._run.num_rounds
-
-    @property
-    def model_(self) -> Model:
-        return self._run.model
-
-    @property
-    def report_(self) -> Report:
-        return self._run.report
 
     def initialize_parameters(self, client_manager: ClientManager) -> Parameters:
         """Start a new run, with no model."""
-        if self._last_round is not None:
-            self._run, self._last_round = self._new_run(), None
+        self._begin()
         return ndarrays_to_parameters([])
 
     def configure_fit(
@@ -184,14 +182,15 @@ class FedSVM(Strategy):
         """Give each site its own request; none once the run is over."""
         if self._run.done:
             return []
-        if self._last_round is None:
-            self._wait_for_sites(client_manager)
-        self._last_round = server_round
-        clients = dict(client_manager.all())
-        sample = _sample(client_manager, self.fraction_fit, self.min_fit_clients)
-        requests = self._run.requests(clients, sample)
+        clients: dict[str, ClientProxy] = {}
+        requests = self._training_requests(
+            server_round,
+            partial(_refresh, clients, client_manager),
+            self.fraction_fit,
+            self.min_fit_clients,
+        )
         if not requests:  # Flower will skip aggregate_fit.
-            self._run.receive({})
+            self._run.receive([])
         config = self.on_fit_config_fn(server_round) if self.on_fit_config_fn else {}
         return [
             (clients[node], FitIns(ndarrays_to_parameters(arrays), dict(config)))
@@ -205,10 +204,10 @@ class FedSVM(Strategy):
         failures: list[tuple[ClientProxy, FitRes] | BaseException],
     ) -> tuple[Parameters | None, Scalars]:
         """Pool the rows that the sites sent, and return the model fitted to them."""
-        replies = {
-            client.cid: _reply(result.metrics, result.parameters.tensors)
-            for client, result in results
-        }
+        replies = [
+            decode_reply(client.cid, it.metrics.get(SITE_KEY), it.parameters.tensors)
+            for client, it in results
+        ]
         self._run.receive(replies, _explain(failures))
         metrics = _aggregate(self.fit_metrics_aggregation_fn, results)
         if not self._run.has_model:
@@ -228,15 +227,13 @@ class FedSVM(Strategy):
     def configure_evaluate(
         self, server_round: int, parameters: Parameters, client_manager: ClientManager
     ) -> list[tuple[ClientProxy, EvaluateIns]]:
-        """Send a new model to the sites that have test rows."""
-        if server_round != self._last_round:
-            return []
-        clients = dict(client_manager.all())
-        sample = _sample(
-            client_manager, self.fraction_evaluate, self.min_evaluate_clients
-        )
-        requests = self._run.evaluation_requests(
-            clients.keys() & sample if self.fraction_evaluate else ()
+        """Send a new model to the sites that have test rows, or keep a copy."""
+        clients: dict[str, ClientProxy] = {}
+        requests = self._evaluation_requests(
+            server_round,
+            partial(_refresh, clients, client_manager),
+            self.fraction_evaluate,
+            self.min_evaluate_clients,
         )
         make_config = self.on_evaluate_config_fn
         config = make_config(server_round) if make_config and requests else {}
@@ -252,12 +249,12 @@ class FedSVM(Strategy):
         failures: list[tuple[ClientProxy, EvaluateRes] | BaseException],
     ) -> tuple[float | None, Scalars]:
         """Score the sites' summed confusion counts. The loss is the error rate."""
-        replies = {}
+        replies = []
         for client, result in results:
             keys = sorted(key for key in result.metrics if key.startswith(ARRAY_PREFIX))
-            tensors = [result.metrics[key] for key in keys]
-            replies[client.cid] = _reply(
-                result.metrics, [item for item in tensors if isinstance(item, bytes)]
+            blobs = [it for key in keys if isinstance(it := result.metrics[key], bytes)]
+            replies.append(
+                decode_reply(client.cid, result.metrics.get(SITE_KEY), blobs)
             )
         total = self._run.receive_evaluations(replies, _explain(failures))
         if total is None:
@@ -266,25 +263,17 @@ class FedSVM(Strategy):
         extra = _aggregate(self.evaluate_metrics_aggregation_fn, scored)
         return total.error_rate, {**defined(total.scores()), **extra}
 
-    def _wait_for_sites(self, client_manager: ClientManager) -> None:
-        wanted, seen = self.min_available_clients, None
-        # num_available refreshes Flower's list of nodes; wait_for alone does not.
-        while client_manager.num_available() < wanted:
-            client_manager.wait_for(wanted, timeout=1)
-            if (
-                available := client_manager.num_available()
-            ) < wanted and available != seen:
-                logger.info("waiting for sites: %d of %d connected", available, wanted)
-                seen = available
 
-
-def model_from_parameters(parameters: Parameters | NDArrays) -> Model:
+def model_from_parameters(parameters: Parameters | NDArrays | ArrayRecord) -> Model:
     """Return the model in the arrays that `FedSVM` gives to `evaluate_fn`.
 
-    It also takes the `Parameters` that `aggregate_fit` returns.
+    It also takes the `Parameters` that `aggregate_fit` returns, and the Message API's
+    `ArrayRecord`.
     """
     if isinstance(parameters, Parameters):
         parameters = parameters_to_ndarrays(parameters)
+    elif isinstance(parameters, ArrayRecord):
+        parameters = from_record(parameters)
     try:
         return model_from_message(unpack(parameters))
     except MalformedError as error:
@@ -294,38 +283,23 @@ def model_from_parameters(parameters: Parameters | NDArrays) -> Model:
         ) from None
 
 
-def _check_fraction(value: float, name: str) -> float:
-    if not isinstance(value, Real) or not 0 <= value <= 1:
-        raise ValueError(f"{name} must be a number from 0 to 1; got {value!r}.")
-    return value
+def _refresh(clients: dict[str, ClientProxy], manager: ClientManager) -> list[str]:
+    """List the nodes that are connected now, and add their proxies to `clients`."""
+    manager.num_available()  # This renews Flower's list; `all` alone does not.
+    connected = dict(manager.all())
+    clients |= connected
+    return list(connected)
 
 
-def _sample(client_manager: ClientManager, fraction: float, least: int) -> list[str]:
-    """Sample as `FedAvg` does, but never wait for a site that has gone."""
-    available = client_manager.num_available()
-    size = min(available, max(int(available * fraction), least, 1))
-    return [client.cid for client in client_manager.sample(size, min_num_clients=0)]
-
-
-def _reply(metrics: Scalars, tensors: Sequence[bytes]) -> Reply:
-    try:
-        arrays = [bytes_to_ndarray(tensor) for tensor in tensors]
-    except Exception:  # The coordinator refuses a reply that has no arrays.
-        arrays = []
-    arrays = [array for array in arrays if isinstance(array, np.ndarray)]
-    return Reply(metrics.get(SITE_KEY), arrays, sum(map(len, tensors)))
-
-
-def _explain(failures: Iterable[tuple[ClientProxy, Any] | BaseException]) -> str:
-    """Give Flower's reasons, which do not say which node each is about."""
-    texts = {
-        str(
-            failure if isinstance(failure, BaseException) else failure[1].status.message
-        )
-        for failure in failures
-    }
-    last_lines = sorted(text.strip().splitlines()[-1] for text in texts if text.strip())
-    return f"no reply ({' or '.join(last_lines)})" if last_lines else "no reply"
+def _explain(
+    failures: Iterable[tuple[ClientProxy, Any] | BaseException],
+) -> Callable[[str], str]:
+    """Give all of Flower's reasons, which do not say which node each is about."""
+    reason = silence(
+        str(it if isinstance(it, BaseException) else it[1].status.message)
+        for it in failures
+    )
+    return lambda node: reason
 
 
 def _aggregate(

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import ClassVar, Generic, Literal, TypeVar
+from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 import numpy as np
 
@@ -77,7 +77,7 @@ class Method(ABC, Generic[U]):
         self.max_rounds = check_count(given, "max_rounds")
         self.pool_size = 0
         self.is_finished = False  # True once it needs no further word from any site
-        self._machine: Expansion | None = None
+        self._machine: Machine | Expansion | None = None
 
     @property
     def machine(self) -> Machine | Expansion | None:
@@ -115,6 +115,18 @@ class Method(ABC, Generic[U]):
     @abstractmethod
     def update(self, uploads: Mapping[str, U]) -> bool:
         """Take in a round's uploads, and tell whether they changed anything."""
+
+    def settings(self) -> dict[str, Any]:
+        """Return the options that a resumed run must share with the saved one."""
+        return {}
+
+    @abstractmethod
+    def state(self) -> Message:
+        """Return what a checkpoint must hold. Its names are part of that format."""
+
+    @abstractmethod
+    def restore(self, state: Message) -> None:
+        """Carry on from a saved `state`, in place of `start`."""
 
     def doubt(self) -> str | None:
         """Give the reason, if any, why a converged model may not be the central one."""

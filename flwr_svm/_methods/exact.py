@@ -18,6 +18,8 @@ from .._message import (
     MalformedError,
     Message,
     compose,
+    nest,
+    section,
     take,
     take_counts,
     take_text,
@@ -66,6 +68,11 @@ class Exact(PoolMethod):
         self._overloaded: Array = np.empty(0, bool)
         self._is_estimate = False
         self._lacks_margin = False
+        self._earlier: Machine | None = None  # the model that chose the carriers
+
+    @property
+    def machine(self) -> Machine | None:
+        return self.solution.machine if self.solution else None
 
     def request(self, site: str) -> Message:
         known = self._pool[site].ids if site in self._pool else np.empty(0, np.int64)
@@ -118,8 +125,30 @@ class Exact(PoolMethod):
                 )
         if not self._is_estimate and not any(new.rows for new in uploads.values()):
             return False
+        if self.params.nu is not None:
+            self._earlier = self.machine
         self._fit()
         return True
+
+    def state(self) -> Message:
+        violators = [self._violators[site] for site in self._pool]
+        state = compose(round=self._round, sites=list(self._pool), violators=violators)
+        for index, upload in enumerate(self._pool.values()):
+            part = upload.rows.to_message() | compose(ids=upload.ids)
+            state |= nest(str(index), part)
+        if self._earlier:
+            state |= nest("earlier", self._earlier.to_message())
+        return state
+
+    def restore(self, state: Message) -> None:
+        self._round = int(state["round"])
+        for index, site in enumerate(state["sites"].tolist()):
+            part = section(state, str(index))
+            self._pool[site] = Upload(part["ids"], Rows.from_message(part))
+            self._violators[site] = int(state["violators"][index])
+        if earlier := section(state, "earlier"):
+            self._earlier = Machine.from_message(earlier)
+        self._fit()
 
     def doubt(self) -> str | None:
         if self.solution is None:
@@ -152,7 +181,7 @@ class Exact(PoolMethod):
         self._census = census = Census.total(self.sites[site] for site in sites)
         pool, _ = merge_repeats(stack(self._pool[site].rows for site in sites))
         self.pool_size = len(pool)
-        earlier, self.solution = self.solution, None
+        earlier, self.solution = self._earlier, None
         self._overloaded = np.zeros(len(census.classes), bool)
         self._is_estimate = self._lacks_margin = False
         try:
@@ -166,9 +195,9 @@ class Exact(PoolMethod):
             self.solution = _solve_weighted(params, pool, factors)
             return
         try:
-            if earlier and len(earlier.machine.classes) == len(census.classes):
+            if earlier and len(earlier.classes) == len(census.classes):
                 self.solution, self._overloaded = nu.solve_with_carriers(
-                    params, pool, census.counts, earlier.machine.margins(pool)
+                    params, pool, census.counts, earlier.margins(pool)
                 )
             else:
                 self.solution = nu.solve_as_sample(params, pool, census.counts)

@@ -5,6 +5,7 @@ SciPy's version calls the objective itself, and takes no preconditioner.
 
 import numpy as np
 
+from .._message import Message, compose
 from .._typing import Array
 
 
@@ -36,6 +37,26 @@ class LBFGS:
         direction = self._newton_step(gradient)
         self.expected_gain = float(np.vdot(direction, gradient)) / 2 / value
         self.trial = self.best - step * direction
+
+    def state(self) -> Message:
+        state = compose(
+            trial=self.trial,
+            best=self.best,
+            inverse_hessian=self._inverse_hessian,
+            pairs=self._pairs,
+        )
+        if self._at_best is not None:
+            state |= compose(value=self._at_best[0], gradient=self._at_best[1])
+        return state
+
+    @classmethod
+    def from_state(cls, state: Message) -> "LBFGS":
+        search = cls(state["best"], state["inverse_hessian"])
+        search.trial = state["trial"]
+        search._pairs = [(move, change) for move, change in state["pairs"]]
+        if "value" in state:
+            search._at_best = float(state["value"]), state["gradient"]
+        return search
 
     def _newton_step(self, gradient: Array) -> Array:
         """Apply the estimated inverse Hessian, by the two-loop recursion."""

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._census import Census
-from .._machine import Machine
 from .._message import FLOATS, LABELS, MalformedError, Message, take, take_counts
 from .._rows import Rows
 from .._solver import Solution
@@ -27,10 +26,6 @@ class PoolMethod(Method[Upload]):
 
     sends = Sends.ROWS
     solution: Solution | None = None
-
-    @property
-    def machine(self) -> Machine | None:
-        return self.solution.machine if self.solution else None
 
     @property
     def is_stuck(self) -> bool:

@@ -1,11 +1,13 @@
 """The classic method: pool every site's support vectors, fit, and send those back."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
 from .._census import Census
-from .._message import FLOATS, LABELS, MalformedError, Message, compose, take, take_text
+from .._machine import Machine
+from .._message import MalformedError, Message, compose, nest, section, take_text
 from .._params import Params
 from .._rows import Rows, merge_repeats, stack, unweighted
 from .._solver import as_given, local_support, solve
@@ -48,12 +50,7 @@ class Pooling(PoolMethod):
     def request(self, site: str) -> Message:
         # A site with no rows has nothing to add, so it is shown no one else's.
         shown = self._vectors[np.full(len(self._vectors), self.sites[site].n_rows > 0)]
-        return compose(
-            params=self.params.to_json(),
-            rows=shown.X,
-            labels=shown.y,
-            weights=shown.weights,
-        )
+        return shown.to_message() | compose(params=self.params.to_json())
 
     def read(self, site: str, reply: Message) -> Upload:
         census = self.sites[site]
@@ -75,19 +72,35 @@ class Pooling(PoolMethod):
         before, self._vectors = self._vectors, pool
         if len(np.unique(pool.y)) > 1:
             self.solution = solve(*as_given(self.params, pool))
+            self._machine = self.solution.machine
             is_support = np.asarray(self.solution.alpha.any(axis=1))
             self._vectors = pool[is_support]
             if reduced:
                 reduced.keep(is_support)
         return not np.array_equal(before.X, self._vectors.X)
 
+    def settings(self) -> dict[str, Any]:
+        return {"max_pool_size": self._limit}
+
+    def state(self) -> Message:
+        state = self._vectors.to_message() | compose(pool_size=self.pool_size)
+        if self._machine:
+            state |= nest("machine", self._machine.to_message())
+        return state | (self._reduced.state() if self._reduced else {})
+
+    def restore(self, state: Message) -> None:
+        self._vectors = Rows.from_message(state)
+        self.pool_size = int(state["pool_size"])
+        if machine := section(state, "machine"):
+            self._machine = Machine.from_message(machine)
+        if self._reduced:
+            self._reduced.restore(state, self._vectors)
+
     @staticmethod
     def answer(rows: Rows, request: Message) -> Answer:
         if not rows:
             return Answer()
-        X = take(request, "rows", FLOATS, None, None)
-        y = take(request, "labels", LABELS, len(X))
-        received = Rows(X, y, take(request, "weights", FLOATS, len(X)))
+        received = Rows.from_message(request)
         both = stack([unweighted(rows.X, rows.y), received])
         pool, first = _without_repeats(both)
         support = local_support(Params.from_json(take_text(request, "params")), pool)

@@ -7,15 +7,15 @@ later one is a step. All that happens here is post-processing of noised sums.
 import secrets
 import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from math import ceil
+from typing import Any
 
 import numpy as np
 
 from .._census import Census
 from .._data.preprocessor import Preprocessor
 from .._expansion import Expansion, Scaling, check_params, orthonormal_basis
-from .._message import FLOATS, MalformedError, Message, compose, take
+from .._message import FLOATS, MalformedError, Message, compose, nest, section, take
 from .._params import Params
 from .._privacy.accounting import affordable_cost, epsilon_of
 from .._privacy.facts import (
@@ -80,12 +80,21 @@ class Private(Method[Message]):
         self._run = secrets.token_hex(16)  # so that no site takes this run for a repeat
         self._charged: dict[str, float] = {}
         self._notes: list[str] = []
+        self._settled: dict[str, float] = {}  # as charged when a stage last ended
+        self._is_resumed = False
+        # What the stages learn: the number of rows, plain and with class weights, the
+        # length of a step, and the steps so far.
+        self._n = self._n_weighted = self._rate = 0.0
+        self._weights = self._velocity = np.empty(0)
         self._iterates: list[Array] = []
 
     def setup_request(self) -> Message:
         columns = public_columns(self._facts)
+        # A resumed run's first request may be one that the site has paid for.
+        unpaid = self._stages[1:] if self._is_resumed else self._stages
+        cost = sum(self._costs(stage).sum() for stage in unpaid)
         return compose(
-            cost=self._budget, names=columns.names if columns else np.empty(0, str)
+            cost=float(cost), names=columns.names if columns else np.empty(0, str)
         )
 
     def check(self, census: Census) -> None:
@@ -110,8 +119,7 @@ class Private(Method[Message]):
 
     def request(self, site: str) -> Message:
         stage = self._stages[0]
-        step_share = (1 - sum(map(sum, SHARES.values()))) / self._n_steps
-        costs = self._budget * np.array(SHARES.get(stage, [step_share]))
+        costs = self._costs(stage)
         # A site may have answered even if nothing arrives, so every request counts.
         self._charged[site] = self._charged.get(site, 0) + costs.sum()
         return (
@@ -155,8 +163,43 @@ class Private(Method[Message]):
             "pull": self._step,
         }
         learn[self._stages.pop(0)](*sums.values())
-        self.is_finished = not self._stages
+        self.is_finished, self._settled = not self._stages, dict(self._charged)
         return True
+
+    def settings(self) -> dict[str, Any]:
+        facts, columns = self._facts, public_columns(self._facts)
+        return {
+            "epsilon": facts.epsilon,
+            "delta": facts.delta,
+            "classes": self._classes,
+            "bounds": public_bounds(facts, 0) if columns else facts.bounds,
+            "columns": columns and columns.to_json(),
+            "max_rounds": self.max_rounds,
+        }
+
+    def state(self) -> Message:
+        return (
+            compose(run=self._run, stages=self._stages, notes=self._notes)
+            | compose(sites=list(self._settled), spent=list(self._settled.values()))
+            | compose(n=self._n, n_weighted=self._n_weighted, weights=self._weights)
+            | compose(rate=self._rate, velocity=self._velocity, iterates=self._iterates)
+            | self._scaling.to_message()
+            | nest("broadcast", self._broadcast)
+        )
+
+    def restore(self, state: Message) -> None:
+        self._is_resumed, self._run = True, str(state["run"])
+        self._stages, self._notes = state["stages"].tolist(), state["notes"].tolist()
+        sites, spent = state["sites"].tolist(), state["spent"].tolist()
+        self._settled = dict(zip(sites, spent, strict=True))
+        self._charged = dict(self._settled)
+        self._n, self._n_weighted = float(state["n"]), float(state["n_weighted"])
+        self._weights, self._rate = state["weights"], float(state["rate"])
+        self._velocity, self._iterates = state["velocity"], list(state["iterates"])
+        self._scaling = Scaling.from_message(state)
+        self._broadcast = section(state, "broadcast")
+        if self._iterates:
+            self._average()
 
     def epsilon(self) -> float:
         cost = max(self._charged.values(), default=0.0)
@@ -183,6 +226,10 @@ class Private(Method[Message]):
     @staticmethod
     def answer(rows: Rows, request: Message) -> Answer:
         return Answer(releases=private_sums.releases(rows, request))
+
+    def _costs(self, stage: str) -> Array:
+        step_share = (1 - sum(map(sum, SHARES.values()))) / self._n_steps
+        return np.asarray(self._budget * np.array(SHARES.get(stage, [step_share])))
 
     def _centre(self, counts: Array, total: Array) -> None:
         noise, old = self._noise, self._scaling
@@ -225,9 +272,6 @@ class Private(Method[Message]):
         basis = orthonormal_basis(params, landmarks)
         if n_landmarks:  # Such features can make an offset of their own.
             basis = basis[:, :-1]
-        self._blank = Expansion(
-            params, self._classes, self._scaling, landmarks, np.empty(0)
-        )
         self._broadcast = compose(
             landmarks=landmarks,
             gamma=params.gamma,
@@ -259,8 +303,18 @@ class Private(Method[Message]):
         W = self._broadcast["W"] + self._rate * (slope + MOMENTUM * self._velocity)
         self._broadcast["W"] = W
         self._iterates.append(W)
+        self._average()
+
+    def _average(self) -> None:
+        """Make the model: the mean of the later half of the steps."""
         average = np.mean(self._iterates[len(self._iterates) // 2 :], axis=0)
-        self._machine = replace(self._blank, coef=self._broadcast["basis"] @ average)
+        self._machine = Expansion(
+            self.params.resolved(len(self._scaling.centre), 1.0),
+            self._classes,
+            self._scaling,
+            self._broadcast["landmarks"],
+            self._broadcast["basis"] @ average,
+        )
 
 
 def _shrunk(values: Array, deviation: float) -> Array:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from .._message import Message, compose
 from .._rows import Rows, stack, unweighted
 from .._typing import Array
 from .pool import Upload
@@ -36,6 +37,18 @@ class ReducedPool:
     def keep(self, mask: Array) -> None:
         """Forget the other centres; their rows count as new if they come again."""
         self._move(self._rows[mask], np.where(mask, np.cumsum(mask) - 1, -1))
+
+    def state(self) -> Message:
+        return compose(
+            sites=[site for site, _ in self._places],
+            ids=[id_ for _, id_ in self._places],
+            places=list(self._places.values()),
+        )
+
+    def restore(self, state: Message, rows: Rows) -> None:
+        keys = zip(state["sites"].tolist(), state["ids"].tolist(), strict=True)
+        self._rows = rows
+        self._places = dict(zip(keys, state["places"].tolist(), strict=True))
 
     def _move(self, rows: Rows, new_places: Array) -> None:
         self._rows = rows

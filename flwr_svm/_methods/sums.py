@@ -18,7 +18,7 @@ from .._expansion import (
     hinge,
     orthonormal_basis,
 )
-from .._message import FLOATS, MalformedError, Message, compose, take
+from .._message import FLOATS, MalformedError, Message, compose, nest, section, take
 from .._params import Params
 from .._rows import Rows
 from .._typing import Array
@@ -105,12 +105,27 @@ class Sums(Method[tuple[float, Array]]):
         loss, pull = (sum(parts) for parts in zip(*uploads.values(), strict=True))
         W = search.trial
         search.tell(np.vdot(W, W) / 2 + loss, W - 2 * self._basis.T @ pull)
-        # The first step's length is a guess, but no model at all would be worse.
-        self._machine = self._expansion(
-            search.best if search.best.any() else search.trial
-        )
+        self._choose_model()
         self.is_finished = search.expected_gain < TOLERANCE
         return True
+
+    def state(self) -> Message:
+        return (
+            compose(basis=self._basis, class_weights=self._weights)
+            | compose(sites=list(self._n_replies), heard=sorted(self._heard))
+            | compose(n_replies=list(self._n_replies.values()))
+            | nest("blank", self._blank.to_message())
+            | nest("search", self._search.state())
+        )
+
+    def restore(self, state: Message) -> None:
+        self._basis, self._weights = state["basis"], state["class_weights"]
+        self._heard = set(state["heard"].tolist())
+        sites, counts = state["sites"].tolist(), state["n_replies"].tolist()
+        self._n_replies = dict(zip(sites, counts, strict=True))
+        self._blank = Expansion.from_message(section(state, "blank"))
+        self._search = LBFGS.from_state(section(state, "search"))
+        self._choose_model()
 
     def privacy(self) -> str:
         return (
@@ -148,6 +163,11 @@ class Sums(Method[tuple[float, Array]]):
                 loss += weights[block] @ losses
                 pull += terms.T @ (weights[block, None] * residuals)
         return Answer(extra=compose(loss=loss, pull=pull))
+
+    def _choose_model(self) -> None:
+        # The first step's length is a guess, but no model at all would be worse.
+        best, trial = self._search.best, self._search.trial
+        self._machine = self._expansion(best if best.any() else trial)
 
     def _expansion(self, W: Array) -> Expansion:
         return replace(self._blank, coef=self._basis @ W)

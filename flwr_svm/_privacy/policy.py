@@ -5,7 +5,7 @@ from os import PathLike, fspath
 
 from .._message import RefusalError
 from .._typing import StrPath
-from .._validation import check_count
+from .._validation import check_count, check_fraction
 from .accounting import affordable_cost, check_budget, epsilon_of
 from .facts import Privacy
 from .ledger import IN_MEMORY
@@ -22,6 +22,9 @@ class SitePolicy:
         This allows sums too.
     allow_sums : bool, default=False
         Whether unnoised sums may leave: the method "sums", and confusion counts.
+    max_row_share : float, default=1.0
+        The largest share of its rows that the site discloses in a run. It refuses
+        any request that would take it further. Below 1, the client needs `state`.
     min_class_rows : int, default=5
         Under "sums", the site leaves out each class of which it has fewer rows.
     max_epsilon, delta : float, default=None
@@ -32,6 +35,9 @@ class SitePolicy:
         The file in which the site records what it has spent; one for each data set.
         Required with `max_epsilon`. For a simulation, ":memory:" keeps the record in
         the client's `state`, where it lasts one run.
+    send_log : path, default=None
+        A file to which the site adds a line of JSON before anything leaves: the time,
+        the arrays' names and shapes, and which rows they hold.
 
     Examples
     --------
@@ -40,15 +46,20 @@ class SitePolicy:
 
     allow_raw_rows: bool = False
     allow_sums: bool = False
+    max_row_share: float = 1.0
     min_class_rows: int = 5
     max_epsilon: float | None = None
     delta: float | None = None
     ledger: StrPath | None = None
+    send_log: StrPath | None = None
 
     def __post_init__(self) -> None:
         for name in ("allow_raw_rows", "allow_sums"):
             if not isinstance(value := getattr(self, name), bool):  # "false" is true.
                 raise ValueError(f"{name} must be True or False; got {value!r}.")
+        check_fraction(self.max_row_share, "max_row_share")
+        if not isinstance(self.send_log, str | PathLike | None) or self.send_log == "":
+            raise ValueError(f"send_log must be a path or None; got {self.send_log!r}.")
         check_count(self.min_class_rows, "min_class_rows")
         if (self.max_epsilon, self.delta, self.ledger) != (None, None, None):
             check_budget(self.max_epsilon, self.delta, "max_epsilon")
@@ -63,16 +74,31 @@ class SitePolicy:
 def check_rows_allowed(policy: SitePolicy | None) -> None:
     if policy and not policy.allow_raw_rows:
         raise RefusalError(
-            "its policy lets no rows out; it must set allow_raw_rows, or the run must "
-            "use method='sums' or 'private'"
+            "its policy lets no rows out; it must set allow_raw_rows "
+            "(allow-raw-rows=true in node config), or the run must use method='sums' "
+            "or 'private'"
         )
 
 
-def check_sums_allowed(policy: SitePolicy | None) -> None:
-    if policy and not (policy.allow_sums or policy.allow_raw_rows):
+def check_row_share(policy: SitePolicy, share: float) -> None:
+    """Refuse to go on if this share of the site's rows would then have left."""
+    if share > policy.max_row_share:
         raise RefusalError(
-            "its policy lets no unnoised sums out; it must set allow_sums, or the run "
-            "must use method='private'"
+            f"answering would disclose more of its rows than its max_row_share="
+            f"{policy.max_row_share:g} (max-row-share in node config); it must raise "
+            "that, or the run must use method='sums'"
+        )
+
+
+def allows_sums(policy: SitePolicy | None) -> bool:
+    return policy is None or policy.allow_sums or policy.allow_raw_rows
+
+
+def check_sums_allowed(policy: SitePolicy | None) -> None:
+    if not allows_sums(policy):
+        raise RefusalError(
+            "its policy lets no unnoised sums out; it must set allow_sums "
+            "(allow-sums=true in node config), or the run must use method='private'"
         )
 
 
@@ -83,14 +109,14 @@ def check_spend(policy: SitePolicy | None, total_cost: float) -> None:
     if policy.max_epsilon is None or policy.delta is None:
         raise RefusalError(
             "its policy has no privacy budget; it must set max_epsilon, delta and "
-            "ledger"
+            "ledger (max-epsilon, delta and ledger in node config)"
         )
     if not total_cost <= affordable_cost(policy.max_epsilon, policy.delta):
         raise RefusalError(
             "this would bring its total to "
             f"epsilon={epsilon_of(total_cost, policy.delta):.4g} at "
-            f"delta={policy.delta:g}, beyond its max_epsilon={policy.max_epsilon:g}; "
-            "ask for a smaller epsilon"
+            f"delta={policy.delta:g}, beyond its max_epsilon={policy.max_epsilon:g} "
+            "(max-epsilon in node config); ask for a smaller epsilon"
         )
 
 

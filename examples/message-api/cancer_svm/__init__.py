@@ -1,0 +1,1 @@
+"""Breast cancer diagnosis, learnt from sites with skewed classes."""

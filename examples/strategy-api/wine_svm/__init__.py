@@ -1,0 +1,1 @@
+"""Wine cultivars, learnt from sites that each grow only one."""

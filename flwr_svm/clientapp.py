@@ -1,0 +1,74 @@
+"""The site's handlers for Flower's Message API."""
+
+from collections.abc import Callable
+from functools import partial
+
+from flwr.app import ConfigRecord, Context, Message, RecordDict
+from flwr.clientapp import ClientApp
+from flwr.common import NDArrays
+
+from ._flower import ACTION, SITE_KEY
+from ._flower.client import SVMClient, refusal
+from ._flower.records import from_record, to_record
+
+__all__ = ["register_handlers"]
+
+
+def register_handlers(
+    app: ClientApp, client_fn: Callable[[Context], SVMClient]
+) -> None:
+    """Make `app` answer `flwr_svm.serverapp.FedSVM`.
+
+    The handlers take the message types "train.svm" and "evaluate.svm", and leave all
+    others to the app's own. If `client_fn` raises, the error goes to the site's log,
+    and the server learns only that there was one.
+
+    Parameters
+    ----------
+    app : ClientApp
+        One made without a `client_fn`.
+    client_fn : callable
+        `client_fn(context) -> SVMClient`, called for every message.
+
+    Examples
+    --------
+    >>> def client_fn(context):
+    ...     X, y = load_my_table(context.node_config["data-path"])
+    ...     return SVMClient(X, y, site=context.node_config["site"])
+    >>> app = ClientApp()
+    >>> register_handlers(app, client_fn)
+    """
+    app.train(ACTION)(partial(_handle, client_fn, _train))
+    app.evaluate(ACTION)(partial(_handle, client_fn, _evaluate))
+
+
+def _train(client: SVMClient, arrays: NDArrays) -> NDArrays:
+    return client.fit(arrays, {})[0]
+
+
+def _evaluate(client: SVMClient, arrays: NDArrays) -> NDArrays:
+    return client._evaluate(arrays)[0]
+
+
+def _handle(
+    client_fn: Callable[[Context], SVMClient],
+    answer: Callable[[SVMClient, NDArrays], NDArrays],
+    message: Message,
+    context: Context,
+) -> Message:
+    site = str(context.node_config.get("site", f"node {context.node_id}"))
+    try:
+        client = client_fn(context)
+        if not isinstance(client, SVMClient):
+            raise TypeError(
+                f"client_fn must return an SVMClient; got {type(client).__name__}. "
+                "Leave out to_client()."
+            )
+        site = client._site.name
+        arrays = answer(client, from_record(message.content.array_records["arrays"]))
+    except Exception as error:
+        arrays = refusal(error, site)
+    content = RecordDict(
+        {"arrays": to_record(arrays), "config": ConfigRecord({SITE_KEY: site})}
+    )
+    return Message(content, reply_to=message)

@@ -1,0 +1,228 @@
+"""Train on a real SuperLink and a SuperNode for each file, all on 127.0.0.1.
+
+Connections use TLS, and the SuperNodes authenticate. Needs openssl and ssh-keygen.
+
+example:
+  python simulations/deploy.py a.csv b.csv --label y --out run \\
+      --node allow-raw-rows=true --run C=10
+"""
+
+import loopback  # noqa: F401
+
+# isort: split
+import argparse
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import tomllib
+from contextlib import suppress
+from pathlib import Path
+
+from flwr_svm._splits import file_site_names
+
+APP = Path(__file__).resolve().parents[1]
+NEW_CERTIFICATE = "openssl req -x509 -newkey rsa:2048 -nodes -days 1"
+
+
+class Servers:
+    """Runs Flower's programs in a folder, and stops them all on leaving `with`."""
+
+    def __init__(self, folder):
+        self.folder, self.port = Path(folder), free_port()
+        self.env = os.environ | {
+            "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+            "FLWR_HOME": str(folder),
+            "FLWR_LOCAL_SUPERLINK_HTTP_API_PORT": str(self.port),
+        }
+        self.processes = {}
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        for name in reversed(list(self.processes)):
+            self.stop(name)
+
+    def call(self, *command):
+        result = subprocess.run(
+            command, cwd=self.folder, env=self.env, capture_output=True, text=True
+        )
+        if result.returncode:
+            raise RuntimeError(f"{command[0]} failed: {result.stdout}{result.stderr}")
+        return result.stdout
+
+    def start(self, name, *command):
+        with (self.folder / f"{name}.log").open("a") as log:
+            self.processes[name] = subprocess.Popen(
+                command,
+                cwd=self.folder,
+                env=self.env,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+
+    def stop(self, name):
+        """Ask a program to end, then kill what is left of it and its children."""
+        process = self.processes.pop(name)
+        process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(10)
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+    def start_superlink(self, *options):
+        address = f"--host 127.0.0.1 --port {self.port}"
+        self.start("superlink", "flower-superlink", *address.split(), *options)
+        deadline = time.monotonic() + 120
+        while (
+            self.processes["superlink"].poll() is None and time.monotonic() < deadline
+        ):
+            with suppress(OSError), socket.create_connection(("127.0.0.1", self.port)):
+                return
+            time.sleep(0.1)
+        log = (self.folder / "superlink.log").read_text()
+        raise RuntimeError(f"The SuperLink did not start:\n{log}")
+
+    def run(self, app, run_config, *options):
+        """Submit an app, and yield the lines that its server logs."""
+        overrides = (
+            ["--run-config", self.write("run", run_config)] if run_config else []
+        )
+        with subprocess.Popen(
+            ["flwr", "run", app, *options, "--stream", *overrides],
+            cwd=self.folder,
+            env=self.env | {"PYTHONUNBUFFERED": "1"},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        ) as process:
+            try:
+                yield from process.stdout
+            finally:
+                process.terminate()
+
+    def write(self, name, config):
+        """Save a config as TOML, which needs no quoting for a command line."""
+        path = self.folder / f"{name}.toml"
+        lines = [
+            f"{k} = {json.dumps(v, ensure_ascii=False)}" for k, v in config.items()
+        ]
+        path.write_text("\n".join(lines), encoding="utf-8")
+        return path
+
+
+class Deployment(Servers):
+    """A SuperLink with TLS, which admits only the SuperNodes that it has keys for."""
+
+    def start_superlink(self):
+        self.call(
+            *f"{NEW_CERTIFICATE} -subj /CN=flwr-svm-ca -keyout ca.key -out ca.crt "
+            "-addext keyUsage=critical,keyCertSign".split()
+        )
+        self.call(
+            *f"{NEW_CERTIFICATE} -subj /CN=localhost -keyout link.key -out link.crt "
+            "-CA ca.crt -CAkey ca.key -addext basicConstraints=CA:FALSE "
+            "-addext subjectAltName=IP:127.0.0.1".split()
+        )
+        (self.folder / "config.toml").write_text(
+            '[superlink]\ndefault = "sites"\n[superlink.sites]\n'
+            f'address = "127.0.0.1:{self.port}"\n'
+            f"root-certificates = {json.dumps(str(self.folder / 'ca.crt'))}\n"
+        )
+        super().start_superlink(
+            *("--ssl-ca-certfile", "ca.crt", "--ssl-certfile", "link.crt"),
+            *("--ssl-keyfile", "link.key", "--enable-supernode-auth"),
+        )
+
+    def start_supernode(self, name, node_config):
+        """Start a SuperNode; if it has run before, with the same key."""
+        if not (self.folder / name).exists():
+            self.call("ssh-keygen", "-t", "ecdsa", "-b", "384", "-N", "", "-f", name)
+            self.call("flwr", "supernode", "register", f"{name}.pub")
+        self.start(
+            name,
+            *("flower-supernode", "--superlink", f"127.0.0.1:{self.port}"),
+            *("--root-certificates", "ca.crt", "--auth-supernode-private-key", name),
+            *("--host", "127.0.0.1", "--port", str(free_port())),
+            *("--node-config", self.write(name, node_config)),
+        )
+
+    def has_succeeded(self):
+        """Ask how the last run ended: `flwr run` exits with 0 even if it failed."""
+        runs = json.loads(self.call("flwr", "ls", "--format", "json"))["runs"]
+        return bool(runs) and runs[0]["status"] == "finished:completed"
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def setting(text):
+    """Read KEY=VALUE. A value that is no number, true or false is text."""
+    key, _, value = text.partition("=")
+    with suppress(tomllib.TOMLDecodeError):
+        value = tomllib.loads(f"value = {value}")["value"]
+    return key, value
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add = parser.add_argument
+    add("files", nargs="+", type=Path, metavar="FILE")
+    add("--label", default="label", metavar="COLUMN")
+    add("--out", type=Path, required=True, metavar="DIR")
+    pairs = {"type": setting, "action": "append", "default": [], "metavar": "KEY=VALUE"}
+    add("--run", help="a key of run config", **pairs)
+    add("--node", help="a key of every node config; {site} is its name", **pairs)
+    args = parser.parse_args()
+    for path in args.files:
+        if not path.is_file():
+            parser.error(f"there is no file {path}")
+    app = tomllib.loads((APP / "pyproject.toml").read_text())["tool"]["flwr"]["app"]
+    for key in dict(args.run).keys() - app["config"].keys():
+        parser.error(f"run config has no key {key!r}; see docs/configuration.md")
+    return args
+
+
+def main():
+    args = parse_arguments()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that the servers stop
+    with tempfile.TemporaryDirectory() as folder, Deployment(folder) as deployment:
+        print(f"Starting a SuperLink and {len(args.files)} SuperNodes", flush=True)
+        deployment.start_superlink()
+        sites = zip(file_site_names(args.files), args.files, strict=True)
+        for index, (site, path) in enumerate(sites):
+            config = {"site": site, "data-path": str(path)}
+            for key, value in args.node:
+                is_text = isinstance(value, str)
+                config[key] = value.replace("{site}", site) if is_text else value
+            deployment.start_supernode(f"node-{index}", with_absolute_paths(config))
+        config = {"label": args.label, "min-sites": len(args.files), **dict(args.run)}
+        config = with_absolute_paths(config | {"out-dir": str(args.out)})
+        for line in deployment.run(APP, config):
+            print(line, end="", flush=True)
+        return 0 if deployment.has_succeeded() else 1
+
+
+def with_absolute_paths(config):
+    """The servers work in a folder of their own, which goes when they stop."""
+    endings = ("-path", "-file", "-dir", "-log", "ledger")
+    return {
+        key: str(Path(value).resolve()) if key.endswith(endings) else value
+        for key, value in config.items()
+    }
+
+
+if __name__ == "__main__":
+    sys.exit(main())
