@@ -1,17 +1,12 @@
 """The repository as a Flower app."""
 
 import json
-import os
-import signal
-import socket
 import subprocess
 import sys
-import time
-from contextlib import contextmanager, suppress
-from pathlib import Path
 
 import numpy as np
 import pytest
+from deploy import Servers
 from helpers import APP_DEFAULTS, ROOT, assert_same_model
 from sklearn.svm import SVC, NuSVC
 
@@ -21,51 +16,14 @@ from flwr_svm._app.server_app import strategy_from
 from flwr_svm._app.task import load_site_rows, load_test_rows
 
 
-@contextmanager
-def simulation_superlink(home):
-    """Start the SuperLink that `flwr run` would, but so that it can be stopped."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    env = os.environ | {
-        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-        "FLWR_HOME": str(home),
-        "FLWR_LOCAL_SUPERLINK_HTTP_API_PORT": str(port),
-    }
-    command = f"flower-superlink --insecure --simulation --host 127.0.0.1 --port {port}"
-    link = subprocess.Popen(command.split(), env=env, cwd=home, start_new_session=True)
-    try:
-        for _ in range(600):
-            with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
-                break
-            time.sleep(0.1)
-        yield env
-    finally:
-        link.terminate()
-        with suppress(subprocess.TimeoutExpired):
-            link.wait(20)
-        with suppress(ProcessLookupError):
-            os.killpg(link.pid, signal.SIGKILL)
-        link.wait()
-
-
+@pytest.mark.simulation
 def test_flwr_run_trains_breast_cancer_on_the_simulation_engine(tmp_path):
     changes = {"dataset": "breast-cancer", "split": "dirichlet", "tol": 1e-6, "C": 5}
     overrides = changes | {"out-dir": str(tmp_path / "out")}
-    with simulation_superlink(tmp_path) as env:
-        subprocess.run(
-            [
-                *("flwr", "run", ROOT, "--stream", "--federation-config"),
-                "num-supernodes=4 client-resources-num-cpus=1",
-                "--run-config",
-                " ".join(
-                    f"{key}={json.dumps(value)}" for key, value in overrides.items()
-                ),
-            ],
-            env=env,
-            check=True,
-            timeout=600,
-        )
+    nodes = "num-supernodes=4 client-resources-num-cpus=1"
+    with Servers(tmp_path) as servers:
+        servers.start_superlink("--insecure", "--simulation")
+        print(*servers.run(ROOT, overrides, "--federation-config", nodes))
     config = APP_DEFAULTS | changes
     parts = [load_site_rows(config, index, 4)[:2] for index in range(4)]
     central = SVC(C=5, tol=1e-6).fit(*map(np.concatenate, zip(*parts, strict=True)))

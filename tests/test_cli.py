@@ -6,12 +6,13 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import APP_DEFAULTS, DATA, Node, assert_same_model, needs_data, run
+from grid import MemoryGrid
+from helpers import APP_DEFAULTS, DATA, assert_same_model, needs_data
 from tables import central_pipeline, patients
 
 from flwr_svm import load_model
+from flwr_svm._app import client_app
 from flwr_svm._app.server_app import strategy_from
-from flwr_svm._app.task import load_site_rows
 from flwr_svm._cli import main
 
 FRAME = patients(120)
@@ -69,7 +70,8 @@ def test_the_app_reads_the_same_files(cli, tmp_path):
     files = f"{tmp_path / 'a.csv'}, {tmp_path / 'b.csv'}"
     config = APP_DEFAULTS | {"files": files, "label": "outcome", "drop": "smoker"}
     strategy = strategy_from(config)
-    run(strategy, [Node(*load_site_rows(config, index, 2)) for index in range(2)])
+    nodes = [{"partition-id": index, "num-partitions": 2} for index in range(2)]
+    strategy.start(MemoryGrid(client_app.app, nodes, config))
     assert_same_model(strategy.model_, load_model("out/model.npz"), FRAME, atol=0)
 
 

@@ -250,3 +250,19 @@ def test_an_error_while_answering_stays_in_the_sites_log(caplog):
     assert "Smith" in caplog.text
     for _, result in broken.fits.values():
         assert "Smith" not in str(parameters_to_ndarrays(result.parameters))
+
+
+def test_a_lost_site_is_waited_for_once(monkeypatch):
+    nodes, manager = nodes_of(*blobs(600)), SimpleClientManager()
+    reborn, naps = Node(nodes[0].X, nodes[0].y, "s0", cid="new"), []
+
+    def sleep(seconds):
+        naps.append(seconds)
+        if len(naps) == 5:
+            manager.register(reborn)
+
+    monkeypatch.setattr("flwr_svm._flower.attendance.time.sleep", sleep)
+    leave = after_round(3, lambda: manager.unregister(nodes[0]))
+    run(strategy := FedSVM(ESTIMATOR, evaluate_fn=leave), nodes, manager=manager)
+    assert len(naps) == 5
+    assert strategy.report_.certified

@@ -25,6 +25,7 @@ from flwr_svm._data.preprocessor import Feature, Preprocessor
 from flwr_svm._data.table import Table
 from flwr_svm._message import compose, pack, unpack
 from flwr_svm._methods import private_sums
+from flwr_svm._model import model_to_message
 from flwr_svm._privacy import data, mechanism
 from flwr_svm._privacy.accounting import affordable_cost, epsilon_of
 from flwr_svm._privacy.data import UncheckedData
@@ -263,7 +264,7 @@ def test_a_private_site_refuses_all_else():
     X, y = blobs()
     site = Site(X, y, "a", eval_set=(X, y), policy=POLICY)
     with pytest.raises(ValueError, match="allow_sums"):
-        site.evaluate([])
+        site.evaluate(pack(model_to_message(FederatedSVC().fit(X, y).model_)))
     with pytest.raises(ValueError, match="allow_raw_rows"):
         run(FedSVM(), nodes_of(X, y, policy=POLICY))
     with pytest.raises(ValueError, match="must set max_epsilon"):

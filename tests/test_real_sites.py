@@ -1,0 +1,202 @@
+"""The app with sites that have files and policies of their own."""
+
+import json
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+from deploy import Deployment
+from flwr.app import Context, RecordDict
+from grid import MemoryGrid
+from helpers import APP_DEFAULTS, ROOT, assert_same_model, blobs
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
+
+from flwr_svm import load_model
+from flwr_svm._app import client_app, server_app
+from flwr_svm._cli import main as command_line
+
+X, Y = blobs(120, class_sep=2, flip_y=0)
+FRAME = pd.DataFrame(X, columns=list("pqrs"))
+ROWS = {"allow-raw-rows": True}
+FACTS = "epsilon = 50\ndelta = 1e-5\nclasses = [0, 1]\n[bounds]\n" + "\n".join(
+    f"{name} = [-8, 8]" for name in "pqrs"
+)
+
+
+@pytest.fixture
+def sites(tmp_path):
+    """Three node configs, which allow nothing."""
+    (tmp_path / "facts.toml").write_text(FACTS)
+    for index, name in enumerate("abc"):
+        FRAME.assign(ill=Y)[index::3].to_csv(tmp_path / f"{name}.csv", index=False)
+    return [{"site": n, "data-path": str(tmp_path / f"{n}.csv")} for n in "abc"]
+
+
+@pytest.fixture
+def train(tmp_path):
+    def train(node_configs, run_config=()):
+        config = APP_DEFAULTS | {"label": "ill", "out-dir": str(tmp_path / "out")}
+        config |= dict(run_config)
+        if config["method"] == "private":
+            config |= {"privacy-file": str(tmp_path / "facts.toml"), "kernel": "linear"}
+        grid = MemoryGrid(client_app.app, node_configs, config)
+        server_app.main(grid, Context(1, 0, {}, RecordDict(), config))
+        report = json.loads((tmp_path / "out" / "report.json").read_text())
+        return load_model(tmp_path / "out" / "model.npz"), report
+
+    return train
+
+
+def budget(site, folder):
+    return site | {
+        "max-epsilon": 50,
+        "delta": 1e-5,
+        "ledger": str(folder / site["site"]),
+    }
+
+
+@pytest.mark.parametrize("method", ["exact", "pooling", "sums"])
+def test_the_model_is_that_of_the_command_line(method, sites, train, tmp_path):
+    model, report = train([site | ROWS for site in sites], {"method": method})
+    files = [site["data-path"] for site in sites]
+    options = ["--label", "ill", "--method", method, "--out", str(tmp_path / "cli")]
+    assert command_line(["train", *files, *options]) == 0
+    assert_same_model(model, load_model(tmp_path / "cli" / "model.npz"), FRAME, atol=0)
+    assert report["metrics"] is None
+    assert not (tmp_path / "out" / "checkpoint.npz").exists()
+
+
+def test_private_sites_spend_their_budget_once(sites, train, tmp_path):
+    sites = [budget(site, tmp_path) for site in sites]
+    model, report = train(sites, {"method": "private"})
+    assert report["epsilon"] == 50
+    assert (model.predict(FRAME) == Y).mean() > 0.8
+    with pytest.raises(ValueError, match=r"Site 'a' failed: .*max-epsilon"):
+        train(sites, {"method": "private"})
+
+
+@pytest.mark.parametrize(
+    ("policy", "run_config", "setting"),
+    [
+        ({}, {}, "allow-raw-rows=true"),
+        ({}, {"allow-raw-rows": True}, "allow-raw-rows=true"),
+        ({"allow-sums": True}, {}, "allow-raw-rows=true"),
+        (
+            {},
+            {"method": "pooling", "noise-sensitivity": 1.0, "preprocess": False},
+            "raw",
+        ),
+        ({}, {"method": "sums"}, "allow-sums=true"),
+        (ROWS, {"method": "private"}, "max-epsilon"),
+        (ROWS | {"max-row-share": 0.01}, {}, "max-row-share"),
+        (ROWS | {"max_row_share": 0.01}, {}, "it must be 'max-row-share'"),
+        ({"allow-raw-rows": "false"}, {}, "must be True or False"),
+        ({"max-epsilon": 1, "delta": 1e-5, "ledger": "here"}, {}, "absolute path"),
+        (ROWS | {"drop": "ill"}, {}, "drops 'ill'"),
+        (ROWS | {"drop": "nmae"}, {}, "no column 'nmae' to drop"),
+        (ROWS | {"data-path": "absent.csv"}, {}, "No such file"),
+        (ROWS, {"label": ""}, "must set label"),
+        (ROWS, {"label": "il"}, "no column 'il'"),
+    ],
+)
+def test_a_refusal_names_the_site_and_the_setting(
+    policy, run_config, setting, sites, train
+):
+    with pytest.raises(ValueError, match=f"Site 'b' failed: .*{setting}"):
+        train([site | policy for site in sites], run_config)
+
+
+def test_one_refusal_leaves_the_others_model_and_a_checkpoint(sites, train):
+    _, report = train(
+        [sites[0] | ROWS, sites[1] | ROWS, sites[2]], {"preprocess": False}
+    )
+    assert (report["missing_sites"], report["certified"]) == (["c"], False)
+    assert report["per_site"]["c"]["rows_disclosed"] == 0
+    model, resumed = train([site | ROWS for site in sites], {"preprocess": False})
+    assert resumed["certified"]
+    assert resumed["per_round"][: report["rounds"]] == report["per_round"]
+    assert_same_model(model, SVC().fit(FRAME, Y), FRAME, atol=0.01)
+
+
+def test_a_real_site_ignores_the_runs_data_and_keeps_its_own_drops(
+    sites, train, tmp_path
+):
+    FRAME.assign(ill=1 - Y).to_csv(other := tmp_path / "other.csv", index=False)
+    own = ROWS | {"drop": "p", "test-path": str(other)}
+    copy = {"model-path": str(tmp_path / "copy.npz")}
+    nodes = [sites[0] | own | copy, sites[1] | own, sites[2] | own]
+    model, report = train(nodes, {"files": str(other), "drop": "q"})
+    assert list(model.feature_names_in_) == ["r", "s"]
+    assert report["n_rows"] == 120
+    assert report["metrics"]["accuracy"] == pytest.approx(
+        (model.predict(FRAME) != Y).mean()
+    )
+    assert_same_model(load_model(tmp_path / "copy.npz"), model, FRAME, atol=0)
+
+
+@pytest.mark.parametrize(
+    "probe",
+    [
+        {"method": "exact"},
+        {"method": "private", "encoding": "ascii"},
+        {"method": "private", "label": "Müller"},
+    ],
+)
+def test_run_config_cannot_probe_a_private_sites_rows(probe, sites, train, tmp_path):
+    def outcome(last_row):
+        path = tmp_path / "probed.csv"
+        FRAME.assign(ill=Y).to_csv(path, index=False)
+        path.write_text(path.read_text() + last_row, encoding="utf-8")
+        (folder := tmp_path / str(len(last_row))).mkdir()
+        nodes = [budget(site, folder) | {"data-path": str(path)} for site in sites]
+        try:
+            return train(nodes, probe)[1]["failed_sites"]
+        except ValueError as error:
+            return str(error)
+
+    assert outcome("") == outcome("Müller,2,3,4,\n")
+
+
+def test_waiting_for_sites_has_a_limit(sites, train):
+    with pytest.raises(TimeoutError, match=r"3 site\(s\) .* needs 4.*wait-timeout"):
+        train(sites, {"min-sites": 4, "wait-timeout": 0})
+
+
+def test_a_site_imports_nothing_heavy():
+    heavy = {"matplotlib", "ray", "opendp", "sklearn.cluster", "sklearn.datasets"}
+    code = "import sys, flwr_svm._app.client_app; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert heavy.isdisjoint(loaded)
+
+
+@pytest.mark.deployment
+def test_a_real_deployment_survives_a_restart(sites, tmp_path):
+    sites = [site | ROWS | {"send-log": f"{site['site']}.jsonl"} for site in sites]
+    sites[1]["model-path"] = str(tmp_path / "copy.npz")
+    config = {"label": "ill", "min-sites": 3, "out-dir": str(tmp_path / "out")}
+    config |= {"tol": 1e-6, "round-timeout": 90, "rejoin-timeout": 120}
+    was_restarted = False
+    with Deployment(tmp_path) as deployment:
+        deployment.start_superlink()
+        for site in sites:
+            deployment.start_supernode(site["site"], site)
+        for line in deployment.run(ROOT, config):
+            print(line, end="")
+            if "round 2:" in line:
+                deployment.stop("b")
+                deployment.start_supernode("b", sites[1])
+                was_restarted = True
+        assert deployment.has_succeeded()
+    assert was_restarted
+
+    central = make_pipeline(StandardScaler(), SVC(tol=1e-6)).fit(FRAME, Y)
+    for path in ("out/model.npz", "copy.npz"):
+        assert_same_model(load_model(tmp_path / path), central, FRAME)
+    report = json.loads((tmp_path / "out" / "report.json").read_text())
+    assert (report["certified"], report["n_rows"]) == (True, 120)
+    entries = map(json.loads, (tmp_path / "a.jsonl").read_text().splitlines())
+    sent = [row for entry in entries for row in entry["rows"]]
+    assert len(sent) == report["per_site"]["a"]["rows_disclosed"]
