@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+OLDEST := flwr==1.30.0 numpy==2.0.0 pandas==2.2.2 scikit-learn==1.6.0 scipy==1.13.0
 
-.PHONY: test lint simulate tutorial install
+.PHONY: test test-oldest lint simulate tutorial install
 
 install: $(VENV)/.installed
 
@@ -13,6 +14,12 @@ $(VENV)/.installed: pyproject.toml
 
 test: install
 	$(BIN)/python -m pytest
+
+# Flower's servers take other options before 1.42, so these tests run in memory.
+test-oldest:
+	$(PYTHON) -m venv $(VENV)-oldest
+	$(VENV)-oldest/bin/python -m pip install --quiet --editable '.[dev]' $(OLDEST)
+	$(VENV)-oldest/bin/python -m pytest -m "not simulation and not deployment"
 
 lint: install
 	$(BIN)/ruff check .

@@ -5,6 +5,8 @@ import re
 import pytest
 from helpers import APP_DEFAULTS, ROOT
 
+from flwr_svm._app.node import KEYS
+
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
@@ -18,6 +20,6 @@ def test_examples_run_and_links_resolve(page, tmp_path, monkeypatch):
         assert (page.parent / target).exists(), target
 
 
-def test_every_run_config_key_is_described():
+def test_every_config_key_is_described():
     text = (ROOT / "docs" / "configuration.md").read_text(encoding="utf-8")
-    assert [key for key in APP_DEFAULTS if f"`{key}`" not in text] == []
+    assert [key for key in (*APP_DEFAULTS, *KEYS) if f"`{key}`" not in text] == []
