@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 from sklearn.model_selection import train_test_split
+from sklearn.preprocessing import StandardScaler
 
 
 def load(folder, name, seed=0):
@@ -17,6 +18,13 @@ def load(folder, name, seed=0):
     y = table.pop("label").to_numpy()
     X = pd.get_dummies(table).to_numpy(float)
     return train_test_split(X, y, test_size=0.2, random_state=seed, stratify=y)
+
+
+def load_scaled(folder, name):
+    """The same, standardised."""
+    X, T, y, truth = load(folder, name)
+    scaler = StandardScaler().fit(X)
+    return scaler.transform(X), scaler.transform(T), y, truth
 
 
 def peak_bytes():

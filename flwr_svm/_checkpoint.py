@@ -19,9 +19,7 @@ class Checkpoint:
 
     def __init__(self, path: StrPath, settings: Mapping[str, Any]) -> None:
         self.path = Path(path)
-        self._settings = json.dumps(
-            settings, default=lambda it: np.asarray(it).tolist()
-        )
+        self._settings = settings
         self.way_out = f"To start afresh, delete {self.path}."
         if not self.path.parent.is_dir():
             raise FileNotFoundError(
@@ -30,7 +28,9 @@ class Checkpoint:
             )
 
     def save(self, state: Message) -> None:
-        header = compose(checkpoint_version=FORMAT_VERSION, settings=self._settings)
+        header = compose(
+            checkpoint_version=FORMAT_VERSION, settings=json.dumps(self._settings)
+        )
         arrays: dict[str, Any] = header | state
         with replacing(self.path) as file:
             np.savez(file, **arrays)
@@ -61,7 +61,7 @@ class Checkpoint:
                 f"to {FORMAT_VERSION}; upgrade it to resume"
             )
         saved = json.loads(take_text(state, "settings"))
-        for name, value in json.loads(self._settings).items():
+        for name, value in self._settings.items():
             if saved.get(name) != value:
                 return (
                     f"is from a run with {name}={saved.get(name)!r}, but this one has "

@@ -3,6 +3,7 @@
 import argparse
 import io
 import os
+import shlex
 import sys
 import warnings
 from collections.abc import Sequence
@@ -12,9 +13,9 @@ from pathlib import Path
 TRAIN_EXAMPLES = """\
 examples:
   flwr-svm train zurich.csv basel.xlsx bern.csv --label diagnosis --out run
-  flwr-svm train all.csv --label y --sites 10 --test test.csv --C 10 --out run
-  flwr-svm train raw.data --names age,job,income --label income --out run
-  flwr-svm train a.csv b.csv --label y --method private --privacy facts.toml --out run
+  flwr-svm train all.csv --label y --sites 10 --test test.csv --tune --out run
+  flwr-svm train raw.data --names age,job,income --label income -C 10 --out run
+  flwr-svm train a.csv b.csv --method private --privacy facts.toml --out run
 """
 PREDICT_EXAMPLES = """\
 examples:
@@ -25,6 +26,7 @@ examples:
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = _parser().parse_args(argv)
+    args.typed = shlex.join(["flwr-svm", *(sys.argv[1:] if argv is None else argv)])
     from . import _commands  # Slow to import, and --help does without it.
 
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -80,7 +82,7 @@ def _parser() -> argparse.ArgumentParser:
         type=Path,
         required=True,
         metavar="DIR",
-        help="for model.npz and report.json",
+        help="for the model and the report",
     )
     add("--test", type=Path, metavar="FILE", help="labelled rows on which to score")
     add("--sites", type=int, metavar="N", help="split one file at random into N sites")
@@ -128,6 +130,26 @@ def _parser() -> argparse.ArgumentParser:
     add("--tol", type=float)
     add("--max-iter", type=int)
     add("--class-weight", choices=["balanced"])
+    add = train.add_argument_group("tuning (each option turns it on)").add_argument
+    add(
+        "--tune",
+        action="store_true",
+        help="choose C or nu, and gamma, by cross-validation",
+    )
+    add("--tune-C", metavar="A,B", help="(default: 0.1,1,10,100)")
+    add("--tune-nu", metavar="A,B", help="(default: four feasible values)")
+    add("--tune-gamma", metavar="A,B", help="(default: 1/4 to 16 times scale)")
+    add(
+        "--tune-scoring",
+        metavar="SCORE",
+        help="accuracy (default), balanced_accuracy, cohen_kappa or f1_macro",
+    )
+    add("--tune-cv", type=int, metavar="N", help="folds (default: 3)")
+    add(
+        "--tune-method",
+        choices=["sums", "exact"],
+        help="exact sends most rows (default: sums)",
+    )
     add = _add_file_options(train).add_argument
     columns = {"type": _columns, "action": "extend", "default": [], "metavar": "A,B"}
     add("--drop", help="columns to leave out", **columns)  # type: ignore[arg-type]

@@ -18,10 +18,12 @@ from ._data.reader import Reader
 from ._data.table import match_names
 from ._in_process import run_in_process
 from ._methods.base import Options
+from ._methods.search.grid import parse_tuning
 from ._model import Model, load_model
 from ._privacy.facts import Privacy, public_columns, read_privacy
 from ._privacy.policy import SitePolicy, simulated_policy
 from ._report import Report, format_bytes
+from ._results import save_results
 from ._site import Site
 from ._splits import file_site_names, iid_split, site_name
 from ._typing import Array
@@ -60,6 +62,14 @@ def train(args: Namespace) -> None:
         args.method,
         reader.test_rows(args.test) if args.test else None,
         Options(args.max_rounds, args.max_pool_size, privacy),
+        tune=parse_tuning(
+            {
+                k.removeprefix("tune_"): v
+                for k, v in vars(args).items()
+                if k.startswith("tune")
+            },
+            "--tune-",
+        ),
         preprocess=args.preprocess,
         log=say,
     )
@@ -67,8 +77,8 @@ def train(args: Namespace) -> None:
     args.out.mkdir(parents=True, exist_ok=True)
     run_in_process(coordinator, sites)
     model, report = coordinator.model, coordinator.report
-    report.save(args.out / "report.json")
-    model.save(args.out / "model.npz")
+    report.settings["command"] = args.typed
+    save_results(args.out, model, report)
     _summarise(model, report, args.out)
 
 
@@ -185,7 +195,7 @@ def _summarise(model: Model, report: Report, out: Path) -> None:
         print("(the other sites are in the report)")
     classes = ", ".join(map(repr, model.classes_.tolist()))
     print(f"\nClasses: {classes}")
-    print(f"Model:   {out / 'model.npz'}\nReport:  {out / 'report.json'}")
+    print(f"Model:   {out / 'model.npz'}\nReport:  {out / 'report.html'}")
 
 
 def _as_cells(classes: Array) -> Array:

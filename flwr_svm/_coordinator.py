@@ -18,15 +18,18 @@ from ._checkpoint import Checkpoint
 from ._data.preprocessor import write_preprocessor
 from ._exchange import Exchange, no_reply
 from ._logbook import Logbook, Page
-from ._machine import Machine
 from ._message import MalformedError, Message, compose, nest, section
 from ._methods import find_method
-from ._methods.base import Options, Sends
+from ._methods.base import Method, Options, Sends
+from ._methods.exact import Exact
+from ._methods.search import SEARCHES
+from ._methods.search.by_exact import SearchByExact
+from ._methods.search.grid import as_tuning
 from ._metrics import Confusion
 from ._model import Model
 from ._params import Params
 from ._reply import Reply
-from ._report import Report, progress_line
+from ._report import Report, as_plain_json, progress_line, versions
 from ._roster import ChangedDataError, Introduction, Roster
 from ._scorer import Scorer
 from ._solver import SCALING_ADVICE
@@ -46,6 +49,7 @@ class Coordinator:
         eval_set: Any,
         options: Options,
         *,
+        tune: Any = False,
         preprocess: bool = False,
         accept_failures: bool = True,
         checkpoint: StrPath | None = None,
@@ -58,6 +62,12 @@ class Coordinator:
             params, self.roster.censuses, options
         )
         self.num_rounds = SETUP_ROUNDS + self._method.max_rounds
+        self._search = None
+        if tuning := as_tuning(tune):
+            self._search = SEARCHES[tuning.method](
+                params, self.roster.censuses, tuning, method
+            )
+            self.num_rounds += self._search.max_rounds
         self.takes_samples = self._method.sends is Sends.ROWS
         self._exchange = Exchange(self.roster, self._logbook)
         self._scorer = Scorer(eval_set, self.roster, self._logbook, self._exchange)
@@ -81,12 +91,12 @@ class Coordinator:
         self._content: set[str] = set()  # sites with nothing to add to this model
         self._announced_privacy = ""
 
+        settings = {"method": method, "preprocess": preprocess, **asdict(params)}
+        settings |= self._method.settings() | {"tune": tuning and asdict(tuning)}
+        self._settings = as_plain_json(settings)
         self._checkpoint = None
         if checkpoint is not None:
-            settings = {"method": method, "preprocess": preprocess, **asdict(params)}
-            self._checkpoint = Checkpoint(
-                checkpoint, settings | self._method.settings()
-            )
+            self._checkpoint = Checkpoint(checkpoint, self._settings)
             if self._checkpoint.load(self._restore):
                 log(f"resuming from {checkpoint}, after round {self.n_rounds}")
 
@@ -113,7 +123,13 @@ class Coordinator:
         verdict = Report(
             method=self._method_name,
             status=self._status,
-            privacy=self.roster.hook_text() or self._method.privacy(),
+            privacy=" ".join(
+                [self.roster.hook_text() or self._method.privacy()]
+                + ([self._search.privacy()] if self._search else [])
+            ),
+            tuning=self._search.report if self._search else None,
+            settings=self._settings | {"max_rounds": self._method.max_rounds},
+            versions=dict(versions()),
             warnings=self._notes(),
             epsilon=self._method.epsilon(),
             delta=self._method.delta(),
@@ -131,12 +147,13 @@ class Coordinator:
         self, nodes: Collection[str], sample: Collection[str] | None = None
     ) -> dict[str, list[Array]]:
         """Open a round among `nodes`; only `sample` of them, unless all are needed."""
-        self._logbook.pages.append(Page("training" if self._is_set_up else "set-up"))
+        stage = "training" if self._stage is self._method else "tuning"
+        self._logbook.pages.append(Page(stage if self._is_set_up else "set-up"))
         is_late = 2 * self._rounds_left <= self._method.max_rounds + SETUP_ROUNDS
         self._asked_everyone = (
             sample is None
             or len(sample) == len(nodes)
-            or not self._is_set_up
+            or self._logbook.page.stage != "training"
             or self._is_closing
             or bool(self._held)
             or (is_late and self._method.certifies)
@@ -161,16 +178,16 @@ class Coordinator:
             raise ValueError(f"{error} {way_out}") from None
         if not self._is_set_up:
             self._finish_setup()
+        elif self._stage is not self._method:
+            self._tune()
         else:
             self._rounds_left -= 1
             if self._accept_failures or not self.roster.missing:
                 self._advance()
         if not self.done and self._is_set_up and self._rounds_left <= 0:
             self._run_out()
-        if (machine := self._method.machine) is not None and self._is_set_up:
-            page = self._logbook.page
-            page.pool_size = self._method.pool_size
-            page.n_support = len(machine.support) if isinstance(machine, Machine) else 0
+        self._logbook.page.figures = self._stage.figures()
+        if self.has_model and self._is_set_up:
             self._scorer.score(self.model)
         self._save()
 
@@ -197,15 +214,23 @@ class Coordinator:
         self._announce()
         return total
 
+    @property
+    def _stage(self) -> Method[Any]:
+        """The search while it lasts, and then the method."""
+        is_tuning = self._search and not self._search.is_finished
+        return self._search if self._search and is_tuning else self._method
+
     def _request_for(self, node: str) -> Message | None:
         if not self.roster.is_admitted(node):
             return self._method.setup_request() | compose(
-                setup=True, preprocess=self._preprocess, moments=self._method.moments
+                setup=True,
+                preprocess=self._preprocess,
+                moments=(self._search or self._method).moments,
             )
         site = self.roster.name_of(node)
         if not self._is_set_up or site in self._held or site in self._content:
             return None
-        request = self._method.request(site)
+        request = self._stage.request(site)
         request |= write_preprocessor(self.roster.preprocessor)
         # These two tell a site that has lost its state where it stood.
         if (checksum := self.roster.introductions[site].checksum) is not None:
@@ -221,7 +246,7 @@ class Coordinator:
             raise ChangedDataError(self.roster.name_of(node))
         if not self.roster.is_admitted(node):
             return Introduction.from_message(reply)
-        return self._method.read(self.roster.name_of(node), reply)
+        return self._stage.read(self.roster.name_of(node), reply)
 
     def _hold(self, read: dict[str, Any]) -> None:
         """Admit the nodes that introduced themselves, and keep the others' uploads."""
@@ -261,12 +286,37 @@ class Coordinator:
             )
             census = self._method.start(roster.preprocessor)
             warn_of_case_twins(census.classes.tolist(), "the labels")
+            if self._search:
+                if roster.hook_text():
+                    raise ValueError(
+                        "Tuning would send data without the noise of the sites' "
+                        "dp_hook. Train without one of the two."
+                    )
+                self._search.start(roster.preprocessor)
             self._shape = census.classes, census.n_features
         self._scorer.prepare(*self._shape, self._method.sends is Sends.NOISY_SUMS)
         self._is_set_up = True
         self._rounds_left = self._method.max_rounds - self._n_steps
         if self._method.is_finished:  # The checkpoint was of a run's end.
             self._converge()
+
+    def _tune(self) -> None:
+        """Advance the search, and at its end set the method to train the winner."""
+        assert self._search is not None
+        uploads = {}
+        if self._accept_failures or not self.roster.missing:
+            uploads, self._held = dict(sorted(self._held.items())), {}
+        try:
+            self._search.update(uploads)
+        except ValueError as error:
+            raise ValueError(f"{error}{self.roster.missing_text()}") from None
+        if self._search.is_finished:
+            self._held, self._method.params = {}, self._search.winner
+            if isinstance(self._search, SearchByExact) and isinstance(
+                self._method, Exact
+            ):
+                self._method.pool = self._search.pool
+            self._method.start(self.roster.preprocessor)
 
     def _advance(self) -> None:
         """Give the round's uploads to the method, and decide whether to go on."""
@@ -341,12 +391,17 @@ class Coordinator:
             self._log(self._status)
 
     def _notes(self) -> list[str]:
-        return self.roster.withholding_notes() + self._method.notes()
+        stages = filter(None, [self._search, self._method])
+        return self.roster.withholding_notes() + [
+            n for it in stages for n in it.notes()
+        ]
 
     def _save(self) -> None:
         # Sites know a repeated private request by the run's name, so that is saved
         # before the first. Other methods have nothing to lose until their first step.
         has_begun = self._n_steps or self._method.sends is Sends.NOISY_SUMS
+        if self._search:
+            has_begun = self._search.is_finished or self._search.pool_size > 0
         if not (self._checkpoint and self._shape and has_begun):
             return
         is_over = self._converged and not self._method.certifies
@@ -356,6 +411,7 @@ class Coordinator:
             | nest("roster", self.roster.state())
             | nest("logbook", self._logbook.state(self.roster.name_of))
             | nest("method", self._method.state())
+            | nest("search", self._search.state() if self._search else {})
         )
 
     def _restore(self, state: Message) -> None:
@@ -364,5 +420,9 @@ class Coordinator:
         self._n_steps = int(state["n_steps"])
         self.roster.restore(section(state, "roster"))
         self._logbook.restore(section(state, "logbook"), self.roster.former_node)
+        if self._search:
+            self._search.restore(section(state, "search"))
+            if self._search.is_finished:
+                self._method.params = self._search.winner
         self._method.restore(section(state, "method"))
         self._method.is_finished = bool(state["is_over"])

@@ -49,6 +49,9 @@ class FederatedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         "sums" sends only sums over rows, and "private" only noised ones, with
         differential privacy. Those two standardise the features, and take only an
         `SVC` with the rbf or linear kernel.
+    tune : bool, dict or Tuning, default=False
+        Whether to choose `C` or `nu`, and `gamma`, by cross-validation first: True for
+        the default search, a grid such as `{"C": [1, 10]}`, or a `Tuning`.
     privacy : Privacy, default=None
         The budget and the public facts, for "private".
     n_sites : int, default=5
@@ -80,6 +83,8 @@ class FederatedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         The trained model, with `save` and `to_sklearn`.
     report_ : Report
         What left each site, the scores, and whether the model is certified.
+    best_params_ : dict
+        With `tune`, the winner. `report_.tuning` has every candidate's score.
     classes_ : ndarray of shape (n_classes,)
         The labels, sorted.
     n_features_in_ : int
@@ -105,6 +110,7 @@ class FederatedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         estimator: Any = None,
         *,
         method: str = "exact",
+        tune: Any = False,
         privacy: Privacy | None = None,
         n_sites: int = 5,
         preprocess: bool = False,
@@ -117,6 +123,7 @@ class FederatedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     ) -> None:
         self.estimator = estimator
         self.method = method
+        self.tune = tune
         self.privacy = privacy
         self.n_sites = n_sites
         self.preprocess = preprocess
@@ -160,6 +167,7 @@ class FederatedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             self.method,
             eval_set,
             Options(self.max_rounds, self.max_pool_size, privacy),
+            tune=self.tune,
             preprocess=self.preprocess,
             log=self._log,
         )
@@ -190,6 +198,13 @@ class FederatedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             object if is_object else self.model_.classes_.dtype
         )
         return self
+
+    @property
+    def best_params_(self) -> dict[str, float]:
+        check_is_fitted(self, "model_")
+        if not (self.report_.tuning and self.report_.tuning.best_params):
+            raise AttributeError("best_params_ needs tune=True.")
+        return self.report_.tuning.best_params
 
     def predict(self, X: Any) -> Array:
         """Return the class of each row of `X`."""

@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -20,8 +21,7 @@ class Page:
     stage: str
     traffic: dict[str, Traffic] = field(default_factory=lambda: defaultdict(Traffic))
     failures: dict[str, str] = field(default_factory=dict)
-    pool_size: int = 0
-    n_support: int = 0
+    figures: dict[str, Any] = field(default_factory=dict)  # fields of `RoundReport`
     confusion: Confusion | None = None
     site_confusions: dict[str, Confusion] = field(default_factory=dict)
 
@@ -57,8 +57,7 @@ class Logbook:
             entry = RoundReport(
                 round=number,
                 stage=page.stage,
-                pool_size=page.pool_size,
-                n_support=page.n_support,
+                **page.figures,
                 metrics=page.confusion.scores() if page.confusion else None,
                 failed_sites=dict(
                     sorted((name_of(node), why) for node, why in page.failures.items())
@@ -92,8 +91,7 @@ class Logbook:
                 "stage": page.stage,
                 "traffic": [(name_of(n), asdict(t)) for n, t in page.traffic.items()],
                 "failures": {name_of(n): why for n, why in page.failures.items()},
-                "pool_size": page.pool_size,
-                "n_support": page.n_support,
+                "figures": page.figures,
             }
             for page in self.pages
         ]
@@ -109,8 +107,7 @@ class Logbook:
         for index, site in enumerate(state["sites"].tolist()):
             self.disclosed[site] = state[f"ids.{index}"]
         for index, saved in enumerate(json.loads(take_text(state, "pages"))):
-            page = Page(saved["stage"])
-            page.pool_size, page.n_support = saved["pool_size"], saved["n_support"]
+            page = Page(saved["stage"], figures=saved["figures"])
             page.failures = {node_of(s): why for s, why in saved["failures"].items()}
             for site, counts in saved["traffic"]:
                 page.traffic[node_of(site)]._add(Traffic(**counts))

@@ -1,8 +1,14 @@
 """The account of a run: what left each site, how the model scored, what is certain."""
 
 import json
+import platform
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
+from functools import cache
+from importlib.metadata import PackageNotFoundError, version
 from typing import Any
+
+import numpy as np
 
 from ._files import replacing
 from ._typing import StrPath
@@ -33,9 +39,11 @@ class RoundReport(Traffic):
     """One round, with the evaluation that followed it."""
 
     round: int
-    stage: str  # "set-up" or "training"
+    stage: str  # "set-up", "tuning" or "training"
     pool_size: int = 0
     n_support: int = 0
+    loss: float | None = None  # what "sums" minimises
+    epsilon: float | None = None  # spent so far
     metrics: Metrics | None = None
     failed_sites: dict[str, str] = field(default_factory=dict)
     per_site: dict[str, Traffic] = field(default_factory=dict)
@@ -47,6 +55,37 @@ class SiteReport(Traffic):
 
     n_rows: int | None = None
     metrics: Metrics | None = None
+
+
+@dataclass(kw_only=True)
+class CandidateReport:
+    """One cell of the grid."""
+
+    params: dict[str, float]
+    score: float | None  # for one that was pruned, its last
+    pruned_in: int | None  # the round of the search
+
+
+@dataclass(kw_only=True)
+class TuningReport:
+    """The search. The best of it is None until the search is over."""
+
+    method: str
+    scoring: str
+    cv: int
+    best_params: dict[str, float] | None
+    best_score: float | None
+    candidates: list[CandidateReport]
+
+    def __str__(self) -> str:
+        if self.best_params is None:
+            n_left = sum(not candidate.pruned_in for candidate in self.candidates)
+            return f"{n_left} of {len(self.candidates)} candidates left"
+        best = ", ".join(f"{name}={it:g}" for name, it in self.best_params.items())
+        return (
+            f"{best} is the best of {len(self.candidates)} candidates, with "
+            f"{self.scoring} {self.best_score:.3f} in {self.cv} folds"
+        )
 
 
 @dataclass(kw_only=True, repr=False)
@@ -66,6 +105,9 @@ class Report(Traffic):
     warnings: list[str] = field(default_factory=list)
     metrics: Metrics | None = None
     confusion: dict[str, list[Any]] | None = None
+    tuning: TuningReport | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+    versions: dict[str, str] = field(default_factory=dict)
     failed_sites: dict[str, str] = field(default_factory=dict)
     per_round: list[RoundReport] = field(default_factory=list)
     per_site: dict[str, SiteReport] = field(default_factory=dict)
@@ -75,6 +117,13 @@ class Report(Traffic):
         content = {"format_version": FORMAT_VERSION, **asdict(self)}
         with replacing(path) as file:
             file.write(json.dumps(content, indent=2, allow_nan=False).encode() + b"\n")
+
+    def save_html(self, path: StrPath) -> None:
+        """Write the report as one page that opens offline. It holds no rows."""
+        from ._html.page import render
+
+        with replacing(path) as file:
+            file.write(render(self).encode(errors="replace"))
 
     def __repr__(self) -> str:
         of_all = "" if self.n_rows is None else f" of {self.n_rows:,}"
@@ -87,12 +136,31 @@ class Report(Traffic):
             f"{format_bytes(self.bytes_down)} down.",
         ]
         lines += [self.privacy, *self.warnings]
+        if self.tuning:
+            lines.append(f"Tuning: {self.tuning}.")
         if self.metrics:
             lines.append(f"Test scores: {format_metrics(self.metrics)}.")
         lines += [
             f"Site {site!r} failed: {why}" for site, why in self.failed_sites.items()
         ]
         return "\n".join(lines)
+
+
+def as_plain_json(content: dict[str, Any]) -> dict[str, Any]:
+    """Replace NumPy's arrays and numbers, and tuples, by what JSON would give back."""
+    return dict(
+        json.loads(json.dumps(content, default=lambda it: np.asarray(it).tolist()))
+    )
+
+
+@cache
+def versions() -> dict[str, str]:
+    """Return the versions on which a result may depend."""
+    found = {"Python": platform.python_version()}
+    for name in ("flwr-svm", "flwr", "scikit-learn", "numpy", "scipy", "pandas"):
+        with suppress(PackageNotFoundError):  # Flower can run an app uninstalled.
+            found[name] = version(name)
+    return found
 
 
 def format_bytes(count: int) -> str:
@@ -123,6 +191,8 @@ def progress_line(report: Report) -> str:
         parts.append(f"{format_bytes(last.bytes_up)} up, no rows")
     else:
         parts.append(f"{report.rows_disclosed:,} rows out (+{last.rows_disclosed:,})")
+    if last.stage == "tuning":
+        parts.append(f"tuning: {report.tuning}")
     if last.n_support:
         parts.append(f"{last.n_support:,} support vectors")
     if last.metrics:

@@ -1,6 +1,6 @@
 """A site: the one gate through which anything leaves it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from os import fspath
@@ -27,6 +27,7 @@ from ._message import (
 )
 from ._methods import METHODS
 from ._methods.base import Answer, Method, Sends
+from ._methods.search import SEARCHES
 from ._metrics import Confusion
 from ._model import Model, model_from_message
 from ._privacy.data import UncheckedData
@@ -100,24 +101,28 @@ class Site:
         # The ticket stays out of the ledger, which must know a repeated request.
         ticket = _pop_ticket(request)
         name = take_text(request, "method")
-        if name not in METHODS:
-            raise RefusalError(f"it does not know the method {name!r}; upgrade it")
-        method = METHODS[name]
+        method = stage = _find(METHODS, name)
         purpose = f"{name}: {'set-up' if 'setup' in request else 'training'}"
-        if self.dp_hook is not None and not method.takes_dp_hook:
+        if "search" in request and method.sends is not Sends.NOISY_SUMS:
+            stage = _find(SEARCHES, take_text(request, "search"))
+            purpose = f"{name}: tuning"
+        if self.dp_hook is not None and not stage.takes_dp_hook:
+            cause = f"method={name!r}" if stage is method else "tuning"
             raise RefusalError(
-                f"it has a dp_hook, and method={name!r} would send data without that "
-                "noise; use method='pooling'"
+                f"it has a dp_hook, and {cause} would send data without that noise; "
+                "use method='pooling', untuned"
             )
         if method.sends is Sends.NOISY_SUMS:
             with without_data():
                 reply = self._reply_privately(method, request)
             return self._send(purpose, reply | ticket), 1
-        sends_rows = method.sends is Sends.ROWS
+        sends_rows = Sends.ROWS in (method.sends, stage.sends)
         (check_rows_allowed if sends_rows else check_sums_allowed)(self.policy)
         with without_data():
-            data = self._data(method.sends)
-            reply = self._reply_openly(method, data, request)
+            if self._has_changed(self._data(method.sends), request):
+                return pack(compose(changed=True) | ticket), 0
+            data = self._data(stage.sends)
+            reply = self._reply_openly(stage, data, request)
         left = data.row_numbers(reply.get("ids", _NO_ROWS))
         return self._send(purpose, reply | ticket, left), len(data.y)
 
@@ -161,8 +166,6 @@ class Site:
     def _reply_openly(
         self, method: type[Method[Any]], data: SiteData, request: Message
     ) -> Message:
-        if self._has_changed(data, request):
-            return compose(changed=True)
         if "setup" in request:
             return self._describe(data, request)
         preprocessor = read_preprocessor(request)
@@ -170,7 +173,8 @@ class Site:
         hook = None
         if self.dp_hook is not None:
             hook = partial(_apply, self.dp_hook, data.places_in(preprocessor))
-        answer = method.answer(rows, request)
+        least = compose(min_class_rows=(self.policy or SitePolicy()).min_class_rows)
+        answer = method.answer(rows, request | least)
         if method.sends is not Sends.ROWS:
             return answer.extra
         self._count_against_cap(rows, answer.own, request)
@@ -295,6 +299,12 @@ class Site:
             known, noised = known[order], noised[order]
             self.memory |= compose(ids=known, rows=noised)
         return np.asarray(noised[known.searchsorted(ids)])
+
+
+def _find(known: Mapping[str, type[Method[Any]]], name: str) -> type[Method[Any]]:
+    if name not in known:
+        raise RefusalError(f"it does not know the method {name!r}; upgrade it")
+    return known[name]
 
 
 def _pop_ticket(request: Message) -> Message:

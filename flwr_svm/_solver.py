@@ -50,6 +50,10 @@ class Solution:
         return bool(self.estimator.fit_status_)
 
     @property
+    def is_stuck(self) -> bool:
+        return self.stopped_early and not self.is_accurate
+
+    @property
     def is_accurate(self) -> bool:
         """A solver that stopped early may only have been circling the optimum."""
         return self.error <= max(MAX_ERROR, 2 * self.machine.params.tol)

@@ -12,7 +12,7 @@ from helpers import Node, assert_same_model, blobs, fails_in, nodes_of, run
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.svm import SVC, NuSVC
 
-from flwr_svm import FedSVM, Privacy, SitePolicy
+from flwr_svm import FedSVM, Privacy, SitePolicy, Tuning
 
 X, Y = blobs(400, 3)
 PRIVACY = Privacy(8.0, 1e-5, (-6, 6), [0, 1, 2])
@@ -24,6 +24,7 @@ SETTINGS = {
     "reduced": {"method": "pooling", "max_pool_size": 60},
     "sums": {"method": "sums"},
 }
+GRID_SEARCH = {"C": [0.1, 10], "gamma": [0.1, 1]}
 
 
 @pytest.fixture
@@ -77,6 +78,19 @@ def test_no_privacy_budget_is_asked_for_twice(n_rounds, is_lost, path, tmp_path)
         assert ledger.execute("SELECT count(*) FROM releases").fetchone() == (6,)
     run(again := FedSVM(checkpoint=path, **options), restarted(nodes))
     assert_same_model(again.model_, resumed.model_, X, atol=0)
+
+
+@pytest.mark.parametrize("n_rounds", [3, 5, 18])
+@pytest.mark.parametrize("search", ["sums", "exact"])
+def test_a_tuned_run_resumes(search, n_rounds, path):
+    options = {"estimator": SVC(tol=1e-6), "tune": Tuning(GRID_SEARCH, method=search)}
+    run(unbroken := FedSVM(**options), nodes_of(X, Y))
+    run(FedSVM(checkpoint=path, **options), before := nodes_of(X, Y), n_rounds)
+    run(resumed := FedSVM(checkpoint=path, **options), after := restarted(before))
+    assert resumed.report_.certified
+    assert_same_model(resumed.model_, unbroken.model_, X)
+    for old, new in zip(before, after, strict=True):
+        assert not set(old.sent_rows()) & set(new.sent_rows())
 
 
 def test_a_site_that_died_is_certified_when_it_returns(path):
@@ -140,6 +154,11 @@ LINEAR = SVC(kernel="linear", tol=1e-6)
 STORED = {
     "exact": ({"estimator": NuSVC(nu=0.4, tol=1e-6)}, 3),
     "pooling": ({"estimator": LINEAR, "method": "pooling", "max_pool_size": 20}, 2),
+    "tuning": (
+        {"estimator": LINEAR, "tune": Tuning({"C": [1, 10]}, method="exact")},
+        2,
+    ),
+    "tuned": ({"estimator": LINEAR, "tune": {"C": [1]}}, 2),
     "sums": ({"estimator": LINEAR, "method": "sums"}, 4),
     "private": (
         {

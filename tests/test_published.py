@@ -9,7 +9,7 @@ from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 from sklearn.svm import SVC
 
-from flwr_svm import FederatedSVC
+from flwr_svm import FederatedSVC, Tuning
 
 pytestmark = needs_data
 
@@ -86,3 +86,10 @@ def test_rounds_and_disclosure(name, C):
     assert clf.report_.rounds <= 10
     assert clf.report_.rows_disclosed <= len(central.support_) + len(X) / 4
     assert np.mean(clf.predict(T) == central.predict(T)) >= 0.999
+
+
+@pytest.mark.parametrize("search", ["sums", "exact"])
+def test_tuning_on_unscaled_svmguide1(search):
+    X, y, T, truth = libsvm_set("svmguide1")
+    clf = FederatedSVC(tune=Tuning(method=search))
+    assert clf.fit(X, y, sites=SPLITS["skewed"](y, 5)).score(T, truth) >= 0.965

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from sklearn.svm import SVC, NuSVC
 
 from .._data.table import split_names
+from .._methods.search.grid import Tuning, parse_tuning
 from .._privacy.facts import Privacy, read_privacy
 from .._privacy.noise import GaussianNoise
 
@@ -47,6 +48,20 @@ def estimator_from(config: Config) -> Any:
     if choice(config, "estimator", ("SVC", "NuSVC")) == "SVC":
         return SVC(C=config["C"], **shared)
     return NuSVC(nu=config["nu"], **shared)
+
+
+def tuning_from(config: Config) -> Tuning | None:
+    """Build the search, if there is one. An empty value stands for the default."""
+    if not isinstance(config["tune"], bool):
+        raise ValueError(
+            f"tune must be true or false, without quotes; got {config['tune']!r}."
+        )
+    options = {
+        key.removeprefix("tune-"): None if value == "" else value
+        for key, value in config.items()
+        if key.startswith("tune")
+    }
+    return parse_tuning(options, "tune-")
 
 
 def noise_from(config: Config) -> GaussianNoise | None:

@@ -8,9 +8,17 @@ from flwr.serverapp import Grid, ServerApp
 
 from .._flower import logger
 from .._privacy.noise import check_length
+from .._results import save_results
 from .._validation import check_count, check_fraction, check_seconds
 from ..serverapp import FedSVM
-from .config import Config, estimator_from, noise_from, paths_from, privacy_from
+from .config import (
+    Config,
+    estimator_from,
+    noise_from,
+    paths_from,
+    privacy_from,
+    tuning_from,
+)
 from .task import has_tables, load_test_rows
 
 app = ServerApp()
@@ -25,6 +33,7 @@ def strategy_from(config: Config, checkpoint: Path | None = None) -> FedSVM:
     return FedSVM(
         estimator_from(config),
         method=config["method"],
+        tune=tuning_from(config),
         privacy=privacy_from(config),
         preprocess=has_tables(config) if preprocess == "auto" else preprocess,
         max_rounds=check_count(config["max-rounds"], "max-rounds", least=0) or None,
@@ -68,12 +77,12 @@ def main(grid: Grid, context: Context) -> None:
     strategy.start(grid, timeout=timeout)
 
     report = strategy.report_
-    strategy.model_.save(out_dir / "model.npz")
-    report.save(out_dir / "report.json")
+    report.settings["run_config"] = {k: v for k, v in config.items() if v != ""}
+    save_results(out_dir, strategy.model_, report)
     for line in str(report).splitlines()[1:]:
         logger.info(line)
     if report.method == "exact" and (report.missing_sites or not report.converged):
         logger.info("A new run with this out-dir will resume from %s", checkpoint.name)
     else:
         checkpoint.unlink(missing_ok=True)
-    logger.info("Wrote model.npz and report.json to %s", out_dir)
+    logger.info("Wrote model.npz, report.json and report.html to %s", out_dir)

@@ -54,6 +54,9 @@ class FedSVM(Leader, Strategy):
         "sums" sends only sums over rows, and "private" only noised ones, with
         differential privacy. Those two standardise the features, and take only an
         `SVC` with the rbf or linear kernel.
+    tune : bool, dict or Tuning, default=False
+        Whether to choose `C` or `nu`, and `gamma`, by cross-validation first: True for
+        the default search, a grid such as `{"C": [1, 10]}`, or a `Tuning`.
     privacy : Privacy, default=None
         The budget and the public facts, for "private".
     preprocess : bool, default=False
@@ -120,6 +123,7 @@ class FedSVM(Leader, Strategy):
         estimator: Any = None,
         *,
         method: str = "exact",
+        tune: Any = False,
         privacy: Privacy | None = None,
         preprocess: bool = False,
         max_rounds: int | None = None,
@@ -161,6 +165,7 @@ class FedSVM(Leader, Strategy):
                 method,
                 eval_set,
                 Options(max_rounds, max_pool_size, privacy),
+                tune=tune,
                 preprocess=preprocess,
                 accept_failures=accept_failures,
                 checkpoint=checkpoint,

@@ -116,6 +116,15 @@ class Method(ABC, Generic[U]):
     def update(self, uploads: Mapping[str, U]) -> bool:
         """Take in a round's uploads, and tell whether they changed anything."""
 
+    def figures(self) -> dict[str, Any]:
+        """Return the fields of a round's report that show how far it has come."""
+        machine = self.machine
+        return {
+            "pool_size": self.pool_size,
+            "n_support": len(machine.support) if isinstance(machine, Machine) else 0,
+            "epsilon": self.epsilon(),
+        }
+
     def settings(self) -> dict[str, Any]:
         """Return the options that a resumed run must share with the saved one."""
         return {}

@@ -3,6 +3,8 @@
 SciPy's version calls the objective itself, and takes no preconditioner.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from .._message import Message, compose
@@ -12,12 +14,17 @@ from .._typing import Array
 class LBFGS:
     """Evaluate at `trial`, call `tell`, and repeat. `best` is the result so far."""
 
-    def __init__(self, start: Array, inverse_hessian: Array) -> None:
+    def __init__(self, start: Array, precondition: Callable[[Array], Array]) -> None:
         self.trial = self.best = start
         self.expected_gain = np.inf  # as a share of the objective
-        self._inverse_hessian = inverse_hessian
+        self._precondition = precondition  # a first guess at the inverse Hessian
         self._pairs: list[tuple[Array, Array]] = []
         self._at_best: tuple[float, Array] | None = None
+
+    @property
+    def value(self) -> float:
+        """The objective at `best`."""
+        return np.inf if self._at_best is None else self._at_best[0]
 
     def forget_value(self) -> None:
         """Take the next evaluation on trust, because the objective has changed."""
@@ -35,28 +42,26 @@ class LBFGS:
             step = 0.5
         value, gradient = self._at_best
         direction = self._newton_step(gradient)
-        self.expected_gain = float(np.vdot(direction, gradient)) / 2 / value
+        self.expected_gain = (
+            float(np.vdot(direction, gradient)) / 2 / max(value, 1e-300)
+        )
         self.trial = self.best - step * direction
 
     def state(self) -> Message:
         state = compose(
             trial=self.trial,
             best=self.best,
-            inverse_hessian=self._inverse_hessian,
             pairs=self._pairs,
         )
         if self._at_best is not None:
             state |= compose(value=self._at_best[0], gradient=self._at_best[1])
         return state
 
-    @classmethod
-    def from_state(cls, state: Message) -> "LBFGS":
-        search = cls(state["best"], state["inverse_hessian"])
-        search.trial = state["trial"]
-        search._pairs = [(move, change) for move, change in state["pairs"]]
+    def restore(self, state: Message) -> None:
+        self.trial, self.best = state["trial"], state["best"]
+        self._pairs = [(move, change) for move, change in state["pairs"]]
         if "value" in state:
-            search._at_best = float(state["value"]), state["gradient"]
-        return search
+            self._at_best = float(state["value"]), state["gradient"]
 
     def _newton_step(self, gradient: Array) -> Array:
         """Apply the estimated inverse Hessian, by the two-loop recursion."""
@@ -64,11 +69,11 @@ class LBFGS:
         for move, change in reversed(self._pairs):
             shares.append(np.vdot(move, result) / np.vdot(move, change))
             result = result - shares[-1] * change
-        result = self._inverse_hessian @ result
+        result = self._precondition(result)
         if self._pairs:
             move, change = self._pairs[-1]
             result *= np.vdot(move, change) / np.vdot(
-                change, self._inverse_hessian @ change
+                change, self._precondition(change)
             )
         for (move, change), share in zip(self._pairs, reversed(shares), strict=True):
             result = (

@@ -5,9 +5,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._census import Census
-from .._message import FLOATS, LABELS, MalformedError, Message, take, take_counts
-from .._rows import Rows
-from .._solver import Solution
+from .._message import (
+    FLOATS,
+    LABELS,
+    MalformedError,
+    Message,
+    compose,
+    nest,
+    section,
+    take,
+    take_counts,
+)
+from .._rows import Rows, stack
 from .._typing import Array
 from .base import Method, Sends
 
@@ -21,16 +30,56 @@ class Upload:
     backlog: int = 0  # rows that it would have sent but for its quota
 
 
+class Pool:
+    """Every row that the sites have sent, so that none need travel twice."""
+
+    def __init__(self) -> None:
+        self.uploads: dict[str, Upload] = {}  # of the sites that have sent a row
+
+    def __len__(self) -> int:
+        return sum(len(upload.ids) for upload in self.uploads.values())
+
+    def ids(self, site: str) -> Array:
+        return self.uploads[site].ids if site in self.uploads else np.empty(0, np.int64)
+
+    def read(self, site: str, census: Census, reply: Message, limit: int) -> Upload:
+        """Check new rows. With the earlier ones, they must include every class."""
+        ids = read_ids(reply, census)
+        rows = read_rows(reply, census.n_features, census.classes, limit)
+        if len(rows) != len(ids):
+            raise MalformedError(f"it holds {len(rows)} rows but {len(ids)} ids")
+        if np.isin(ids, self.ids(site)).any():
+            raise MalformedError("it repeats rows that the pool already has")
+        if census.n_rows:
+            sent = [self.uploads[site].rows, rows] if site in self.uploads else [rows]
+            totals = stack(sent).class_totals()[2] if any(sent) else np.empty(0)
+            if len(totals) < len(census.counts) or (totals > census.counts).any():
+                raise MalformedError("its rows do not match the site's class counts")
+        return Upload(ids, rows, int(take_counts(reply, "backlog")))
+
+    def add(self, site: str, new: Upload) -> None:
+        if old := self.uploads.get(site):
+            new = Upload(np.append(old.ids, new.ids), stack([old.rows, new.rows]))
+        if new.rows:
+            self.uploads[site] = new
+
+    def state(self) -> Message:
+        state = compose(sites=list(self.uploads))
+        for index, upload in enumerate(self.uploads.values()):
+            part = upload.rows.to_message() | compose(ids=upload.ids)
+            state |= nest(str(index), part)
+        return state
+
+    def restore(self, state: Message) -> None:
+        for index, site in enumerate(state["sites"].tolist()):
+            part = section(state, str(index))
+            self.uploads[site] = Upload(part["ids"], Rows.from_message(part))
+
+
 class PoolMethod(Method[Upload]):
     """A method whose model is scikit-learn's, fitted on rows from the sites."""
 
     sends = Sends.ROWS
-    solution: Solution | None = None
-
-    @property
-    def is_stuck(self) -> bool:
-        solution = self.solution
-        return bool(solution and solution.stopped_early and not solution.is_accurate)
 
     def privacy(self) -> str:
         return "Raw rows leave the sites, and the model is made of some of them."
@@ -59,6 +108,13 @@ def read_rows(reply: Message, n_features: int, classes: Array, limit: int) -> Ro
         raise MalformedError("the array 'labels' holds an unknown class")
     y = y.astype(classes.dtype)
     return Rows(X, y, take_counts(reply, "copies", len(X), least=1).astype(np.float64))
+
+
+def unsent_rows(n_rows: int, request: Message) -> Array:
+    """List the rows that the pool lacks, in a random order that is no secret."""
+    unsent = np.setdiff1d(np.arange(n_rows), take_counts(request, "known", None))
+    rng = np.random.default_rng(take_counts(request, "round").item())
+    return np.asarray(rng.permutation(unsent))
 
 
 def first_of_each_class(order: Array, y: Array, quotas: Array) -> Array:

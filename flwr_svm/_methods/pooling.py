@@ -35,9 +35,14 @@ class Pooling(PoolMethod):
         super().__init__(params, sites, options)
         self._vectors = unweighted(np.empty((0, 0)), np.empty(0))
         self._limit = options.max_pool_size
+        self._is_stuck = False
         self._reduced = None
         if self._limit is not None:
             self._reduced = ReducedPool(check_count(self._limit, "max_pool_size", 2))
+
+    @property
+    def is_stuck(self) -> bool:
+        return self._is_stuck
 
     def check(self, census: Census) -> None:
         super().check(census)
@@ -71,9 +76,9 @@ class Pooling(PoolMethod):
         self.pool_size = len(pool)
         before, self._vectors = self._vectors, pool
         if len(np.unique(pool.y)) > 1:
-            self.solution = solve(*as_given(self.params, pool))
-            self._machine = self.solution.machine
-            is_support = np.asarray(self.solution.alpha.any(axis=1))
+            solution = solve(*as_given(self.params, pool))
+            self._machine, self._is_stuck = solution.machine, solution.is_stuck
+            is_support = np.asarray(solution.alpha.any(axis=1))
             self._vectors = pool[is_support]
             if reduced:
                 reduced.keep(is_support)

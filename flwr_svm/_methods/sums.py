@@ -5,6 +5,7 @@ That is data minimisation, with no guarantee: the sums are equations in the rows
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -50,24 +51,9 @@ class Sums(Method[tuple[float, Array]]):
 
     def start(self, preprocessor: Preprocessor | None) -> Census:
         census = super().start(preprocessor)
-        d = census.n_features
-        mean, deviation = (
-            np.broadcast_to(census.mean, d),
-            np.sqrt(np.broadcast_to(census.variance, d)),
-        )
-        centre, scale = mean, np.where(deviation > 0, deviation, 1.0)
-        if preprocessor and preprocessor.imputes:  # One-hot features stay 0 or 1.
-            centre, scale = np.zeros(d), np.ones(d)
-        scaling = Scaling(centre, scale, np.full(d, -UNBOUNDED), np.full(d, UNBOUNDED))
-        scaled = replace(
-            census, mean=(mean - centre) / scale, variance=(deviation / scale) ** 2
-        )
-        params = self.params.resolved(d, scaled.cell_variance)
-
-        # Made-up rows with the true moments give the landmarks, and stand in for the
-        # true Gram matrix, from which a small site's rows could be rebuilt.
-        draws = mean + deviation * np.random.default_rng(0).normal(size=(N_DRAWS, d))
-        landmarks = scaling(draws[: N_LANDMARKS if params.kernel == "rbf" else 0])
+        scaling, scaled = standardised(census, preprocessor)
+        params = self.params.resolved(census.n_features, scaled.cell_variance)
+        draws, landmarks = made_up_rows(census, scaling, params)
         self._basis = basis = orthonormal_basis(params, landmarks)
         coef = np.zeros((len(basis), len(census.classes)))
         self._blank = Expansion(params, census.classes, scaling, landmarks, coef)
@@ -78,9 +64,12 @@ class Sums(Method[tuple[float, Array]]):
         curvature = (
             ACTIVE_SHARE * (self._weights @ census.counts) * basis.T @ gram @ basis
         )
-        self._search = LBFGS(
-            basis.T @ coef, np.linalg.inv(np.eye(len(curvature)) + curvature)
+        # This scale sets the first step alone, at which every row pulls on every rival.
+        scale = ACTIVE_SHARE / (len(census.classes) - 1)
+        self._inverse_hessian = (
+            np.linalg.inv(np.eye(len(curvature)) + curvature) * scale
         )
+        self._search = LBFGS(basis.T @ coef, self._inverse_hessian.__matmul__)
         return census
 
     def request(self, site: str) -> Message:
@@ -91,8 +80,7 @@ class Sums(Method[tuple[float, Array]]):
         self._n_replies[site] = self._n_replies.get(site, 0) + 1
         loss = float(take(reply, "loss", FLOATS))
         pull = take(reply, "pull", FLOATS, *self._blank.coef.shape)
-        if not 0 <= loss < UNBOUNDED or np.abs(pull).max() > UNBOUNDED:
-            raise MalformedError("its loss is negative, or its sums are beyond belief")
+        check_sums(np.array(loss), pull)
         return loss, pull
 
     def update(self, uploads: Mapping[str, tuple[float, Array]]) -> bool:
@@ -109,9 +97,14 @@ class Sums(Method[tuple[float, Array]]):
         self.is_finished = search.expected_gain < TOLERANCE
         return True
 
+    def figures(self) -> dict[str, Any]:
+        loss = self._search.value if self._heard else np.inf
+        return {"loss": float(loss) if loss < np.inf else None}
+
     def state(self) -> Message:
         return (
             compose(basis=self._basis, class_weights=self._weights)
+            | compose(inverse_hessian=self._inverse_hessian)
             | compose(sites=list(self._n_replies), heard=sorted(self._heard))
             | compose(n_replies=list(self._n_replies.values()))
             | nest("blank", self._blank.to_message())
@@ -124,8 +117,11 @@ class Sums(Method[tuple[float, Array]]):
         sites, counts = state["sites"].tolist(), state["n_replies"].tolist()
         self._n_replies = dict(zip(sites, counts, strict=True))
         self._blank = Expansion.from_message(section(state, "blank"))
-        self._search = LBFGS.from_state(section(state, "search"))
-        self._choose_model()
+        self._inverse_hessian = state["inverse_hessian"]
+        self._search = LBFGS(np.empty(0), self._inverse_hessian.__matmul__)
+        self._search.restore(section(state, "search"))
+        if self._heard:
+            self._choose_model()
 
     def privacy(self) -> str:
         return (
@@ -134,19 +130,11 @@ class Sums(Method[tuple[float, Array]]):
         )
 
     def notes(self) -> list[str]:
-        exposed = [
-            site
-            for site, n_replies in sorted(self._n_replies.items())
-            if 0
-            < self.sites[site].n_rows * self._blank.n_features
-            < n_replies * self._blank.coef.size
-        ]
-        if not exposed:
+        if not self._n_replies:
             return []
-        return [
-            f"Rows could be reconstructed at {len(exposed)} small site(s), which sent "
-            f"more numbers than their tables hold: {', '.join(exposed)}."
-        ]
+        size = self._blank.coef.size
+        sent = {site: size * count for site, count in self._n_replies.items()}
+        return exposure_notes(self.sites, self._blank.n_features, sent)
 
     @staticmethod
     def answer(rows: Rows, request: Message) -> Answer:
@@ -171,3 +159,60 @@ class Sums(Method[tuple[float, Array]]):
 
     def _expansion(self, W: Array) -> Expansion:
         return replace(self._blank, coef=self._basis @ W)
+
+
+def check_sums(losses: Array, pulls: Array) -> None:
+    if losses.min() < 0 or max(losses.max(), np.abs(pulls).max()) > UNBOUNDED:
+        raise MalformedError("its loss is negative, or its sums are beyond belief")
+
+
+def standardised(
+    census: Census, preprocessor: Preprocessor | None, rescale: bool = True
+) -> tuple[Scaling, Census]:
+    """Return the scaling that standardises the rows, and their census after it."""
+    mean, deviation = _moments(census)
+    centre, scale = mean, np.where(rescale & (deviation > 0), deviation, 1.0)
+    if preprocessor and preprocessor.imputes:  # One-hot features stay 0 or 1.
+        centre, scale = np.zeros_like(mean), np.ones_like(mean)
+    bound = np.full(len(mean), UNBOUNDED)
+    return Scaling(centre, scale, -bound, bound), replace(
+        census, mean=(mean - centre) / scale, variance=(deviation / scale) ** 2
+    )
+
+
+def made_up_rows(
+    census: Census, scaling: Scaling, params: Params
+) -> tuple[Array, Array]:
+    """Return rows with the true moments, and the landmarks that the first of them give.
+
+    They stand in for the true Gram matrix, from which a site's rows could be rebuilt.
+    """
+    mean, deviation = _moments(census)
+    draws = mean + deviation * np.random.default_rng(0).normal(
+        size=(N_DRAWS, len(mean))
+    )
+    return draws, scaling(draws[: N_LANDMARKS if params.kernel == "rbf" else 0])
+
+
+def exposure_notes(
+    sites: Mapping[str, Census],
+    n_features: int,
+    n_sent: Mapping[str, int],
+    when: str = "",
+) -> list[str]:
+    """Name the sites whose sums, `n_sent` numbers each, could determine their rows."""
+    exposed = [
+        site
+        for site, count in sorted(n_sent.items())
+        if 0 < sites[site].n_rows * n_features < count
+    ]
+    note = (
+        f"Rows could be reconstructed at {len(exposed)} small site(s), which sent more "
+        f"numbers{when} than their tables hold: {', '.join(exposed)}."
+    )
+    return [note] if exposed else []
+
+
+def _moments(census: Census) -> tuple[Array, Array]:
+    zeros = np.zeros(census.n_features)
+    return zeros + census.mean, zeros + np.sqrt(census.variance)

@@ -1,0 +1,99 @@
+"""One central problem, solved on a pool: the server's fit, and a site's check of it."""
+
+import numpy as np
+
+from .._census import Census
+from .._machine import Machine
+from .._message import FLOATS, LABELS, Message, compose, take
+from .._params import Params
+from .._rows import Rows
+from .._solver import NoMarginError, Solution, solve
+from .._typing import Array
+from . import nu
+
+
+class Problem:
+    """Holds the latest solution for one set of parameters, as the pool grows."""
+
+    def __init__(self, params: Params) -> None:
+        self.params = params
+        self.solution: Solution | None = None
+        self.obstacle: str | None = None  # why there is no solution
+        # For NuSVC: the model that chose the carriers, the classes that lack a sound
+        # one, whether the model is a first estimate, and whether the pool was too
+        # poor to give any model.
+        self.earlier: Machine | None = None
+        self.overloaded: Array = np.empty(0, bool)
+        self.is_estimate = self.lacks_margin = False
+
+    @property
+    def is_stuck(self) -> bool:
+        return bool(self.solution and self.solution.is_stuck)
+
+    def fit(self, pool: Rows, census: Census) -> None:
+        """Solve the problem of all the rows in `census`, with only `pool` at hand."""
+        if self.params.nu is not None and (self.solution or self.obstacle):
+            self.earlier = self.solution.machine if self.solution else None
+        self.solution, self.overloaded = None, np.zeros(len(census.classes), bool)
+        self.is_estimate = self.lacks_margin = False
+        try:
+            census.check_trainable(self.params)
+        except ValueError as error:  # Sites that are yet to send may mend this.
+            self.obstacle = str(error)
+            return
+        params = self.params.resolved(census.n_features, census.cell_variance)
+        if params.nu is None:
+            factors = self.params.class_weights(census.classes, census.counts)
+            self.solution = _solve_weighted(params, pool, factors)
+            return
+        try:
+            if self.earlier and len(self.earlier.classes) == len(census.classes):
+                self.solution, self.overloaded = nu.solve_with_carriers(
+                    params, pool, census.counts, self.earlier.margins(pool)
+                )
+            else:
+                self.solution = nu.solve_as_sample(params, pool, census.counts)
+                self.is_estimate = True
+        except NoMarginError as error:
+            self.obstacle, self.lacks_margin = str(error), True
+
+    def to_message(self) -> Message:
+        """Return what `violators` needs."""
+        assert self.solution is not None
+        machine = self.solution.machine
+        return machine.to_message() | compose(
+            slack=self.solution.slack, carriers=machine.classes[self.overloaded]
+        )
+
+
+def violators(rows: Rows, problem: Message, quota: int) -> tuple[Array, int]:
+    """Choose rows that would change the model; count those left for a later round."""
+    machine = Machine.from_message(problem)
+    n_classes = len(machine.classes)
+    slack = take(problem, "slack", FLOATS, n_classes, n_classes)
+    margins = machine.margins(rows) - slack[machine.classes.searchsorted(rows.y)]
+    least = margins.min(axis=1)
+    found = np.flatnonzero(least < 1 - machine.params.tol)
+    if machine.params.nu is not None:
+        # nu fixes how many rows are support vectors: those with the least margins.
+        # Under a fixed C the worst rows are mostly noise, and would bias the pool.
+        found = found[np.argsort(least[found], kind="stable")]
+    chosen = found[:quota]
+    backlog = len(found) - len(chosen)
+    for label in take(problem, "carriers", LABELS, None):
+        if (rows.y == label).any():
+            farthest = np.where(rows.y == label, least, -np.inf).argmax()
+            chosen = np.union1d(chosen, [farthest])
+    return chosen, backlog
+
+
+def _solve_weighted(params: Params, pool: Rows, factors: Array) -> Solution:
+    """Fit an `SVC`, with `factors` on each class's C."""
+    _, codes, _ = pool.class_totals()
+    solution = solve(params, pool.reweighted(pool.weights * factors[codes]))
+    if solution.loose.any() and pool.weights.max() > 1:
+        # Many intercepts are optimal, and rounding decides which LIBSVM takes. To
+        # round as a central fit does, give it repeated rows one by one.
+        copies = np.repeat(np.arange(len(pool)), pool.weights.astype(np.int64))
+        solution = solve(params, pool[copies].reweighted(factors[codes[copies]]))
+    return solution
