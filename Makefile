@@ -1,9 +1,10 @@
 PYTHON ?= python3
+DATA ?= ../shared/data
 VENV := .venv
 BIN := $(VENV)/bin
 OLDEST := flwr==1.30.0 numpy==2.0.0 pandas==2.2.2 scikit-learn==1.6.0 scipy==1.13.0
 
-.PHONY: test test-oldest lint simulate tutorial install
+.PHONY: test test-oldest lint simulate tutorial bench install
 
 install: $(VENV)/.installed
 
@@ -31,3 +32,8 @@ simulate: install
 
 tutorial: install
 	$(BIN)/python simulations/tutorial.py
+
+bench: install
+	@$(BIN)/python benchmarks/peers.py "$(DATA)" $(SETS)
+	@$(BIN)/python benchmarks/on_flower.py
+	@$(BIN)/python benchmarks/imports.py

@@ -1,12 +1,18 @@
 """What the benchmarks share."""
 
+import re
 import resource
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 from sklearn.model_selection import train_test_split
-from sklearn.preprocessing import StandardScaler
+
+from flwr_svm import Privacy
+
+sys.path.append(str(Path(__file__).parents[1] / "simulations"))
+import tutorial_data  # noqa: F401
 
 
 def load(folder, name, seed=0):
@@ -21,13 +27,27 @@ def load(folder, name, seed=0):
 
 
 def load_scaled(folder, name):
-    """The same, standardised."""
+    """The same, with all but the one-hot columns standardised."""
     X, T, y, truth = load(folder, name)
-    scaler = StandardScaler().fit(X)
-    return scaler.transform(X), scaler.transform(T), y, truth
+    is_one_hot = np.isin(X, (0, 1)).all(axis=0)
+    mean = np.where(is_one_hot, 0, X.mean(axis=0))
+    scale = np.where(is_one_hot, 1, X.std(axis=0))
+    return (X - mean) / scale, (T - mean) / scale, y, truth
+
+
+def public_facts(X, T, y):
+    """Return epsilon 1, with each range rounded outward in place of public bounds."""
+    both = np.vstack([X, T])
+    low, high = both.min(axis=0), both.max(axis=0)
+    unit = 10 ** np.floor(np.log10(np.where(high > low, high - low, 1)) - 0.5)
+    low = np.floor(low / unit) * unit
+    bounds = low, np.maximum(np.ceil(high / unit) * unit, low + unit)
+    return Privacy(1.0, 1e-5, bounds, np.unique(y))
 
 
 def peak_bytes():
     """Return the most memory that this process has held."""
-    usage = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return usage if sys.platform == "darwin" else 1024 * usage
+    if sys.platform == "linux":  # Here ru_maxrss would include the parent's peak.
+        status = Path("/proc/self/status").read_text()
+        return 1024 * int(re.search(r"VmHWM:\s*(\d+)", status)[1])
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

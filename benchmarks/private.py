@@ -7,19 +7,15 @@ The bounds are each set's range rounded outward, standing in for public knowledg
 
 import sys
 import warnings
-from pathlib import Path
 
 import numpy as np
-from common import load
+from common import load, public_facts, tutorial_data
 from sklearn.datasets import load_breast_cancer, load_digits
 from sklearn.metrics import balanced_accuracy_score
 from sklearn.model_selection import train_test_split
 from sklearn.svm import SVC
 
-from flwr_svm import FederatedSVC, Privacy
-
-sys.path.append(str(Path(__file__).parents[1] / "simulations"))
-import tutorial_data
+from flwr_svm import FederatedSVC
 
 BUILT_IN = {"cancer": load_breast_cancer, "digits": load_digits}
 VARIANTS = {
@@ -40,12 +36,7 @@ def rows(folder, name, seed):
 
 
 def score(X, T, y, truth, seed, estimator=None):
-    both = np.vstack([X, T])
-    low, high = both.min(axis=0), both.max(axis=0)
-    unit = 10 ** np.floor(np.log10(np.where(high > low, high - low, 1)) - 0.5)
-    low = np.floor(low / unit) * unit
-    bounds = low, np.maximum(np.ceil(high / unit) * unit, low + unit)
-    privacy = Privacy(1.0, 1e-5, bounds, np.unique(y))
+    privacy = public_facts(X, T, y)
     clf = FederatedSVC(
         estimator, method="private", privacy=privacy, n_sites=20, random_state=seed
     )

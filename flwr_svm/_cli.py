@@ -106,7 +106,12 @@ def _parser() -> argparse.ArgumentParser:
         help="for sums: a site withholds smaller classes (default: 5)",
     )
     add("--max-rounds", type=int, metavar="N", help="the most training rounds")
-    add("--max-pool-size", type=int, metavar="N", help="for pooling: cluster beyond N")
+    add(
+        "--max-pool-size",
+        type=int,
+        metavar="N",
+        help="the most rows to pool (exact: 50,000)",
+    )
     add(
         "--no-preprocess",
         dest="preprocess",

@@ -32,7 +32,6 @@ from ._reply import Reply
 from ._report import Report, as_plain_json, progress_line, versions
 from ._roster import ChangedDataError, Introduction, Roster
 from ._scorer import Scorer
-from ._solver import SCALING_ADVICE
 from ._typing import Array, StrPath
 from ._validation import warn_of_case_twins
 
@@ -53,7 +52,7 @@ class Coordinator:
         preprocess: bool = False,
         accept_failures: bool = True,
         checkpoint: StrPath | None = None,
-        log: Callable[[str], None] = lambda line: None,
+        log: Callable[[str], None] | None = None,
     ) -> None:
         params = Params.from_estimator(estimator)
         self.roster, self._logbook = Roster(), Logbook()
@@ -97,7 +96,7 @@ class Coordinator:
         self._checkpoint = None
         if checkpoint is not None:
             self._checkpoint = Checkpoint(checkpoint, self._settings)
-            if self._checkpoint.load(self._restore):
+            if self._checkpoint.load(self._restore) and log:
                 log(f"resuming from {checkpoint}, after round {self.n_rounds}")
 
     @property
@@ -165,7 +164,7 @@ class Coordinator:
             for node in sorted(everyone if self._asked_everyone else sample or ())
             if (request := self._request_for(node)) is not None
         }
-        return self._exchange.send(requests, nodes)
+        return self._exchange.send(requests, nodes, self._accept_failures)
 
     def receive(
         self, replies: Iterable[Reply], why_silent: Callable[[str], str] = no_reply
@@ -252,7 +251,9 @@ class Coordinator:
         """Admit the nodes that introduced themselves, and keep the others' uploads."""
         failures = self._logbook.page.failures
         newcomers = {n: it for n, it in read.items() if isinstance(it, Introduction)}
-        failures |= self.roster.admit(newcomers, self._exchange.alive)
+        failures |= self.roster.admit(
+            newcomers, self._exchange.alive, self._exchange.connected
+        )
         self.roster.note(read, failures)
         self._held |= {
             self.roster.name_of(n): it for n, it in read.items() if n not in newcomers
@@ -294,6 +295,8 @@ class Coordinator:
                     )
                 self._search.start(roster.preprocessor)
             self._shape = census.classes, census.n_features
+        elif self._search and not self._search.is_finished:
+            self._search.resume(roster.preprocessor)
         self._scorer.prepare(*self._shape, self._method.sends is Sends.NOISY_SUMS)
         self._is_set_up = True
         self._rounds_left = self._method.max_rounds - self._n_steps
@@ -304,7 +307,10 @@ class Coordinator:
         """Advance the search, and at its end set the method to train the winner."""
         assert self._search is not None
         uploads = {}
-        if self._accept_failures or not self.roster.missing:
+        # Scores from different sets of sites do not compare, so wait for stragglers.
+        roster = self.roster
+        awaited = roster.awaited if self._accept_failures else roster.nodes.values()
+        if all(site in self._held for site, n in roster.nodes.items() if n in awaited):
             uploads, self._held = dict(sorted(self._held.items())), {}
         try:
             self._search.update(uploads)
@@ -327,12 +333,8 @@ class Coordinator:
             self._scorer.is_current = False
             if self._method.is_finished:
                 self._converge()
-            elif self._method.is_stuck:
-                self._stop(
-                    "Not converged: the solver reached its limit of iterations. "
-                    f"{SCALING_ADVICE}; or lower C, or raise nu or max_iter.",
-                    warn=True,
-                )
+            elif reason := self._method.dead_end:
+                self._stop(f"Not converged: {reason}.", warn=True)
         elif not self._asked_everyone:
             self._is_closing = True
         else:
@@ -380,6 +382,8 @@ class Coordinator:
             warnings.warn(status, ConvergenceWarning, stacklevel=2)
 
     def _announce(self) -> None:
+        if self._log is None:
+            return
         report = self.report
         for site, reason in report.per_round[-1].failed_sites.items():
             self._log(f"site {site!r} failed: {reason}")
@@ -400,8 +404,7 @@ class Coordinator:
         # Sites know a repeated private request by the run's name, so that is saved
         # before the first. Other methods have nothing to lose until their first step.
         has_begun = self._n_steps or self._method.sends is Sends.NOISY_SUMS
-        if self._search:
-            has_begun = self._search.is_finished or self._search.pool_size > 0
+        has_begun = has_begun or any(it.stage == "tuning" for it in self._logbook.pages)
         if not (self._checkpoint and self._shape and has_begun):
             return
         is_over = self._converged and not self._method.certifies

@@ -65,8 +65,9 @@ class FederatedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         The most training rounds. None stands for 50 with "exact", 3 with "pooling",
         14 with "sums" and 13 with "private".
     max_pool_size : int, default=None
-        With "pooling", the most vectors that the pool may hold. Beyond that, each
-        class's vectors are clustered into weighted centres.
+        The most rows that the server's pool may hold. "exact" stops there, by default
+        at 50,000. "pooling" clusters each class's vectors into weighted centres, and by
+        default has no limit.
     dp_hook : callable, default=None
         `hook(X, y) -> X`, applied once to each row that leaves a site, such as
         `GaussianNoise`. Only for "pooling"; it gives no formal guarantee.
@@ -169,7 +170,7 @@ class FederatedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             Options(self.max_rounds, self.max_pool_size, privacy),
             tune=self.tune,
             preprocess=self.preprocess,
-            log=self._log,
+            log=print if self.verbose else None,
         )
         policy = self.policy or simulated_policy(self.privacy)
         if getattr(policy, "ledger", None) not in (None, IN_MEMORY):
@@ -279,7 +280,3 @@ class FederatedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         ends = np.cumsum(np.bincount(codes, minlength=len(names)))
         groups = np.split(np.argsort(codes, kind="stable"), ends[:-1])
         return zip(names, groups, strict=True)
-
-    def _log(self, line: str) -> None:
-        if self.verbose:
-            print(line)

@@ -10,7 +10,7 @@ from ._logbook import Logbook
 from ._message import MalformedError, Message, RefusalError, compose, pack, wire_size
 from ._methods.pool import read_ids
 from ._reply import Reply, one_line
-from ._roster import Roster
+from ._roster import NO_REPLY, Roster
 from ._typing import Array
 from ._validation import is_site_name
 
@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 
 def no_reply(node: str) -> str:
-    return "no reply"
+    return NO_REPLY
 
 
 class Exchange:
@@ -32,18 +32,24 @@ class Exchange:
         self._roster, self._logbook = roster, logbook
         self._ticket = 0
         self._asked: list[str] = []
+        self._skipped: dict[str, str] = {}
+        self.connected: Collection[str] = ()
         self.alive: list[str] = []  # the nodes that answered, if only to refuse
 
     def send(
-        self, requests: Mapping[str, Message], connected: Collection[str]
+        self,
+        requests: Mapping[str, Message],
+        connected: Collection[str],
+        may_skip: bool = True,
     ) -> dict[str, list[Array]]:
         """Return what can be delivered. The other nodes will count as failed."""
         self._ticket += 1
-        self._asked = list(requests)
+        self._asked, self.connected = list(requests), connected
+        self._skipped = self._roster.resting if may_skip else {}
         packed = {
             node: pack(request | compose(ticket=self._ticket))
             for node, request in requests.items()
-            if node in connected
+            if node in connected and node not in self._skipped
         }
         for node, arrays in packed.items():
             self._logbook.page.traffic[node].bytes_down += wire_size(arrays)
@@ -63,7 +69,7 @@ class Exchange:
             page.traffic[node].bytes_up += 0  # Even a silent node is in the account.
             try:
                 if node not in current:
-                    raise RefusalError(why_silent(node))
+                    raise RefusalError(self._skipped.get(node) or why_silent(node))
                 results[node] = read(node, current[node].open())
             except MalformedError as error:
                 page.failures[node] = f"its reply was refused: {error}"
@@ -76,8 +82,8 @@ class Exchange:
         current: dict[str, Reply] = {}
         for reply in replies:
             node, ticket = reply.node, None
-            if is_site_name(reply.site):
-                self._roster.names.setdefault(node, str(reply.site))
+            if is_site_name(reply.site) and not self._roster.is_admitted(node):
+                self._roster.names[node] = str(reply.site)
             self._logbook.page.traffic[node].bytes_up += reply.size
             with suppress(MalformedError, RefusalError):
                 message = reply.open()

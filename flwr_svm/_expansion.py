@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ._machine import BLOCK_CELLS, kernel_against
+from ._machine import blocks, kernel_against
 from ._message import FLOATS, LABELS, MalformedError, Message, compose, take, take_text
 from ._params import Params
 from ._typing import Array
@@ -58,12 +58,11 @@ class Expansion:
         kernel = (
             kernel_against(self.landmarks, self.params) if len(self.landmarks) else None
         )
-        step = max(1, BLOCK_CELLS // max(len(self.coef), self.n_features))
-        for start in range(0, max(len(X), 1), step):
-            Z = self.scaling(X[start : start + step])
+        for block in blocks(len(X), max(len(self.coef), self.n_features)):
+            Z = self.scaling(X[block])
             terms = np.ones((len(Z), len(self.coef)))
             terms[:, :-1] = kernel(Z) if kernel else Z
-            yield slice(start, start + step), terms
+            yield block, terms
 
     def scores(self, X: Array) -> Array:
         return np.concatenate([terms @ self.coef for _, terms in self.blocks(X)])

@@ -40,7 +40,8 @@ class Logbook:
     def count_rows(self, node: str, site: str, ids: Array, n_sent: int) -> None:
         """Book a reply's rows. Each of a site's own is disclosed only once."""
         before = len(self.disclosed[site])
-        self.disclosed[site] = np.union1d(self.disclosed[site], ids)
+        if len(ids):
+            self.disclosed[site] = np.union1d(self.disclosed[site], ids)
         traffic = self.page.traffic[node]
         traffic.rows_disclosed += len(self.disclosed[site]) - before
         traffic.rows_sent += n_sent

@@ -1,7 +1,8 @@
 """A fitted one-vs-one SVM, evaluated by blocked matrix products."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -10,8 +11,9 @@ from ._params import Params
 from ._rows import Rows
 from ._typing import Array
 
-# Kernel values held at once: 4 MiB, whatever the number of rows.
-BLOCK_CELLS = 2**19
+# Kernel values held at once: 512 KiB, to stay in the processor's cache. But a product
+# with few rows is slow, so against many vectors a block grows, up to 32 MiB.
+BLOCK_CELLS, MAX_BLOCK_CELLS, MIN_BLOCK_ROWS = 2**16, 2**22, 96
 
 
 @dataclass(frozen=True)
@@ -42,50 +44,55 @@ class Machine:
         """The rows that have a coefficient."""
         return self.rows[np.asarray(self.alpha.any(axis=1))]
 
-    def pair_values(self, X: Array, reduce: Callable[[Array, slice], Array]) -> Array:
-        """Compute decision values block by block, keeping what `reduce` makes of them.
-
-        `reduce` gets an array of shape (block size, n_classes, n_classes) and the
-        block's place in `X`.
-        """
-        n_classes = len(self.classes)
-        edges = [*np.searchsorted(self.rows.y, self.classes), len(self.rows)]
-        kernel = kernel_against(self.rows.X, self.params)
-        step = max(1, BLOCK_CELLS // max(len(self.rows), n_classes**2))
-        results = []
-        for start in range(0, max(len(X), 1), step):
-            block = slice(start, start + step)
-            gram = kernel(X[block])
-            pull = np.empty((len(gram), n_classes, n_classes))
-            for code in range(n_classes):
-                own = slice(edges[code], edges[code + 1])
-                pull[:, code] = gram[:, own] @ self.alpha[own]
-            values = pull - pull.transpose(0, 2, 1) + self.intercept
-            results.append(reduce(values, block))
-        return np.concatenate(results)
-
     def margins(self, rows: Rows) -> Array:
         """Return each row's margin against each class; infinite against its own."""
         codes = np.searchsorted(self.classes, rows.y)
-        margins = self.pair_values(
-            rows.X, lambda values, block: values[np.arange(len(values)), codes[block]]
-        )
+        margins = self.intercept[codes]
+        for block, pulls in self._pulls(rows.X):
+            own, index = codes[block], np.arange(pulls.shape[1])
+            margins[block] += pulls[own, index] - pulls[:, index, own].T
         margins[np.arange(len(rows)), codes] = np.inf
         return margins
+
+    def _pulls(self, X: Array) -> Iterator[tuple[slice, Array]]:
+        """Yield each block's place in `X`, and the sums in its decision values.
+
+        Entry [a, i, b] is that of class a's vectors, for row i, against class b.
+        """
+        n_classes = len(self.classes)
+        edges = [*np.searchsorted(self.rows.y, self.classes).tolist(), len(self.rows)]
+        kernel = kernel_against(self.rows.X, self.params)
+        for block in blocks(len(X), max(len(self.rows), n_classes**2)):
+            gram = kernel(X[block])
+            pulls = np.empty((n_classes, len(gram), n_classes))
+            for pull, (start, end) in zip(pulls, pairwise(edges), strict=True):
+                np.matmul(gram[:, start:end], self.alpha[start:end], out=pull)
+            yield block, pulls
+
+    def _reduced(self, X: Array, reduce: Callable[[Array], Array]) -> Array:
+        """Keep what `reduce` makes of decision values by row, class and class."""
+        return np.concatenate(
+            [
+                reduce(
+                    pulls.transpose(1, 0, 2) - pulls.transpose(1, 2, 0) + self.intercept
+                )
+                for _, pulls in self._pulls(X)
+            ]
+        )
 
     def predict_codes(self, X: Array) -> Array:
         """Return the index of each row's class, with ties broken as `SVC` does."""
         score = _ovr_scores if self.params.break_ties else _votes
-        return self.pair_values(X, lambda values, _: score(values).argmax(axis=1))
+        return self._reduced(X, lambda values: score(values).argmax(axis=1))
 
     def decision_function(self, X: Array) -> Array:
         """Return decision values with the shape and signs of `SVC`'s."""
         if len(self.classes) == 2:
-            return self.pair_values(X, lambda values, _: values[:, 1, 0].copy())
+            return self._reduced(X, lambda values: values[:, 1, 0].copy())
         if self.params.decision_function_shape == "ovr":
-            return self.pair_values(X, lambda values, _: _ovr_scores(values))
+            return self._reduced(X, _ovr_scores)
         first, second = np.triu_indices(len(self.classes), 1)
-        return self.pair_values(X, lambda values, _: values[:, first, second])
+        return self._reduced(X, lambda values: values[:, first, second])
 
     def to_message(self) -> Message:
         return self.rows.to_message() | compose(
@@ -95,8 +102,8 @@ class Machine:
     @classmethod
     def from_message(cls, message: Message) -> "Machine":
         rows = Rows.from_message(message)
-        classes = np.unique(rows.y)
-        if len(classes) < 2 or (rows.y[1:] < rows.y[:-1]).any():
+        classes = np.append(rows.y[:1], rows.y[1:][rows.y[1:] != rows.y[:-1]])
+        if len(classes) < 2 or (classes[1:] < classes[:-1]).any():
             raise MalformedError("'labels' must hold two or more classes, in order")
         return cls(
             Params.from_json(take_text(message, "params")),
@@ -105,6 +112,12 @@ class Machine:
             take(message, "alpha", FLOATS, len(rows), len(classes)),
             take(message, "intercept", FLOATS, len(classes), len(classes)),
         )
+
+
+def blocks(n_rows: int, width: int) -> Iterator[slice]:
+    """Split rows for work on `width` values each. Even no rows make one block."""
+    step = max(1, BLOCK_CELLS // width, min(MIN_BLOCK_ROWS, MAX_BLOCK_CELLS // width))
+    return (slice(start, start + step) for start in range(0, max(n_rows, 1), step))
 
 
 def kernel_against(vectors: Array, params: Params) -> Callable[[Array], Array]:
@@ -121,11 +134,15 @@ def kernel_against(vectors: Array, params: Params) -> Callable[[Array], Array]:
     # terms from cancelling when the data lie far from the origin.
     centre = vectors.mean(axis=0)
     V = vectors - centre
-    right = gamma * np.column_stack([2 * V, -np.ones(len(V)), -(V * V).sum(axis=1)]).T
+    right = np.empty((V.shape[1] + 2, len(V)))
+    np.multiply(V.T, 2 * gamma, out=right[:-2])
+    right[-2], right[-1] = -gamma, -gamma * np.einsum("ij,ij->i", V, V)
 
     def rbf(X: Array) -> Array:
-        X = X - centre
-        gram: Array = np.column_stack([X, (X * X).sum(axis=1), np.ones(len(X))]) @ right
+        left = np.ones((len(X), len(right)))
+        X = np.subtract(X, centre, out=left[:, :-2])
+        left[:, -2] = np.einsum("ij,ij->i", X, X)
+        gram: Array = left @ right
         return np.exp(gram, out=gram)
 
     return rbf

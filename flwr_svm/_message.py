@@ -104,7 +104,7 @@ def take_counts(
 ) -> Array:
     """Return an array of counts, small enough that sums of them cannot overflow."""
     counts = take(message, name, INTEGERS, *shape).astype(np.int64)
-    if ((counts < least) | (counts > 2**40)).any():
+    if counts.size and not least <= counts.min() <= counts.max() <= 2**40:
         raise MalformedError(f"the array {name!r} must hold counts of {least} or more")
     return counts
 

@@ -2,7 +2,7 @@
 
 import json
 import warnings
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import dataclass, fields, replace
 from numbers import Real
 from typing import Any
 
@@ -59,11 +59,11 @@ class Params:
         return cls(**json.loads(text))
 
     def to_json(self) -> str:
-        return json.dumps(asdict(self))
+        return json.dumps(vars(self))
 
     def to_estimator(self) -> Any:
         """Build the unfitted estimator. Class weights go in as sample weights."""
-        values = asdict(self)
+        values = dict(vars(self))
         del values["class_weight"], values["nu" if self.nu is None else "C"]
         return SVC(**values) if self.nu is None else NuSVC(**values)
 

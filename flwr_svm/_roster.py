@@ -19,8 +19,11 @@ from ._message import (
 )
 from ._validation import label_type
 
-# A site that fails this many requests in a row is still asked, but not waited for.
+# A site that fails this many requests in a row no longer holds up the run. If it is
+# silent, each request costs a whole timeout, so it is then asked only now and again.
 PATIENCE = 3
+RETRY_EVERY = 5
+NO_REPLY = "no reply"
 
 
 class ChangedDataError(ValueError):
@@ -102,7 +105,10 @@ class Roster:
         return self.nodes.get(self.name_of(node)) == node
 
     def admit(
-        self, newcomers: Mapping[str, Introduction], alive: Collection[str]
+        self,
+        newcomers: Mapping[str, Introduction],
+        alive: Collection[str],
+        connected: Collection[str],
     ) -> dict[str, str]:
         """Admit nodes that introduced themselves; return why any were turned away.
 
@@ -144,7 +150,15 @@ class Roster:
                 and not earlier
             ):
                 self.latecomers.append(name)
-            self._failures.pop(self.nodes.get(name, node), None)
+            # A node that left without giving its name is taken for this one's past.
+            lost = [
+                n for n in self._failures if n not in self.names and n not in connected
+            ]
+            if lost and not earlier and node not in self._failures:
+                self.names[lost[0]] = name
+            self._failures = {
+                n: why for n, why in self._failures.items() if self.name_of(n) != name
+            }
             self.nodes[name] = node
             self.censuses[name] = census
             self.introductions[name] = introduction
@@ -194,6 +208,17 @@ class Roster:
             node
             for node in (*self.nodes.values(), *self._failures)
             if len(self._failures.get(node, ())) < PATIENCE
+        }
+
+    @property
+    def resting(self) -> dict[str, str]:
+        """The silent nodes that are not to be asked now, each with its last failure."""
+        return {
+            node: why[-1]
+            for node, why in self._failures.items()
+            if why[-1].startswith(NO_REPLY)
+            and len(why) >= PATIENCE
+            and len(why) % RETRY_EVERY
         }
 
     def missing_text(self) -> str:

@@ -20,7 +20,7 @@ class Rows:
     def __len__(self) -> int:
         return len(self.X)
 
-    def __getitem__(self, index: Array) -> "Rows":
+    def __getitem__(self, index: Array | slice) -> "Rows":
         return Rows(self.X[index], self.y[index], self.weights[index])
 
     def reweighted(self, weights: Array) -> "Rows":

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from sklearn import config_context
 from sklearn.exceptions import ConvergenceWarning
 
 from ._machine import Machine
@@ -44,6 +45,7 @@ class Solution:
     # (n_classes, n_classes): where no coefficient strictly between its bounds
     # fixes the intercept.
     loose: Array
+    bounded_share: float  # of the coefficients that are not zero
 
     @property
     def stopped_early(self) -> bool:
@@ -72,13 +74,16 @@ def fit_estimator(params: Params, rows: Rows) -> Any:
     """
     if not (rows.weights > 0).all():
         raise ValueError("Row weights must be positive. Leave the other rows out.")
-    _check_kernel_range(params, rows.X)
+    if params.kernel != "precomputed":
+        check_kernel_range(params, rows.X)
     estimator = params.to_estimator()
     if params.max_iter == -1:
         n_classes = len(np.unique(rows.y))
         share = MAX_ITERATIONS // (n_classes * (n_classes - 1) // 2)
         estimator.set_params(max_iter=max(share, MIN_PAIR_ITERATIONS, 100 * len(rows)))
-    with warnings.catch_warnings():
+    # Rows and parameters were checked on arrival, and there are many small fits.
+    unchecked = config_context(assume_finite=True, skip_parameter_validation=True)
+    with warnings.catch_warnings(), unchecked:
         # Callers read `fit_status_`, and a pool is meant to have few rows a class.
         warnings.simplefilter("ignore", ConvergenceWarning)
         warnings.filterwarnings("ignore", "The number of unique classes")
@@ -143,9 +148,20 @@ def _row_orders(n_rows: int) -> Iterator[Array]:
 
 def _solve_in_order(params: Params, rows: Rows, order: Array) -> Solution:
     estimator = fit_estimator(params, rows[order])
+    alpha, intercept = coefficients(estimator, rows.class_totals()[1][order])
+    return solution_of(params, rows, estimator, alpha[np.argsort(order)], intercept)
+
+
+def solution_of(
+    params: Params,
+    rows: Rows,
+    estimator: Any,
+    alpha: Array,
+    intercept: Array,
+    margins: Array | None = None,
+) -> Solution:
+    """Build the machine that has these coefficients, and check them on all rows."""
     classes, codes, totals = rows.class_totals()
-    alpha, intercept = _coefficients(estimator, codes[order])
-    alpha = alpha[np.argsort(order)]
 
     def machine_of(keep: Array, weights: Array) -> Machine:
         index = np.flatnonzero(keep)
@@ -154,7 +170,8 @@ def _solve_in_order(params: Params, rows: Rows, order: Array) -> Solution:
         return Machine(params, classes, kept, alpha[index], intercept)
 
     is_support = np.asarray(alpha.any(axis=1))
-    margins = machine_of(is_support, rows.weights).margins(rows)
+    if margins is None:
+        margins = machine_of(is_support, rows.weights).margins(rows)
     slack = _intercept_slack(params, margins, codes)
     machine = machine_of(*_rows_for_refit(params, rows, is_support, margins, slack))
 
@@ -167,7 +184,10 @@ def _solve_in_order(params: Params, rows: Rows, order: Array) -> Solution:
         np.max(1 - margins, where=can_rise, initial=0),
         np.max(margins - 1, where=can_fall, initial=0),
     )
-    return Solution(estimator, machine, alpha, margins, slack, caps, error, loose)
+    share = float((~can_rise).sum() / max(1, int(can_fall.sum())))
+    return Solution(
+        estimator, machine, alpha, margins, slack, caps, error, loose, share
+    )
 
 
 def _by_class(reduce: Callable[..., Array], values: Array, codes: Array) -> Array:
@@ -214,7 +234,7 @@ def _rows_for_refit(
     return keep, weights
 
 
-def _coefficients(estimator: Any, codes: Array) -> tuple[Array, Array]:
+def coefficients(estimator: Any, codes: Array) -> tuple[Array, Array]:
     """Translate `dual_coef_` and `intercept_` into the layout of `Machine`."""
     n_classes = len(estimator.classes_)
     # scikit-learn negates LIBSVM's values when there are two classes.
@@ -245,7 +265,7 @@ def _intercept_slack(params: Params, margins: Array, codes: Array) -> Array:
     return slack if params.nu is not None else np.minimum(slack, slack.T)
 
 
-def _check_kernel_range(params: Params, X: Array) -> None:
+def check_kernel_range(params: Params, X: Array) -> None:
     """Refuse features whose kernel values overflow LIBSVM's single precision."""
     with np.errstate(over="ignore", invalid="ignore"):
         largest = np.einsum("ij,ij->i", X, X).max()

@@ -215,3 +215,16 @@ def test_overflowing_kernel_advises_scaling():
     X, y = blobs()
     with pytest.raises(ValueError, match=r"overflows.*StandardScaler"):
         FederatedSVC(SVC(kernel="poly", gamma=1)).fit(X * 1e10, y)
+
+
+def test_a_pool_that_would_outgrow_its_limit_stops_the_run():
+    X, y = blobs(2000, flip_y=0.3)
+    with pytest.warns(ConvergenceWarning, match="max_pool_size=500. Use method='sums'"):
+        clf = FederatedSVC(max_pool_size=500, random_state=0).fit(X, y)
+    assert 400 < clf.report_.rows_disclosed <= 500
+    assert not clf.report_.converged
+    needed = FederatedSVC(random_state=0).fit(X, y).report_.rows_disclosed
+    clf = FederatedSVC(max_pool_size=needed + 100, random_state=0).fit(X, y)
+    assert clf.report_.certified
+    with pytest.raises(ValueError, match="1,000 rows support vectors"):
+        FederatedSVC(NuSVC(), max_pool_size=500).fit(X, y)

@@ -10,7 +10,7 @@ from helpers import Node, assert_same_model, blobs, fails_in, nodes_of, run, tog
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.svm import SVC, NuSVC
 
-from flwr_svm import FedSVM, SVMClient, _reply
+from flwr_svm import FedSVM, SitePolicy, SVMClient, _reply
 
 ESTIMATOR = SVC(tol=1e-6, class_weight="balanced")
 
@@ -266,3 +266,48 @@ def test_a_lost_site_is_waited_for_once(monkeypatch):
     run(strategy := FedSVM(ESTIMATOR, evaluate_fn=leave), nodes, manager=manager)
     assert len(naps) == 5
     assert strategy.report_.certified
+
+
+@pytest.mark.parametrize("fault", ["refusal", "silence"])
+def test_a_site_that_restarts_before_it_was_admitted(fault):
+    nodes, manager = nodes_of(*blobs()), SimpleClientManager()
+    reborn = Node(nodes[0].X, nodes[0].y, "s0", cid="new")
+    if fault == "refusal":
+        nodes[0].options = {"policy": SitePolicy()}
+    else:
+        nodes[0].tamper = fails_in({1, 2})
+
+    def restart():
+        manager.unregister(nodes[0])
+        manager.register(reborn)
+
+    strategy = FedSVM(ESTIMATOR, evaluate_fn=after_round(2, restart))
+    run(strategy, nodes, manager=manager)
+    assert strategy.report_.certified
+    assert list(strategy.report_.per_site) == ["s0", "s1", "s2"]
+    assert_central(strategy, nodes)
+
+
+def test_a_silent_site_is_asked_less_often():
+    nodes, asked = nodes_of(*blobs()), []
+
+    def hang(server_round, message):
+        if server_round > 1:
+            asked.append(server_round)
+            raise TimeoutError
+
+    nodes[0].tamper = hang
+    run(FedSVM(method="sums", max_rounds=12), nodes)
+    assert asked == [2, 3, 4, 7, 12]
+
+
+def test_sums_name_a_late_class_that_the_model_lacks():
+    *early, late = nodes_of(*blobs(450, 3), 3, "one-class")
+    manager = SimpleClientManager()
+
+    def join():
+        manager.register(late)
+
+    strategy = FedSVM(method="sums", evaluate_fn=after_round(2, join))
+    run(strategy, early, manager=manager)
+    assert "lacks the classes [2]" in strategy.report_.warnings[-1]

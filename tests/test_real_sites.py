@@ -128,7 +128,9 @@ def test_a_real_site_ignores_the_runs_data_and_keeps_its_own_drops(
     own = ROWS | {"drop": "p", "test-path": str(other)}
     copy = {"model-path": str(tmp_path / "copy.npz")}
     nodes = [sites[0] | own | copy, sites[1] | own, sites[2] | own]
-    model, report = train(nodes, {"files": str(other), "drop": "q"})
+    model, report = train(
+        nodes, {"files": str(other), "drop": "q", "names": "r,q,p,s,ill", "sheet": "x"}
+    )
     assert list(model.feature_names_in_) == ["r", "s"]
     assert report["n_rows"] == 120
     assert report["metrics"]["accuracy"] == pytest.approx(

@@ -63,7 +63,10 @@ def test_a_row_sent_again_is_not_counted_again():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"max_pool_size": 100}, "only to method='pooling'"),
+        (
+            {"max_pool_size": 100, "method": "sums"},
+            "only to method='exact' or 'pooling'",
+        ),
         ({"max_pool_size": 2, "method": "pooling"}, "3 classes needs a centre"),
         ({"max_pool_size": np.nan, "method": "pooling"}, "whole number"),
     ],

@@ -141,6 +141,26 @@ def test_sites_that_fail_or_are_empty(search):
     assert strategy.report_.tuning.best_params["gamma"] == 2
 
 
+@pytest.mark.parametrize("failing_round", [2, 3, 4])
+@pytest.mark.parametrize("search", ["sums", "exact"])
+def test_one_lost_reply_does_not_skew_the_scores(search, failing_round):
+    reports = []
+    for rounds in ((), {failing_round}):
+        nodes = nodes_of(X, Y, 2, "one-class")
+        nodes[1].tamper = fails_in(rounds)
+        run(strategy := FedSVM(tune=Tuning(GRID, method=search)), nodes)
+        reports.append(strategy.report_.tuning)
+    assert reports[1].best_params["gamma"] == reports[0].best_params["gamma"]
+    assert reports[1].best_score == pytest.approx(reports[0].best_score, abs=0.01)
+
+
+def test_scores_that_lack_a_site_say_so():
+    nodes = nodes_of(X, Y)
+    nodes[0].tamper = fails_in(range(3, 99))
+    run(strategy := FedSVM(tune=GRID), nodes)
+    assert "may lack the rows of ['s0']" in strategy.report_.warnings[0]
+
+
 def test_the_exact_search_is_subject_to_the_sites_policy():
     policy = SitePolicy(allow_raw_rows=True, max_row_share=0.6)
     assert FederatedSVC(tune=GRID, policy=policy).fit(X, Y).report_.certified
@@ -166,6 +186,7 @@ def test_a_search_cannot_get_rows_from_a_site_that_allows_only_sums():
         ({"tune": {"C": 10}}, "one or more values"),
         ({"tune": {"C": [1, -1]}}, "C=-1"),
         ({"tune": {"C": [np.nan]}}, "C=nan"),
+        ({"tune": {"gamma": [1e30]}}, "scale the features"),
         ({"tune": {"gamma": ["big"]}}, "gamma='big'"),
         ({"tune": {"kernel": ["rbf"]}}, "only 'C', 'nu' and 'gamma'"),
         ({"tune": {"nu": [0.1]}}, "SVC has no such"),
@@ -190,14 +211,18 @@ def test_classes_that_are_too_rare():
     y[:2] = 2
     with pytest.raises(ValueError, match=r"Class 2 has 2 row\(s\).*3 folds"):
         FederatedSVC(tune=GRID).fit(X, y)
-    y[:4] = 2
-    clf = FederatedSVC(tune=GRID).fit(X, y)
-    assert "left out the classes [2]" in clf.report_.warnings[-1]
+    y[:9] = 2
+    sites = np.arange(len(y)) // 300
+    with pytest.warns(UserWarning, match=r"classes \[2\] are too rare"):
+        clf = FederatedSVC(tune=GRID).fit(X, y, sites)
+    assert "too rare" in clf.report_.warnings[-1]
+    with pytest.raises(ValueError, match=r"classes \[True\] are too rare"):
+        FederatedSVC(tune=GRID).fit(X, y == 2, sites)
     with pytest.raises(ValueError, match=r"nu=0\.5 is infeasible"):
         FederatedSVC(NuSVC(nu=0.001), tune=Tuning({"nu": [0.5]}, method="exact")).fit(
             X, y
         )
-    with pytest.raises(ValueError, match="No site has min_class_rows rows"):
+    with pytest.raises(ValueError, match="too rare"):
         FederatedSVC(tune=GRID, n_sites=10).fit(X[:20], Y[:20])
 
 

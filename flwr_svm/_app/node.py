@@ -26,8 +26,12 @@ def real_client(context: Context) -> SVMClient:
     if not run["label"]:
         raise RefusalError("it has a table of its own, so run config must set label")
     is_open = allows_sums(policy)
-    # By choosing how a file is read, a server could make one row cause an error.
-    options = {**(run if is_open else READING_DEFAULTS), **node, "label": run["label"]}
+    options: dict[str, Any] = {**READING_DEFAULTS, "label": run["label"]}
+    if is_open:  # By choosing how a file is read, a server can make one row fail.
+        options |= {key: run[key] for key in ("categorical", "encoding", "decimal")}
+        if "drop" not in node:  # Other names would move the drop to another column.
+            options["names"] = run["names"]
+    options |= {key: node[key] for key in READING_DEFAULTS if key in node}
     reader, path = reader_from(options), Path(str(node["data-path"])).expanduser()
     own_drops = split_names(str(node.get("drop", "")))
     if match_names([reader.label], own_drops):

@@ -10,6 +10,7 @@ from .._coordinator import Coordinator
 from .._model import Model
 from .._reply import Reply
 from .._report import Report
+from .._roster import NO_REPLY
 from .._typing import Array
 from .attendance import Attendance
 
@@ -82,7 +83,7 @@ def decode_reply(node: str, site: object, blobs: Sequence[bytes]) -> Reply:
 def silence(reasons: Iterable[str]) -> str:
     """Explain a missing reply by Flower's reasons, which may be whole tracebacks."""
     last_lines = {text.strip().splitlines()[-1] for text in reasons if text.strip()}
-    return f"no reply ({' or '.join(sorted(last_lines))})" if last_lines else "no reply"
+    return f"{NO_REPLY} ({' or '.join(sorted(last_lines))})" if last_lines else NO_REPLY
 
 
 def _sample(nodes: Collection[str], fraction: float, least: int) -> list[str]:

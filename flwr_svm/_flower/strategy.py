@@ -67,8 +67,9 @@ class FedSVM(Leader, Strategy):
         The most training rounds. None stands for 50 with "exact", 3 with "pooling",
         14 with "sums" and 13 with "private".
     max_pool_size : int, default=None
-        With "pooling", the most vectors that the pool may hold. Beyond that, each
-        class's vectors are clustered into weighted centres.
+        The most rows that the server's pool may hold. "exact" stops there, by default
+        at 50,000. "pooling" clusters each class's vectors into weighted centres, and by
+        default has no limit.
     eval_set : tuple (X_test, y_test), default=None
         Test rows on the server. Without them, the report's scores come from the
         sites' own test rows, if they have any.

@@ -25,11 +25,11 @@ def find_method(name: str, options: Options) -> type[Method[Any]]:
             "max_rounds",
             *METHODS[name].takes_options,
         ):
-            owner = next(
-                key for key, it in METHODS.items() if option in it.takes_options
-            )
+            owners = [
+                repr(k) for k, it in METHODS.items() if option in it.takes_options
+            ]
             raise ValueError(
-                f"{option} applies only to method={owner!r}; got method={name!r}. "
-                "Change the method, or leave it out."
+                f"{option} applies only to method={' or '.join(owners)}; got "
+                f"method={name!r}. Change the method, or leave it out."
             )
     return METHODS[name]

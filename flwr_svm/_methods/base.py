@@ -85,9 +85,9 @@ class Method(ABC, Generic[U]):
         return self._machine
 
     @property
-    def is_stuck(self) -> bool:
-        """Whether the solver gave up, so that more rounds would be wasted."""
-        return False
+    def dead_end(self) -> str | None:
+        """The reason, with a way out, why more rounds would be wasted."""
+        return None
 
     def setup_request(self) -> Message:
         return {}

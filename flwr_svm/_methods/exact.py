@@ -25,16 +25,27 @@ from .._params import Params
 from .._rows import Rows, merge_repeats, stack
 from .._solver import Solution, local_support
 from .._typing import Array
+from .._validation import check_count
 from . import nu
 from .base import Answer, Options
-from .pool import Pool, PoolMethod, Upload, first_of_each_class, unsent_rows
+from .pool import (
+    MAX_POOL_SIZE,
+    SOLVER_STUCK,
+    Pool,
+    PoolMethod,
+    Upload,
+    first_of_each_class,
+    unsent_rows,
+)
 from .problem import Problem, violators
 
 # The size of the first pool, unless that is more than this share of a class.
 SEED_ROWS = 200
 SEED_SHARE = 0.1
-# A site looks for its seeds among the support vectors of a sample of this size.
+# A site looks for its seeds in a sample of at most this size. It takes the sample's
+# support vectors or, where many classes would make that fit slow, nearest rivals.
 SEED_SAMPLE = 1000
+MAX_FITTED_CLASSES = 3
 # Under a poor early model most rows look like violators, so a round may add only
 # this many rows for each support vector, or else double the pool. Fewer would cost
 # rounds; more, rows. NuSVC knows from nu how many it needs, and adds to that slowly.
@@ -56,11 +67,18 @@ class Exact(PoolMethod):
         super().__init__(params, sites, options)
         if params.gamma == "scale" and params.kernel != "linear":
             self.moments = "cells"
+        limit = options.max_pool_size
+        self._limit = check_count(
+            MAX_POOL_SIZE if limit is None else limit, "max_pool_size", 2
+        )
+        self._is_full = False
+        self._quotas: dict[str, int] = {}
         self.pool = Pool()
         self._problem = Problem(params)
         self._violators: dict[str, int] = {}
         self._round = 0
-        self._census = Census.total([])
+        self._census = Census.total([])  # of the sites in the pool
+        self._total = 0, self._census
 
     @property
     def solution(self) -> Solution | None:
@@ -71,8 +89,18 @@ class Exact(PoolMethod):
         return self.solution.machine if self.solution else None
 
     @property
-    def is_stuck(self) -> bool:
-        return self._problem.is_stuck
+    def dead_end(self) -> str | None:
+        if self._is_full:
+            return f"the pool would outgrow {self._way_past_limit}"
+        return SOLVER_STUCK if self._problem.is_stuck else None
+
+    def check(self, census: Census) -> None:
+        super().check(census)
+        if self.params.nu and self.params.nu * census.n_rows > self._limit:
+            raise ValueError(
+                f"nu={self.params.nu} makes {self.params.nu * census.n_rows:,.0f} rows "
+                f"support vectors, which is beyond {self._way_past_limit}."
+            )
 
     def start(self, preprocessor: Preprocessor | None) -> Census:
         self._problem = Problem(self.params)
@@ -82,18 +110,18 @@ class Exact(PoolMethod):
     def request(self, site: str) -> Message:
         request = compose(round=self._round, known=self.pool.ids(site))
         if site not in self.pool.uploads or self.solution is None:
-            everyone = Census.total(self.sites.values())
+            everyone = self._everyone
             params = self.params.resolved(everyone.n_features, everyone.cell_variance)
             return request | compose(
                 params=params.to_json(), seeds=self._seed_quotas(site)
             )
-        return request | self._problem.to_message() | compose(quota=self._quota(site))
+        return request | self._problem.to_message() | compose(quota=self._quotas[site])
 
     def read(self, site: str, reply: Message) -> Upload:
         if site not in self.pool.uploads or self.solution is None:
             limit = int(self._seed_quotas(site).sum())
         else:
-            limit = self._quota(site) + int(self._problem.overloaded.sum())
+            limit = self._quotas[site] + int(self._problem.overloaded.sum())
         return self.pool.read(site, self.sites[site], reply, limit)
 
     def update(self, uploads: Mapping[str, Upload]) -> bool:
@@ -101,8 +129,12 @@ class Exact(PoolMethod):
         for site, new in uploads.items():
             self._violators[site] = len(new.rows) + new.backlog
             self.pool.add(site, new)
-        if not (self._problem.is_estimate or any(it.rows for it in uploads.values())):
-            return False
+        backlog = sum(upload.backlog for upload in uploads.values())
+        has_grown = any(upload.rows for upload in uploads.values())
+        room = self._limit - len(self.pool)
+        self._is_full = bool(backlog) and (room < len(self.sites) or not has_grown)
+        if not (self._problem.is_estimate or has_grown):
+            return self._is_full
         self._fit()
         return True
 
@@ -146,6 +178,20 @@ class Exact(PoolMethod):
         chosen, backlog = violators(rows[unsent], request, quota)
         return Answer(unsent[chosen], extra=compose(backlog=backlog))
 
+    @property
+    def _everyone(self) -> Census:
+        """The sum over all sites, which changes only when one joins."""
+        if self._total[0] != len(self.sites):
+            self._total = len(self.sites), Census.total(self.sites.values())
+        return self._total[1]
+
+    @property
+    def _way_past_limit(self) -> str:
+        return (
+            f"max_pool_size={self._limit:,}. Use method='sums', whose time is linear "
+            "in the rows, or raise the limit"
+        )
+
     def _fit(self) -> None:
         if not (sites := sorted(self.pool.uploads)):
             return
@@ -153,10 +199,14 @@ class Exact(PoolMethod):
         pool, _ = merge_repeats(stack(self.pool.uploads[site].rows for site in sites))
         self.pool_size = len(pool)
         self._problem.fit(pool, self._census)
+        if self.solution:
+            wishes = {site: self._quota(site) for site in sites}
+            room = max(0, self._limit - len(self.pool)) / sum(wishes.values())
+            self._quotas = {site: int(it * min(1, room)) for site, it in wishes.items()}
 
     def _seed_quotas(self, site: str) -> Array:
         """Return how many rows of each of its classes a site should send unscored."""
-        census, everyone = self.sites[site], Census.total(self.sites.values())
+        census, everyone = self.sites[site], self._everyone
         if not census.n_rows or (
             site in self.pool.uploads and not self._problem.lacks_margin
         ):
@@ -189,12 +239,26 @@ class Exact(PoolMethod):
 
 
 def _seeds(rows: Rows, unsent: Array, request: Message) -> Array:
-    """Choose first rows: local support vectors if there are any, else any rows."""
+    """Choose first rows: those near another class if there is one, else any rows."""
     params = Params.from_json(take_text(request, "params"))
     quotas = take_counts(request, "seeds", None)
-    if params.nu is None and quotas.any():  # NuSVC wants a fair sample instead.
-        support = local_support(params, rows[unsent[:SEED_SAMPLE]])
-        if support is not None:
-            is_other = ~np.isin(np.arange(len(unsent)), support)
-            unsent = unsent[np.argsort(is_other, kind="stable")]
+    if (
+        params.nu is None and len(quotas) > 1 and quotas.any()
+    ):  # nu wants a fair sample.
+        if len(quotas) <= MAX_FITTED_CLASSES:
+            near = local_support(params, rows[unsent[:SEED_SAMPLE]])
+        else:
+            near = _nearest_rivals(rows[unsent[: min(SEED_SAMPLE, 20 * quotas.sum())]])
+        is_other = np.ones(len(unsent), bool)
+        is_other[[] if near is None else near] = False
+        unsent = unsent[np.argsort(is_other, kind="stable")]
     return first_of_each_class(unsent, rows.y, quotas)
+
+
+def _nearest_rivals(rows: Rows) -> Array:
+    """Return, for each row, the index of the nearest one of another class."""
+    X = rows.X - rows.X.mean(axis=0)
+    with np.errstate(over="ignore", invalid="ignore"):  # The server refuses such rows.
+        distances = (X * X).sum(axis=1) - 2 * X @ X.T  # less a constant in each row
+    distances[rows.y[:, None] == rows.y] = np.inf
+    return np.asarray(distances.argmin(axis=1))

@@ -17,8 +17,15 @@ from .._message import (
     take_counts,
 )
 from .._rows import Rows, stack
+from .._solver import SCALING_ADVICE
 from .._typing import Array
 from .base import Method, Sends
+
+MAX_POOL_SIZE = 50_000  # The time of a fit grows with the square of this, or faster.
+SOLVER_STUCK = (
+    f"the solver reached its limit of iterations. {SCALING_ADVICE}; or lower C, or "
+    "raise nu or max_iter"
+)
 
 
 @dataclass(frozen=True)
@@ -48,9 +55,9 @@ class Pool:
         rows = read_rows(reply, census.n_features, census.classes, limit)
         if len(rows) != len(ids):
             raise MalformedError(f"it holds {len(rows)} rows but {len(ids)} ids")
-        if np.isin(ids, self.ids(site)).any():
+        if not set(ids.tolist()).isdisjoint(self.ids(site).tolist()):
             raise MalformedError("it repeats rows that the pool already has")
-        if census.n_rows:
+        if census.n_rows and (rows or site not in self.uploads):
             sent = [self.uploads[site].rows, rows] if site in self.uploads else [rows]
             totals = stack(sent).class_totals()[2] if any(sent) else np.empty(0)
             if len(totals) < len(census.counts) or (totals > census.counts).any():
@@ -80,6 +87,7 @@ class PoolMethod(Method[Upload]):
     """A method whose model is scikit-learn's, fitted on rows from the sites."""
 
     sends = Sends.ROWS
+    takes_options = ("max_pool_size",)
 
     def privacy(self) -> str:
         return "Raw rows leave the sites, and the model is made of some of them."
@@ -88,7 +96,7 @@ class PoolMethod(Method[Upload]):
 def read_ids(reply: Message, site: Census) -> Array:
     """Return the indices of the site's own rows in a reply."""
     ids = take_counts(reply, "ids", None)
-    if (ids >= site.n_rows).any() or len(np.unique(ids)) < len(ids):
+    if (ids >= site.n_rows).any() or len(set(ids.tolist())) < len(ids):
         raise MalformedError(
             f"the array 'ids' must name each of the site's {site.n_rows} rows at "
             "most once"
@@ -104,7 +112,7 @@ def read_rows(reply: Message, n_features: int, classes: Array, limit: int) -> Ro
     if len(X) > limit:
         raise MalformedError(f"it holds {len(X)} rows, but the limit was {limit}")
     y = take(reply, "labels", LABELS, len(X))
-    if not set(np.unique(y).tolist()) <= set(classes.tolist()):
+    if not set(y.tolist()) <= set(classes.tolist()):
         raise MalformedError("the array 'labels' holds an unknown class")
     y = y.astype(classes.dtype)
     return Rows(X, y, take_counts(reply, "copies", len(X), least=1).astype(np.float64))
@@ -112,9 +120,10 @@ def read_rows(reply: Message, n_features: int, classes: Array, limit: int) -> Ro
 
 def unsent_rows(n_rows: int, request: Message) -> Array:
     """List the rows that the pool lacks, in a random order that is no secret."""
-    unsent = np.setdiff1d(np.arange(n_rows), take_counts(request, "known", None))
+    known, is_unsent = take_counts(request, "known", None), np.ones(n_rows, bool)
+    is_unsent[known[known < n_rows]] = False
     rng = np.random.default_rng(take_counts(request, "round").item())
-    return np.asarray(rng.permutation(unsent))
+    return np.asarray(rng.permutation(np.flatnonzero(is_unsent)))
 
 
 def first_of_each_class(order: Array, y: Array, quotas: Array) -> Array:

@@ -14,7 +14,14 @@ from .._solver import as_given, local_support, solve
 from .._typing import Array
 from .._validation import check_count
 from .base import Answer, Options
-from .pool import PoolMethod, Upload, first_of_each_class, read_ids, read_rows
+from .pool import (
+    SOLVER_STUCK,
+    PoolMethod,
+    Upload,
+    first_of_each_class,
+    read_ids,
+    read_rows,
+)
 from .reduction import ReducedPool
 
 # Rows of each class that a site sends in place of support vectors if it cannot fit.
@@ -27,7 +34,6 @@ class Pooling(PoolMethod):
     default_max_rounds = 3
     stopping_rule = "the support vectors no longer change"
     takes_dp_hook = True
-    takes_options = ("max_pool_size",)
 
     def __init__(
         self, params: Params, sites: Mapping[str, Census], options: Options
@@ -41,8 +47,8 @@ class Pooling(PoolMethod):
             self._reduced = ReducedPool(check_count(self._limit, "max_pool_size", 2))
 
     @property
-    def is_stuck(self) -> bool:
-        return self._is_stuck
+    def dead_end(self) -> str | None:
+        return SOLVER_STUCK if self._is_stuck else None
 
     def check(self, census: Census) -> None:
         super().check(census)

@@ -4,12 +4,18 @@ import numpy as np
 
 from .._census import Census
 from .._machine import Machine
-from .._message import FLOATS, LABELS, Message, compose, take
+from .._message import BOOLEANS, FLOATS, LABELS, Message, compose, take
 from .._params import Params
+from .._refit import refit
 from .._rows import Rows
 from .._solver import NoMarginError, Solution, solve
 from .._typing import Array
 from . import nu
+
+# With fewer coefficients than this share at their bound, the classes hardly overlap.
+SEPARABLE = 0.3
+# A site scores rows until it has this many times its quota of violators to pick from.
+OVERSAMPLING = 3
 
 
 class Problem:
@@ -34,6 +40,7 @@ class Problem:
         """Solve the problem of all the rows in `census`, with only `pool` at hand."""
         if self.params.nu is not None and (self.solution or self.obstacle):
             self.earlier = self.solution.machine if self.solution else None
+        latest = self.solution
         self.solution, self.overloaded = None, np.zeros(len(census.classes), bool)
         self.is_estimate = self.lacks_margin = False
         try:
@@ -44,7 +51,7 @@ class Problem:
         params = self.params.resolved(census.n_features, census.cell_variance)
         if params.nu is None:
             factors = self.params.class_weights(census.classes, census.counts)
-            self.solution = _solve_weighted(params, pool, factors)
+            self.solution = _solve_weighted(params, pool, factors, latest)
             return
         try:
             if self.earlier and len(self.earlier.classes) == len(census.classes):
@@ -62,24 +69,39 @@ class Problem:
         assert self.solution is not None
         machine = self.solution.machine
         return machine.to_message() | compose(
-            slack=self.solution.slack, carriers=machine.classes[self.overloaded]
+            slack=self.solution.slack,
+            is_separable=self.solution.bounded_share < SEPARABLE,
+            carriers=machine.classes[self.overloaded],
         )
 
 
 def violators(rows: Rows, problem: Message, quota: int) -> tuple[Array, int]:
-    """Choose rows that would change the model; count those left for a later round."""
+    """Choose rows that would change the model; estimate how many more there are.
+
+    `rows` must be in random order.
+    """
     machine = Machine.from_message(problem)
-    n_classes = len(machine.classes)
+    n_classes, is_nu = len(machine.classes), machine.params.nu is not None
     slack = take(problem, "slack", FLOATS, n_classes, n_classes)
-    margins = machine.margins(rows) - slack[machine.classes.searchsorted(rows.y)]
-    least = margins.min(axis=1)
-    found = np.flatnonzero(least < 1 - machine.params.tol)
-    if machine.params.nu is not None:
-        # nu fixes how many rows are support vectors: those with the least margins.
-        # Under a fixed C the worst rows are mostly noise, and would bias the pool.
+    is_separable = bool(take(problem, "is_separable", BOOLEANS))
+    enough = len(rows) if is_nu else quota * (OVERSAMPLING if is_separable else 1)
+    least, found = np.empty(0), np.empty(0, np.int64)
+    while len(least) < len(rows) and len(found) <= enough:
+        size = max(4 * len(least), 4 * enough + 1)
+        part = rows[len(least) : len(least) + size]
+        margins = machine.margins(part) - slack[machine.classes.searchsorted(part.y)]
+        least = np.append(least, margins.min(axis=1))
+        found = np.flatnonzero(least < 1 - machine.params.tol)
+    # Where classes overlap, the worst rows are mostly noise and would bias the pool.
+    if is_nu:  # nu fixes how many rows are support vectors: those of least margin.
         found = found[np.argsort(least[found], kind="stable")]
+    elif (
+        is_separable and len(found) > quota
+    ):  # Draw with odds that grow as far as the decision boundary.
+        waits = np.random.default_rng(0).exponential(size=len(found))
+        found = found[np.argsort(waits / np.minimum(1 - least[found], 1))]
     chosen = found[:quota]
-    backlog = len(found) - len(chosen)
+    backlog = len(found) * len(rows) // max(1, len(least)) - len(chosen)
     for label in take(problem, "carriers", LABELS, None):
         if (rows.y == label).any():
             farthest = np.where(rows.y == label, least, -np.inf).argmax()
@@ -87,10 +109,13 @@ def violators(rows: Rows, problem: Message, quota: int) -> tuple[Array, int]:
     return chosen, backlog
 
 
-def _solve_weighted(params: Params, pool: Rows, factors: Array) -> Solution:
+def _solve_weighted(
+    params: Params, pool: Rows, factors: Array, earlier: Solution | None
+) -> Solution:
     """Fit an `SVC`, with `factors` on each class's C."""
     _, codes, _ = pool.class_totals()
-    solution = solve(params, pool.reweighted(pool.weights * factors[codes]))
+    weighted = pool.reweighted(pool.weights * factors[codes])
+    solution = (earlier and refit(params, weighted, earlier)) or solve(params, weighted)
     if solution.loose.any() and pool.weights.max() > 1:
         # Many intercepts are optimal, and rounding decides which LIBSVM takes. To
         # round as a central fit does, give it repeated rows one by one.

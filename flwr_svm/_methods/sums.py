@@ -134,7 +134,14 @@ class Sums(Method[tuple[float, Array]]):
             return []
         size = self._blank.coef.size
         sent = {site: size * count for site, count in self._n_replies.items()}
-        return exposure_notes(self.sites, self._blank.n_features, sent)
+        notes = exposure_notes(self.sites, self._blank.n_features, sent)
+        classes = Census.total(self.sites.values()).classes
+        if unknown := np.setdiff1d(classes, self._blank.classes).tolist():
+            notes.append(
+                f"The model lacks the classes {unknown}, whose sites joined after "
+                "set-up. Run again with all sites."
+            )
+        return notes
 
     @staticmethod
     def answer(rows: Rows, request: Message) -> Answer:

@@ -42,6 +42,7 @@ class Search(Method[Any]):
         check_grid(tuning, params)
         self.tuning = tuning
         self._round = 0
+        self._absent: set[str] = set()  # sites that some step went without
         self._classes: Array = np.empty(0)
         self._cells: list[dict[str, float]] = []
         self._scores: Array = np.empty(0)  # by candidate; NaN if there is none
@@ -92,6 +93,8 @@ class Search(Method[Any]):
 
     def update(self, uploads: Mapping[str, Any]) -> bool:
         self._round += 1
+        if uploads:
+            self._absent |= self.sites.keys() - uploads.keys()
         is_settled = bool(uploads) and self._learn(uploads)
         has_scores = not np.isnan(self._scores[self._pruned_in == 0]).all()
         is_decided = has_scores and (self._pruned_in == 0).sum() == 1
@@ -104,9 +107,17 @@ class Search(Method[Any]):
             self.is_finished = True
         return True
 
+    def notes(self) -> list[str]:
+        note = f"The tuning scores may lack the rows of {sorted(self._absent)}."
+        return [note] if self._absent else []
+
+    def resume(self, preprocessor: Preprocessor | None) -> None:
+        """Carry on with an unfinished search, after `restore` and a set-up round."""
+
     def state(self) -> Message:
         return compose(
             is_finished=self.is_finished,
+            absent=sorted(self._absent),
             classes=self._classes,
             names=list(self._cells[0]),
             cells=[list(cell.values()) for cell in self._cells],
@@ -115,6 +126,7 @@ class Search(Method[Any]):
         )
 
     def restore(self, state: Message) -> None:
+        self._absent = set(state["absent"].tolist())
         names = state["names"].tolist()
         self._cells = [
             dict(zip(names, it, strict=True)) for it in state["cells"].tolist()

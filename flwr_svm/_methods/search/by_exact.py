@@ -14,7 +14,7 @@ from ..._rows import Rows, merge_repeats, stack
 from ..._typing import Array
 from ..base import Answer, Sends
 from ..exact import MIN_QUOTA, SEED_ROWS
-from ..pool import Pool, Upload, unsent_rows
+from ..pool import MAX_POOL_SIZE, Pool, Upload, unsent_rows
 from ..problem import Problem, violators
 from .base import Search, make_folds
 from .grid import Tuning
@@ -165,6 +165,11 @@ class SearchByExact(Search):
                 self._folds.get(site, reply.folds[:0]), reply.folds
             )
             self._sizes[site] = reply.sizes
+        if len(self.pool) > MAX_POOL_SIZE:
+            raise ValueError(
+                f"The search has pooled {len(self.pool):,} rows, but the limit is "
+                f"{MAX_POOL_SIZE:,}. Use the search by sums."
+            )
         wanted = np.sum([reply.wanted for reply in uploads.values()], axis=0)
         counts = np.sum([reply.counts for reply in uploads.values()], axis=0)
         for index, key in enumerate(self._asked):

@@ -4,6 +4,7 @@ Landmarks cannot follow a sharp kernel, so they would underrate a large gamma. U
 "sums" itself is to train the winner, the kernel is made of random Fourier features.
 """
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial, reduce
@@ -126,6 +127,10 @@ class SearchBySums(Search):
         self._choose_trials()
         return census
 
+    def resume(self, preprocessor: Preprocessor | None) -> None:
+        """The trials are too large to save each round, and cost no rows to repeat."""
+        self.start(preprocessor)
+
     def request(self, site: str) -> Message:
         return self._fold_request(site) | self._space | self._points
 
@@ -145,15 +150,10 @@ class SearchBySums(Search):
         return "Tuning sends sums over rows and confusion counts, but no rows."
 
     def notes(self) -> list[str]:
-        notes = exposure_notes(
+        notes = super().notes() + exposure_notes(
             self.sites, self._n_features, self._numbers_sent, " in tuning"
         )
-        if self._unscored:
-            notes.append(
-                f"Tuning left out the classes {self._unscored}, of which no site has "
-                "min_class_rows rows."
-            )
-        return notes
+        return notes + self._rare_class_notes()
 
     def state(self) -> Message:
         return super().state() | compose(
@@ -191,10 +191,10 @@ class SearchBySums(Search):
         for trials, *parts in zip(self._asked, *uploads.values(), strict=True):
             self._step(trials, *(reduce(np.add, it) for it in zip(*parts, strict=True)))
         counts = np.array([trial.counts for trial in self._trials])
-        counts = counts.reshape(len(self._cells), -1, *counts.shape[1:]).sum(axis=1)
-        if self._round == 1:
-            self._check_classes(counts[0].sum(axis=1))
-        self._rank(counts)
+        counts = counts.reshape(len(self._cells), -1, *counts.shape[1:])
+        if np.isnan(self._scores).all():
+            self._check_classes(counts[0].sum(axis=2))
+        self._rank(counts.sum(axis=1))
         self._choose_trials()
         return not self._asked
 
@@ -217,14 +217,21 @@ class SearchBySums(Search):
                     if trial.search.best is points[at]:
                         trial.counts = counts[at]
 
-    def _check_classes(self, n_rows: Array) -> None:
-        self._unscored = self._classes[n_rows == 0].tolist()
-        if np.count_nonzero(n_rows) < 2:
-            raise ValueError(
-                f"No site has min_class_rows rows of the classes {self._unscored}, so "
-                "the search by sums would never see them. Use the search 'exact', or "
-                "train without tuning."
-            )
+    def _check_classes(self, sizes: Array) -> None:
+        """A class in one fold alone is never trained on when it is validated."""
+        self._unscored = self._classes[np.count_nonzero(sizes, axis=0) < 2].tolist()
+        for note in self._rare_class_notes():
+            if len(self._classes) - len(self._unscored) < 2:
+                raise ValueError(note)
+            warnings.warn(note, stacklevel=2)
+
+    def _rare_class_notes(self) -> list[str]:
+        note = (
+            f"The classes {self._unscored} are too rare for the search by sums to "
+            "score, as it needs min_class_rows rows of one site in each of two folds. "
+            "Use the search 'exact', or train without tuning."
+        )
+        return [note] if self._unscored else []
 
     def _choose_trials(self) -> None:
         groups: dict[float, list[_Trial]] = {}

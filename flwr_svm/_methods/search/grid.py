@@ -16,6 +16,7 @@ from ..._validation import check_count
 
 SCORES = ("accuracy", "balanced_accuracy", "cohen_kappa", "f1_macro")
 MAX_FITS = 1000  # candidates times folds
+MAX_GAMMA = 1e12  # times "scale"; beyond it, rounding decides the kernel
 DEFAULT_C = (0.1, 1, 10, 100)
 DEFAULT_NU = (0.05, 0.15, 0.3, 0.6)  # times the largest feasible nu
 DEFAULT_GAMMA = (0.25, 1, 4, 16)  # times the value of gamma="scale"
@@ -136,6 +137,12 @@ def candidates(
     axes = {penalty: list(map(float, grid.get(penalty, [getattr(params, penalty)])))}
     if params.kernel != "linear":
         axes["gamma"] = list(map(gamma_of, grid.get("gamma", [params.gamma])))
+        largest, limit = max(axes["gamma"]), MAX_GAMMA * gamma_of("scale")
+        if largest > limit:
+            raise ValueError(
+                f"The grid has gamma={largest:g}, but the limit for these data is "
+                f"{limit:.3g}. Remove it, or scale the features."
+            )
     cells = product(*(sorted(set(values)) for values in axes.values()))
     return [dict(zip(axes, cell, strict=True)) for cell in cells]
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from ..._expansion import Scaling, hinge
-from ..._machine import BLOCK_CELLS, kernel_against
+from ..._machine import blocks, kernel_against
 from ..._message import (
     FLOATS,
     Message,
@@ -34,9 +34,7 @@ def trial_sums(rows: Rows, folds: Array, request: Message, gamma: float) -> Mess
     terms_of = terms_for(request, gamma, len(wide))
     losses, pulls = np.zeros(len(coef)), np.zeros_like(wide)
     counts = np.zeros((len(coef), len(weights), len(weights)), np.int64)
-    step = max(1, BLOCK_CELLS // max(wide.shape))
-    for start in range(0, len(rows), step):
-        block = slice(start, start + step)
+    for block in blocks(len(rows), max(wide.shape)) if rows else ():
         terms = terms_of(scaling(rows.X[block]))
         # One entry for each row, and within it for each trial.
         own = np.repeat(rows.y[block], len(coef))

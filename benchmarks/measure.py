@@ -1,0 +1,94 @@
+"""One fit, measured in a process of its own, on one thread."""
+
+import multiprocessing
+import resource
+import time
+import warnings
+from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from unittest.mock import patch
+
+import numpy as np
+from common import peak_bytes, public_facts
+from sklearn.base import clone
+from threadpoolctl import threadpool_limits
+
+from flwr_svm import FederatedSVC
+from flwr_svm._message import unpack
+from flwr_svm._site import Site
+
+METHODS = {
+    "one-shot pooling": {"method": "pooling", "max_rounds": 1},
+    "3-round pooling": {"method": "pooling"},
+    "exact": {},
+    "sums": {"method": "sums"},
+    "private": {"method": "private"},
+}
+# A quick fit is repeated, and the least time taken: other work only ever adds to it.
+REPEATS, REPEAT_SECONDS = 7, 4
+
+
+def measure(method, estimator, data, sites=None, cpu_limit=resource.RLIM_INFINITY):
+    """Return the figures of a fit, or None if it runs past `cpu_limit` seconds."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        try:
+            return pool.submit(
+                _measure, method, estimator, data, sites, cpu_limit
+            ).result()
+        except BrokenProcessPool:
+            return None
+
+
+def _measure(method, estimator, data, sites, cpu_limit):
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    resource.setrlimit(resource.RLIMIT_CPU, (cpu_limit, cpu_limit))
+    warnings.simplefilter("ignore")
+    X, T, y, truth = data
+    clf, arguments = clone(estimator), (X, y)
+    if method != "central":
+        privacy = public_facts(X, T, y) if method == "private" else None
+        clf = FederatedSVC(estimator, privacy=privacy, **METHODS[method])
+        arguments += (sites,)
+    with threadpool_limits(1):
+        cpu, path = _quickest(lambda: _fit(clf, arguments))
+        peak = peak_bytes()
+        predicted = clf.predict(T)
+        return {
+            "cpu": cpu,
+            "path": path,
+            "peak": peak,
+            "predicted": predicted,
+            "accuracy": np.mean(predicted == truth),
+            "predict_cpu": _quickest(lambda: (_seconds(clf.predict, T),))[0],
+            "report": getattr(clf, "report_", None),
+            "n_support": len(getattr(clf, "support_", ())),
+        }
+
+
+def _quickest(run):
+    results = [run()]
+    while len(results) < REPEATS and sum(it[0] for it in results) < REPEAT_SECONDS:
+        results.append(run())
+    return min(results)
+
+
+def _seconds(function, *arguments):
+    start = time.process_time()
+    function(*arguments)
+    return time.process_time() - start
+
+
+def _fit(clf, arguments):
+    """Return the CPU time of all, and of the server plus each round's slowest site."""
+    reply, by_round = Site.reply, defaultdict(list)
+
+    def timed_reply(site, arrays):
+        start = time.process_time()
+        result = reply(site, arrays)
+        by_round[int(unpack(arrays)["ticket"])].append(time.process_time() - start)
+        return result
+
+    with patch.object(Site, "reply", timed_reply):
+        total = _seconds(clf.fit, *arguments)
+    return total, total - sum(sum(times) - max(times) for times in by_round.values())

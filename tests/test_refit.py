@@ -1,0 +1,56 @@
+"""The quick way to solve a pool that has grown."""
+
+import numpy as np
+import pytest
+from helpers import SPLITS, assert_same_model, blobs
+from sklearn.svm import SVC
+
+from flwr_svm import FederatedSVC, _refit
+from flwr_svm._params import Params
+from flwr_svm._rows import Rows
+from flwr_svm._solver import solve
+
+ESTIMATORS = [
+    SVC(tol=1e-6, gamma=0.3, C=0.3),
+    SVC(tol=1e-6, gamma=0.1, C=10),
+    SVC(tol=1e-6, gamma=1.0, kernel="linear"),
+    SVC(tol=1e-6, gamma=0.1, kernel="poly", coef0=1),
+]
+
+
+def problem(estimator, n_classes, n_earlier):
+    X, y = blobs(1500, n_classes, flip_y=0.2)
+    rows = Rows(X, y, np.random.default_rng(0).choice([0.5, 1, 3], len(y)))
+    params = Params.from_estimator(estimator)
+    return params, rows, solve(params, rows[:n_earlier])
+
+
+@pytest.mark.parametrize("n_earlier", [100, 1490])
+@pytest.mark.parametrize("n_classes", [2, 4])
+@pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
+def test_it_equals_a_weighted_central_fit(estimator, n_classes, n_earlier, monkeypatch):
+    monkeypatch.setattr(_refit, "MAX_SINGLE_SHARE", 1)
+    params, rows, earlier = problem(estimator, n_classes, n_earlier)
+    solution = _refit.refit(params, rows, earlier)
+    central = estimator.fit(rows.X, rows.y, rows.weights)
+    assert_same_model(solution.machine, central, rows.X)
+    assert solution.estimator.shape_fit_[0] < len(rows)
+    np.testing.assert_allclose(
+        solution.margins, solution.machine.margins(rows), atol=1e-8
+    )
+
+
+def test_it_keeps_to_its_memory_limit(monkeypatch):
+    monkeypatch.setattr(_refit, "MAX_KERNEL_BYTES", 1000)
+    assert _refit.refit(*problem(ESTIMATORS[0], 2, 1000)) is None
+
+
+@pytest.mark.parametrize("split", SPLITS)
+def test_a_large_run_with_repeats_and_weights_is_central(split):
+    X, y = blobs(4000, 3, flip_y=0.3, weights=[0.6, 0.3])
+    X = X.round(1)
+    estimator = SVC(tol=1e-6, class_weight="balanced")
+    clf = FederatedSVC(estimator).fit(X, y, sites=SPLITS[split](y, 4))
+    assert clf.report_.certified
+    assert_same_model(clf, estimator.fit(X, y), X)
+    assert_same_model(clf.model_.to_sklearn(), estimator, X)
