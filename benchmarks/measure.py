@@ -26,51 +26,61 @@ METHODS = {
     "private": {"method": "private"},
 }
 # A quick fit is repeated, and the least time taken: other work only ever adds to it.
-REPEATS, REPEAT_SECONDS = 7, 4
+REPEATS, REPEAT_SECONDS = 9, 4
 
 
-def measure(method, estimator, data, sites=None, cpu_limit=resource.RLIM_INFINITY):
-    """Return the figures of a fit, or None if it runs past `cpu_limit` seconds."""
+def measure(
+    method,
+    estimator,
+    data,
+    sites=None,
+    alternate=False,
+    cpu_limit=resource.RLIM_INFINITY,
+):
+    """Return the figures of a fit, or None if it runs past `cpu_limit` seconds.
+
+    With `alternate`, a central fit follows each repeat, to meet the same load.
+    """
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        job = pool.submit(
+            _measure, method, estimator, data, sites, alternate, cpu_limit
+        )
         try:
-            return pool.submit(
-                _measure, method, estimator, data, sites, cpu_limit
-            ).result()
+            return job.result()
         except BrokenProcessPool:
             return None
 
 
-def _measure(method, estimator, data, sites, cpu_limit):
+def _measure(method, estimator, data, sites, alternate, cpu_limit):
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     resource.setrlimit(resource.RLIMIT_CPU, (cpu_limit, cpu_limit))
     warnings.simplefilter("ignore")
+    threadpool_limits(1)
     X, T, y, truth = data
     clf, arguments = clone(estimator), (X, y)
     if method != "central":
         privacy = public_facts(X, T, y) if method == "private" else None
         clf = FederatedSVC(estimator, privacy=privacy, **METHODS[method])
         arguments += (sites,)
-    with threadpool_limits(1):
-        cpu, path = _quickest(lambda: _fit(clf, arguments))
-        peak = peak_bytes()
-        predicted = clf.predict(T)
-        return {
-            "cpu": cpu,
-            "path": path,
-            "peak": peak,
-            "predicted": predicted,
-            "accuracy": np.mean(predicted == truth),
-            "predict_cpu": _quickest(lambda: (_seconds(clf.predict, T),))[0],
-            "report": getattr(clf, "report_", None),
-            "n_support": len(getattr(clf, "support_", ())),
-        }
-
-
-def _quickest(run):
-    results = [run()]
-    while len(results) < REPEATS and sum(it[0] for it in results) < REPEAT_SECONDS:
-        results.append(run())
-    return min(results)
+    fits, central_times, predict_times, peak = [], [], [], None
+    while len(fits) < REPEATS and sum(total for total, _ in fits) < REPEAT_SECONDS:
+        fits.append(_fit(clf, arguments))
+        peak = peak or peak_bytes()
+        predict_times.append(_seconds(clf.predict, T))
+        if alternate:
+            central_times.append(_seconds(clone(estimator).fit, X, y))
+    predicted = clf.predict(T)
+    return {
+        "cpu": min(fits)[0],
+        "path": min(fits)[1],
+        "central_cpu": min(central_times, default=None),
+        "predict_cpu": min(predict_times),
+        "peak": peak,
+        "predicted": predicted,
+        "accuracy": np.mean(predicted == truth),
+        "report": getattr(clf, "report_", None),
+        "n_support": len(getattr(clf, "support_", ())),
+    }
 
 
 def _seconds(function, *arguments):

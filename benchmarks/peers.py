@@ -64,7 +64,10 @@ def print_result(title, method, result, central):
         f"{np.mean(result['predicted'] == central['predicted']):.2%}",
         *traffic,
         f"{result['cpu']:.2f}",
-        *(f"{result[key] / central['cpu']:.2f}" for key in ("cpu", "path")),
+        *(
+            f"{result[key] / (result['central_cpu'] or central['cpu']):.2f}"
+            for key in ("cpu", "path")
+        ),
         f"{result['predict_cpu'] / central['predict_cpu']:.2f}",
         f"{result['peak'] / 1e6:,.0f}",
     )
@@ -76,7 +79,8 @@ def compare(name, estimator, data, splits, methods):
     for split, sites in splits.items():
         for method in methods:
             limit = [CPU_LIMIT] if "pooling" in method else []
-            result = measure(method, estimator, data, sites, *limit)
+            is_quick = central["cpu"] < 1
+            result = measure(method, estimator, data, sites, is_quick, *limit)
             print_result(split, method, result, central)
 
 
@@ -108,7 +112,7 @@ def main(folder, *names):
             ESTIMATORS[name],
             data,
             splits,
-            __import__("os").environ.get("ONLY", "").split() or METHODS,
+            METHODS,
         )
 
 

@@ -30,7 +30,7 @@ MAX_KERNEL_BYTES = 512 * 2**20
 # A row is single if some margin of it is within a band around 1. The band is the
 # wider, the more the model is about to change.
 MIN_BAND, MAX_BAND = 0.03, 0.2
-MAX_SINGLE_SHARE = 0.6  # Beyond it, several small fits cost more than one large one.
+MAX_SINGLE_SHARE = 0.45  # Beyond it, several small fits cost more than a large one.
 # LIBSVM rounds the kernel to single precision, and a bundle's weight magnifies that.
 BUNDLE_SIZE = 32
 
