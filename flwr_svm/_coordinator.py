@@ -7,7 +7,6 @@ A carrier repeats four steps until `done`: deliver `requests`, hand the replies 
 
 import warnings
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -19,21 +18,17 @@ from ._data.preprocessor import write_preprocessor
 from ._exchange import Exchange, no_reply
 from ._logbook import Logbook, Page
 from ._message import MalformedError, Message, compose, nest, section
-from ._methods import find_method
-from ._methods.base import Method, Options, Sends
-from ._methods.exact import Exact
-from ._methods.search import SEARCHES
-from ._methods.search.by_exact import SearchByExact
-from ._methods.search.grid import as_tuning
+from ._methods.base import Options, Sends
 from ._metrics import Confusion
 from ._model import Model
-from ._params import Params
+from ._plan import Plan
 from ._reply import Reply
 from ._report import Report, as_plain_json, progress_line, versions
 from ._roster import ChangedDataError, Introduction, Roster
 from ._scorer import Scorer
 from ._typing import Array, StrPath
 from ._validation import warn_of_case_twins
+from ._verdict import UNFINISHED, Verdict, at_convergence, at_dead_end, at_last_round
 
 SETUP_ROUNDS = 2  # The second is only for sites that failed in the first.
 
@@ -54,19 +49,10 @@ class Coordinator:
         checkpoint: StrPath | None = None,
         log: Callable[[str], None] | None = None,
     ) -> None:
-        params = Params.from_estimator(estimator)
         self.roster, self._logbook = Roster(), Logbook()
-        self._method_name = method
-        self._method = find_method(method, options)(
-            params, self.roster.censuses, options
-        )
-        self.num_rounds = SETUP_ROUNDS + self._method.max_rounds
-        self._search = None
-        if tuning := as_tuning(tune):
-            self._search = SEARCHES[tuning.method](
-                params, self.roster.censuses, tuning, method
-            )
-            self.num_rounds += self._search.max_rounds
+        self._plan = Plan(estimator, method, options, tune, self.roster.censuses)
+        self._method = self._plan.method
+        self.num_rounds = SETUP_ROUNDS + self._plan.max_rounds
         self.takes_samples = self._method.sends is Sends.ROWS
         self._exchange = Exchange(self.roster, self._logbook)
         self._scorer = Scorer(eval_set, self.roster, self._logbook, self._exchange)
@@ -76,9 +62,7 @@ class Coordinator:
         self._accept_failures = accept_failures
         self._log = log
 
-        self.done = False
-        self._status = "Not finished: the run has more rounds to go."
-        self._converged = self._certified = False
+        self._verdict = UNFINISHED
         self._shape: tuple[Array, int] | None = None  # classes, number of features
         self._n_setups = 0
         self._is_set_up = False
@@ -90,18 +74,18 @@ class Coordinator:
         self._content: set[str] = set()  # sites with nothing to add to this model
         self._announced_privacy = ""
 
-        settings = {"method": method, "preprocess": preprocess, **asdict(params)}
-        settings |= self._method.settings() | {"tune": tuning and asdict(tuning)}
-        self._settings = as_plain_json(settings)
+        self._settings = as_plain_json(self._plan.settings | {"preprocess": preprocess})
         self._checkpoint = None
         if checkpoint is not None:
             self._checkpoint = Checkpoint(checkpoint, self._settings)
             if self._checkpoint.load(self._restore) and log:
-                log(f"resuming from {checkpoint}, after round {self.n_rounds}")
+                log(
+                    f"resuming from {checkpoint}, after round {len(self._logbook.pages)}"
+                )
 
     @property
-    def n_rounds(self) -> int:
-        return len(self._logbook.pages)
+    def done(self) -> bool:
+        return self._verdict is not UNFINISHED
 
     @property
     def has_model(self) -> bool:
@@ -111,42 +95,39 @@ class Coordinator:
     def model(self) -> Model:
         if (machine := self._method.machine) is None:
             raise NotFittedError(
-                f"There is no model after {self.n_rounds} round(s). Run "
-                "with ServerConfig(num_rounds=strategy.num_rounds), here "
+                f"There is no model after {len(self._logbook.pages)} round(s). "
+                "Run with ServerConfig(num_rounds=strategy.num_rounds), here "
                 f"{self.num_rounds}." + self.roster.missing_text()
             )
         return Model(machine, self.roster.preprocessor)
 
     @property
     def report(self) -> Report:
-        verdict = Report(
-            method=self._method_name,
-            status=self._status,
-            privacy=" ".join(
-                [self.roster.hook_text() or self._method.privacy()]
-                + ([self._search.privacy()] if self._search else [])
-            ),
-            tuning=self._search.report if self._search else None,
+        report = Report(
+            method=self._plan.name,
+            status=self._verdict.status,
+            privacy=self.roster.hook_text() or self._plan.privacy(),
+            tuning=self._plan.search.report if self._plan.search else None,
             settings=self._settings | {"max_rounds": self._method.max_rounds},
             versions=dict(versions()),
             warnings=self._notes(),
             epsilon=self._method.epsilon(),
             delta=self._method.delta(),
-            converged=self._converged,
-            certified=self._certified,
+            converged=self._verdict.converged,
+            certified=self._verdict.certified,
             missing_sites=list(self.roster.missing),
         )
         sizes = {site: census.n_rows for site, census in self.roster.censuses.items()}
         is_secret = self._method.sends is Sends.NOISY_SUMS
         return self._logbook.fill(
-            verdict, self.roster.name_of, None if is_secret else sizes
+            report, self.roster.name_of, None if is_secret else sizes
         )
 
     def requests(
         self, nodes: Collection[str], sample: Collection[str] | None = None
     ) -> dict[str, list[Array]]:
         """Open a round among `nodes`; only `sample` of them, unless all are needed."""
-        stage = "training" if self._stage is self._method else "tuning"
+        stage = "tuning" if self._plan.is_tuning else "training"
         self._logbook.pages.append(Page(stage if self._is_set_up else "set-up"))
         is_late = 2 * self._rounds_left <= self._method.max_rounds + SETUP_ROUNDS
         self._asked_everyone = (
@@ -160,7 +141,7 @@ class Coordinator:
         # A node that has gone is expected all the same, so that it counts as failed.
         everyone = {*nodes, *self.roster.nodes.values(), *self.roster.awaited}
         requests = {
-            node: compose(method=self._method_name) | request
+            node: compose(method=self._plan.name) | request
             for node in sorted(everyone if self._asked_everyone else sample or ())
             if (request := self._request_for(node)) is not None
         }
@@ -177,15 +158,15 @@ class Coordinator:
             raise ValueError(f"{error} {way_out}") from None
         if not self._is_set_up:
             self._finish_setup()
-        elif self._stage is not self._method:
+        elif self._plan.is_tuning:
             self._tune()
         else:
             self._rounds_left -= 1
             if self._accept_failures or not self.roster.missing:
                 self._advance()
         if not self.done and self._is_set_up and self._rounds_left <= 0:
-            self._run_out()
-        self._logbook.page.figures = self._stage.figures()
+            self._stop(at_last_round(self._method, self.roster))
+        self._logbook.page.figures = self._plan.stage.figures()
         if self.has_model and self._is_set_up:
             self._scorer.score(self.model)
         self._save()
@@ -213,23 +194,17 @@ class Coordinator:
         self._announce()
         return total
 
-    @property
-    def _stage(self) -> Method[Any]:
-        """The search while it lasts, and then the method."""
-        is_tuning = self._search and not self._search.is_finished
-        return self._search if self._search and is_tuning else self._method
-
     def _request_for(self, node: str) -> Message | None:
         if not self.roster.is_admitted(node):
             return self._method.setup_request() | compose(
                 setup=True,
                 preprocess=self._preprocess,
-                moments=(self._search or self._method).moments,
+                moments=self._plan.moments,
             )
         site = self.roster.name_of(node)
         if not self._is_set_up or site in self._held or site in self._content:
             return None
-        request = self._stage.request(site)
+        request = self._plan.stage.request(site)
         request |= write_preprocessor(self.roster.preprocessor)
         # These two tell a site that has lost its state where it stood.
         if (checksum := self.roster.introductions[site].checksum) is not None:
@@ -245,7 +220,7 @@ class Coordinator:
             raise ChangedDataError(self.roster.name_of(node))
         if not self.roster.is_admitted(node):
             return Introduction.from_message(reply)
-        return self._stage.read(self.roster.name_of(node), reply)
+        return self._plan.stage.read(self.roster.name_of(node), reply)
 
     def _hold(self, read: dict[str, Any]) -> None:
         """Admit the nodes that introduced themselves, and keep the others' uploads."""
@@ -281,48 +256,40 @@ class Coordinator:
                 cause = error if roster.nodes else "No site could take part."
                 notes = "".join(f" {note}" for note in self._notes())
                 raise ValueError(f"{cause}{notes}{roster.missing_text()}") from None
-            roster.agree_on_columns(self._preprocess)
-            roster.preprocessor = (
-                roster.preprocessor or self._method.public_preprocessor()
-            )
-            census = self._method.start(roster.preprocessor)
-            warn_of_case_twins(census.classes.tolist(), "the labels")
-            if self._search:
-                if roster.hook_text():
-                    raise ValueError(
-                        "Tuning would send data without the noise of the sites' "
-                        "dp_hook. Train without one of the two."
-                    )
-                self._search.start(roster.preprocessor)
-            self._shape = census.classes, census.n_features
-        elif self._search and not self._search.is_finished:
-            self._search.resume(roster.preprocessor)
+            self._shape = self._start()
+        elif self._plan.search and self._plan.is_tuning:
+            self._plan.search.resume(roster.preprocessor)
         self._scorer.prepare(*self._shape, self._method.sends is Sends.NOISY_SUMS)
         self._is_set_up = True
         self._rounds_left = self._method.max_rounds - self._n_steps
         if self._method.is_finished:  # The checkpoint was of a run's end.
-            self._converge()
+            self._stop(at_convergence(self._method, self.roster))
+
+    def _start(self) -> tuple[Array, int]:
+        roster = self.roster
+        if self._plan.search and roster.hook_text():
+            raise ValueError(
+                "Tuning would send data without the noise of the sites' dp_hook. Train "
+                "without one of the two."
+            )
+        roster.agree_on_columns(self._preprocess)
+        roster.preprocessor = roster.preprocessor or self._method.public_preprocessor()
+        census = self._plan.start(roster.preprocessor)
+        warn_of_case_twins(census.classes.tolist(), "the labels")
+        return census.classes, census.n_features
 
     def _tune(self) -> None:
-        """Advance the search, and at its end set the method to train the winner."""
-        assert self._search is not None
-        uploads = {}
-        # Scores from different sets of sites do not compare, so wait for stragglers.
-        roster = self.roster
+        """Wait for stragglers: scores from different sets of sites do not compare."""
+        roster, uploads = self.roster, {}
         awaited = roster.awaited if self._accept_failures else roster.nodes.values()
         if all(site in self._held for site, n in roster.nodes.items() if n in awaited):
             uploads, self._held = dict(sorted(self._held.items())), {}
         try:
-            self._search.update(uploads)
+            self._plan.tune(uploads, roster.preprocessor)
         except ValueError as error:
-            raise ValueError(f"{error}{self.roster.missing_text()}") from None
-        if self._search.is_finished:
-            self._held, self._method.params = {}, self._search.winner
-            if isinstance(self._search, SearchByExact) and isinstance(
-                self._method, Exact
-            ):
-                self._method.pool = self._search.pool
-            self._method.start(self.roster.preprocessor)
+            raise ValueError(f"{error}{roster.missing_text()}") from None
+        if not self._plan.is_tuning:
+            self._held = {}
 
     def _advance(self) -> None:
         """Give the round's uploads to the method, and decide whether to go on."""
@@ -332,9 +299,9 @@ class Coordinator:
             self._content.clear()
             self._scorer.is_current = False
             if self._method.is_finished:
-                self._converge()
+                self._stop(at_convergence(self._method, self.roster))
             elif reason := self._method.dead_end:
-                self._stop(f"Not converged: {reason}.", warn=True)
+                self._stop(at_dead_end(reason))
         elif not self._asked_everyone:
             self._is_closing = True
         else:
@@ -344,42 +311,12 @@ class Coordinator:
                     raise ValueError(
                         f"No site answers any more.{self.roster.missing_text()}"
                     )
-                self._converge()
+                self._stop(at_convergence(self._method, self.roster))
 
-    def _converge(self) -> None:
-        doubt = self._method.doubt()
-        if not self.has_model:
-            raise ValueError(f"{doubt or 'No model fits.'}{self.roster.missing_text()}")
-        if late := self.roster.latecomers:
-            doubt = f"{late} joined after the preprocessing was agreed"
-        if missing := list(self.roster.missing):
-            doubt = f"the rows of {missing} could not be checked"
-        self._converged = True
-        if not self._method.certifies:
-            self._stop(f"Converged: {self._method.stopping_rule}.")
-        elif doubt:
-            self._stop(f"Converged, but not certified: {doubt}.")
-        else:
-            self._certified = True
-            self._stop("Certified: this is the model that central training gives.")
-
-    def _run_out(self) -> None:
-        limit = f"max_rounds={self._method.max_rounds}"
-        if not self._method.certifies:
-            self._stop(
-                f"Finished at {limit}. The model may differ from the central one."
-            )
-            return
-        self._stop(
-            f"Not converged at {limit}: the last model may differ from the central "
-            f"one. Raise max_rounds.{self.roster.missing_text()}",
-            warn=True,
-        )
-
-    def _stop(self, status: str, warn: bool = False) -> None:
-        self.done, self._status = True, status
-        if warn:
-            warnings.warn(status, ConvergenceWarning, stacklevel=2)
+    def _stop(self, verdict: Verdict) -> None:
+        self._verdict = verdict
+        if verdict.is_alarming:
+            warnings.warn(verdict.status, ConvergenceWarning, stacklevel=2)
 
     def _announce(self) -> None:
         if self._log is None:
@@ -392,13 +329,10 @@ class Coordinator:
             self._announced_privacy = report.privacy
             self._log(report.privacy)
         if self.done:
-            self._log(self._status)
+            self._log(report.status)
 
     def _notes(self) -> list[str]:
-        stages = filter(None, [self._search, self._method])
-        return self.roster.withholding_notes() + [
-            n for it in stages for n in it.notes()
-        ]
+        return self.roster.withholding_notes() + self._plan.notes()
 
     def _save(self) -> None:
         # Sites know a repeated private request by the run's name, so that is saved
@@ -407,14 +341,13 @@ class Coordinator:
         has_begun = has_begun or any(it.stage == "tuning" for it in self._logbook.pages)
         if not (self._checkpoint and self._shape and has_begun):
             return
-        is_over = self._converged and not self._method.certifies
+        is_over = self._verdict.converged and not self._method.certifies
         self._checkpoint.save(
             compose(classes=self._shape[0], n_features=self._shape[1])
             | compose(n_steps=self._n_steps, is_over=is_over)
             | nest("roster", self.roster.state())
             | nest("logbook", self._logbook.state(self.roster.name_of))
-            | nest("method", self._method.state())
-            | nest("search", self._search.state() if self._search else {})
+            | self._plan.state()
         )
 
     def _restore(self, state: Message) -> None:
@@ -423,9 +356,5 @@ class Coordinator:
         self._n_steps = int(state["n_steps"])
         self.roster.restore(section(state, "roster"))
         self._logbook.restore(section(state, "logbook"), self.roster.former_node)
-        if self._search:
-            self._search.restore(section(state, "search"))
-            if self._search.is_finished:
-                self._method.params = self._search.winner
-        self._method.restore(section(state, "method"))
+        self._plan.restore(state)
         self._method.is_finished = bool(state["is_over"])

@@ -171,7 +171,7 @@ def test_the_exact_search_is_subject_to_the_sites_policy():
 def test_a_search_cannot_get_rows_from_a_site_that_allows_only_sums():
     nodes = nodes_of(X, Y, policy=SitePolicy(allow_sums=True))
     strategy = FedSVM(tune=Tuning(GRID, method="exact"))
-    strategy._run._method_name = "sums"  # as a dishonest server might
+    strategy._run._plan.name = "sums"  # as a dishonest server might
     with pytest.raises(ValueError, match="allow_raw_rows"):
         run(strategy, nodes)
     assert not any(node.sent_rows() for node in nodes)
