@@ -79,9 +79,8 @@ class Coordinator:
         if checkpoint is not None:
             self._checkpoint = Checkpoint(checkpoint, self._settings)
             if self._checkpoint.load(self._restore) and log:
-                log(
-                    f"resuming from {checkpoint}, after round {len(self._logbook.pages)}"
-                )
+                done = len(self._logbook.pages)
+                log(f"resuming from {checkpoint}, after round {done}")
 
     @property
     def done(self) -> bool:
