@@ -24,7 +24,8 @@ from flwr.app import Message, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.serverapp import ServerApp
 
-client, server = ClientApp(), ServerApp()
+client = ClientApp()
+server = ServerApp()
 client.train()(lambda message, context: Message(RecordDict(), reply_to=message))
 
 @server.main()
