@@ -27,7 +27,7 @@ from ._report import Report, as_plain_json, progress_line, versions
 from ._roster import ChangedDataError, Introduction, Roster
 from ._scorer import Scorer
 from ._typing import Array, StrPath
-from ._validation import warn_of_case_twins
+from ._validation import warn_of_twins
 from ._verdict import UNFINISHED, Verdict, at_convergence, at_dead_end, at_last_round
 
 SETUP_ROUNDS = 2  # The second is only for sites that failed in the first.
@@ -274,7 +274,7 @@ class Coordinator:
         roster.agree_on_columns(self._preprocess)
         roster.preprocessor = roster.preprocessor or self._method.public_preprocessor()
         census = self._plan.start(roster.preprocessor)
-        warn_of_case_twins(census.classes.tolist(), "the labels")
+        warn_of_twins(census.classes.tolist(), "the labels")
         return census.classes, census.n_features
 
     def _tune(self) -> None:

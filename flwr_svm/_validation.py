@@ -1,5 +1,6 @@
 """Checks on what users pass in. No error raised here repeats a value of the data."""
 
+import unicodedata
 import warnings
 from collections.abc import Iterable
 from math import prod
@@ -150,11 +151,12 @@ def check_seconds(value: Any, name: str) -> float:
     return float(value)
 
 
-def warn_of_case_twins(values: Iterable[object], where: str) -> None:
+def warn_of_twins(values: Iterable[object], where: str) -> None:
     """Point out two names that were probably meant as one."""
     seen: dict[str, object] = {}
     for value in values:
-        if (twin := seen.setdefault(str(value).casefold(), value)) != value:
+        plain = unicodedata.normalize("NFKC", str(value)).casefold().rstrip(".,;")
+        if (twin := seen.setdefault(plain, value)) != value:
             warnings.warn(
                 f"{twin!r} and {value!r} both occur in {where}, and count as "
                 "different. If they mean the same, spell them alike.",

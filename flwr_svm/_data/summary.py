@@ -11,7 +11,7 @@ import numpy as np
 
 from .._census import Census, moments_of, pooled_moments
 from .._message import MalformedError
-from .._validation import warn_of_case_twins
+from .._validation import warn_of_twins
 from .preprocessor import Feature, Preprocessor
 from .table import (
     MAX_COLUMNS,
@@ -204,7 +204,7 @@ def _agree_on_column(
             f"The column {name!r} has {len(categories):,} categories over all sites, "
             f"but the limit is {MAX_CATEGORIES:,}. Drop it, or merge categories."
         )
-    warn_of_case_twins(categories, f"the column {name!r}")
+    warn_of_twins(categories, f"the column {name!r}")
     if any(part.count < sizes[site] for site, part in parts.items()):
         categories.append(MISSING)
     return Feature(name, categories=tuple(categories))
