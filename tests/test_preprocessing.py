@@ -92,11 +92,17 @@ def test_a_category_dtype_makes_codes_categories():
     )
 
 
-@pytest.mark.parametrize("twin", ["North", "north.", "\uff4eorth"])
-def test_categories_that_are_spelt_almost_alike_are_pointed_out(twin):
-    with pytest.warns(UserWarning, match="both occur in.*'ward'") as caught:
+@pytest.mark.parametrize(
+    ("twin", "pair"),
+    [
+        ("North", "'North' and 'north'"),
+        ("north.", r"'north' and 'north\.'"),
+        ("\uff4eorth", "'north' and '\uff4eorth'"),
+    ],
+)
+def test_categories_that_are_spelt_almost_alike_are_pointed_out(twin, pair):
+    with pytest.warns(UserWarning, match=f"{pair} both occur in.*'ward'"):
         train(sites(change=lambda part: part.replace("north", twin)))
-    assert all(repr(name) in str(caught[0].message) for name in ("north", twin))
 
 
 def test_a_new_category_is_counted_in_a_warning():
