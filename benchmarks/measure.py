@@ -15,8 +15,8 @@ from sklearn.base import clone
 from threadpoolctl import threadpool_limits
 
 from flwr_svm import FederatedSVC
-from flwr_svm._message import unpack
-from flwr_svm._site import Site
+from flwr_svm._protocol.message import unpack
+from flwr_svm._site.gate import Site
 
 METHODS = {
     "one-shot pooling": {"method": "pooling", "max_rounds": 1},

@@ -13,7 +13,7 @@ from measure import METHODS, measure
 from sklearn.datasets import make_classification
 from sklearn.svm import SVC
 
-from flwr_svm._splits import dirichlet_split, iid_split
+from flwr_svm._simulation.splits import dirichlet_split, iid_split
 
 ESTIMATORS = {
     "tutorial": SVC(kernel="linear"),

@@ -14,7 +14,7 @@ from sklearn.svm import SVC
 from threadpoolctl import threadpool_limits
 
 from flwr_svm import FederatedSVC, Tuning
-from flwr_svm._splits import dirichlet_split
+from flwr_svm._simulation.splits import dirichlet_split
 
 
 def rows(folder, name):

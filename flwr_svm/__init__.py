@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from ._flower.strategy import FedSVM as FedSVM
     from ._flower.strategy import model_from_parameters as model_from_parameters
     from ._methods.search.grid import Tuning as Tuning
-    from ._model import load_model as load_model
+    from ._model.model import load_model as load_model
     from ._privacy.facts import Privacy as Privacy
     from ._privacy.noise import GaussianNoise as GaussianNoise
     from ._privacy.policy import SitePolicy as SitePolicy
@@ -24,7 +24,7 @@ _HOMES = {
     "Privacy": "._privacy.facts",
     "SitePolicy": "._privacy.policy",
     "Tuning": "._methods.search.grid",
-    "load_model": "._model",
+    "load_model": "._model.model",
     "model_from_parameters": "._flower.strategy",
 }
 __all__ = list(_HOMES)

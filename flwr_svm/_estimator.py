@@ -14,18 +14,18 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
-from ._coordinator import Coordinator
 from ._data.preprocessor import as_table, is_table, plain_matrix
 from ._data.table import Table, tidy
-from ._in_process import run_in_process
 from ._methods.base import Options
 from ._privacy.facts import Privacy, public_columns, with_named_bounds
 from ._privacy.ledger import IN_MEMORY
 from ._privacy.policy import SitePolicy, simulated_policy
-from ._site import Site
-from ._splits import iid_split, site_name
-from ._typing import Array, DPHook
-from ._validation import check_count, check_features, check_labels
+from ._server.coordinator import Coordinator
+from ._simulation.in_process import run_in_process
+from ._simulation.splits import iid_split, site_name
+from ._site.gate import Site
+from ._utils.typing import Array, DPHook
+from ._utils.validation import check_count, check_features, check_labels
 
 
 class FederatedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 
-from ._validation import check_features, check_labels
+from ._utils.validation import check_features, check_labels
 
 __all__ = ["plot_decision_regions", "plot_scores"]
 

@@ -15,8 +15,8 @@ from scipy.spatial.distance import pdist
 from scipy.special import lambertw
 from sklearn.utils import check_random_state
 
-from ._typing import Array
-from ._validation import check_count, check_features
+from ._utils.typing import Array
+from ._utils.validation import check_count, check_features
 
 __all__ = [
     "SensitivityEstimate",

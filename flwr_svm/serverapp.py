@@ -8,18 +8,18 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDic
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
-from ._coordinator import Coordinator
 from ._flower import ACTION, SITE_KEY, defined, logger
 from ._flower.attendance import Attendance
 from ._flower.leader import Leader, decode_reply, silence
 from ._flower.records import in_order, to_record
-from ._message import pack
 from ._methods.base import Options
-from ._model import model_to_message
+from ._model.model import model_to_message
 from ._privacy.facts import Privacy
-from ._reply import Reply
-from ._typing import Array, StrPath
-from ._validation import check_count, check_fraction, check_seconds
+from ._protocol.message import pack
+from ._protocol.reply import Reply
+from ._server.coordinator import Coordinator
+from ._utils.typing import Array, StrPath
+from ._utils.validation import check_count, check_fraction, check_seconds
 
 __all__ = ["FedSVM"]
 

@@ -23,7 +23,7 @@ import tomllib
 from contextlib import suppress
 from pathlib import Path
 
-from flwr_svm._splits import file_site_names
+from flwr_svm._simulation.splits import file_site_names
 
 APP = Path(__file__).resolve().parents[1]
 NEW_CERTIFICATE = "openssl req -x509 -newkey rsa:2048 -nodes -days 1"

@@ -12,8 +12,8 @@ from flwr.server.client_proxy import ClientProxy
 from sklearn.datasets import make_classification
 
 from flwr_svm import SVMClient
-from flwr_svm._message import pack, unpack
-from flwr_svm._splits import dirichlet_split, iid_split, one_class_split
+from flwr_svm._protocol.message import pack, unpack
+from flwr_svm._simulation.splits import dirichlet_split, iid_split, one_class_split
 
 ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())

@@ -9,9 +9,10 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.svm import SVC, NuSVC
 
-from flwr_svm import FederatedSVC, _solver
-from flwr_svm._params import Params
-from flwr_svm._rows import Rows
+from flwr_svm import FederatedSVC
+from flwr_svm._svm import solver as _solver
+from flwr_svm._svm.params import Params
+from flwr_svm._svm.rows import Rows
 
 TIGHT = {"tol": 1e-6, "decision_function_shape": "ovo"}
 

@@ -10,7 +10,8 @@ from helpers import Node, assert_same_model, blobs, fails_in, nodes_of, run, tog
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.svm import SVC, NuSVC
 
-from flwr_svm import FedSVM, SitePolicy, SVMClient, _reply
+from flwr_svm import FedSVM, SitePolicy, SVMClient
+from flwr_svm._protocol import reply as _reply
 
 ESTIMATOR = SVC(tol=1e-6, class_weight="balanced")
 

@@ -12,9 +12,9 @@ from helpers import ROOT, Node, blobs, run
 from sklearn.svm import SVC
 
 from flwr_svm import FedSVM, Privacy, SitePolicy, SVMClient
-from flwr_svm._message import RefusalError, compose, pack, unpack
 from flwr_svm._privacy.accounting import affordable_cost
 from flwr_svm._privacy.ledger import Ledger
+from flwr_svm._protocol.message import RefusalError, compose, pack, unpack
 
 pytestmark = pytest.mark.filterwarnings("ignore:The data are too small")
 

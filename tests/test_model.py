@@ -9,11 +9,12 @@ from helpers import ROOT, assert_same_model, blobs
 from sklearn.datasets import load_iris
 from sklearn.svm import SVC
 
-from flwr_svm import FederatedSVC, _machine, load_model
-from flwr_svm._model import Model
-from flwr_svm._params import Params
-from flwr_svm._rows import unweighted
-from flwr_svm._solver import as_given, solve
+from flwr_svm import FederatedSVC, load_model
+from flwr_svm._model.model import Model
+from flwr_svm._svm import machine as _machine
+from flwr_svm._svm.params import Params
+from flwr_svm._svm.rows import unweighted
+from flwr_svm._svm.solver import as_given, solve
 
 
 def model_of(estimator, X, y):

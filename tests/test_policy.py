@@ -9,7 +9,7 @@ from flwr.common import parameters_to_ndarrays
 from helpers import Node, blobs, nodes_of, run
 
 from flwr_svm import FederatedSVC, FedSVM, GaussianNoise, SitePolicy, SVMClient
-from flwr_svm._message import pack, unpack
+from flwr_svm._protocol.message import pack, unpack
 
 X, Y = blobs(600)
 

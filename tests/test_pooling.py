@@ -8,7 +8,7 @@ from sklearn.base import clone
 from sklearn.svm import SVC, NuSVC
 
 from flwr_svm import FederatedSVC, FedSVM, SVMClient
-from flwr_svm._message import unpack
+from flwr_svm._protocol.message import unpack
 
 
 def classic(estimator, tables, n_rounds):

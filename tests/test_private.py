@@ -23,14 +23,14 @@ from flwr_svm._cli import main
 from flwr_svm._data.cells import as_numbers_by_cell
 from flwr_svm._data.preprocessor import Feature, Preprocessor
 from flwr_svm._data.table import Table
-from flwr_svm._message import compose, pack, unpack
 from flwr_svm._methods import private_sums
-from flwr_svm._model import model_to_message
+from flwr_svm._model.model import model_to_message
 from flwr_svm._privacy import data, mechanism
 from flwr_svm._privacy.accounting import affordable_cost, epsilon_of
 from flwr_svm._privacy.data import UncheckedData
-from flwr_svm._rows import unweighted
-from flwr_svm._site import Site
+from flwr_svm._protocol.message import compose, pack, unpack
+from flwr_svm._site.gate import Site
+from flwr_svm._svm.rows import unweighted
 
 pytestmark = pytest.mark.filterwarnings("ignore:The data are too small")
 

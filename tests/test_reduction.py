@@ -8,7 +8,7 @@ from sklearn.svm import SVC, NuSVC
 from flwr_svm import FederatedSVC, GaussianNoise
 from flwr_svm._methods.pool import Upload
 from flwr_svm._methods.reduction import ReducedPool, cluster_by_class
-from flwr_svm._rows import Rows, unweighted
+from flwr_svm._svm.rows import Rows, unweighted
 
 
 @pytest.mark.parametrize("estimator", [SVC(), NuSVC()], ids=repr)

@@ -5,10 +5,11 @@ import pytest
 from helpers import SPLITS, assert_same_model, blobs
 from sklearn.svm import SVC
 
-from flwr_svm import FederatedSVC, _refit
-from flwr_svm._params import Params
-from flwr_svm._rows import Rows
-from flwr_svm._solver import solve
+from flwr_svm import FederatedSVC
+from flwr_svm._svm import refit as _refit
+from flwr_svm._svm.params import Params
+from flwr_svm._svm.rows import Rows
+from flwr_svm._svm.solver import solve
 
 ESTIMATORS = [
     SVC(tol=1e-6, gamma=0.3, C=0.3),

@@ -19,9 +19,9 @@ from sklearn.svm import SVC, NuSVC
 
 from flwr_svm import FederatedSVC, FedSVM, GaussianNoise, Privacy, SitePolicy, Tuning
 from flwr_svm._app.config import tuning_from
-from flwr_svm._message import compose
 from flwr_svm._methods.search.base import make_folds
-from flwr_svm._rows import unweighted
+from flwr_svm._protocol.message import compose
+from flwr_svm._svm.rows import unweighted
 
 X, Y = make_moons(900, noise=0.25, random_state=0)
 T, TRUTH = make_moons(3000, noise=0.25, random_state=1)

@@ -6,8 +6,8 @@ from flwr.clientapp import ClientApp
 from .._data.table import TableError
 from .._flower import logger
 from .._flower.client import SVMClient
-from .._message import RefusalError
 from .._privacy.policy import simulated_policy
+from .._protocol.message import RefusalError
 from ..clientapp import register_handlers
 from .config import noise_from, privacy_from
 from .node import real_client

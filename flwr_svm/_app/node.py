@@ -9,9 +9,9 @@ from flwr.app import Context
 
 from .._data.table import match_names, split_names
 from .._flower.client import SVMClient
-from .._message import RefusalError
 from .._privacy.policy import SitePolicy, allows_sums
-from .._site_data import without_data
+from .._protocol.message import RefusalError
+from .._site.data import without_data
 from .config import READING_DEFAULTS, Config, noise_from, reader_from
 
 POLICY_KEYS = {field.name.replace("_", "-"): field.name for field in fields(SitePolicy)}

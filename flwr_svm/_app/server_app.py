@@ -8,8 +8,8 @@ from flwr.serverapp import Grid, ServerApp
 
 from .._flower import logger
 from .._privacy.noise import check_length
-from .._results import save_results
-from .._validation import check_count, check_fraction, check_seconds
+from .._report.results import save_results
+from .._utils.validation import check_count, check_fraction, check_seconds
 from ..serverapp import FedSVM
 from .config import (
     Config,

@@ -8,16 +8,16 @@ from sklearn.datasets import load_breast_cancer, load_digits, make_classificatio
 from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import StandardScaler
 
-from .._message import RefusalError
-from .._splits import (
+from .._protocol.message import RefusalError
+from .._simulation.splits import (
     dirichlet_split,
     file_site_names,
     iid_split,
     one_class_split,
     site_name,
 )
-from .._typing import Array
-from .._validation import check_count
+from .._utils.typing import Array
+from .._utils.validation import check_count
 from .config import Config, choice, number, paths_from, reader_from
 
 

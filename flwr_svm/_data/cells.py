@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._typing import Array
+from .._utils.typing import Array
 from .table import MISSING, Categories, Column, Table, TableError, check_names, tidy
 
 MISSING_MARKS = {"", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"}

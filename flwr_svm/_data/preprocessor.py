@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from .._message import Message, compose, take_text
-from .._typing import Array
-from .._validation import check_dense_size, check_features
+from .._protocol.message import Message, compose, take_text
+from .._utils.typing import Array
+from .._utils.validation import check_dense_size, check_features
 from .table import MISSING, Categories, Table, TableError, select
 
 

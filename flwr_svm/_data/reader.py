@@ -14,8 +14,8 @@ import numpy as np
 import pandas as pd
 from sklearn.datasets import load_svmlight_file
 
-from .._typing import Array
-from .._validation import check_dense_size
+from .._utils.typing import Array
+from .._utils.validation import check_dense_size
 from .cells import as_categories, as_labels, cell_text, from_frame, typed
 from .table import (
     Column,

@@ -9,9 +9,9 @@ from math import isfinite
 
 import numpy as np
 
-from .._census import Census, moments_of, pooled_moments
-from .._message import MalformedError
-from .._validation import warn_of_twins
+from .._protocol.message import MalformedError
+from .._utils.validation import warn_of_twins
+from .census import Census, moments_of, pooled_moments
 from .preprocessor import Feature, Preprocessor
 from .table import (
     MAX_COLUMNS,

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from .._typing import Array
+from .._utils.typing import Array
 
 MAX_COLUMNS = 10_000
 MISSING = ""  # the category of a cell that has no value

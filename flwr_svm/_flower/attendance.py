@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Collection
 
-from .._validation import check_seconds
+from .._utils.validation import check_seconds
 from . import logger
 
 POLL_SECONDS = 0.2

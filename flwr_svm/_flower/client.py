@@ -6,12 +6,12 @@ from flwr.app import Array, ArrayRecord, RecordDict
 from flwr.client import NumPyClient
 from flwr.common import NDArrays, Scalar, ndarray_to_bytes
 
-from .._message import MalformedError, RefusalError, compose, pack
-from .._metrics import Confusion
 from .._privacy.ledger import IN_MEMORY
 from .._privacy.policy import SitePolicy
-from .._site import Site
-from .._typing import DPHook, StrPath
+from .._protocol.message import MalformedError, RefusalError, compose, pack
+from .._site.gate import Site
+from .._svm.metrics import Confusion
+from .._utils.typing import DPHook, StrPath
 from . import ARRAY_PREFIX, SITE_KEY, defined, logger
 
 _STATE_KEY = "flwr-svm"

@@ -6,12 +6,12 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 import numpy as np
 from flwr.common import bytes_to_ndarray
 
-from .._coordinator import Coordinator
-from .._model import Model
-from .._reply import Reply
-from .._report import Report
-from .._roster import NO_REPLY
-from .._typing import Array
+from .._model.model import Model
+from .._protocol.reply import Reply
+from .._report.report import Report
+from .._server.coordinator import Coordinator
+from .._server.roster import NO_REPLY
+from .._utils.typing import Array
 from .attendance import Attendance
 
 ListNodes = Callable[[], Collection[str]]

@@ -21,13 +21,13 @@ from flwr.server import ClientManager
 from flwr.server.client_proxy import ClientProxy
 from flwr.server.strategy import Strategy
 
-from .._coordinator import Coordinator
-from .._message import MalformedError, pack, unpack
 from .._methods.base import Options
-from .._model import Model, model_from_message, model_to_message
+from .._model.model import Model, model_from_message, model_to_message
 from .._privacy.facts import Privacy
-from .._typing import StrPath
-from .._validation import check_count, check_fraction
+from .._protocol.message import MalformedError, pack, unpack
+from .._server.coordinator import Coordinator
+from .._utils.typing import StrPath
+from .._utils.validation import check_count, check_fraction
 from . import ARRAY_PREFIX, SITE_KEY, defined, logger
 from .attendance import Attendance
 from .leader import Leader, decode_reply, silence

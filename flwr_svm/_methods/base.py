@@ -8,17 +8,17 @@ from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 import numpy as np
 
-from .._census import Census
+from .._data.census import Census
 from .._data.preprocessor import Preprocessor
-from .._expansion import Expansion
-from .._machine import Machine
-from .._message import Message
-from .._params import Params
 from .._privacy.facts import Privacy
 from .._privacy.mechanism import Release
-from .._rows import Rows
-from .._typing import Array
-from .._validation import check_count
+from .._protocol.message import Message
+from .._svm.expansion import Expansion
+from .._svm.machine import Machine
+from .._svm.params import Params
+from .._svm.rows import Rows
+from .._utils.typing import Array
+from .._utils.validation import check_count
 
 U = TypeVar("U")  # a site's reply, once checked
 

@@ -10,22 +10,15 @@ from math import ceil
 
 import numpy as np
 
-from .._census import Census
+from .._data.census import Census
 from .._data.preprocessor import Preprocessor
-from .._machine import Machine
-from .._message import (
-    Message,
-    compose,
-    nest,
-    section,
-    take_counts,
-    take_text,
-)
-from .._params import Params
-from .._rows import Rows, merge_repeats, stack
-from .._solver import Solution, local_support
-from .._typing import Array
-from .._validation import check_count
+from .._protocol.message import Message, compose, nest, section, take_counts, take_text
+from .._svm.machine import Machine
+from .._svm.params import Params
+from .._svm.rows import Rows, merge_repeats, stack
+from .._svm.solver import Solution, local_support
+from .._utils.typing import Array
+from .._utils.validation import check_count
 from . import nu
 from .base import Answer, Options
 from .pool import (

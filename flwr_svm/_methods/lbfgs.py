@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .._message import Message, compose
-from .._typing import Array
+from .._protocol.message import Message, compose
+from .._utils.typing import Array
 
 
 class LBFGS:

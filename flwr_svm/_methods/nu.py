@@ -7,10 +7,10 @@ row, the carrier, takes on the weight of all the class's absent rows.
 
 import numpy as np
 
-from .._params import Params
-from .._rows import Rows
-from .._solver import Solution, solve
-from .._typing import Array
+from .._svm.params import Params
+from .._svm.rows import Rows
+from .._svm.solver import Solution, solve
+from .._utils.typing import Array
 
 _ATTEMPTS = 3
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._census import Census
-from .._message import (
+from .._data.census import Census
+from .._protocol.message import (
     FLOATS,
     LABELS,
     MalformedError,
@@ -16,9 +16,9 @@ from .._message import (
     take,
     take_counts,
 )
-from .._rows import Rows, stack
-from .._solver import SCALING_ADVICE
-from .._typing import Array
+from .._svm.rows import Rows, stack
+from .._svm.solver import SCALING_ADVICE
+from .._utils.typing import Array
 from .base import Method, Sends
 
 MAX_POOL_SIZE = 50_000  # The time of a fit grows with the square of this, or faster.

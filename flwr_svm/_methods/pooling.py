@@ -5,14 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from .._census import Census
-from .._machine import Machine
-from .._message import MalformedError, Message, compose, nest, section, take_text
-from .._params import Params
-from .._rows import Rows, merge_repeats, stack, unweighted
-from .._solver import as_given, local_support, solve
-from .._typing import Array
-from .._validation import check_count
+from .._data.census import Census
+from .._protocol.message import (
+    MalformedError,
+    Message,
+    compose,
+    nest,
+    section,
+    take_text,
+)
+from .._svm.machine import Machine
+from .._svm.params import Params
+from .._svm.rows import Rows, merge_repeats, stack, unweighted
+from .._svm.solver import as_given, local_support, solve
+from .._utils.typing import Array
+from .._utils.validation import check_count
 from .base import Answer, Options
 from .pool import (
     SOLVER_STUCK,

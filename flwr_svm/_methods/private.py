@@ -12,11 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from .._census import Census
+from .._data.census import Census
 from .._data.preprocessor import Preprocessor
-from .._expansion import Expansion, Scaling, check_params, orthonormal_basis
-from .._message import FLOATS, MalformedError, Message, compose, nest, section, take
-from .._params import Params
 from .._privacy.accounting import affordable_cost, epsilon_of
 from .._privacy.facts import (
     PYTHON_EXAMPLE,
@@ -25,8 +22,19 @@ from .._privacy.facts import (
     public_classes,
     public_columns,
 )
-from .._rows import Rows
-from .._typing import Array
+from .._protocol.message import (
+    FLOATS,
+    MalformedError,
+    Message,
+    compose,
+    nest,
+    section,
+    take,
+)
+from .._svm.expansion import Expansion, Scaling, check_params, orthonormal_basis
+from .._svm.params import Params
+from .._svm.rows import Rows
+from .._utils.typing import Array
 from . import private_sums
 from .base import Answer, Method, Options, Sends
 

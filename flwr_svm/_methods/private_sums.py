@@ -9,12 +9,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .._expansion import Scaling, hinge
-from .._machine import BLOCK_CELLS
-from .._message import FLOATS, LABELS, MalformedError, Message, take, take_text
 from .._privacy.mechanism import Release
-from .._rows import Rows
-from .._typing import Array
+from .._protocol.message import FLOATS, LABELS, MalformedError, Message, take, take_text
+from .._svm.expansion import Scaling, hinge
+from .._svm.machine import BLOCK_CELLS
+from .._svm.rows import Rows
+from .._utils.typing import Array
 
 
 def releases(rows: Rows, request: Message) -> dict[str, Release]:

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from .._census import Census
-from .._machine import Machine
-from .._message import BOOLEANS, FLOATS, LABELS, Message, compose, take
-from .._params import Params
-from .._refit import refit
-from .._rows import Rows
-from .._solver import NoMarginError, Solution, solve
-from .._typing import Array
+from .._data.census import Census
+from .._protocol.message import BOOLEANS, FLOATS, LABELS, Message, compose, take
+from .._svm.machine import Machine
+from .._svm.params import Params
+from .._svm.refit import refit
+from .._svm.rows import Rows
+from .._svm.solver import NoMarginError, Solution, solve
+from .._utils.typing import Array
 from . import nu
 
 # With fewer coefficients than this share at their bound, the classes hardly overlap.

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from .._message import Message, compose
-from .._rows import Rows, stack, unweighted
-from .._typing import Array
+from .._protocol.message import Message, compose
+from .._svm.rows import Rows, stack, unweighted
+from .._utils.typing import Array
 from .pool import Upload
 
 

@@ -9,9 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from .._census import Census
+from .._data.census import Census
 from .._data.preprocessor import Preprocessor
-from .._expansion import (
+from .._protocol.message import (
+    FLOATS,
+    MalformedError,
+    Message,
+    compose,
+    nest,
+    section,
+    take,
+)
+from .._svm.expansion import (
     UNBOUNDED,
     Expansion,
     Scaling,
@@ -19,10 +28,9 @@ from .._expansion import (
     hinge,
     orthonormal_basis,
 )
-from .._message import FLOATS, MalformedError, Message, compose, nest, section, take
-from .._params import Params
-from .._rows import Rows
-from .._typing import Array
+from .._svm.params import Params
+from .._svm.rows import Rows
+from .._utils.typing import Array
 from .base import Answer, Method, Options, Sends
 from .lbfgs import LBFGS
 

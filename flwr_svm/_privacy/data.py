@@ -8,13 +8,13 @@ from typing import Any, cast
 import numpy as np
 from scipy.sparse import issparse
 
-from .._census import Census
+from .._data.census import Census
 from .._data.preprocessor import Feature, Preprocessor, as_table, is_table
 from .._data.summary import MAX_FEATURES
 from .._data.table import Column, Table, check_names, select
-from .._message import Message, RefusalError
-from .._rows import Rows, unweighted
-from .._typing import Array
+from .._protocol.message import Message, RefusalError
+from .._svm.rows import Rows, unweighted
+from .._utils.typing import Array
 
 CHUNK_CELLS = 2**22
 

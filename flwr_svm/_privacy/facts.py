@@ -10,8 +10,8 @@ import numpy as np
 
 from .._data.preprocessor import Feature, Preprocessor
 from .._data.table import check_names, tidy
-from .._typing import Array
-from .._validation import check_labels
+from .._utils.typing import Array
+from .._utils.validation import check_labels
 from .accounting import check_budget
 
 PYTHON_EXAMPLE = "Privacy(epsilon=1.0, delta=1e-5, bounds=(low, high), classes=[0, 1])"

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from .._message import Message, RefusalError
+from .._protocol.message import Message, RefusalError
 
 FORMAT_VERSION = 1
 IN_MEMORY = ":memory:"

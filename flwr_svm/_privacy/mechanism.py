@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._message import MalformedError, RefusalError
-from .._typing import Array
+from .._protocol.message import MalformedError, RefusalError
+from .._utils.typing import Array
 
 # Sums are rounded to this grid and noised as integers, since the low bits of
 # floating-point noise can give away the value beneath it.

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from os import PathLike, fspath
 
-from .._message import RefusalError
-from .._typing import StrPath
-from .._validation import check_count, check_fraction
+from .._protocol.message import RefusalError
+from .._utils.typing import StrPath
+from .._utils.validation import check_count, check_fraction
 from .accounting import affordable_cost, check_budget, epsilon_of
 from .facts import Privacy
 from .ledger import IN_MEMORY

@@ -4,8 +4,8 @@ import json
 from datetime import UTC, datetime
 from pathlib import Path
 
-from .._message import Message, RefusalError, pack, wire_size
-from .._typing import Array, StrPath
+from .._protocol.message import Message, RefusalError, pack, wire_size
+from .._utils.typing import Array, StrPath
 
 
 def log_reply(path: StrPath, purpose: str, reply: Message, row_numbers: Array) -> None:

@@ -7,14 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from ..._census import Census
+from ..._data.census import Census
 from ..._data.preprocessor import Preprocessor
-from ..._message import LABELS, MalformedError, Message, compose, take, take_counts
-from ..._metrics import Confusion
-from ..._params import Params
-from ..._report import CandidateReport, TuningReport
-from ..._rows import Rows
-from ..._typing import Array
+from ..._protocol.message import (
+    LABELS,
+    MalformedError,
+    Message,
+    compose,
+    take,
+    take_counts,
+)
+from ..._report.report import CandidateReport, TuningReport
+from ..._svm.metrics import Confusion
+from ..._svm.params import Params
+from ..._svm.rows import Rows
+from ..._utils.typing import Array
 from ..base import Method, Options
 from .grid import MAX_FITS, Tuning, candidates, check_grid
 

@@ -5,13 +5,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..._census import Census
+from ..._data.census import Census
 from ..._data.preprocessor import Preprocessor
-from ..._machine import Machine
-from ..._message import MalformedError, Message, compose, nest, section, take_counts
-from ..._params import Params
-from ..._rows import Rows, merge_repeats, stack
-from ..._typing import Array
+from ..._protocol.message import (
+    MalformedError,
+    Message,
+    compose,
+    nest,
+    section,
+    take_counts,
+)
+from ..._svm.machine import Machine
+from ..._svm.params import Params
+from ..._svm.rows import Rows, merge_repeats, stack
+from ..._utils.typing import Array
 from ..base import Answer, Sends
 from ..exact import MIN_QUOTA, SEED_ROWS
 from ..pool import MAX_POOL_SIZE, Pool, Upload, unsent_rows

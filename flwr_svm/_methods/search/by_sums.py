@@ -12,10 +12,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ..._census import Census
+from ..._data.census import Census
 from ..._data.preprocessor import Preprocessor
-from ..._expansion import orthonormal_basis
-from ..._message import (
+from ..._protocol.message import (
     FLOATS,
     Message,
     compose,
@@ -24,9 +23,10 @@ from ..._message import (
     take,
     take_counts,
 )
-from ..._params import Params
-from ..._rows import Rows
-from ..._typing import Array
+from ..._svm.expansion import orthonormal_basis
+from ..._svm.params import Params
+from ..._svm.rows import Rows
+from ..._utils.typing import Array
 from ..base import Answer, Sends
 from ..lbfgs import LBFGS
 from ..sums import ACTIVE_SHARE, check_sums, exposure_notes, made_up_rows, standardised

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from ..._census import Census
-from ..._params import Params
-from ..._solver import largest_nu
-from ..._validation import check_count
+from ..._data.census import Census
+from ..._svm.params import Params
+from ..._svm.solver import largest_nu
+from ..._utils.validation import check_count
 
 SCORES = ("accuracy", "balanced_accuracy", "cohen_kappa", "f1_macro")
 MAX_FITS = 1000  # candidates times folds

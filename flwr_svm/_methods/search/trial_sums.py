@@ -7,19 +7,12 @@ from functools import partial
 import numpy as np
 from scipy.special import ndtri
 
-from ..._expansion import Scaling, hinge
-from ..._machine import blocks, kernel_against
-from ..._message import (
-    FLOATS,
-    Message,
-    compose,
-    take,
-    take_counts,
-    take_text,
-)
-from ..._params import Params
-from ..._rows import Rows
-from ..._typing import Array
+from ..._protocol.message import FLOATS, Message, compose, take, take_counts, take_text
+from ..._svm.expansion import Scaling, hinge
+from ..._svm.machine import blocks, kernel_against
+from ..._svm.params import Params
+from ..._svm.rows import Rows
+from ..._utils.typing import Array
 
 # Each frequency gives a sine and a cosine. A smooth kernel does with the first few.
 MIN_FREQUENCIES, MAX_FREQUENCIES = 128, 1024

@@ -1,0 +1,114 @@
+"""Named arrays: the one form in which anything is sent or stored."""
+
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from .._utils.typing import Array
+
+Message: TypeAlias = dict[str, Array]
+
+PROTOCOL = "flwr-svm/1"
+
+# The NumPy dtype kinds that each sort of array may have.
+FLOATS = "f"
+INTEGERS = "i"
+BOOLEANS = "b"
+TEXT = "U"
+LABELS = "biufU"
+
+_NPY_HEADER_BYTES = 128
+
+
+class MalformedError(ValueError):
+    """Arrays that break the protocol. The text never repeats their values."""
+
+
+class RefusalError(ValueError):
+    """A site will not answer. The text holds no data, so it may leave the site."""
+
+
+def compose(**values: object) -> Message:
+    """Make a message of arrays, numbers and strings."""
+    return {name: np.asarray(value) for name, value in values.items()}
+
+
+def nest(prefix: str, message: Message) -> Message:
+    """Rename a message's arrays, so that it can be a section of a larger one."""
+    return {f"{prefix}.{name}": array for name, array in message.items()}
+
+
+def section(message: Message, prefix: str) -> Message:
+    """Undo `nest`. The result is empty if there is no such section."""
+    return {
+        name.removeprefix(f"{prefix}."): array
+        for name, array in message.items()
+        if name.startswith(f"{prefix}.")
+    }
+
+
+def pack(message: Message) -> list[Array]:
+    """Lay a message out as Flower's list of arrays, the first naming the rest."""
+    return [np.array(" ".join([PROTOCOL, *message])), *message.values()]
+
+
+def unpack(arrays: Sequence[Array]) -> Message:
+    """Undo `pack`."""
+    has_header = len(arrays) > 0 and arrays[0].dtype.kind == TEXT and not arrays[0].ndim
+    protocol, *names = (str(arrays[0]) if has_header else "").split(" ")
+    if protocol != PROTOCOL or len(names) != len(arrays) - 1:
+        raise MalformedError(
+            f"the arrays are not a whole {PROTOCOL} message; run the same version "
+            "of flwr-svm on the server and at every site"
+        )
+    return dict(zip(names, arrays[1:], strict=True))
+
+
+def wire_size(arrays: Sequence[Array]) -> int:
+    """Count the bytes that the arrays take in NumPy's format, which Flower sends."""
+    return sum(_NPY_HEADER_BYTES + array.nbytes for array in arrays)
+
+
+def take(
+    message: Mapping[str, Array], name: str, kinds: str, *shape: int | None
+) -> Array:
+    """Return one array of a message, after checking its type, shape and finiteness.
+
+    `None` in `shape` stands for any length; no shape at all means a scalar.
+    """
+    if name not in message:
+        raise MalformedError(f"the array {name!r} is missing")
+    array = message[name]
+    if array.dtype.kind not in kinds or (kinds == FLOATS and array.itemsize != 8):
+        wanted = {FLOATS: "float64", INTEGERS: "integers", BOOLEANS: "booleans"}
+        raise MalformedError(
+            f"the array {name!r} has type {array.dtype.name}, but must hold "
+            + wanted.get(kinds, "text" if kinds == TEXT else "labels")
+        )
+    if array.ndim != len(shape) or any(
+        length not in (None, actual)
+        for length, actual in zip(shape, array.shape, strict=True)
+    ):
+        raise MalformedError(
+            f"the array {name!r} has shape {array.shape}, but must have shape "
+            + str(shape).replace("None", "any")
+        )
+    if array.dtype.kind == FLOATS and not np.isfinite(array).all():
+        raise MalformedError(f"the array {name!r} holds NaN or infinity")
+    return array
+
+
+def take_counts(
+    message: Mapping[str, Array], name: str, *shape: int | None, least: int = 0
+) -> Array:
+    """Return an array of counts, small enough that sums of them cannot overflow."""
+    counts = take(message, name, INTEGERS, *shape).astype(np.int64)
+    if counts.size and not least <= counts.min() <= counts.max() <= 2**40:
+        raise MalformedError(f"the array {name!r} must hold counts of {least} or more")
+    return counts
+
+
+def take_text(message: Mapping[str, Array], name: str) -> str:
+    """Return one string of a message."""
+    return str(take(message, name, TEXT))

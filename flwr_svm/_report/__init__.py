@@ -1,0 +1,1 @@
+"""The account of a run, as data, JSON and HTML."""

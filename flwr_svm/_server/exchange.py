@@ -1,0 +1,114 @@
+"""One batch of requests, and the sorting of what comes back."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
+from typing import TypeVar
+
+import numpy as np
+
+from .._methods.pool import read_ids
+from .._protocol.message import (
+    MalformedError,
+    Message,
+    RefusalError,
+    compose,
+    pack,
+    wire_size,
+)
+from .._protocol.reply import Reply, one_line
+from .._utils.typing import Array
+from .._utils.validation import is_site_name
+from .logbook import Logbook
+from .roster import NO_REPLY, Roster
+
+T = TypeVar("T")
+
+
+def no_reply(node: str) -> str:
+    return NO_REPLY
+
+
+class Exchange:
+    """Books all traffic, and matches replies to requests by a ticket that they echo.
+
+    Without the ticket, a late copy of "I have nothing to add" could certify a model
+    that the site has never seen.
+    """
+
+    def __init__(self, roster: Roster, logbook: Logbook) -> None:
+        self._roster, self._logbook = roster, logbook
+        self._ticket = 0
+        self._asked: list[str] = []
+        self._skipped: dict[str, str] = {}
+        self.connected: Collection[str] = ()
+        self.alive: list[str] = []  # the nodes that answered, if only to refuse
+
+    def send(
+        self,
+        requests: Mapping[str, Message],
+        connected: Collection[str],
+        may_skip: bool = True,
+    ) -> dict[str, list[Array]]:
+        """Return what can be delivered. The other nodes will count as failed."""
+        self._ticket += 1
+        self._asked, self.connected = list(requests), connected
+        self._skipped = self._roster.resting if may_skip else {}
+        packed = {
+            node: pack(request | compose(ticket=self._ticket))
+            for node, request in requests.items()
+            if node in connected and node not in self._skipped
+        }
+        for node, arrays in packed.items():
+            self._logbook.page.traffic[node].bytes_down += wire_size(arrays)
+        return packed
+
+    def read(
+        self,
+        replies: Iterable[Reply],
+        why_silent: Callable[[str], str],
+        read: Callable[[str, Message], T],
+    ) -> dict[str, T]:
+        """Return what `read` makes of each sound reply; book the rest as failures."""
+        page, results = self._logbook.page, {}
+        current = self._sort(replies)
+        self.alive = list(current)
+        for node in sorted(self._asked, key=self._roster.name_of):
+            page.traffic[node].bytes_up += 0  # Even a silent node is in the account.
+            try:
+                if node not in current:
+                    raise RefusalError(self._skipped.get(node) or why_silent(node))
+                results[node] = read(node, current[node].open())
+            except MalformedError as error:
+                page.failures[node] = f"its reply was refused: {error}"
+            except RefusalError as error:
+                page.failures[node] = one_line(str(error))
+        return results
+
+    def _sort(self, replies: Iterable[Reply]) -> dict[str, Reply]:
+        """Book every reply, and keep one for each node that answered this batch."""
+        current: dict[str, Reply] = {}
+        for reply in replies:
+            node, ticket = reply.node, None
+            if is_site_name(reply.site) and not self._roster.is_admitted(node):
+                self._roster.names[node] = str(reply.site)
+            self._logbook.page.traffic[node].bytes_up += reply.size
+            with suppress(MalformedError, RefusalError):
+                message = reply.open()
+                self._count_rows(node, message)
+                ticket = message["ticket"].tolist() if "ticket" in message else None
+            # A refusal has no ticket, and so yields to a reply that has one.
+            is_current = ticket == self._ticket or (
+                ticket is None and node not in current
+            )
+            if is_current and node in self._asked:
+                current[node] = reply
+        return current
+
+    def _count_rows(self, node: str, reply: Message) -> None:
+        """Rows have left their site even if the reply is late, or then refused."""
+        site, ids = self._roster.name_of(node), np.empty(0, np.int64)
+        if site in self._roster.censuses:
+            with suppress(MalformedError):
+                ids = read_ids(reply, self._roster.censuses[site])
+            n_sent = len(np.atleast_1d(reply.get("rows", [])))
+            self._logbook.count_rows(node, site, ids, n_sent)

@@ -1,0 +1,293 @@
+"""Who takes part. A site is known by its name; its node may change."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+from .._data.census import Census
+from .._data.preprocessor import Preprocessor, read_preprocessor, write_preprocessor
+from .._data.summary import Summary, agree, preprocessed
+from .._protocol.message import (
+    BOOLEANS,
+    Message,
+    compose,
+    nest,
+    section,
+    take,
+    take_counts,
+    take_text,
+)
+from .._utils.validation import label_type
+
+# A site that fails this many requests in a row no longer holds up the run. If it is
+# silent, each request costs a whole timeout, so it is then asked only now and again.
+PATIENCE = 3
+RETRY_EVERY = 5
+NO_REPLY = "no reply"
+
+
+class ChangedDataError(ValueError):
+    """A site's rows are not those that it had at set-up."""
+
+    def __init__(self, site: str) -> None:
+        super().__init__(
+            f"Site {site!r} has other data than before, but a site's rows and their "
+            "order must stay the same during a run, and no other site may have its "
+            "name. Restore the data, or rename one site."
+        )
+
+
+@dataclass(frozen=True)
+class Introduction:
+    """A site's reply at set-up."""
+
+    census: Census
+    has_test_rows: bool
+    keeps_model: bool
+    has_hook: bool
+    n_withheld: int  # classes that it leaves out
+    summary: Summary | None  # None if its columns have no names
+    checksum: int | None  # None if it may send nothing exact about its rows
+
+    @property
+    def form(self) -> str:
+        """Describe what must be the same at every site that has rows."""
+        columns = (
+            "named columns" if self.summary else f"{self.census.n_features} features"
+        )
+        return f"{columns} and {label_type(self.census.classes)} labels"
+
+    @classmethod
+    def from_message(cls, message: Message) -> "Introduction":
+        census, summary = Census.from_message(message), None
+        if "summary" in message and census.n_rows:
+            summary = Summary.from_json(take_text(message, "summary"), census.n_rows)
+        return cls(
+            census,
+            bool(take(message, "has_test_rows", BOOLEANS)),
+            bool(take(message, "keeps_model", BOOLEANS)),
+            bool(take(message, "has_hook", BOOLEANS)),
+            int(take_counts(message, "n_withheld")),
+            summary,
+            int(take_counts(message, "checksum")) if "checksum" in message else None,
+        )
+
+    def to_message(self) -> Message:
+        message = self.census.to_message() | compose(
+            has_test_rows=self.has_test_rows,
+            keeps_model=self.keeps_model,
+            has_hook=self.has_hook,
+            n_withheld=self.n_withheld,
+        )
+        if self.summary:
+            message |= compose(summary=self.summary.to_json())
+        if self.checksum is not None:
+            message |= compose(checksum=self.checksum)
+        return message
+
+
+class Roster:
+    """The sites of a run, their nodes, and their failures."""
+
+    def __init__(self) -> None:
+        self.censuses: dict[str, Census] = {}  # of the rows as they are trained on
+        self.preprocessor: Preprocessor | None = None
+        self.latecomers: list[str] = []  # sites whose rows it was not fitted on
+        self.introductions: dict[str, Introduction] = {}
+        self.nodes: dict[str, str] = {}  # admitted site -> its present node
+        self.names: dict[str, str] = {}  # node -> the name that it gave
+        self._failures: dict[str, list[str]] = {}  # node -> reasons since last heard
+
+    def name_of(self, node: str) -> str:
+        return self.names.get(node, f"node {node}")
+
+    def is_admitted(self, node: str) -> bool:
+        return self.nodes.get(self.name_of(node)) == node
+
+    def admit(
+        self,
+        newcomers: Mapping[str, Introduction],
+        alive: Collection[str],
+        connected: Collection[str],
+    ) -> dict[str, str]:
+        """Admit nodes that introduced themselves; return why any were turned away.
+
+        `alive` are the nodes that answered this round. Raises if there is no telling
+        which of two sites is at fault.
+        """
+        for name, count in Counter(map(self.name_of, alive)).items():
+            if count > 1:
+                raise ValueError(
+                    f"{count} nodes call themselves {name!r}, but each site needs a "
+                    "name of its own. Give them different `site` values."
+                )
+        form = self._common_form(newcomers)
+        refused = {}
+        for node, introduction in newcomers.items():
+            name, census = self.name_of(node), introduction.census
+            if census.n_rows and introduction.form != form:
+                refused[node] = (
+                    f"it has {introduction.form}, but the other sites have {form}; "
+                    "give every site the same columns and type of label"
+                )
+                continue
+            earlier = self.introductions.get(name)
+            if earlier and not (
+                census.matches(earlier.census)
+                and introduction.summary == earlier.summary
+                and introduction.checksum == earlier.checksum
+            ):
+                raise ChangedDataError(name)
+            try:
+                census = self._as_trained(name, introduction)
+            except ValueError as error:
+                refused[node] = str(error)
+                continue
+            if (
+                self.preprocessor
+                and self.preprocessor.imputes
+                and census.n_rows
+                and not earlier
+            ):
+                self.latecomers.append(name)
+            # A node that left without giving its name is taken for this one's past.
+            lost = [
+                n for n in self._failures if n not in self.names and n not in connected
+            ]
+            if lost and not earlier and node not in self._failures:
+                self.names[lost[0]] = name
+            self._failures = {
+                n: why for n, why in self._failures.items() if self.name_of(n) != name
+            }
+            self.nodes[name] = node
+            self.censuses[name] = census
+            self.introductions[name] = introduction
+        return refused
+
+    def agree_on_columns(self, preprocess: bool) -> None:
+        """Fix the order of named columns and, if wanted, their preprocessing."""
+        summaries = {
+            n: it.summary for n, it in self.introductions.items() if it.summary
+        }
+        if summaries:
+            sizes = {name: self.censuses[name].n_rows for name in summaries}
+            self.preprocessor = agree(summaries, sizes, preprocess)
+        self._count_as_trained()
+
+    def _count_as_trained(self) -> None:
+        for name, introduction in self.introductions.items():
+            self.censuses[name] = self._as_trained(name, introduction)
+
+    def _as_trained(self, name: str, introduction: Introduction) -> Census:
+        census, summary = introduction.census, introduction.summary
+        if self.preprocessor and summary:
+            return preprocessed(name, census, summary, self.preprocessor)
+        return census
+
+    def note(self, heard: Collection[str], failures: Mapping[str, str]) -> None:
+        """Record how a round's requests ended, by node."""
+        for node, reason in failures.items():
+            if self.is_admitted(node) or self.name_of(node) not in self.nodes:
+                self._failures.setdefault(node, []).append(reason)
+        for node in set(heard) - set(failures):
+            self._failures.pop(node, None)
+
+    @property
+    def missing(self) -> dict[str, str]:
+        """The sites whose latest request failed, each with the reason."""
+        return dict(
+            sorted(
+                (self.name_of(node), why[-1]) for node, why in self._failures.items()
+            )
+        )
+
+    @property
+    def awaited(self) -> set[str]:
+        """The nodes that a run should hear from before it ends."""
+        return {
+            node
+            for node in (*self.nodes.values(), *self._failures)
+            if len(self._failures.get(node, ())) < PATIENCE
+        }
+
+    @property
+    def resting(self) -> dict[str, str]:
+        """The silent nodes that are not to be asked now, each with its last failure."""
+        return {
+            node: why[-1]
+            for node, why in self._failures.items()
+            if why[-1].startswith(NO_REPLY)
+            and len(why) >= PATIENCE
+            and len(why) % RETRY_EVERY
+        }
+
+    def missing_text(self) -> str:
+        missing = self.missing.items()
+        return "".join(f"\nSite {site!r} failed: {reason}" for site, reason in missing)
+
+    def hook_text(self) -> str | None:
+        """Say what protects the rows, if any site has a DP hook."""
+        sites = self.introductions.values()
+        if n_hooked := sum(site.has_hook for site in sites):
+            return (
+                f"{n_hooked} of {len(sites)} sites add noise to the rows that they "
+                "send. That is a heuristic, and gives no privacy guarantee."
+            )
+        return None
+
+    def withholding_notes(self) -> list[str]:
+        withheld = [
+            f"{site} ({it.n_withheld})"
+            for site, it in sorted(self.introductions.items())
+            if it.n_withheld
+        ]
+        note = (
+            "Sites withheld classes of which they have fewer than min_class_rows rows: "
+            f"{', '.join(withheld)}."
+        )
+        return [note] if withheld else []
+
+    def former_node(self, site: str) -> str:
+        """Return a stand-in for the node that a site had in an earlier run."""
+        node = f"former {site}"
+        self.names[node] = site
+        return node
+
+    def state(self) -> Message:
+        state = compose(sites=list(self.introductions), latecomers=self.latecomers)
+        for index, introduction in enumerate(self.introductions.values()):
+            state |= nest(str(index), introduction.to_message())
+        return state | write_preprocessor(self.preprocessor)
+
+    def restore(self, state: Message) -> None:
+        self.preprocessor = read_preprocessor(state)
+        self.latecomers = state["latecomers"].tolist()
+        for index, site in enumerate(state["sites"].tolist()):
+            saved = section(state, str(index))
+            self.introductions[site] = Introduction.from_message(saved)
+            self.nodes[site] = self.former_node(site)
+        self._count_as_trained()
+
+    def _common_form(self, newcomers: Mapping[str, Introduction]) -> str | None:
+        """Return the form of the admitted sites' data, or else of most newcomers'."""
+        for introduction in self.introductions.values():
+            if introduction.census.n_rows:
+                return introduction.form
+        forms = {
+            self.name_of(node): introduction.form
+            for node, introduction in newcomers.items()
+            if introduction.census.n_rows
+        }
+        if not forms:
+            return None
+        form, count = Counter(forms.values()).most_common(1)[0]
+        if 2 * count <= len(forms):
+            examples = {form: name for name, form in sorted(forms.items())}
+            raise ValueError(
+                "Every site must have the same columns and type of label, but "
+                + " while ".join(
+                    f"{name!r} has {form}" for form, name in examples.items()
+                )
+                + ". Prepare the sites' data in the same way."
+            )
+        return form

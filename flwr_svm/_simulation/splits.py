@@ -1,0 +1,57 @@
+"""Ways to deal one table's rows out to sites. Each returns the site of each row."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from .._utils.typing import Array
+
+
+def iid_split(n_rows: int, n_sites: int, random_state: Any) -> Array:
+    """Deal rows at random, into sites of equal size."""
+    return np.asarray(check_random_state(random_state).permutation(n_rows) % n_sites)
+
+
+def dirichlet_split(y: Array, n_sites: int, alpha: float, random_state: Any) -> Array:
+    """Share each class out in Dirichlet proportions; a small alpha skews more."""
+    if not 0 < alpha < np.inf:
+        raise ValueError(f"The Dirichlet alpha must be positive; got {alpha!r}.")
+    rng = check_random_state(random_state)
+    sites = np.empty(len(y), np.int64)
+    for label in np.unique(y):
+        shares = np.random.default_rng(rng.randint(2**31)).dirichlet([alpha] * n_sites)
+        sites[y == label] = rng.choice(n_sites, np.sum(y == label), p=shares)
+    return sites
+
+
+def one_class_split(y: Array, n_sites: int, random_state: Any) -> Array:
+    """Give each site rows of one class only."""
+    classes = np.unique(y)
+    if n_sites < len(classes):
+        raise ValueError(
+            f"One class a site needs at least {len(classes)} sites; got {n_sites}."
+        )
+    sites = np.empty(len(y), np.int64)
+    for code, label in enumerate(classes):
+        owners = np.arange(code, n_sites, len(classes))
+        n_rows = int(np.sum(y == label))
+        sites[y == label] = owners[iid_split(n_rows, len(owners), random_state)]
+    return sites
+
+
+def site_name(index: int, n_sites: int) -> str:
+    """Name a simulated site, so that names sort in the order of their numbers."""
+    return f"site-{index:0{len(str(n_sites - 1))}d}"
+
+
+def file_site_names(paths: Sequence[Path]) -> list[str]:
+    """Name each site after its file, with the folder where names are not enough."""
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise ValueError(
+            "A file is named twice, so its rows would count twice. Name it once."
+        )
+    names = [path.name for path in paths]
+    return names if len(set(names)) == len(names) else list(map(str, paths))

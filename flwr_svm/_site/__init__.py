@@ -1,0 +1,1 @@
+"""A site: its data, and the gate through which anything leaves it."""

@@ -1,0 +1,1 @@
+"""Kernels, the solver and scores: mathematics on arrays."""

@@ -1,0 +1,75 @@
+"""Scores from confusion counts, which add up across sites as scores do not."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._protocol.message import (
+    LABELS,
+    MalformedError,
+    Message,
+    compose,
+    take,
+    take_counts,
+)
+from .._utils.typing import Array
+from .._utils.validation import MAX_CLASSES, label_type
+
+
+@dataclass(frozen=True)
+class Confusion:
+    """Test rows counted by true class (rows) and predicted class (columns)."""
+
+    labels: Array  # (n,), sorted
+    counts: Array  # (n, n)
+
+    @classmethod
+    def of(cls, y_true: Array, y_pred: Array) -> "Confusion":
+        labels = np.union1d(y_true, y_pred)
+        counts = np.zeros((len(labels), len(labels)), np.int64)
+        np.add.at(counts, (labels.searchsorted(y_true), labels.searchsorted(y_pred)), 1)
+        return cls(labels, counts)
+
+    @classmethod
+    def total(cls, parts: Sequence["Confusion"]) -> "Confusion":
+        """Add up counts whose labels may differ."""
+        labels = np.unique(np.concatenate([part.labels for part in parts]))
+        counts = np.zeros((len(labels), len(labels)), np.int64)
+        for part in parts:
+            index = labels.searchsorted(part.labels)
+            np.add.at(counts, np.ix_(index, index), part.counts)
+        return cls(labels, counts)
+
+    @property
+    def error_rate(self) -> float:
+        return float(1 - self.counts.trace() / self.counts.sum())
+
+    def scores(self) -> dict[str, float | None]:
+        """Return scikit-learn's scores of the same names; None where undefined."""
+        share = self.counts / self.counts.sum()
+        hits, true, predicted = share.diagonal(), share.sum(axis=1), share.sum(axis=0)
+        seen = true + predicted > 0
+        accuracy, chance = float(hits.sum()), float(true @ predicted)
+        return {
+            "accuracy": accuracy,
+            "balanced_accuracy": float(np.mean(hits[true > 0] / true[true > 0])),
+            "cohen_kappa": (accuracy - chance) / (1 - chance) if chance < 1 else None,
+            "f1_macro": float(np.mean(2 * hits[seen] / (true + predicted)[seen])),
+        }
+
+    def to_message(self) -> Message:
+        return compose(labels=self.labels, confusion=self.counts)
+
+    @classmethod
+    def from_message(cls, message: Message, classes: Array) -> "Confusion":
+        labels = take(message, "labels", LABELS, None)
+        if label_type(labels) != label_type(classes) or len(labels) > 2 * MAX_CLASSES:
+            raise MalformedError(
+                f"the test labels must be {label_type(classes)}, like the training "
+                f"labels, and of at most {MAX_CLASSES} classes"
+            )
+        counts = take_counts(message, "confusion", len(labels), len(labels))
+        if not counts.any():
+            raise MalformedError("the array 'confusion' counts no rows")
+        return cls(labels, counts)

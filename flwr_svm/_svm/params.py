@@ -1,0 +1,152 @@
+"""The settings of an `SVC` or `NuSVC`, in a form that can be sent and stored."""
+
+import json
+import warnings
+from dataclasses import dataclass, fields, replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.svm import SVC, NuSVC
+
+from .._utils.typing import Array
+
+KERNELS = ("linear", "poly", "rbf", "sigmoid")
+
+
+@dataclass(frozen=True)
+class Params:
+    """An estimator's parameters under scikit-learn's names. `C` or `nu` is None."""
+
+    C: float | None
+    nu: float | None
+    kernel: str
+    degree: int
+    gamma: float | str
+    coef0: float
+    tol: float
+    shrinking: bool
+    cache_size: float
+    max_iter: int
+    class_weight: list[tuple[Any, float]] | str | None
+    decision_function_shape: str
+    break_ties: bool
+
+    @classmethod
+    def from_estimator(cls, estimator: Any) -> "Params":
+        """Read and check a user's estimator. None stands for `SVC()`."""
+        estimator = SVC() if estimator is None else estimator
+        _check_estimator(estimator)
+        given = estimator.get_params()
+        values = {field.name: _plain(given.get(field.name)) for field in fields(cls)}
+        if isinstance(estimator, NuSVC) and estimator.class_weight is not None:
+            warnings.warn(
+                f"class_weight={estimator.class_weight!r} has no effect on NuSVC, "
+                "here as in scikit-learn. Use SVC to weight classes.",
+                stacklevel=2,
+            )
+            values["class_weight"] = None
+        elif isinstance(estimator.class_weight, dict):
+            values["class_weight"] = [
+                (_plain(label), float(weight))
+                for label, weight in estimator.class_weight.items()
+            ]
+        return cls(**values)
+
+    @classmethod
+    def from_json(cls, text: str) -> "Params":
+        return cls(**json.loads(text))
+
+    def to_json(self) -> str:
+        return json.dumps(vars(self))
+
+    def to_estimator(self) -> Any:
+        """Build the unfitted estimator. Class weights go in as sample weights."""
+        values = dict(vars(self))
+        del values["class_weight"], values["nu" if self.nu is None else "C"]
+        return SVC(**values) if self.nu is None else NuSVC(**values)
+
+    @property
+    def is_convex(self) -> bool:
+        """Whether the kernel is positive semi-definite, so that one optimum exists."""
+        if self.kernel == "poly":
+            return self.coef0 >= 0 or self.degree <= 1
+        return self.kernel != "sigmoid"
+
+    def resolved(self, n_features: int, variance: float) -> "Params":
+        """Give gamma the number that `SVC` would use on data of this variance."""
+        gamma = self.gamma
+        if gamma == "scale":
+            gamma = 1.0 / (n_features * variance) if variance else 1.0
+        elif gamma == "auto":
+            gamma = 1.0 / n_features
+        return replace(self, gamma=float(gamma), class_weight=None)
+
+    def class_weights(self, classes: Array, counts: Array) -> Array:
+        """Return the factor on `C` for each class, given the rows in each."""
+        if isinstance(self.class_weight, str):
+            return np.asarray(counts.sum() / (len(classes) * counts))
+        given = dict(self.class_weight or [])
+        return np.array([given.get(label, 1.0) for label in classes.tolist()])
+
+    def check_class_weight(self, classes: Array) -> None:
+        """Catch a misspelt key, by scikit-learn's rule: it leaves a class out."""
+        if not isinstance(self.class_weight, list):
+            return
+        keys, labels = set(dict(self.class_weight)), set(classes.tolist())
+        if keys - labels and labels - keys:
+            raise ValueError(
+                f"class_weight names {sorted(keys - labels, key=str)}, but the "
+                f"classes are {classes.tolist()}. Use those as its keys."
+            )
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _check_estimator(estimator: Any) -> None:
+    if type(estimator) not in (SVC, NuSVC):
+        raise ValueError(
+            f"estimator must be scikit-learn's SVC or NuSVC; got {estimator!r}. For "
+            "a linear model, use SVC(kernel='linear')."
+        )
+    if estimator.kernel not in KERNELS:
+        raise ValueError(
+            f"kernel={estimator.kernel!r} is not supported, because every site must "
+            f"compute the kernel from its name. Use one of {KERNELS}."
+        )
+    probability = getattr(estimator, "probability", False)
+    if probability and probability != "deprecated":
+        raise ValueError(
+            "probability=True is not supported, because its calibration needs all "
+            "rows in one place. Leave it out and use decision_function, or wrap "
+            "FederatedSVC in CalibratedClassifierCV."
+        )
+    if estimator.break_ties and estimator.decision_function_shape == "ovo":
+        raise ValueError(
+            "break_ties=True needs decision_function_shape='ovr'; got 'ovo'. "
+            "Change one of the two."
+        )
+    for name in ("max_iter", "degree"):
+        if (
+            isinstance(value := getattr(estimator, name), Real)
+            and float(value) >= 2**31
+        ):
+            raise ValueError(f"{name} must be below 2**31 for LIBSVM; got {value}.")
+    if isinstance(estimator.class_weight, dict):
+        for label, weight in estimator.class_weight.items():
+            if not isinstance(weight, Real) or not 0 < float(weight) < np.inf:
+                raise ValueError(
+                    f"class_weight gives class {label!r} the weight {weight!r}, but "
+                    "weights must be positive and finite. To leave a class out, "
+                    "drop its rows."
+                )
+    # scikit-learn checks parameters only in fit, before it looks at the data. Its
+    # error for a parameter is a TypeError too; that for these empty data is not.
+    try:
+        clone(estimator).fit([], [])
+    except ValueError as error:
+        if isinstance(error, TypeError):
+            raise
