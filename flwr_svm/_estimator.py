@@ -1,11 +1,13 @@
 """The federation as a scikit-learn classifier."""
 
+import warnings
 from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
 from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.svm import SVC
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import (
     check_consistent_length,
@@ -24,8 +26,9 @@ from ._server.coordinator import Coordinator
 from ._simulation.in_process import run_in_process
 from ._simulation.splits import iid_split, site_name
 from ._site.gate import Site
+from ._utils.labels import as_cells, check_labels
 from ._utils.typing import Array, DPHook
-from ._utils.validation import check_count, check_features, check_labels
+from ._utils.validation import check_count, check_features
 
 
 class FederatedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -178,12 +181,13 @@ class FederatedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 "Simulated sites cannot share one ledger file. Use "
                 f"ledger={IN_MEMORY!r}."
             )
-        column_or_1d(y, warn=True)
-        is_object = np.asarray(y).dtype == object
+        cells = as_cells(y)
+        column_or_1d(cells, warn=True)
+        is_object = cells.dtype == object and not isinstance(y, list | tuple)
         if self.privacy is None:
             X = self._training_rows(X)
             y = check_labels(y, len(X))
-            check_classification_targets(y)
+            check_classification_targets(y.codes)
         else:
             X, y = self._unchecked_rows(X), np.asarray(y, object)
             check_consistent_length(range(len(X)), y)
@@ -200,6 +204,13 @@ class FederatedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         )
         return self
 
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters, including those of the `SVC()` for which None stands."""
+        is_nested = any(name.startswith("estimator__") for name in params)
+        if is_nested and params.get("estimator", self.estimator) is None:
+            params["estimator"] = SVC()
+        return super().set_params(**params)  # type: ignore[no-any-return]
+
     @property
     def best_params_(self) -> dict[str, float]:
         check_is_fitted(self, "model_")
@@ -210,7 +221,8 @@ class FederatedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def predict(self, X: Any) -> Array:
         """Return the class of each row of `X`."""
         check_is_fitted(self, "model_")
-        return self.model_.predict(self._check_rows(X)).astype(self.classes_.dtype)
+        predicted = self.model_.predict(self._check_rows(X))
+        return predicted.astype(object) if self.classes_.dtype == object else predicted
 
     def decision_function(self, X: Any) -> Array:
         """Return decision values, with the shape and signs of the estimator's."""
@@ -269,6 +281,12 @@ class FederatedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 raise ValueError(
                     f"sites has shape {sites.shape}, but must name the site of each "
                     f"of the {n_rows} rows. For a random split, set n_sites instead."
+                )
+            if sites.dtype.kind == "f" and (sites[np.isfinite(sites)] % 1).any():
+                warnings.warn(
+                    "sites holds fractions, and each different one becomes a site. The "
+                    "third argument of fit is sites, not sample_weight.",
+                    stacklevel=3,
                 )
             unique, codes = np.unique(sites.astype(str), return_inverse=True)
             names = unique.tolist()

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 from flwr.app import ConfigRecord, Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.common import NDArrays
 
 from ._flower import ACTION, SITE_KEY
-from ._flower.client import SVMClient, refusal
+from ._flower.client import SVMClient
 from ._flower.records import from_record, to_record
+from ._site.outgoing import logged, refusal, tell_operator
 
 __all__ = ["register_handlers"]
 
@@ -22,6 +24,10 @@ def register_handlers(
     The handlers take the message types "train.svm" and "evaluate.svm", and leave all
     others to the app's own. If `client_fn` raises, the error goes to the site's log,
     and the server learns only that there was one.
+
+    Flower's `LocalDpMod` and `secaggplus_mod` act only on the message type "train", so
+    they **protect nothing** here, and Flower gives no way to see that an app has them.
+    Use a `SitePolicy` and `method="private"`.
 
     Parameters
     ----------
@@ -47,7 +53,7 @@ def _train(client: SVMClient, arrays: NDArrays) -> NDArrays:
 
 
 def _evaluate(client: SVMClient, arrays: NDArrays) -> NDArrays:
-    return client._evaluate(arrays)[0]
+    return client._evaluate(arrays).arrays
 
 
 def _handle(
@@ -67,7 +73,11 @@ def _handle(
         site = client._site.name
         arrays = answer(client, from_record(message.content.array_records["arrays"]))
     except Exception as error:
-        arrays = refusal(error, site)
+        tell_operator(site, error)
+        log = context.node_config.get("send-log")
+        arrays = logged(
+            refusal(error), Path(str(log)).expanduser() if log else None
+        ).arrays
     content = RecordDict(
         {"arrays": to_record(arrays), "config": ConfigRecord({SITE_KEY: site})}
     )

@@ -3,12 +3,21 @@
 from collections.abc import Mapping
 from typing import Any
 
-import matplotlib.pyplot as plt
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.colors import to_rgb
 
-from ._utils.validation import check_features, check_labels
+from ._utils.labels import check_labels
+from ._utils.validation import check_features
+
+try:
+    import matplotlib.pyplot as plt
+    from matplotlib.axes import Axes
+    from matplotlib.colors import to_rgb
+except ImportError as error:
+    raise ModuleNotFoundError(
+        "flwr_svm.plotting needs Matplotlib. Install flwr-svm with the extra 'plot', "
+        'as in pip install ".[plot]".',
+        name=error.name,
+    ) from error
 
 __all__ = ["plot_decision_regions", "plot_scores"]
 
@@ -46,13 +55,13 @@ def plot_decision_regions(
     """
     names = getattr(X, "columns", ["Feature 1", "Feature 2"])
     X = check_features(X)
-    y = check_labels(y, len(X))
+    y = check_labels(y, len(X)).values()
     if X.shape[1] != 2:
         raise ValueError(
             f"X has shape {X.shape}, but regions can be drawn only for rows of 2 "
             "features. Train on two, for example after PCA."
         )
-    classes = np.union1d(check_labels(model.classes_, len(model.classes_)), y)
+    classes = np.union1d(check_labels(model.classes_, len(model.classes_)).classes, y)
     if len(classes) > len(_COLOURS):
         raise ValueError(
             f"There are {len(classes)} classes, but only {len(_COLOURS)} colours can "

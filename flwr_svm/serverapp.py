@@ -8,7 +8,7 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDic
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
-from ._flower import ACTION, SITE_KEY, defined, logger
+from ._flower import ACTION, SITE_KEY, logger
 from ._flower.attendance import Attendance
 from ._flower.leader import Leader, decode_reply, silence
 from ._flower.records import in_order, to_record
@@ -110,7 +110,8 @@ class FedSVM(Leader, Strategy):
         initial_arrays : ArrayRecord, default=None
             None or empty: to carry on from an earlier run, use `checkpoint`.
         num_rounds : int, default=None
-            The most rounds, set-up included. None stands for `self.num_rounds`.
+            The most rounds, set-up included. None stands for `self.num_rounds`. A
+            run that needs more ends there, with a warning.
         timeout : float, default=3600
             The seconds after which a site that has not replied counts as failed.
         train_config, evaluate_config : ConfigRecord, default=None
@@ -132,9 +133,10 @@ class FedSVM(Leader, Strategy):
         limit = self.num_rounds if num_rounds is None else num_rounds
         self._timeout = check_seconds(timeout, "timeout")
         self._begin()
+        self._run.end_within(check_count(limit, "num_rounds"))
         self.summary()
         result = Result()
-        for server_round in range(1, check_count(limit, "num_rounds") + 1):
+        for server_round in range(1, limit + 1):
             messages = self.configure_train(
                 server_round, result.arrays, train_config or ConfigRecord(), grid
             )
@@ -218,7 +220,7 @@ class FedSVM(Leader, Strategy):
         if not self._is_evaluating:
             return None
         total = self._run.receive_evaluations(*_open(replies))
-        return MetricRecord(dict(defined(total.scores()))) if total else None
+        return MetricRecord(dict(total.defined_scores())) if total else None
 
     def _messages(
         self,

@@ -130,7 +130,7 @@ def test_a_damaged_or_newer_file(path):
     path.write_bytes(path.read_bytes()[:-99])
     with pytest.raises(ValueError, match="damaged"):
         FedSVM(checkpoint=path)
-    np.savez(path, **arrays | {"checkpoint_version": 2})
+    np.savez(path, **arrays | {"checkpoint_version": 99})
     with pytest.raises(ValueError, match="upgrade"):
         FedSVM(checkpoint=path)
 

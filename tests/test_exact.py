@@ -13,6 +13,7 @@ from flwr_svm import FederatedSVC
 from flwr_svm._svm import solver as _solver
 from flwr_svm._svm.params import Params
 from flwr_svm._svm.rows import Rows
+from flwr_svm._utils.labels import Labels
 
 TIGHT = {"tol": 1e-6, "decision_function_shape": "ovo"}
 
@@ -184,7 +185,7 @@ def test_constant_features():
 
 def test_zero_weights_never_reach_libsvm():
     X, y = blobs(20)
-    rows = Rows(X, y, np.arange(20.0))
+    rows = Rows(X, Labels.of(y), np.arange(20.0))
     with pytest.raises(ValueError, match="must be positive"):
         _solver.fit_estimator(Params.from_estimator(SVC()), rows)
     with pytest.raises(ValueError, match="class 0 the weight 0"):

@@ -60,14 +60,17 @@ def test_names_stay_text(tmp_path):
     trap = '</style></td><script>alert("x")</script>&amp;'
     y = np.array([trap, "<img src=x>"])[Y]
     frame = pd.DataFrame(X).add_prefix(trap)
-    nodes = [Node(frame, y, trap, eval_set=(frame, y)), Node(frame, y, "<b onclick=x>")]
+    nodes = [
+        Node(frame, y, trap, eval_set=(frame, y)),
+        Node(frame[1:], y[1:], "<b onclick=x>"),
+    ]
     nodes[1].tamper = fails_in({3})
     run(strategy := FedSVM(preprocess=True), nodes)
     strategy.report_.save_html(tmp_path / "report.html")
     page = Page(tmp_path / "report.html")
     assert page.tags.isdisjoint({"script", "img"})
     assert "onclick" not in page.attributes
-    assert page.text.count(trap) == 3  # as a site, a true class and a predicted one
+    assert page.text.count(trap) == 4  # a site, its warning, and a class on both axes
 
 
 @pytest.mark.filterwarnings("ignore:The data are too small")

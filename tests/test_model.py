@@ -15,11 +15,12 @@ from flwr_svm._svm import machine as _machine
 from flwr_svm._svm.params import Params
 from flwr_svm._svm.rows import unweighted
 from flwr_svm._svm.solver import as_given, solve
+from flwr_svm._utils.labels import Labels
 
 
 def model_of(estimator, X, y):
     params = Params.from_estimator(estimator)
-    return Model(solve(*as_given(params, unweighted(X, y))).machine)
+    return Model(solve(*as_given(params, unweighted(X, Labels.of(y)))).machine)
 
 
 @pytest.fixture

@@ -1,5 +1,7 @@
 """Preprocessing agreed across sites, against one pipeline fitted on all rows."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -114,20 +116,21 @@ def test_a_new_category_is_counted_in_a_warning():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda t: t.drop(columns="dose"), "'s2' lacks the column 'dose', which 's0'"),
+        (lambda t: t.drop(columns="dose"), "lacks the column 'dose'"),
         (lambda t: t.rename(columns={"dose": "dosis"}), "Did you mean 'dosis'"),
-        (lambda t: t.assign(extra=1), "'s0' lacks the column 'extra'"),
-        (
-            lambda t: t.assign(ward=1),
-            "'ward' holds text at site 's0' but numbers at 's2'",
-        ),
+        (lambda t: t.assign(extra=1), "the column 'extra'"),
+        (lambda t: t.assign(ward=1), "'ward' holds"),
     ],
 )
-def test_sites_that_disagree_on_columns(change, message):
-    nodes = sites(change=change)
+def test_a_site_with_other_columns_is_left_out_or_stops_a_tie(change, message):
+    *healthy, odd = sites(change=change)
     with pytest.raises(ValueError, match=message):
-        train(nodes)
-    assert not any(node.sent_rows() for node in nodes)
+        train([healthy[0], odd])
+    assert not healthy[0].sent_rows()
+    report = train([*healthy, odd]).report_
+    assert (report.missing_sites, report.n_rows) == (["s2"], 160)
+    assert message in report.failed_sites["s2"]
+    assert (report.converged, report.certified, odd.sent_rows()) == (True, False, [])
 
 
 @pytest.mark.parametrize(
@@ -149,10 +152,11 @@ def test_categories_that_a_site_does_not_use_stay_there():
     assert not any("Smith" in wire(node) for node in nodes)
 
 
-def test_a_stray_word_is_not_quoted_by_a_client():
-    with pytest.raises(ValueError, match="row 2: column 'x' holds") as caught:
+def test_a_stray_word_and_its_row_stay_in_the_sites_log(caplog):
+    with pytest.raises(ValueError, match="column 'x' holds") as caught:
         SVMClient(pd.DataFrame({"x": [1, 2, "Smith"]}), [0, 1, 0], "a")
-    assert "Smith" not in str(caught.value)
+    assert not re.search("Smith|row 2", str(caught.value))
+    assert "row 2: column 'x' holds 'Smith'" in caplog.text
 
 
 def test_a_hooked_site_sends_no_statistics():

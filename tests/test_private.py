@@ -31,6 +31,7 @@ from flwr_svm._privacy.data import UncheckedData
 from flwr_svm._protocol.message import compose, pack, unpack
 from flwr_svm._site.gate import Site
 from flwr_svm._svm.rows import unweighted
+from flwr_svm._utils.labels import Labels
 
 pytestmark = pytest.mark.filterwarnings("ignore:The data are too small")
 
@@ -119,8 +120,11 @@ def test_one_row_moves_no_sum_beyond_its_sensitivity(
             -request["basis"].clip(-1e9, 1e9).sum(axis=0)
         )
     X, y, place = rng.normal(size=(37, 3)), rng.integers(3, size=37), rng.integers(37)
-    before = private_sums.releases(unweighted(X, y), request)
-    more = unweighted(np.insert(X, place, row, axis=0), np.insert(y, place, seed % 3))
+    before = private_sums.releases(unweighted(X, Labels(y, np.arange(3))), request)
+    more = unweighted(
+        np.insert(X, place, row, axis=0),
+        Labels(np.insert(y, place, seed % 3), np.arange(3)),
+    )
     for name, release in private_sums.releases(more, request).items():
         moved = np.linalg.norm(release.values - before[name].values)
         assert moved <= release.sensitivity * (1 + 1e-6)
@@ -152,7 +156,7 @@ def test_an_audit_stays_within_epsilon_and_catches_weak_noise(
         site, count = Site(X, np.zeros(len(X), int), "a", policy=POLICY), 0
         for _ in range(n_trials):
             site.memory.clear()
-            count += unpack(site.reply(pack(request))[0])["spread"][0] > 0.85
+            count += site.reply(pack(request)).message["spread"][0] > 0.85
         hits.append(stats.binomtest(int(count), n_trials).proportion_ci(0.99))
     lower_bound = np.log((hits[1].low - 1e-5) / hits[0].high)
     assert (lower_bound <= 1) == passes
@@ -263,8 +267,8 @@ def test_columns_and_boolean_labels_keep_their_meaning(bounds, monkeypatch):
 def test_a_private_site_refuses_all_else():
     X, y = blobs()
     site = Site(X, y, "a", eval_set=(X, y), policy=POLICY)
-    with pytest.raises(ValueError, match="allow_sums"):
-        site.evaluate(pack(model_to_message(FederatedSVC().fit(X, y).model_)))
+    reply = site.evaluate(pack(model_to_message(FederatedSVC().fit(X, y).model_)))
+    assert "allow_sums" in str(reply.message["refusal"])
     with pytest.raises(ValueError, match="allow_raw_rows"):
         run(FedSVM(), nodes_of(X, y, policy=POLICY))
     with pytest.raises(ValueError, match="must set max_epsilon"):

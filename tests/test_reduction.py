@@ -9,6 +9,7 @@ from flwr_svm import FederatedSVC, GaussianNoise
 from flwr_svm._methods.pool import Upload
 from flwr_svm._methods.reduction import ReducedPool, cluster_by_class
 from flwr_svm._svm.rows import Rows, unweighted
+from flwr_svm._utils.labels import Labels
 
 
 @pytest.mark.parametrize("estimator", [SVC(), NuSVC()], ids=repr)
@@ -41,12 +42,12 @@ def test_a_limit_never_reached_changes_nothing():
 
 def test_centres_keep_each_classs_weight_and_mean():
     X, y = blobs(300, 3, weights=[0.9, 0.09, 0.01], flip_y=0)
-    rows = Rows(X, y, np.arange(1.0, 301))
+    rows = Rows(X, Labels.of(y), np.arange(1.0, 301))
     centres, centre_of = cluster_by_class(rows, 20)
     assert len(centres) <= 20
-    assert np.array_equal(centres.y[centre_of], y)
+    assert np.array_equal(centres.y.values()[centre_of], y)
     for label in range(3):
-        before, after = rows[y == label], centres[centres.y == label]
+        before, after = rows[y == label], centres[centres.y.values() == label]
         assert after.weights.sum() == before.weights.sum()
         assert after.weights @ after.X == pytest.approx(before.weights @ before.X)
 
@@ -54,7 +55,7 @@ def test_centres_keep_each_classs_weight_and_mean():
 def test_a_row_sent_again_is_not_counted_again():
     pool, uploads = (
         ReducedPool(10),
-        {"a": Upload(np.arange(50), unweighted(*blobs(50)))},
+        {"a": Upload(np.arange(50), unweighted(blobs(50)[0], Labels.of(blobs(50)[1])))},
     )
     pool.keep(np.arange(len(pool.add(uploads))) % 2 == 0)
     assert pool.add(uploads).weights.sum() == 50

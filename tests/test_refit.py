@@ -10,6 +10,7 @@ from flwr_svm._svm import refit as _refit
 from flwr_svm._svm.params import Params
 from flwr_svm._svm.rows import Rows
 from flwr_svm._svm.solver import solve
+from flwr_svm._utils.labels import Labels
 
 ESTIMATORS = [
     SVC(tol=1e-6, gamma=0.3, C=0.3),
@@ -21,7 +22,7 @@ ESTIMATORS = [
 
 def problem(estimator, n_classes, n_earlier):
     X, y = blobs(1500, n_classes, flip_y=0.2)
-    rows = Rows(X, y, np.random.default_rng(0).choice([0.5, 1, 3], len(y)))
+    rows = Rows(X, Labels.of(y), np.random.default_rng(0).choice([0.5, 1, 3], len(y)))
     params = Params.from_estimator(estimator)
     return params, rows, solve(params, rows[:n_earlier])
 
@@ -33,7 +34,7 @@ def test_it_equals_a_weighted_central_fit(estimator, n_classes, n_earlier, monke
     monkeypatch.setattr(_refit, "MAX_SINGLE_SHARE", 1)
     params, rows, earlier = problem(estimator, n_classes, n_earlier)
     solution = _refit.refit(params, rows, earlier)
-    central = estimator.fit(rows.X, rows.y, rows.weights)
+    central = estimator.fit(rows.X, rows.y.values(), rows.weights)
     assert_same_model(solution.machine, central, rows.X)
     assert solution.estimator.shape_fit_[0] < len(rows)
     np.testing.assert_allclose(

@@ -22,6 +22,7 @@ from flwr_svm._app.config import tuning_from
 from flwr_svm._methods.search.base import make_folds
 from flwr_svm._protocol.message import compose
 from flwr_svm._svm.rows import unweighted
+from flwr_svm._utils.labels import Labels
 
 X, Y = make_moons(900, noise=0.25, random_state=0)
 T, TRUTH = make_moons(3000, noise=0.25, random_state=1)
@@ -34,7 +35,9 @@ def tuning_rounds(report):
 
 def folds_of(y, offsets, least=1):
     request = compose(classes=np.unique(y), offsets=offsets, cv=3)
-    return make_folds(unweighted(np.empty((len(y), 0)), y), request, least)[1]
+    return make_folds(unweighted(np.empty((len(y), 0)), Labels.of(y)), request, least)[
+        1
+    ]
 
 
 @pytest.mark.parametrize(
@@ -162,7 +165,7 @@ def test_scores_that_lack_a_site_say_so():
 
 
 def test_the_exact_search_is_subject_to_the_sites_policy():
-    policy = SitePolicy(allow_raw_rows=True, max_row_share=0.6)
+    policy = SitePolicy(allow_raw_rows=True, allow_sums=True, max_row_share=0.6)
     assert FederatedSVC(tune=GRID, policy=policy).fit(X, Y).report_.certified
     with pytest.raises(ValueError, match="max_row_share"):
         FederatedSVC(tune=Tuning(GRID, method="exact"), policy=policy).fit(X, Y)

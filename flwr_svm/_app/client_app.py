@@ -3,11 +3,8 @@
 from flwr.app import Context
 from flwr.clientapp import ClientApp
 
-from .._data.table import TableError
-from .._flower import logger
 from .._flower.client import SVMClient
 from .._privacy.policy import simulated_policy
-from .._protocol.message import RefusalError
 from ..clientapp import register_handlers
 from .config import noise_from, privacy_from
 from .node import real_client
@@ -16,11 +13,7 @@ from .node import real_client
 def client_fn(context: Context) -> SVMClient:
     # Flower's Simulation Engine sets these two keys, and no others.
     is_simulated = set(context.node_config) == {"partition-id", "num-partitions"}
-    try:
-        return (_simulated_client if is_simulated else real_client)(context)
-    except TableError as error:
-        logger.error("%s", error)  # in full, for the site's own eyes
-        raise RefusalError(error.safe) from None
+    return (_simulated_client if is_simulated else real_client)(context)
 
 
 def _simulated_client(context: Context) -> SVMClient:

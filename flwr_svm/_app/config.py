@@ -1,5 +1,6 @@
 """Reading run config, whose values Flower does not check."""
 
+import warnings
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -45,9 +46,16 @@ def estimator_from(config: Config) -> Any:
     shared = {key: config[key] for key in ("kernel", "gamma", "degree", "coef0", "tol")}
     if choice(config, "class-weight", ("none", "balanced")) == "balanced":
         shared["class_weight"] = "balanced"
-    if choice(config, "estimator", ("SVC", "NuSVC")) == "SVC":
-        return SVC(C=config["C"], **shared)
-    return NuSVC(nu=config["nu"], **shared)
+    given = {key: config[key] for key in ("C", "nu") if config[key] != ""}
+    name = choice(config, "estimator", ("", "SVC", "NuSVC"))
+    name = name or ("NuSVC" if list(given) == ["nu"] else "SVC")
+    if (other := "nu" if name == "SVC" else "C") in given:
+        warnings.warn(
+            f"{other}={given.pop(other)!r} has no effect, since the estimator is "
+            f"{name}. Give C for SVC, or nu for NuSVC.",
+            stacklevel=2,
+        )
+    return (SVC if name == "SVC" else NuSVC)(**given, **shared)
 
 
 def tuning_from(config: Config) -> Tuning | None:
@@ -89,12 +97,14 @@ def noise_from(config: Config) -> GaussianNoise | None:
 def reader_from(config: Config) -> "Reader":
     from .._data.reader import Reader  # pandas is needed only for files.
 
-    lists = {key: split_names(config[key]) for key in ("names", "drop", "categorical")}
+    lists = {
+        key: split_names(str(config[key])) for key in ("names", "drop", "categorical")
+    }
     return Reader(
         label=str(config["label"] or "label"),
-        encoding=config["encoding"],
+        encoding=str(config["encoding"]),
         decimal=config["decimal"] or None,
-        sheet=config["sheet"] or None,
+        sheet=str(config["sheet"]) or None,
         **lists,  # type: ignore[arg-type]
     )
 

@@ -7,15 +7,22 @@ from typing import Any
 
 from flwr.app import Context
 
-from .._data.table import match_names, split_names
+from .._data.table import is_implied, match_names, split_names, tidy
 from .._flower.client import SVMClient
 from .._privacy.policy import SitePolicy, allows_sums
 from .._protocol.message import RefusalError
-from .._site.data import without_data
 from .config import READING_DEFAULTS, Config, noise_from, reader_from
 
 POLICY_KEYS = {field.name.replace("_", "-"): field.name for field in fields(SitePolicy)}
-KEYS = ("site", "data-path", "test-path", "model-path", *POLICY_KEYS, *READING_DEFAULTS)
+KEYS = (
+    "site",
+    "data-path",
+    "test-path",
+    "model-path",
+    "label",
+    *POLICY_KEYS,
+    *READING_DEFAULTS,
+)
 
 
 def real_client(context: Context) -> SVMClient:
@@ -25,6 +32,11 @@ def real_client(context: Context) -> SVMClient:
     policy = policy_from(node)
     if not run["label"]:
         raise RefusalError("it has a table of its own, so run config must set label")
+    if "label" in node and not match_names([tidy(run["label"])], [tidy(node["label"])]):
+        raise RefusalError(
+            f"its node config pins label to {node['label']!r}, but the run has "
+            f"{run['label']!r}; change one of the two"
+        )
     is_open = allows_sums(policy)
     options: dict[str, Any] = {**READING_DEFAULTS, "label": run["label"]}
     if is_open:  # By choosing how a file is read, a server can make one row fail.
@@ -32,7 +44,8 @@ def real_client(context: Context) -> SVMClient:
         if "drop" not in node:  # Other names would move the drop to another column.
             options["names"] = run["names"]
     options |= {key: node[key] for key in READING_DEFAULTS if key in node}
-    reader, path = reader_from(options), Path(str(node["data-path"])).expanduser()
+    reader = replace(reader_from(options), trusts_label="label" in node)
+    path = Path(str(node["data-path"])).expanduser()
     own_drops = split_names(str(node.get("drop", "")))
     if match_names([reader.label], own_drops):
         raise RefusalError(f"its node config drops {reader.label!r}, the run's label")
@@ -46,21 +59,21 @@ def real_client(context: Context) -> SVMClient:
     else:
         X, y = reader.unchecked_rows(path)
         dropped = set(found := match_names(own_drops, X.columns))
+        dropped |= {name for name in own_drops if is_implied(name, X.is_sparse)}
         for name in found.values():
             del X.columns[name]
     if unseen := set(own_drops) - dropped:  # A misspelling must not let a column out.
         X.find(min(unseen), "to drop")
-    with without_data():
-        return SVMClient(
-            X,
-            y,
-            str(node["site"]),
-            state=context.state,
-            eval_set=eval_set,
-            dp_hook=noise_from(run),
-            policy=policy,
-            model_path=_path(node, "model-path"),
-        )
+    return SVMClient(
+        X,
+        y,
+        str(node["site"]),
+        state=context.state,
+        eval_set=eval_set,
+        dp_hook=noise_from(run),
+        policy=policy,
+        model_path=_path(node, "model-path"),
+    )
 
 
 def policy_from(node: Config) -> SitePolicy:

@@ -8,7 +8,7 @@ from flwr.serverapp import Grid, ServerApp
 
 from .._flower import logger
 from .._privacy.noise import check_length
-from .._report.results import save_results
+from .._report.results import prepare_folder, save_results
 from .._utils.validation import check_count, check_fraction, check_seconds
 from ..serverapp import FedSVM
 from .config import (
@@ -60,9 +60,8 @@ def _count_nodes(grid: Grid) -> int:
 def main(grid: Grid, context: Context) -> None:
     config = context.run_config
     timeout = check_seconds(config["round-timeout"], "round-timeout")
-    # Made first, so that a bad path fails before any row has left its site.
     out_dir = Path(str(config["out-dir"])).expanduser().resolve()
-    out_dir.mkdir(parents=True, exist_ok=True)
+    prepare_folder(out_dir)
     checkpoint = out_dir / "checkpoint.npz"
     strategy = strategy_from(config, checkpoint)
 

@@ -8,6 +8,7 @@ from sklearn.datasets import load_breast_cancer, load_digits, make_classificatio
 from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import StandardScaler
 
+from .._data.eval_set import EvalSets
 from .._protocol.message import RefusalError
 from .._simulation.splits import (
     dirichlet_split,
@@ -26,14 +27,13 @@ def has_tables(config: Config) -> bool:
     return bool(config["label"] or config["files"])
 
 
-def load_test_rows(config: Config) -> tuple[Any, Array] | None:
+def load_test_rows(config: Config) -> Any:
     """Return the server's test rows, having checked the keys that the sites read."""
     data = _data_keys(config)
     if not has_tables(config):
         _, X, _, y = _load(*data)
         return X, y
-    paths = paths_from(config, "test-file")
-    return reader_from(config).test_rows(paths[0]) if paths else None
+    return EvalSets(map(reader_from(config).test_rows, paths_from(config, "test-file")))
 
 
 def load_site_rows(config: Config, index: int, n_sites: int) -> tuple[Any, Array, str]:

@@ -84,7 +84,14 @@ def _parser() -> argparse.ArgumentParser:
         metavar="DIR",
         help="for the model and the report",
     )
-    add("--test", type=Path, metavar="FILE", help="labelled rows on which to score")
+    add(
+        "--test",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="labelled rows on which to score; repeat it for several files",
+    )
     add("--sites", type=int, metavar="N", help="split one file at random into N sites")
     add("--seed", type=int, default=0, help="of that split (default: 0)")
     add(

@@ -1,6 +1,7 @@
 """What `flwr-svm train` and `flwr-svm predict` do."""
 
 import csv
+import filecmp
 import re
 import sys
 import warnings
@@ -13,6 +14,7 @@ from typing import Any
 import numpy as np
 from sklearn.svm import SVC, NuSVC
 
+from .._data.eval_set import EvalSets
 from .._data.reader import Reader
 from .._data.table import match_names
 from .._methods.base import Options
@@ -21,7 +23,7 @@ from .._model.model import Model, load_model
 from .._privacy.facts import Privacy, public_columns, read_privacy
 from .._privacy.policy import SitePolicy, simulated_policy
 from .._report.report import Report, format_bytes
-from .._report.results import save_results
+from .._report.results import prepare_folder, save_results
 from .._server.coordinator import Coordinator
 from .._simulation.in_process import run_in_process
 from .._simulation.splits import file_site_names, iid_split, site_name
@@ -35,12 +37,17 @@ _ESTIMATOR_OPTIONS = (
 )
 _MAX_SITES = 10_000
 _SITES_SHOWN = 25
+# An option's name between backticks, or else quoted text, which is passed over.
+_OPTION = re.compile(
+    r"""(?<!\w)(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
+    r"|(?<= )`([a-z-]+)`(?![\w/\\]|\.\w)"
+)
 _PLAIN_NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
 
 
 def say(line: str) -> None:
     """Write to standard error, with options spelt as they are typed here."""
-    print(re.sub(r"`([a-z]+)`", _as_flag, line), file=sys.stderr, flush=True)
+    print(_OPTION.sub(_as_flag, line), file=sys.stderr, flush=True)
 
 
 def train(args: Namespace) -> None:
@@ -60,7 +67,7 @@ def train(args: Namespace) -> None:
     coordinator = Coordinator(
         _estimator(args),
         args.method,
-        reader.test_rows(args.test) if args.test else None,
+        EvalSets(map(reader.test_rows, args.test)),
         Options(args.max_rounds, args.max_pool_size, privacy),
         tune=parse_tuning(
             {
@@ -74,9 +81,16 @@ def train(args: Namespace) -> None:
         log=say,
     )
     sites = list(_sites(args, reader, _policy(args, privacy)))
-    args.out.mkdir(parents=True, exist_ok=True)
+    prepare_folder(args.out)
     run_in_process(coordinator, sites)
     model, report = coordinator.model, coordinator.report
+    if privacy:  # Such sites tell the server nothing by which to compare them.
+        report.warnings += [
+            f"{a} and {b} are the same table, so its rows count twice, and are not "
+            "protected as stated. Check which files were given."
+            for a, b in combinations([*args.files, *args.test], 2)
+            if filecmp.cmp(a, b, shallow=False)
+        ]
     report.settings["command"] = args.typed
     save_results(args.out, model, report)
     _summarise(model, report, args.out)
@@ -101,7 +115,7 @@ def predict(args: Namespace) -> None:
 
 
 def _as_flag(match: re.Match[str]) -> str:
-    return match[0] if match[1] == "formats" else f"--{match[1]}"
+    return f"--{match[1]}" if match[1] else match[0]
 
 
 def _reader(args: Namespace, **options: Any) -> Reader:

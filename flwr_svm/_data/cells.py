@@ -94,7 +94,8 @@ def typed(
             raise TableError(
                 f"{table.source}, row {row}: column {name!r} holds infinity or a "
                 "number beyond 1e150, but features must be finite. Correct or empty "
-                "the cell."
+                "the cell.",
+                f"its column {name!r} holds infinity or a number beyond 1e150",
             )
     return replace(table, columns=columns)
 
@@ -147,16 +148,18 @@ def as_labels(table: Table, name: str, as_text: bool) -> Array:
         rows = table.row_numbers[np.equal(cells.names, MISSING)[cells.codes]]
         raise TableError(
             f"{table.source}: the label {name!r} is missing in {len(rows):,} row(s), "
-            f"first in row {rows[0]}, but every row needs one. Fill in or delete them."
+            f"first in row {rows[0]}, but every row needs one. Fill in or delete them.",
+            f"the label {name!r} is missing in some of its rows",
         )
     n_classes = len(cells.present())
     if n_classes > max(20, len(table) / 2) or n_classes == len(table) >= 10:
         raise TableError(
             f"{table.source}: the label {name!r} has {n_classes:,} different values in "
             f"{len(table):,} rows, but a classifier needs classes that recur. Choose "
-            "another column, or bin this one."
+            "another column, or bin this one.",
+            f"its label {name!r} has too many different values",
         )
-    text = np.array(cells.names, str)[cells.codes]
+    text = np.array(cells.names, object)[cells.codes]  # Rows share each string.
     readings = _readings(cells, table.decimal)
     if as_text or not readings or any(re.match(r"0\d", label) for label in cells.names):
         return text
@@ -244,7 +247,7 @@ def _decimal_mark(
     raise TableError(
         f"{table.source}, row {table.row_numbers[index]}: column {name!r} holds an "
         f"ambiguous number, {shown}. Set the option `decimal` to '.' or ','.",
-        shown,
+        f"its column {name!r} holds an ambiguous number, so it must set decimal",
     )
 
 
@@ -259,7 +262,7 @@ def _refuse_unless_text(table: Table, name: str, cells: Categories, must: bool) 
         return TableError(
             f"{table.source}, row {table.row_numbers[index]}: column {name!r} holds "
             f"{cell}, {rule}",
-            cell,
+            f"its column {name!r} holds neither plain numbers nor categories",
         )
 
     def where(flags: Iterable[object]) -> Array:

@@ -16,6 +16,7 @@ from .._protocol.message import (
 )
 from .._svm.params import Params
 from .._svm.solver import largest_nu
+from .._utils.labels import Labels
 from .._utils.typing import Array
 from .._utils.validation import MAX_CLASSES
 
@@ -32,8 +33,9 @@ class Census:
     variance: Array = field(default_factory=lambda: np.zeros(1))
 
     @classmethod
-    def of(cls, X: Array, y: Array, moments: str) -> "Census":
-        census = cls(X.shape[1], *np.unique(y, return_counts=True))
+    def of(cls, X: Array, y: Labels, moments: str) -> "Census":
+        y = y.present()
+        census = cls(X.shape[1], y.classes, y.counts)
         if moments == "none" or not len(X):
             return census
         columns = X.T if moments == "features" else X.reshape(1, -1)
@@ -64,6 +66,11 @@ class Census:
     @property
     def n_rows(self) -> int:
         return int(self.counts.sum())
+
+    def of_classes(self, classes: Array) -> "Census":
+        """Keep the counts of these classes alone, and the moments of all rows."""
+        kept = np.isin(self.classes, classes)
+        return replace(self, classes=self.classes[kept], counts=self.counts[kept])
 
     def matches(self, other: "Census") -> bool:
         return (
@@ -118,8 +125,10 @@ class Census:
         n_features = int(take_counts(message, "n_features", least=min(1, len(classes))))
         mean = take(message, "mean", FLOATS, None)
         variance = take(message, "variance", FLOATS, len(mean))
-        if len(mean) not in (1, n_features) or (variance < 0).any():
+        if len(mean) not in (1, n_features or 1) or (variance < 0).any():
             raise MalformedError("its means and variances are not valid")
+        if max(np.abs(mean).max(), np.sqrt(variance.max())) > 1e150:
+            raise MalformedError("its features pass 1e150; scale them")
         return cls(
             n_features,
             classes,
@@ -144,3 +153,13 @@ def pooled_moments(
     origin = np.take_along_axis(means, share.argmax(axis=0)[None], axis=0)[0]
     mean = origin + (share * (means - origin)).sum(axis=0)
     return mean, (share * (variances + (means - mean) ** 2)).sum(axis=0)
+
+
+def standard_scale(mean: Array, variance: Array, n_rows: int) -> Array:
+    """Return the deviation or, as `StandardScaler` does, 1 where that is only rounding.
+
+    The bound on the rounding is Chan, Golub and LeVeque's (1983).
+    """
+    error, deviation = n_rows * np.finfo(float).eps, np.sqrt(variance)
+    is_constant = deviation <= np.hypot(np.sqrt(error) * deviation, error * mean)
+    return np.where(is_constant, 1.0, deviation)

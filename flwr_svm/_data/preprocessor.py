@@ -231,7 +231,8 @@ def plain_matrix(table: Table) -> Array:
             raise TableError(
                 f"{table.source}: column {name!r} holds {found}, but without "
                 "preprocessing features must be finite numbers. Impute or encode it, "
-                "or train with preprocess=True."
+                "or train with preprocess=True.",
+                f"its column {name!r} holds {found}, which needs preprocess=True",
             )
         arrays.append(column)
     return np.column_stack(arrays) if arrays else np.empty((len(table), 0))

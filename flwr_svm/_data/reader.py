@@ -5,6 +5,7 @@ import gzip
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
@@ -16,8 +17,11 @@ from sklearn.datasets import load_svmlight_file
 
 from .._utils.typing import Array
 from .._utils.validation import check_dense_size
+from . import unchecked
 from .cells import as_categories, as_labels, cell_text, from_frame, typed
 from .table import (
+    DELIMITERS,
+    UNNAMED,
     Column,
     Table,
     TableError,
@@ -33,10 +37,8 @@ Record: TypeAlias = tuple[int, list[str]]
 _EXCEL = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _PARQUET = (".parquet", ".pq")
 _LIBSVM_LINE = re.compile(r"[-+.\de]+(\s+\d+:[-+.\deE]+)+\s*(#.*)?")
-_DELIMITERS = "\t;|,"  # In a tie the comma loses, since it may be a decimal mark.
 _HEAD_ROWS = 100
 _CHUNK_CELLS = 200_000
-_UNNAMED = "Unnamed: "
 
 
 @dataclass(frozen=True)
@@ -50,20 +52,25 @@ class Reader:
     encoding: str = "utf-8"
     decimal: str | None = None
     sheet: str | None = None
+    # Whether the label may help to find the header. It must not if a server chose it:
+    # the row that holds that word would leave the site, as the columns' names.
+    trusts_label: bool = True
     log: Callable[[str], None] = lambda line: None
 
     def training_rows(self, path: Path) -> tuple[Table, Array, set[str]]:
         """Return a file's typed features, its labels, and which of `drop` it had."""
         if match_names([self.label], self.drop):
-            raise TableError(f"{self.label!r} is the label, so it cannot be dropped.")
+            text = f"{self.label!r} is the label, so it cannot be dropped"
+            raise TableError(f"{text}.", text)
         table, y = self.test_rows(path)
         dropped = match_names(self.drop, table.columns)
         columns = {k: v for k, v in table.columns.items() if k not in dropped.values()}
         table = replace(table, columns=columns)
-        if unnamed := [name for name in columns if name.startswith(_UNNAMED)]:
+        if unnamed := [name for name in columns if name.startswith(UNNAMED)]:
             raise TableError(
                 f"{path} has a column without a name, probably row numbers. Name it, "
-                f"or list it under the option `drop` as {unnamed[0]!r}."
+                f"or list it under the option `drop` as {unnamed[0]!r}.",
+                "its table has a column without a name",
             )
         if not columns:
             raise TableError(f"{path} has no column besides the label to learn from.")
@@ -76,7 +83,7 @@ class Reader:
 
     def test_rows(self, path: Path) -> tuple[Table, Array]:
         """Return a file's other columns, which a model will type, and its labels."""
-        table = self.read(path, [self.label])
+        table = self.read(path, self._header_words)
         label = table.find(self.label, "to use as the label")
         y = as_labels(
             table, label, as_text=bool(match_names([self.label], self.categorical))
@@ -85,12 +92,9 @@ class Reader:
         return table, y
 
     def unchecked_rows(self, path: Path) -> tuple[Table, Array]:
-        """Return a file's columns and labels as they are, whatever the cells hold.
-
-        The label has no part in finding the header here. A server that chooses it
-        could otherwise learn whether some cell holds that word.
-        """
-        table = self.read(path, [])
+        """Return a file's columns and labels as they are, whatever its rows hold."""
+        with self._explaining(path):
+            table = replace(self._read_unchecked(path), decimal=self.decimal)
         labels = as_categories(
             table.columns.pop(table.find(self.label, "to use as the label"))
         )
@@ -98,31 +102,57 @@ class Reader:
 
     def read(self, path: Path, expected: Collection[str]) -> Table:
         """Read any supported file. `expected` names help to find its header."""
+        with self._explaining(path):
+            table = self._read(path, _folded(expected))
+        if not len(table):
+            raise TableError(
+                f"{path} is empty: it must have at least one row of data.",
+                "its table is empty",
+            )
+        return replace(table, decimal=self.decimal)
+
+    @property
+    def _header_words(self) -> list[str]:
+        return [self.label] if self.trusts_label else []
+
+    @contextmanager
+    def _explaining(self, path: Path) -> Iterator[None]:
+        """Turn whatever goes wrong in reading a file into a `TableError`."""
         if self.decimal not in (None, ".", ","):
-            raise TableError(f"decimal must be '.' or ','; got {self.decimal!r}.")
+            text = f"decimal must be '.' or ','; got {self.decimal!r}"
+            raise TableError(f"{text}.", text)
         try:
-            table = self._read(path, {tidy(name).casefold() for name in expected})
+            yield
         except TableError:
             raise
         except UnicodeError:
             raise TableError(
                 f"{path} is not {self.encoding} text. Save it as UTF-8, or name its "
-                "encoding with the option `encoding`, such as cp1252 or utf-16."
+                "encoding with the option `encoding`, such as cp1252 or utf-16.",
+                f"its file is not {self.encoding} text, so it must set encoding",
             ) from None
         except ImportError:
             raise TableError(
-                f"Reading {path} needs the extra `formats`. Install flwr-svm with it."
+                f"Reading {path} needs the extra 'formats'. Install flwr-svm with it.",
+                "it must install flwr-svm with the extra 'formats'",
             ) from None
         except Exception as error:  # Each format's library has errors of its own.
-            cause = getattr(error, "strerror", None) or str(error)
+            system_cause = getattr(error, "strerror", None)
             raise TableError(
-                f"{path} cannot be read: {cause}. It must be a whole CSV, TSV, Excel, "
-                "Parquet or LIBSVM file.",
-                "" if isinstance(error, OSError) else cause,
+                f"{path} cannot be read: {system_cause or error}. It must be a whole "
+                "CSV, TSV, Excel, Parquet or LIBSVM file.",
+                f"its file cannot be read: {system_cause or 'it is not well-formed'}",
             ) from None
-        if not len(table):
-            raise TableError(f"{path} is empty: it must have at least one row of data.")
-        return replace(table, decimal=self.decimal)
+
+    def _read_unchecked(self, path: Path) -> Table:
+        names, words = list(map(tidy, self.names)), _folded(self._header_words)
+        if path.suffix.lower() in _PARQUET:
+            return self._read(path, set())
+        if path.suffix.lower() in _EXCEL:
+            records = self._sheet_records(path, words)
+            return unchecked.from_records(str(path), records, names, words)
+        with self._open(path, errors="replace") as file:
+            return unchecked.from_text(str(path), file, names, words, self.label)
 
     def _read(self, path: Path, expected: set[str]) -> Table:
         if path.suffix.lower() in _PARQUET:
@@ -139,14 +169,13 @@ class Reader:
                 return self._read_libsvm(path)
             if head:
                 head[0] = head[0].removeprefix("\ufeff")
-            delimiter = max(_DELIMITERS, key=lambda mark: _regularity(head, mark))
+            delimiter = max(DELIMITERS, key=lambda mark: _regularity(head, mark))
             records = _text_records(path, chain(head, file), delimiter)
             return replace(self._tabulate(path, records, expected), delimiter=delimiter)
 
-    def _open(self, path: Path) -> TextIO:
-        if path.suffix.lower() == ".gz":
-            return gzip.open(path, "rt", encoding=self.encoding, newline="")
-        return path.open(encoding=self.encoding, newline="")
+    def _open(self, path: Path, errors: str = "strict") -> TextIO:
+        opener = gzip.open if path.suffix.lower() == ".gz" else open
+        return opener(path, "rt", encoding=self.encoding, errors=errors, newline="")
 
     def _read_libsvm(self, path: Path) -> Table:
         X, y = load_svmlight_file(str(path), zero_based=True)
@@ -180,7 +209,8 @@ class Reader:
         if len(chosen) != 1 and any(sheets.values()):
             raise TableError(
                 f"{path} has the sheets {list(sheets)}. Name the one to read with the "
-                "option `sheet`."
+                "option `sheet`.",
+                "it must set sheet to the name of one of its workbook's sheets",
             )
         return enumerate(sheets[chosen[0]] if chosen else [], start=1)
 
@@ -204,13 +234,13 @@ class Reader:
             _filled(c[len(names) - 1 :]) for _, c in head[start:]
         ):
             names.pop()
-        names = [name or f"{_UNNAMED}{index}" for index, name in enumerate(names)]
+        names = [name or f"{UNNAMED}{index}" for index, name in enumerate(names)]
         check_names(names, str(path))
         row_numbers, cells = _collect(path, chain(head[start:], records), names)
         columns: dict[str, Column] = {
             name: column
             for name, column in zip(names, cells, strict=True)
-            if not name.startswith(_UNNAMED) or any(map(str.strip, column))
+            if not name.startswith(UNNAMED) or any(map(str.strip, column))
         }
         if inside := [
             n for n in emptied if head[0][0] < n < row_numbers.max(initial=0)
@@ -238,6 +268,10 @@ def _without_blanks(records: Iterable[Record], emptied: list[int]) -> Iterator[R
             yield number, cells
         elif len(cells) > 1:
             emptied.append(number)
+
+
+def _folded(names: Iterable[str]) -> set[str]:
+    return {tidy(name).casefold() for name in names}
 
 
 def _filled(cells: Sequence[str]) -> int:
@@ -268,7 +302,8 @@ def _text_records(path: Path, lines: Iterable[str], delimiter: str) -> Iterator[
         ):
             raise TableError(
                 f"{path}, row {number}: a quote opens and takes in the rows below it. "
-                "Close or remove it."
+                "Close or remove it.",
+                "its table has a quote that is never closed",
             )
         yield number, cells
         number = rows.line_num + 1
@@ -287,11 +322,13 @@ def _collect(
                 raise TableError(
                     f"{path}, row {number}: there are {len(cells)} cells, but the "
                     f"table has {width} columns. Add the missing cells, or put quotes "
-                    "around a cell that holds the delimiter."
+                    "around a cell that holds the delimiter.",
+                    "its table has rows of uneven length",
                 )
             if cells == names and not all(map(str.isdecimal, names)):
                 raise TableError(
-                    f"{path}, row {number}: the header is repeated. Delete the row."
+                    f"{path}, row {number}: the header is repeated. Delete the row.",
+                    "its table repeats its header",
                 )
             numbers.append(number)
         columns = zip(*(cells for _, cells in chunk), strict=False)

@@ -3,15 +3,15 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from math import isfinite
+from typing import TypeVar
 
 import numpy as np
 
 from .._protocol.message import MalformedError
 from .._utils.validation import warn_of_twins
-from .census import Census, moments_of, pooled_moments
+from .census import Census, moments_of, pooled_moments, standard_scale
 from .preprocessor import Feature, Preprocessor
 from .table import (
     MAX_COLUMNS,
@@ -23,6 +23,8 @@ from .table import (
     match_names,
     suggest,
 )
+
+T = TypeVar("T")
 
 MAX_CATEGORIES = 1000
 MAX_CATEGORY_LENGTH = 200
@@ -98,7 +100,7 @@ def agree(
     names = list(summaries[widest].columns)
     implied = {n for s in summaries.values() if s.is_sparse for n in s.columns}
     names += sorted(implied.difference(names))
-    aligned = {s: _align(s, summaries[s], sizes[s], names, widest) for s in sites}
+    aligned = {s: align(s, summaries[s], sizes[s], names, widest) for s in sites}
     if not preprocess:
         return Preprocessor(tuple(map(Feature, names)), imputes=False)
     features = []
@@ -115,11 +117,57 @@ def agree(
     return preprocessor
 
 
+def odd_sites(summaries: Mapping[str, Summary]) -> dict[str, str]:
+    """Return the sites whose columns are not those of most, each with the reason."""
+    dense = {site: it.columns for site, it in summaries.items() if not it.is_sparse}
+    folded = {
+        site: {name.casefold(): name for name in it} for site, it in dense.items()
+    }
+    keys = {site: frozenset(names) for site, names in folded.items()}
+    if (usual := majority(list(keys.values()))) is None:
+        return {}
+    model = folded[min(site for site in keys if keys[site] == usual)]
+    odd = {}
+    for site, own in folded.items():
+        extra = [own[key] for key in own if key not in model]
+        if absent := [model[key] for key in model if key not in own]:
+            advice = f" {suggest(absent[0], extra)}" if extra else ""
+            odd[site] = (
+                f"it lacks the column {absent[0]!r}, which the others have.{advice}"
+                " Add it, even empty, or drop it at every site"
+            )
+        elif extra:
+            odd[site] = (
+                f"it has the column {extra[0]!r}, which the others lack; drop it"
+            )
+    for key, name in model.items():
+        parts = {s: dense[s][folded[s][key]] for s in dense if keys[s] == usual}
+        kinds = {
+            site: "numbers" if part.categories is None else "text"
+            for site, part in parts.items()
+            if part.count
+        }
+        kind = majority(list(kinds.values()))
+        odd |= {
+            site: f"its column {name!r} holds {own}, but the others' holds {kind}; "
+            "correct it, or make it categorical at every site"
+            for site, own in kinds.items()
+            if kind not in (None, own)
+        }
+    return odd
+
+
+def majority(values: Sequence[T]) -> T | None:
+    """Return the value that over half of these have, if there is one."""
+    common = Counter(values).most_common(1)
+    return common[0][0] if common and 2 * common[0][1] > len(values) else None
+
+
 def preprocessed(
     site: str, census: Census, summary: Summary, by: Preprocessor
 ) -> Census:
     """Return the census that a site would give of its rows after preprocessing."""
-    columns = _align(site, summary, census.n_rows, by.names, None)
+    columns = align(site, summary, census.n_rows, by.names, None)
     if not by.imputes:
         # Put the site's moments in the agreed order; an absent column is all zero.
         own = list(summary.columns)
@@ -155,7 +203,7 @@ def preprocessed(
     return replace(census, n_features=by.n_features_out, mean=mean, variance=variance)
 
 
-def _align(
+def align(
     site: str, summary: Summary, n_rows: int, names: list[str], owner: str | None
 ) -> dict[str, ColumnSummary]:
     """Return a site's columns under the agreed names."""
@@ -190,8 +238,9 @@ def _agree_on_column(
         table = np.array([(p.count, p.mean, p.variance) for p in filled.values()])
         mean, variance = pooled_moments(*table.T)
         # Imputed cells sit at the mean, so they dilute the variance.
-        scale = np.sqrt(variance * table[:, 0].sum() / sum(sizes.values()))
-        return Feature(name, float(mean), float(scale) or 1.0)
+        n_rows = sum(sizes.values())
+        scale = standard_scale(mean, variance * table[:, 0].sum() / n_rows, n_rows)
+        return Feature(name, float(mean), float(scale))
     if numbers := [site for site in filled if site not in text]:
         raise ValueError(
             f"The column {name!r} holds text at site {text[0]!r} but numbers at "
@@ -212,12 +261,7 @@ def _agree_on_column(
 
 def _summarise_text(table: Table, name: str, column: Categories) -> ColumnSummary:
     """List a column's categories, unless they would identify people."""
-    categories: Counter[str] = Counter()
-    for category, count in zip(
-        column.names, np.bincount(column.codes).tolist(), strict=False
-    ):
-        if count and category != MISSING:
-            categories[category] += count
+    categories = column.counts()
     count = categories.total()
     distinct = len(categories)
     has_personal_name = _PERSONAL.search(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))
@@ -233,7 +277,9 @@ def _summarise_text(table: Table, name: str, column: Categories) -> ColumnSummar
             f"({distinct:,} different values in {count:,} cells). Its values would "
             f"leave the site as categories, of which a column may have up to "
             f"{MAX_CATEGORIES:,} short, recurring ones. Drop the column (option "
-            "`drop`)."
+            "`drop`).",
+            f"its column {name!r} looks like names, ids or free text. Drop the "
+            "column there",
         )
     return ColumnSummary(count, categories=dict(sorted(categories.items())))
 
@@ -244,8 +290,7 @@ def _is_sound(column: ColumnSummary, n_rows: int) -> bool:
         isinstance(column.count, int)
         and 0 <= column.count <= n_rows
         and abs(column.mean) <= 1e150
-        and isfinite(column.variance)
-        and column.variance >= 0
+        and 0 <= column.variance <= 1e300
         and (
             categories is None
             or (

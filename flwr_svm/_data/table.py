@@ -3,6 +3,7 @@
 import csv
 import difflib
 import unicodedata
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
@@ -10,20 +11,16 @@ from typing import TypeAlias
 import numpy as np
 
 from .._utils.typing import Array
+from .._utils.validation import DataError
 
 MAX_COLUMNS = 10_000
 MISSING = ""  # the category of a cell that has no value
+UNNAMED = "Unnamed: "  # with its place, the name of a column that has none
+DELIMITERS = "\t;|,"  # In a tie the comma loses, since it may be a decimal mark.
 
 
-class TableError(ValueError):
-    """A table that cannot be used. Only `safe` may leave the site."""
-
-    def __init__(self, text: str, *quoted: str) -> None:
-        """`quoted` are the parts of `text` that come from the data."""
-        super().__init__(text)
-        self.safe = text
-        for part in filter(None, quoted):
-            self.safe = self.safe.replace(part, "(not shown)")
+class TableError(DataError):
+    """A table that cannot be used."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +32,14 @@ class Categories:
 
     def __getitem__(self, rows: Array) -> "Categories":
         return Categories(self.codes[rows], self.names)
+
+    def counts(self) -> Counter[str]:
+        """Count the cells of each category that has any, missing ones aside."""
+        counts: Counter[str] = Counter()
+        for name, n in zip(self.names, np.bincount(self.codes).tolist(), strict=False):
+            if n and name != MISSING:
+                counts[name] += n
+        return counts
 
     def present(self) -> list[str]:
         return sorted({self.names[code] for code in np.unique(self.codes)})
@@ -74,7 +79,7 @@ class Table:
         raise TableError(
             f"{self.source} has no column {name!r} {purpose}. {advice} If it has no "
             "header, give the columns' names with the option `names`.",
-            advice,
+            f"its table has no column {name!r} {purpose}",
         )
 
 
@@ -87,7 +92,8 @@ def check_width(n_columns: int, source: str) -> None:
     if n_columns > MAX_COLUMNS:
         raise TableError(
             f"{source} has {n_columns:,} columns, but the limit is {MAX_COLUMNS:,}. "
-            "Select or reduce the features first."
+            "Select or reduce the features first.",
+            f"its table has over {MAX_COLUMNS:,} columns",
         )
 
 
@@ -100,7 +106,7 @@ def check_names(names: Sequence[str], source: str) -> None:
                 f"{source} has two columns named {name!r}, but columns are matched by "
                 "name. Rename one or, if the file has no header, use the option "
                 "`names`.",
-                repr(name),
+                "its table has two columns of one name",
             )
         seen.add(name)
 
@@ -150,7 +156,7 @@ def select(table: Table, names: Sequence[str]) -> Table:
         raise TableError(
             f"{table.source} lacks the column {absent[0]!r}, which the model needs. "
             f"{advice} Add or rename it.",
-            advice,
+            f"its table lacks the column {absent[0]!r}, which the model needs",
         )
     columns = {
         name: table.columns[found[name]] if name in found else np.zeros(len(table))

@@ -12,8 +12,3 @@ SITE_KEY = "site"
 ARRAY_PREFIX = "flwr-svm."
 # On the Message API, our messages have the types "train.svm" and "evaluate.svm".
 ACTION = "svm"
-
-
-def defined(scores: dict[str, float | None]) -> dict[str, float]:
-    """Leave out the undefined scores, which Flower's `metrics` cannot hold."""
-    return {name: value for name, value in scores.items() if value is not None}

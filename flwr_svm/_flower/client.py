@@ -8,11 +8,11 @@ from flwr.common import NDArrays, Scalar, ndarray_to_bytes
 
 from .._privacy.ledger import IN_MEMORY
 from .._privacy.policy import SitePolicy
-from .._protocol.message import MalformedError, RefusalError, compose, pack
 from .._site.gate import Site
-from .._svm.metrics import Confusion
+from .._site.outgoing import Outgoing, tell_operator
 from .._utils.typing import DPHook, StrPath
-from . import ARRAY_PREFIX, SITE_KEY, defined, logger
+from .._utils.validation import DataError
+from . import ARRAY_PREFIX, SITE_KEY
 
 _STATE_KEY = "flwr-svm"
 
@@ -72,7 +72,14 @@ class SVMClient(NumPyClient):
                 "message, and a row noised twice gives more away. Pass "
                 "state=context.state."
             )
-        self._site = Site(X, y, site, eval_set, dp_hook, policy, model_path)
+        try:
+            self._site = Site(
+                X, y, site, eval_set, dp_hook, policy, model_path, state is not None
+            )
+        except DataError as error:  # Flower sends an exception's text to the server.
+            tell_operator(site, error)
+            text = f"X or eval_set at site {site!r} cannot be used: {error.safe}."
+            raise DataError(f"{text} The site's log has more.", error.safe) from None
         if (
             state is None
             and policy
@@ -90,46 +97,27 @@ class SVMClient(NumPyClient):
     ) -> tuple[NDArrays, int, dict[str, Scalar]]:
         """Answer the server's request for this round."""
         site = self._site
-        try:
-            stored = self._state.array_records.get(_STATE_KEY, ArrayRecord())
-            site.memory = {name: array.numpy() for name, array in stored.items()}
-            arrays, n_examples = site.reply(parameters)
-            if site.memory:
-                self._state[_STATE_KEY] = ArrayRecord(
-                    {name: Array(array) for name, array in site.memory.items()}
-                )
-        except Exception as error:
-            return refusal(error, site.name), 0, {SITE_KEY: site.name}
-        return arrays, n_examples, {SITE_KEY: site.name}
+        stored = self._state.array_records.get(_STATE_KEY, ArrayRecord())
+        site.memory = {name: array.numpy() for name, array in stored.items()}
+        reply = site.reply(parameters)
+        tell_operator(site.name, reply.error)
+        if site.memory:
+            self._state[_STATE_KEY] = ArrayRecord(
+                {name: Array(array) for name, array in site.memory.items()}
+            )
+        return reply.arrays, reply.n_examples, {SITE_KEY: site.name}
 
     def evaluate(
         self, parameters: NDArrays, config: dict[str, Scalar]
     ) -> tuple[float, int, dict[str, Scalar]]:
         """Score the model on the site's test rows. The loss is the error rate."""
-        metrics: dict[str, Scalar] = {SITE_KEY: self._site.name}
-        arrays, confusion = self._evaluate(parameters)
-        for index, array in enumerate(arrays):
+        reply = self._evaluate(parameters)
+        metrics: dict[str, Scalar] = {SITE_KEY: self._site.name, **reply.metrics}
+        for index, array in enumerate(reply.arrays):
             metrics[f"{ARRAY_PREFIX}{index}"] = ndarray_to_bytes(array)
-        if confusion is None:
-            return 0.0, 0, metrics
-        metrics |= defined(confusion.scores())
-        return confusion.error_rate, int(confusion.counts.sum()), metrics
+        return reply.loss, reply.n_examples, metrics
 
-    def _evaluate(self, arrays: NDArrays) -> tuple[NDArrays, Confusion | None]:
-        try:
-            return self._site.evaluate(arrays)
-        except Exception as error:
-            return refusal(error, self._site.name), None
-
-
-def refusal(error: Exception, site: str) -> NDArrays:
-    """Reply in place of an exception, whose text Flower would pass on."""
-    if isinstance(error, RefusalError):
-        reason = str(error)
-        logger.warning("Site %r refused: %s", site, reason)
-    elif isinstance(error, MalformedError):
-        reason = f"it cannot read the request: {error}"
-    else:
-        logger.error("Site %r failed.", site, exc_info=error)
-        reason = "it met an error, which is in the site's own log"
-    return pack(compose(refusal=reason))
+    def _evaluate(self, arrays: NDArrays) -> Outgoing:
+        reply = self._site.evaluate(arrays)
+        tell_operator(self._site.name, reply.error)
+        return reply

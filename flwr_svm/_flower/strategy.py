@@ -28,7 +28,7 @@ from .._protocol.message import MalformedError, pack, unpack
 from .._server.coordinator import Coordinator
 from .._utils.typing import StrPath
 from .._utils.validation import check_count, check_fraction
-from . import ARRAY_PREFIX, SITE_KEY, defined, logger
+from . import ARRAY_PREFIX, SITE_KEY, logger
 from .attendance import Attendance
 from .leader import Leader, decode_reply, silence
 from .records import from_record
@@ -267,7 +267,7 @@ class FedSVM(Leader, Strategy):
             return None, {}
         scored = [(client, result) for client, result in results if result.num_examples]
         extra = _aggregate(self.evaluate_metrics_aggregation_fn, scored)
-        return total.error_rate, {**defined(total.scores()), **extra}
+        return total.error_rate, {**total.defined_scores(), **extra}
 
 
 def model_from_parameters(parameters: Parameters | NDArrays | ArrayRecord) -> Model:

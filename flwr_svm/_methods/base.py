@@ -78,6 +78,7 @@ class Method(ABC, Generic[U]):
         self.pool_size = 0
         self.is_finished = False  # True once it needs no further word from any site
         self._machine: Machine | Expansion | None = None
+        self.forgetful: set[str] = set()  # sites that would not know a repeated request
 
     @property
     def machine(self) -> Machine | Expansion | None:
@@ -103,6 +104,14 @@ class Method(ABC, Generic[U]):
     def start(self, preprocessor: Preprocessor | None) -> Census:
         """End the set-up, and return the features and classes of the model to come."""
         return Census.total(self.sites.values())
+
+    def may_ask(self, site: str) -> bool:
+        """Tell whether a site can be asked for this step, perhaps again, at no cost."""
+        return True
+
+    def rows_of(self, site: str) -> Rows | None:
+        """Return the rows on which a certificate would rest, if a site sent any."""
+        return None
 
     @abstractmethod
     def request(self, site: str) -> Message:

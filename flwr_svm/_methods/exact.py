@@ -5,14 +5,24 @@ site lies outside the margin of the pool's model, that model meets the optimalit
 conditions of the central problem.
 """
 
+from collections import Counter
 from collections.abc import Mapping
 from math import ceil
 
 import numpy as np
 
 from .._data.census import Census
+from .._data.moments import contradicts
 from .._data.preprocessor import Preprocessor
-from .._protocol.message import Message, compose, nest, section, take_counts, take_text
+from .._protocol.message import (
+    MalformedError,
+    Message,
+    compose,
+    nest,
+    section,
+    take_counts,
+    take_text,
+)
 from .._svm.machine import Machine
 from .._svm.params import Params
 from .._svm.rows import Rows, merge_repeats, stack
@@ -27,6 +37,7 @@ from .pool import (
     Pool,
     PoolMethod,
     Upload,
+    check_range,
     first_of_each_class,
     unsent_rows,
 )
@@ -65,7 +76,10 @@ class Exact(PoolMethod):
             MAX_POOL_SIZE if limit is None else limit, "max_pool_size", 2
         )
         self._is_full = False
-        self._quotas: dict[str, int] = {}
+        self._quotas: dict[
+            str, int
+        ] = {}  # by site: the most violators that it may send
+        self._seeds: dict[str, Array] = {}  # or else: unscored rows of each class
         self.pool = Pool()
         self._problem = Problem(params)
         self._violators: dict[str, int] = {}
@@ -89,6 +103,11 @@ class Exact(PoolMethod):
 
     def check(self, census: Census) -> None:
         super().check(census)
+        if self._limit < len(census.classes):
+            raise ValueError(
+                f"max_pool_size={self._limit} is too small: each of the "
+                f"{len(census.classes)} classes needs a row. Raise it."
+            )
         if self.params.nu and self.params.nu * census.n_rows > self._limit:
             raise ValueError(
                 f"nu={self.params.nu} makes {self.params.nu * census.n_rows:,.0f} rows "
@@ -100,36 +119,53 @@ class Exact(PoolMethod):
         self._fit()  # A search may have left rows in the pool.
         return super().start(preprocessor)
 
+    def rows_of(self, site: str) -> Rows | None:
+        return self.pool.uploads[site].rows if site in self.pool.uploads else None
+
     def request(self, site: str) -> Message:
+        if len(self._quotas) + len(self._seeds) != len(self.sites):  # One has joined.
+            self._share_room()
         request = compose(round=self._round, known=self.pool.ids(site))
-        if site not in self.pool.uploads or self.solution is None:
-            everyone = self._everyone
-            params = self.params.resolved(everyone.n_features, everyone.cell_variance)
-            return request | compose(
-                params=params.to_json(), seeds=self._seed_quotas(site)
-            )
+        if site in self._seeds:
+            params = self._resolved.to_json()
+            return request | compose(params=params, seeds=self._seeds[site])
         return request | self._problem.to_message() | compose(quota=self._quotas[site])
 
     def read(self, site: str, reply: Message) -> Upload:
-        if site not in self.pool.uploads or self.solution is None:
-            limit = int(self._seed_quotas(site).sum())
-        else:
+        census = self.sites[site]
+        seeds = self._seeds.get(site, np.zeros(len(census.classes), np.int64))
+        limit = int(seeds.sum())
+        if site in self._quotas:
             limit = self._quotas[site] + int(self._problem.overloaded.sum())
-        return self.pool.read(site, self.sites[site], reply, limit)
+        upload = self.pool.read(site, census, reply, limit, due=seeds > 0)
+        if upload.rows:
+            check_range(self._resolved, upload.rows)
+            has_moments = self.moments != "none" or census.variance.any()
+            if has_moments and contradicts(upload.rows.X, upload.rows.weights, census):
+                raise MalformedError(
+                    "its rows contradict the means and variances that it gave at set-up"
+                )
+        return upload
 
     def update(self, uploads: Mapping[str, Upload]) -> bool:
         self._round += 1
+        size_before = len(self.pool)
+        is_short = False  # whether the limit kept out a row that is needed
         for site, new in uploads.items():
             self._violators[site] = len(new.rows) + new.backlog
-            self.pool.add(site, new)
+            if len(self.pool) + len(new.ids) <= self._limit:
+                self.pool.add(site, new)
+            else:  # Its quota dates from before another site joined.
+                is_short = True
+            if site in self._seeds:
+                is_short |= not self.pool.class_totals(site, self.sites[site]).all()
         backlog = sum(upload.backlog for upload in uploads.values())
-        has_grown = any(upload.rows for upload in uploads.values())
-        room = self._limit - len(self.pool)
-        self._is_full = bool(backlog) and (room < len(self.sites) or not has_grown)
-        if not (self._problem.is_estimate or has_grown):
-            return self._is_full
-        self._fit()
-        return True
+        has_grown = len(self.pool) > size_before
+        is_tight = self._room < len(self.sites) or not has_grown
+        if has_changed := self._problem.is_estimate or has_grown:
+            self._fit()
+        self._is_full |= is_short or (bool(backlog) and is_tight)
+        return has_changed or self._is_full
 
     def state(self) -> Message:
         counts = [self._violators.get(site, 0) for site in self.pool.uploads]
@@ -179,6 +215,15 @@ class Exact(PoolMethod):
         return self._total[1]
 
     @property
+    def _resolved(self) -> Params:
+        everyone = self._everyone
+        return self.params.resolved(everyone.n_features, everyone.cell_variance)
+
+    @property
+    def _room(self) -> int:
+        return self._limit - len(self.pool)
+
+    @property
     def _way_past_limit(self) -> str:
         return (
             f"max_pool_size={self._limit:,}. Use method='sums', whose time is linear "
@@ -192,10 +237,29 @@ class Exact(PoolMethod):
         pool, _ = merge_repeats(stack(self.pool.uploads[site].rows for site in sites))
         self.pool_size = len(pool)
         self._problem.fit(pool, self._census)
-        if self.solution:
-            wishes = {site: self._quota(site) for site in sites}
-            room = max(0, self._limit - len(self.pool)) / sum(wishes.values())
-            self._quotas = {site: int(it * min(1, room)) for site, it in wishes.items()}
+        self._quotas, self._seeds = {}, {}
+        n_carriers = len(sites) * int(self._problem.overloaded.sum())
+        self._is_full = n_carriers > max(0, self._room) or (
+            len(pool.y.present().classes) < len(self._census.classes)
+        )
+
+    def _share_room(self) -> None:
+        """Set every site's quota, so that together they fit into the pool."""
+        scoring = sorted(self.pool.uploads) if self.solution else []
+        self._seeds = _within(
+            {
+                site: self._seed_quotas(site)
+                for site in self.sites
+                if site not in scoring
+            },
+            self.sites,
+            max(0, self._room),
+        )
+        room = self._room - sum(int(it.sum()) for it in self._seeds.values())
+        room -= len(scoring) * int(self._problem.overloaded.sum())
+        wishes = {site: self._quota(site) for site in scoring}
+        share = min(1, max(0, room) / max(1, sum(wishes.values())))
+        self._quotas = {site: int(it * share) for site, it in wishes.items()}
 
     def _seed_quotas(self, site: str) -> Array:
         """Return how many rows of each of its classes a site should send unscored."""
@@ -231,6 +295,27 @@ class Exact(PoolMethod):
         return max(MIN_QUOTA, ceil(budget * share))
 
 
+def _within(
+    seeds: dict[str, Array], sites: Mapping[str, Census], room: int
+) -> dict[str, Array]:
+    """Cut seed quotas that would overfill the pool, to leave room for better rows."""
+    total = sum(int(it.sum()) for it in seeds.values())
+    if total <= room:
+        return seeds
+    least = {site: np.minimum(it, 1) for site, it in seeds.items()}
+    if (spare := room - sum(int(it.sum()) for it in least.values())) >= 0:
+        return {s: least[s] + it * spare // (2 * total) for s, it in seeds.items()}
+    # The classes take turns, so that there is at least a model.
+    turns, places = Counter[object](), []
+    for site in sorted(seeds):
+        for code in np.flatnonzero(seeds[site]):
+            turns[label := sites[site].classes[code].item()] += 1
+            places.append((turns[label], site, code))
+    for _, site, code in sorted(places)[room:]:
+        least[site][code] = 0
+    return least
+
+
 def _seeds(rows: Rows, unsent: Array, request: Message) -> Array:
     """Choose first rows: those near another class if there is one, else any rows."""
     params = Params.from_json(take_text(request, "params"))
@@ -253,5 +338,5 @@ def _nearest_rivals(rows: Rows) -> Array:
     X = rows.X - rows.X.mean(axis=0)
     with np.errstate(over="ignore", invalid="ignore"):  # The server refuses such rows.
         distances = (X * X).sum(axis=1) - 2 * X @ X.T  # less a constant in each row
-    distances[rows.y[:, None] == rows.y] = np.inf
+    distances[rows.y.codes[:, None] == rows.y.codes] = np.inf
     return np.asarray(distances.argmin(axis=1))

@@ -7,7 +7,6 @@ import numpy as np
 from .._data.census import Census
 from .._protocol.message import (
     FLOATS,
-    LABELS,
     MalformedError,
     Message,
     compose,
@@ -15,9 +14,12 @@ from .._protocol.message import (
     section,
     take,
     take_counts,
+    take_labels,
 )
+from .._svm.params import Params
 from .._svm.rows import Rows, stack
-from .._svm.solver import SCALING_ADVICE
+from .._svm.solver import SCALING_ADVICE, check_kernel_range
+from .._utils.labels import Labels
 from .._utils.typing import Array
 from .base import Method, Sends
 
@@ -49,20 +51,29 @@ class Pool:
     def ids(self, site: str) -> Array:
         return self.uploads[site].ids if site in self.uploads else np.empty(0, np.int64)
 
-    def read(self, site: str, census: Census, reply: Message, limit: int) -> Upload:
-        """Check new rows. With the earlier ones, they must include every class."""
+    def read(
+        self, site: str, census: Census, reply: Message, limit: int, due: Array
+    ) -> Upload:
+        """Check new rows. With the earlier ones, they must have the classes `due`."""
         ids = read_ids(reply, census)
         rows = read_rows(reply, census.n_features, census.classes, limit)
         if len(rows) != len(ids):
             raise MalformedError(f"it holds {len(rows)} rows but {len(ids)} ids")
         if not set(ids.tolist()).isdisjoint(self.ids(site).tolist()):
             raise MalformedError("it repeats rows that the pool already has")
-        if census.n_rows and (rows or site not in self.uploads):
-            sent = [self.uploads[site].rows, rows] if site in self.uploads else [rows]
-            totals = stack(sent).class_totals()[2] if any(sent) else np.empty(0)
-            if len(totals) < len(census.counts) or (totals > census.counts).any():
-                raise MalformedError("its rows do not match the site's class counts")
+        totals = self.class_totals(site, census)
+        totals += np.bincount(rows.y.codes, rows.weights, len(totals))
+        if (totals > census.counts).any() or not totals[due].all():
+            raise MalformedError("its rows do not match the site's class counts")
         return Upload(ids, rows, int(take_counts(reply, "backlog")))
+
+    def class_totals(self, site: str, census: Census) -> Array:
+        """Count a site's pooled rows of each of its classes, with their copies."""
+        if site not in self.uploads:
+            return np.zeros(len(census.classes))
+        rows = self.uploads[site].rows
+        codes = rows.y.codes_in(census.classes)
+        return np.bincount(codes, rows.weights, len(census.classes))
 
     def add(self, site: str, new: Upload) -> None:
         if old := self.uploads.get(site):
@@ -111,11 +122,18 @@ def read_rows(reply: Message, n_features: int, classes: Array, limit: int) -> Ro
         take(reply, "rows", FLOATS, None, n_features)
     if len(X) > limit:
         raise MalformedError(f"it holds {len(X)} rows, but the limit was {limit}")
-    y = take(reply, "labels", LABELS, len(X))
-    if not set(y.tolist()) <= set(classes.tolist()):
+    y = Labels(take_labels(reply, len(X)).codes_in(classes), classes)
+    if (y.codes < 0).any():
         raise MalformedError("the array 'labels' holds an unknown class")
-    y = y.astype(classes.dtype)
     return Rows(X, y, take_counts(reply, "copies", len(X), least=1).astype(np.float64))
+
+
+def check_range(params: Params, rows: Rows) -> None:
+    """Blame the site whose rows would stop the solver."""
+    try:
+        check_kernel_range(params, rows.X)
+    except ValueError as error:
+        raise MalformedError(str(error).rstrip(".")) from None
 
 
 def unsent_rows(n_rows: int, request: Message) -> Array:
@@ -126,10 +144,10 @@ def unsent_rows(n_rows: int, request: Message) -> Array:
     return np.asarray(rng.permutation(np.flatnonzero(is_unsent)))
 
 
-def first_of_each_class(order: Array, y: Array, quotas: Array) -> Array:
+def first_of_each_class(order: Array, y: Labels, quotas: Array) -> Array:
     """Walk the rows in `order`, taking up to a quota of each class (sorted)."""
     picks = [
-        order[y[order] == label][:quota]
-        for label, quota in zip(np.unique(y), quotas, strict=True)
+        order[y.codes[order] == code][:quota]
+        for code, quota in zip(np.flatnonzero(y.counts), quotas, strict=True)
     ]
     return np.concatenate([np.empty(0, np.int64), *picks])

@@ -16,7 +16,7 @@ from .._protocol.message import (
 )
 from .._svm.machine import Machine
 from .._svm.params import Params
-from .._svm.rows import Rows, merge_repeats, stack, unweighted
+from .._svm.rows import NO_ROWS, Rows, merge_repeats, stack, unweighted
 from .._svm.solver import as_given, local_support, solve
 from .._utils.typing import Array
 from .._utils.validation import check_count
@@ -25,6 +25,7 @@ from .pool import (
     SOLVER_STUCK,
     PoolMethod,
     Upload,
+    check_range,
     first_of_each_class,
     read_ids,
     read_rows,
@@ -46,7 +47,7 @@ class Pooling(PoolMethod):
         self, params: Params, sites: Mapping[str, Census], options: Options
     ) -> None:
         super().__init__(params, sites, options)
-        self._vectors = unweighted(np.empty((0, 0)), np.empty(0))
+        self._vectors = NO_ROWS
         self._limit = options.max_pool_size
         self._is_stuck = False
         self._reduced = None
@@ -78,6 +79,8 @@ class Pooling(PoolMethod):
         rows = read_rows(reply, census.n_features, classes, limit)
         if len(rows) < len(ids):
             raise MalformedError("it holds fewer rows than ids")
+        if rows:
+            check_range(self.params.resolved(census.n_features, np.inf), rows)
         return Upload(ids, unweighted(rows.X, rows.y))
 
     def update(self, uploads: Mapping[str, Upload]) -> bool:
@@ -88,7 +91,7 @@ class Pooling(PoolMethod):
         pool = reduced.add(uploads) if reduced else _without_repeats(stack(parts))[0]
         self.pool_size = len(pool)
         before, self._vectors = self._vectors, pool
-        if len(np.unique(pool.y)) > 1:
+        if np.count_nonzero(pool.y.counts) > 1:
             solution = solve(*as_given(self.params, pool))
             self._machine, self._is_stuck = solution.machine, solution.is_stuck
             is_support = np.asarray(solution.alpha.any(axis=1))
@@ -124,7 +127,7 @@ class Pooling(PoolMethod):
         support = local_support(Params.from_json(take_text(request, "params")), pool)
         if support is None:
             order = np.random.default_rng(0).permutation(len(rows))
-            quotas = np.full(len(np.unique(rows.y)), STAND_INS)
+            quotas = np.full(np.count_nonzero(rows.y.counts), STAND_INS)
             return Answer(first_of_each_class(order, rows.y, quotas))
         chosen = first[support]
         return Answer(chosen[chosen < len(rows)], both[chosen[chosen >= len(rows)]])

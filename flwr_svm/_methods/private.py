@@ -90,6 +90,8 @@ class Private(Method[Message]):
         self._notes: list[str] = []
         self._settled: dict[str, float] = {}  # as charged when a stage last ended
         self._is_resumed = False
+        self._asked: set[str] = set()  # the sites that have been charged for this step
+        self._n_sites = 0  # of those that gave the first sums
         # What the stages learn: the number of rows, plain and with class weights, the
         # length of a step, and the steps so far.
         self._n = self._n_weighted = self._rate = 0.0
@@ -98,12 +100,12 @@ class Private(Method[Message]):
 
     def setup_request(self) -> Message:
         columns = public_columns(self._facts)
-        # A resumed run's first request may be one that the site has paid for.
-        unpaid = self._stages[1:] if self._is_resumed else self._stages
+        # The step under way may be one that the site has paid for.
+        has_begun = self._is_resumed or self._charged
+        unpaid = self._stages[1:] if has_begun else self._stages
         cost = sum(self._costs(stage).sum() for stage in unpaid)
-        return compose(
-            cost=float(cost), names=columns.names if columns else np.empty(0, str)
-        )
+        names = columns.names if columns else np.empty(0, str)
+        return compose(run=self._run, cost=float(cost), names=names)
 
     def check(self, census: Census) -> None:
         if not self.sites:
@@ -125,11 +127,16 @@ class Private(Method[Message]):
         self._broadcast: Message = {}
         return Census(len(low), self._classes, np.zeros(len(self._classes), np.int64))
 
+    def may_ask(self, site: str) -> bool:
+        return site not in self._asked & self.forgetful
+
     def request(self, site: str) -> Message:
         stage = self._stages[0]
         costs = self._costs(stage)
-        # A site may have answered even if nothing arrives, so every request counts.
-        self._charged[site] = self._charged.get(site, 0) + costs.sum()
+        # A site may have answered even if nothing arrives. It repeats that for free.
+        if site not in self._asked or site in self.forgetful:
+            self._charged[site] = self._charged.get(site, 0) + costs.sum()
+        self._asked.add(site)
         return (
             compose(run=self._run, left=len(self._stages), stage=stage)
             | compose(costs=costs, classes=self._classes)
@@ -157,13 +164,18 @@ class Private(Method[Message]):
 
     def update(self, uploads: Mapping[str, Message]) -> bool:
         if not uploads:
+            self._asked -= self.forgetful
             return False
-        first = next(iter(uploads.values()))
+        self._asked, self._n_sites = set(), self._n_sites or len(uploads)
+        # The row count is that of the first sums, so later ones are scaled to as many
+        # sites.
+        factor = self._n_sites / len(uploads)
         sums = {
-            name: sum(upload[name] for upload in uploads.values()) for name in first
+            name: factor * sum(upload[name] for upload in uploads.values())
+            for name in next(iter(uploads.values()))
         }
         # The deviation of a sum of sensitivity 1 that had the whole budget to itself.
-        self._noise = np.sqrt(len(uploads) / self._budget)
+        self._noise = factor * np.sqrt(len(uploads) / self._budget)
         learn: dict[str, Callable[..., None]] = {
             "centre": self._centre,
             "spread": self._spread,
@@ -191,6 +203,7 @@ class Private(Method[Message]):
             | compose(sites=list(self._settled), spent=list(self._settled.values()))
             | compose(n=self._n, n_weighted=self._n_weighted, weights=self._weights)
             | compose(rate=self._rate, velocity=self._velocity, iterates=self._iterates)
+            | compose(n_sites=self._n_sites)
             | self._scaling.to_message()
             | nest("broadcast", self._broadcast)
         )
@@ -200,7 +213,7 @@ class Private(Method[Message]):
         self._stages, self._notes = state["stages"].tolist(), state["notes"].tolist()
         sites, spent = state["sites"].tolist(), state["spent"].tolist()
         self._settled = dict(zip(sites, spent, strict=True))
-        self._charged = dict(self._settled)
+        self._charged, self._n_sites = dict(self._settled), int(state.get("n_sites", 0))
         self._n, self._n_weighted = float(state["n"]), float(state["n_weighted"])
         self._weights, self._rate = state["weights"], float(state["rate"])
         self._velocity, self._iterates = state["velocity"], list(state["iterates"])

@@ -18,27 +18,31 @@ from .._utils.typing import Array
 
 
 def releases(rows: Rows, request: Message) -> dict[str, Release]:
-    """Return the true sums for a request. `rows.y` holds indices into its classes."""
+    """Return the true sums for a request.
+
+    `rows.y` has the request's classes. A row of none has weight 0, and takes as much
+    work as any other, so that the time does not count the rows of a class.
+    """
     stage = take_text(request, "stage")
     scaling = Scaling.from_message(request)
     n_classes, d = len(take(request, "classes", LABELS, None)), len(scaling.centre)
-    X = rows.X
+    X, codes, counted = rows.X, rows.y.codes, rows.weights
     with np.errstate(all="ignore"):
         if stage == "centre":
-            counts = np.bincount(rows.y, minlength=n_classes).astype(np.float64)
+            counts = np.bincount(codes, counted, n_classes).astype(np.float64)
             total = sum(
-                np.clip(Z, -1, 1).sum(axis=0) for _, Z in _blocks(X, scaling, d)
+                counted[block] @ np.clip(Z, -1, 1)
+                for block, Z in _blocks(X, scaling, d)
             )
             sums = {"counts": (counts, 1.0), "total": (total, np.sqrt(d))}
         elif stage == "spread":
             spread = sum(
-                (np.minimum(np.abs(Z), 1) - 0.5).sum(axis=0)
-                for _, Z in _blocks(X, scaling, d)
+                counted[block] @ (np.minimum(np.abs(Z), 1) - 0.5)
+                for block, Z in _blocks(X, scaling, d)
             )
             sums = {"spread": (spread, np.sqrt(d) / 2)}
         else:
-            weights = np.clip(take(request, "class_weights", FLOATS, n_classes), 0, 1)
-            sums = {stage: (_model_sum(stage, X, rows.y, weights, request), 1.0)}
+            sums = {stage: (_model_sum(stage, rows, request), 1.0)}
     costs = take(request, "costs", FLOATS, len(sums))
     return {
         name: Release(np.asarray(values), float(sensitivity), float(cost))
@@ -61,12 +65,12 @@ def unfold_triangle(vector: Array, size: int) -> Array:
     return matrix
 
 
-def _model_sum(
-    stage: str, X: Array, codes: Array, weights: Array, request: Message
-) -> Array:
+def _model_sum(stage: str, rows: Rows, request: Message) -> Array:
     """Sum the outer products of unit features with themselves, or with residuals."""
     scaling = Scaling.from_message(request)
-    d = len(scaling.centre)
+    X, codes, d = rows.X, rows.y.codes, len(scaling.centre)
+    weights = np.clip(take(request, "class_weights", FLOATS, len(rows.y.classes)), 0, 1)
+    factors = weights[codes] * rows.weights
     landmarks = take(request, "landmarks", FLOATS, None, d)
     gamma = float(take(request, "gamma", FLOATS))
     basis = take(request, "basis", FLOATS, (len(landmarks) or d) + 1, None)
@@ -86,7 +90,7 @@ def _model_sum(
             other = features
         else:
             other = _cut(hinge(_product(features, W), codes[block])[1], 1)
-        total += features.T @ (weights[codes[block], None] * other)
+        total += features.T @ (factors[block, None] * other)
     return fold_triangle(total) if stage == "gram" else total
 
 

@@ -40,7 +40,7 @@ class Problem:
         """Solve the problem of all the rows in `census`, with only `pool` at hand."""
         if self.params.nu is not None and (self.solution or self.obstacle):
             self.earlier = self.solution.machine if self.solution else None
-        latest = self.solution
+        latest, census = self.solution, census.of_classes(pool.y.present().classes)
         self.solution, self.overloaded = None, np.zeros(len(census.classes), bool)
         self.is_estimate = self.lacks_margin = False
         try:
@@ -89,7 +89,7 @@ def violators(rows: Rows, problem: Message, quota: int) -> tuple[Array, int]:
     while len(least) < len(rows) and len(found) <= enough:
         size = max(4 * len(least), 4 * enough + 1)
         part = rows[len(least) : len(least) + size]
-        margins = machine.margins(part) - slack[machine.classes.searchsorted(part.y)]
+        margins = machine.margins(part) - slack[part.y.codes_in(machine.classes)]
         least = np.append(least, margins.min(axis=1))
         found = np.flatnonzero(least < 1 - machine.params.tol)
     # Where classes overlap, the worst rows are mostly noise and would bias the pool.
@@ -102,10 +102,10 @@ def violators(rows: Rows, problem: Message, quota: int) -> tuple[Array, int]:
         found = found[np.argsort(waits / np.minimum(1 - least[found], 1))]
     chosen = found[:quota]
     backlog = len(found) * len(rows) // max(1, len(least)) - len(chosen)
-    for label in take(problem, "carriers", LABELS, None):
-        if (rows.y == label).any():
-            farthest = np.where(rows.y == label, least, -np.inf).argmax()
-            chosen = np.union1d(chosen, [farthest])
+    carried = rows.y.codes_in(take(problem, "carriers", LABELS, None))
+    for code in np.unique(carried[carried >= 0]):
+        farthest = np.where(carried == code, least, -np.inf).argmax()
+        chosen = np.union1d(chosen, [farthest])
     return chosen, backlog
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from .._protocol.message import Message, compose
-from .._svm.rows import Rows, stack, unweighted
+from .._svm.rows import NO_ROWS, Rows, stack
 from .._utils.typing import Array
 from .pool import Upload
 
@@ -17,7 +17,7 @@ class ReducedPool:
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
-        self._rows = unweighted(np.empty((0, 0)), np.empty(0))
+        self._rows = NO_ROWS
         self._places: dict[tuple[str, int], int] = {}  # (site, id) -> index in _rows
 
     def add(self, uploads: Mapping[str, Upload]) -> Rows:
@@ -27,7 +27,7 @@ class ReducedPool:
             ids = upload.ids.tolist()
             new = [i for i, id_ in enumerate(ids) if (site, id_) not in self._places]
             self._places |= {(site, ids[i]): size + n for n, i in enumerate(new)}
-            parts.append(unweighted(upload.rows.X[new], upload.rows.y[new]))
+            parts.append(upload.rows[np.array(new, np.int64)])
             size += len(new)
         self._rows = stack(parts)
         if size > self._limit:

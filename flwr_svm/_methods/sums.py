@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .._data.census import Census
+from .._data.census import Census, standard_scale
 from .._data.preprocessor import Preprocessor
 from .._protocol.message import (
     FLOATS,
@@ -158,9 +158,8 @@ class Sums(Method[tuple[float, Array]]):
         loss, pull = 0.0, np.zeros_like(model.coef)
         if rows:
             # A site that joined late may have a class that the model lacks.
-            is_known = np.isin(rows.y, model.classes)
-            codes = np.where(is_known, model.classes.searchsorted(rows.y), 0)
-            weights = weights[codes] * is_known
+            codes = rows.y.codes_in(model.classes)
+            weights = weights[codes] * (codes >= 0)
             for block, terms in model.blocks(rows.X):
                 losses, residuals = hinge(terms @ model.coef, codes[block])
                 loss += weights[block] @ losses
@@ -186,7 +185,8 @@ def standardised(
 ) -> tuple[Scaling, Census]:
     """Return the scaling that standardises the rows, and their census after it."""
     mean, deviation = _moments(census)
-    centre, scale = mean, np.where(rescale & (deviation > 0), deviation, 1.0)
+    centre = mean
+    scale = np.where(rescale, standard_scale(mean, deviation**2, census.n_rows), 1.0)
     if preprocessor and preprocessor.imputes:  # One-hot features stay 0 or 1.
         centre, scale = np.zeros_like(mean), np.ones_like(mean)
     bound = np.full(len(mean), UNBOUNDED)

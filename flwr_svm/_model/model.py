@@ -14,15 +14,23 @@ from .._data.preprocessor import (
     to_features,
     write_preprocessor,
 )
-from .._protocol.message import INTEGERS, MalformedError, Message, compose, take
+from .._protocol.message import (
+    INTEGERS,
+    MalformedError,
+    Message,
+    compose,
+    least_format,
+    take,
+)
 from .._svm.expansion import Expansion
 from .._svm.machine import Machine
 from .._svm.params import Params
-from .._svm.solver import MAX_ERROR, solve
+from .._svm.solver import MAX_ERROR, origin_for, solve
 from .._utils.files import replacing
+from .._utils.labels import Labels
 from .._utils.typing import Array, StrPath
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Model:
@@ -76,7 +84,7 @@ class Model:
 
     def predict(self, X: Any) -> Array:
         """Return the class of each row of `X`, of shape (n_samples, n_features)."""
-        return self.classes_.take(self._machine.predict_codes(self._features(X)))
+        return self._predict(X).values()
 
     def decision_function(self, X: Any) -> Array:
         """Return decision values, with the shape and signs of the estimator's.
@@ -90,10 +98,11 @@ class Model:
     def save(self, path: StrPath) -> None:
         """Write the model to `path`. A failed write leaves an older file as it was.
 
-        With "exact" and "pooling" it holds support vectors: the sites' records.
+        With "exact" and "pooling" it holds support vectors, the sites' records, and
+        only its owner may read it.
         """
         arrays: dict[str, Any] = model_to_message(self)
-        with replacing(path) as file:
+        with replacing(path, holds_rows=isinstance(self._machine, Machine)) as file:
             np.savez(file, **arrays)
 
     def to_sklearn(self) -> Any:
@@ -103,8 +112,12 @@ class Model:
         support vectors. Decision values agree to about the estimator's `tol`.
 
         A model that preprocesses comes as the last step of a `Pipeline`, which takes
-        clean DataFrames: exact column names, and NaN for missing values.
+        clean DataFrames: exact column names, and NaN for missing values. So does an rbf
+        model far from the origin, after a step that centres the rows for LIBSVM.
         """
+        from sklearn.pipeline import make_pipeline  # Sites start often, and need none.
+        from sklearn.preprocessing import StandardScaler
+
         if isinstance(self._machine, Expansion):
             raise ValueError(
                 "A model from method='sums' or 'private' has no support vectors, so no "
@@ -124,13 +137,17 @@ class Model:
                 stacklevel=2,
             )
         estimator = refit.estimator.set_params(tol=params.tol, max_iter=params.max_iter)
+        estimator.classes_, steps = self.classes_, [estimator]
+        if (origin := origin_for(params, rows.X)) is not None:
+            steps.insert(0, StandardScaler(with_std=False).fit([origin]))
         if self._preprocessor and self._preprocessor.imputes:
-            from sklearn.pipeline import make_pipeline
+            steps.insert(0, self._preprocessor.to_sklearn())
+        elif self._preprocessor:  # scikit-learn then refuses columns in another order.
+            steps[0].feature_names_in_ = self.feature_names_in_
+        return make_pipeline(*steps) if len(steps) > 1 else estimator
 
-            return make_pipeline(self._preprocessor.to_sklearn(), estimator)
-        if self._preprocessor:  # scikit-learn then refuses columns in another order.
-            estimator.feature_names_in_ = self.feature_names_in_
-        return estimator
+    def _predict(self, X: Any) -> Labels:
+        return Labels(self._machine.predict_codes(self._features(X)), self.classes_)
 
     def _features(self, X: Any) -> Array:
         return to_features(X, self._preprocessor, self.n_features_in_)
@@ -141,11 +158,8 @@ class _NewerFormatError(ValueError):
 
 
 def model_to_message(model: Model) -> Message:
-    return (
-        compose(format_version=FORMAT_VERSION)
-        | model._machine.to_message()
-        | write_preprocessor(model._preprocessor)
-    )
+    content = model._machine.to_message() | write_preprocessor(model._preprocessor)
+    return compose(format_version=least_format(content)) | content
 
 
 def model_from_message(message: Message) -> Model:

@@ -14,6 +14,7 @@ from .._data.summary import MAX_FEATURES
 from .._data.table import Column, Table, check_names, select
 from .._protocol.message import Message, RefusalError
 from .._svm.rows import Rows, unweighted
+from .._utils.labels import Labels
 from .._utils.typing import Array
 
 CHUNK_CELLS = 2**22
@@ -23,7 +24,7 @@ class UncheckedData:
     """The data as the private method sees them: no row can fail, or affect another.
 
     A cell that is no number counts as missing, an unlisted category as none, and a
-    row with an unlisted label is left out. Only the site's own log hears of these.
+    row with an unlisted label counts for nothing. Only the site's log hears of these.
     """
 
     def __init__(self, X: Any, y: Any, site: str) -> None:
@@ -52,36 +53,48 @@ class UncheckedData:
         )
         return Census(n_columns, np.empty(0), np.empty(0, np.int64)).to_message()
 
+    def check(
+        self, preprocessor: Preprocessor | None, classes: Array, n_features: int
+    ) -> Preprocessor | None:
+        """Return the columns for a request, or refuse it without touching a row."""
+        if self._is_named and preprocessor is None:  # A LIBSVM file's width is secret.
+            raise RefusalError("its table has named columns, but the request has none")
+        if not len(classes):
+            raise RefusalError("the request lists no class")
+        if preprocessor is None and not self._table.columns and not len(self._table):
+            return None
+        plain = Preprocessor(tuple(map(Feature, self._table.columns)), imputes=False)
+        by = preprocessor or plain
+        check_names(by.names, "the request")
+        if not 0 < by.n_features_out == n_features <= MAX_FEATURES:
+            raise RefusalError(f"it has {by.n_features_out} features, not {n_features}")
+        select(self._table[np.empty(0, np.int64)], by.names)
+        return by
+
     def chunks(
         self, preprocessor: Preprocessor | None, classes: Array, n_features: int
     ) -> Iterator[Rows]:
         """Yield features, with NaN where missing, and indices into `classes`.
 
-        The server chooses the width, so it is checked before any row is touched, and
-        a chunk is bounded: running out of memory would give away the row count.
+        A chunk is bounded: running out of memory would give away the row count.
         """
-        plain = Preprocessor(tuple(map(Feature, self._table.columns)), imputes=False)
-        by = preprocessor or plain
-        check_names(by.names, "the request")
-        if not self._table.columns and not len(self._table) and preprocessor is None:
-            yield unweighted(np.empty((0, n_features)), np.empty(0, np.int64))
+        if (by := self.check(preprocessor, classes, n_features)) is None:
+            yield no_rows(n_features, classes)
             return
-        if not 0 < by.n_features_out == n_features <= MAX_FEATURES:
-            raise RefusalError(f"it has {by.n_features_out} features, not {n_features}")
         if self._typed is None or self._typed[0] != (by, classes.tolist()):
             self._typed = (by, classes.tolist()), *self._type(by, classes)
         _, table, codes = self._typed
         step = max(1, CHUNK_CELLS // n_features)
-        kept = np.flatnonzero(codes >= 0)
-        for start in range(0, max(len(kept), 1), step):
-            part = table[kept[start : start + step]]
+        for start in range(0, max(len(codes), 1), step):
+            index = np.arange(start, min(start + step, len(codes)))
+            part, own = table[index], codes[index]
             with np.errstate(all="ignore"):
                 X = (
                     preprocessor.encode(part, lambda *_: None)
                     if preprocessor
                     else np.column_stack(cast(list[Array], list(part.columns.values())))
                 )
-            yield unweighted(X, codes[kept[start : start + step]])
+            yield Rows(X, Labels(np.maximum(own, 0), classes), 1.0 * (own >= 0))
 
     def _type(self, by: Preprocessor, classes: Array) -> tuple[Table, Array]:
         from .._data.cells import as_categories, as_numbers_by_cell, label_codes
@@ -107,3 +120,7 @@ class UncheckedData:
             logging.getLogger("flwr.svm").warning(
                 "At site %r, %d row(s) %s.", self._site, flags.sum(), what
             )
+
+
+def no_rows(n_features: int, classes: Array) -> Rows:
+    return unweighted(np.empty((0, n_features)), Labels(np.empty(0, np.int64), classes))

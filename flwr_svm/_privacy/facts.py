@@ -10,8 +10,8 @@ import numpy as np
 
 from .._data.preprocessor import Feature, Preprocessor
 from .._data.table import check_names, tidy
+from .._utils.labels import check_labels
 from .._utils.typing import Array
-from .._utils.validation import check_labels
 from .accounting import check_budget
 
 PYTHON_EXAMPLE = "Privacy(epsilon=1.0, delta=1e-5, bounds=(low, high), classes=[0, 1])"
@@ -102,7 +102,7 @@ def public_classes(privacy: Privacy) -> Array:
     from .._data.cells import label_codes
 
     given = list(privacy.classes) if np.iterable(privacy.classes) else []
-    classes = np.unique(check_labels(given, len(given), "classes"))
+    classes = check_labels(given, len(given), "classes").classes
     codes = label_codes(classes, classes)  # "1" and "1.0" are one, and "NA" is none.
     is_distinct = len(classes) == len(given) and (codes == np.arange(len(codes))).all()
     if len(classes) < 2 or not is_distinct or isinstance(privacy.classes, str):

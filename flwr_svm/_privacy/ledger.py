@@ -5,8 +5,10 @@ import io
 import os
 import secrets
 import sqlite3
+import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +25,17 @@ CREATE TABLE releases (request TEXT UNIQUE, cost REAL, digest TEXT, reply BLOB);
 CREATE TABLE seal (digest TEXT);
 INSERT INTO seal VALUES ('');
 """
+# What runs have set aside. This keeps one run from spoiling another, and is no part of
+# the guarantee, so it is not sealed and older ledgers may lack it.
+_RESERVATIONS = """
+CREATE TABLE IF NOT EXISTS reservations (run TEXT UNIQUE, cost REAL, until REAL)
+"""
+# A reservation lapses this long after set-up, or after the run's latest release.
+SETUP_SECONDS, RELEASE_SECONDS = 600, 24 * 3600
 _LOCK_SECONDS = 600
+
+# Given what a site would then have spent, it raises if that is too much.
+CheckTotal = Callable[[float], None]
 
 
 class Ledger:
@@ -39,16 +51,29 @@ class Ledger:
         with self._transaction() as database:
             return _audit(database)[0]
 
+    def reserve(self, run: str, cost: float, check_total: CheckTotal) -> None:
+        """Set a run's budget aside, so that no other run can take it half-way."""
+        with self._transaction() as database:
+            _afford(database, run, _audit(database)[0] + cost, check_total)
+            database.execute(
+                "INSERT INTO reservations VALUES (?, ?, ?) ON CONFLICT (run) DO UPDATE "
+                "SET cost = max(cost, excluded.cost), "
+                "until = max(until, excluded.until)",
+                [run, cost, time.time() + SETUP_SECONDS],
+            )
+
     def release(
         self,
+        run: str,
         request: Message,
         cost: float,
-        check_total: Callable[[float], None],
+        check_total: CheckTotal,
         make_reply: Callable[[], Message],
+        is_last: bool,
     ) -> Message:
         """Return the reply once it is paid for and on disk; the same one to a repeat.
 
-        `check_total` is given what the site would then have spent, and may raise.
+        `make_reply` is called only for a new request that the site can afford.
         """
         key = _fingerprint(request)
         with self._transaction() as database:
@@ -59,13 +84,17 @@ class Ledger:
                 if not isinstance(reply, bytes) or _digest(reply) != digest:
                     raise sqlite3.DatabaseError
             else:
-                check_total(spent + cost)
+                _afford(database, run, spent + cost, check_total)
                 reply = _to_bytes(make_reply())
                 entry = (key, float(cost), _digest(reply))
                 database.execute(
                     "INSERT INTO releases VALUES (?, ?, ?, ?)", (*entry, reply)
                 )
                 database.execute("UPDATE seal SET digest = ?", [_chain(seal, entry)])
+                database.execute(
+                    "UPDATE reservations SET cost = cost - ?, until = ? WHERE run = ?",
+                    [float(cost), 0 if is_last else time.time() + RELEASE_SECONDS, run],
+                )
         with np.load(io.BytesIO(reply)) as archive:
             return dict(archive)
 
@@ -74,6 +103,9 @@ class Ledger:
         """Lock the ledger against other runs, and commit unless there is an error."""
         try:
             with closing(self._connect()) as database:
+                # Only EXTRA also syncs the folder once the journal is gone. Without
+                # that, a power cut could undo a release that has left.
+                database.execute("PRAGMA synchronous = EXTRA")
                 database.execute("BEGIN IMMEDIATE")
                 yield database
                 database.execute("COMMIT")
@@ -96,23 +128,51 @@ class Ledger:
             else:
                 database.executescript(_SCHEMA)
             return database
-        path = Path(self._path)
+        path = Path(self._path).absolute()
         if not os.path.lexists(path):
             _create(path)
-        uri = f"{path.resolve().as_uri()}?mode=rw"
-        return sqlite3.connect(uri, _LOCK_SECONDS, isolation_level=None, uri=True)
+        path.stat()  # SQLite would make an empty file at the end of a broken link.
+        return sqlite3.connect(path, _LOCK_SECONDS, isolation_level=None)
 
 
 def _create(path: Path) -> None:
     """Make the file appear whole, so that an empty one always means damage."""
     draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
+    lock_path = path.with_name(f".{path.name}.lock")
     try:
         with closing(sqlite3.connect(draft)) as database:
             database.executescript(_SCHEMA)
-        with suppress(FileExistsError):  # Another run was first.
-            path.hardlink_to(draft)
+        # Renaming would overwrite the ledger of a run that was first, so take turns.
+        with closing(sqlite3.connect(lock_path, _LOCK_SECONDS)) as lock:
+            lock.execute("PRAGMA journal_mode = OFF")
+            lock.execute("BEGIN EXCLUSIVE")
+            if not os.path.lexists(path):
+                draft.rename(path)
+        with suppress(OSError):  # Whoever holds or takes it now will find the ledger.
+            lock_path.unlink()
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _afford(
+    database: sqlite3.Connection, run: str, total: float, check_total: CheckTotal
+) -> None:
+    """Raise unless the site can bear `total` beside what other runs have reserved."""
+    check_total(total)
+    database.execute(_RESERVATIONS)
+    database.execute(
+        "DELETE FROM reservations WHERE until < ? OR cost < 1e-13", [time.time()]
+    )
+    query = "SELECT total(cost), max(until) FROM reservations WHERE run != ?"
+    reserved, until = database.execute(query, [run]).fetchone()
+    try:
+        check_total(total + reserved)
+    except RefusalError:
+        raise RefusalError(
+            "another run has reserved the part of its max_epsilon that this one needs; "
+            "finish or resume that run, or wait until its reservation lapses at "
+            f"{datetime.fromtimestamp(until + 60, UTC):%Y-%m-%d %H:%M} UTC"
+        ) from None
 
 
 def _audit(database: sqlite3.Connection) -> tuple[float, str]:

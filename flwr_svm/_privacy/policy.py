@@ -1,7 +1,9 @@
 """What a site lets out, whatever the server asks."""
 
-from dataclasses import dataclass
+import warnings
+from dataclasses import dataclass, fields
 from os import PathLike, fspath
+from pathlib import Path
 
 from .._protocol.message import RefusalError
 from .._utils.typing import StrPath
@@ -21,18 +23,22 @@ class SitePolicy:
         Whether rows may leave, noised or not: the methods "exact" and "pooling".
         This allows sums too.
     allow_sums : bool, default=False
-        Whether unnoised sums may leave: the method "sums", and confusion counts.
+        Whether unnoised sums may leave, without limit: the method "sums", the search
+        by sums, and confusion counts. A dishonest server can rebuild rows from them.
     max_row_share : float, default=1.0
         The largest share of its rows that the site discloses in a run. It refuses
         any request that would take it further. Below 1, the client needs `state`.
+        Without `allow_sums`, sums count too, as their numbers over the features.
     min_class_rows : int, default=5
         Under "sums", the site leaves out each class of which it has fewer rows.
+        If it allows no rows, also such categories, columns and classes of test rows.
     max_epsilon, delta : float, default=None
         The most that all runs of the method "private" may spend together. Without
         them the site refuses that method. The guarantee holds against a dishonest
         server only while rows and sums are not allowed.
     ledger : path, default=None
-        The file in which the site records what it has spent; one for each data set.
+        The absolute path of the file in which the site records what it has spent;
+        one for each data set.
         Required with `max_epsilon`. For a simulation, ":memory:" keeps the record in
         the client's `state`, where it lasts one run.
     send_log : path, default=None
@@ -41,7 +47,7 @@ class SitePolicy:
 
     Examples
     --------
-    >>> policy = SitePolicy(max_epsilon=3, delta=1e-5, ledger="patients.ledger")
+    >>> policy = SitePolicy(max_epsilon=3, delta=1e-5, ledger="/data/site.ledger")
     """
 
     allow_raw_rows: bool = False
@@ -69,6 +75,18 @@ class SitePolicy:
                     f"outlives the run; got {self.ledger!r}."
                 )
             object.__setattr__(self, "ledger", fspath(self.ledger))
+            if self.ledger != IN_MEMORY and not Path(self.ledger).is_absolute():
+                warnings.warn(
+                    f"ledger={self.ledger!r} is a relative path, so each working "
+                    "directory gets a new ledger and a new budget. Give an absolute "
+                    f"path, such as {str(Path(self.ledger).absolute())!r}.",
+                    stacklevel=3,
+                )
+
+
+def in_force(policy: SitePolicy) -> str:
+    """List every rule, so that one that never arrived shows as its default."""
+    return ", ".join(f"{it.name}={getattr(policy, it.name)}" for it in fields(policy))
 
 
 def check_rows_allowed(policy: SitePolicy | None) -> None:
@@ -80,14 +98,25 @@ def check_rows_allowed(policy: SitePolicy | None) -> None:
         )
 
 
-def check_row_share(policy: SitePolicy, share: float) -> None:
+def check_row_share(policy: SitePolicy, share: float, counts_sums: bool) -> None:
     """Refuse to go on if this share of the site's rows would then have left."""
-    if share > policy.max_row_share:
+    if share <= policy.max_row_share:
+        return
+    cap = f"max_row_share={policy.max_row_share:g} (max-row-share in node config)"
+    if counts_sums:
         raise RefusalError(
-            f"answering would disclose more of its rows than its max_row_share="
-            f"{policy.max_row_share:g} (max-row-share in node config); it must raise "
-            "that, or the run must use method='sums'"
+            f"rows can be rebuilt from sums, and with these it would pass its {cap}; "
+            "to accept that, it must set allow_sums (allow-sums=true)"
         )
+    raise RefusalError(
+        f"answering would disclose more of its rows than its {cap}; it must raise "
+        "that, or set allow_sums for a run with method='sums'"
+    )
+
+
+def fewest_in_a_count(policy: SitePolicy | None) -> int:
+    """Return how many rows a category or a class of test rows needs to be shown."""
+    return policy.min_class_rows if policy and not policy.allow_raw_rows else 1
 
 
 def allows_sums(policy: SitePolicy | None) -> bool:

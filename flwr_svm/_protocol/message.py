@@ -5,6 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from .._utils.labels import Labels
 from .._utils.typing import Array
 
 Message: TypeAlias = dict[str, Array]
@@ -70,6 +71,11 @@ def wire_size(arrays: Sequence[Array]) -> int:
     return sum(_NPY_HEADER_BYTES + array.nbytes for array in arrays)
 
 
+def n_floats(message: Message) -> int:
+    """Count the numbers in a message, whole ones aside."""
+    return sum(it.size for it in message.values() if it.dtype.kind == FLOATS)
+
+
 def take(
     message: Mapping[str, Array], name: str, kinds: str, *shape: int | None
 ) -> Array:
@@ -112,3 +118,26 @@ def take_counts(
 def take_text(message: Mapping[str, Array], name: str) -> str:
     """Return one string of a message."""
     return str(take(message, name, TEXT))
+
+
+def write_labels(labels: Labels) -> Message:
+    """Spell out each row's label for an auditor to read, unless labels are long."""
+    if labels.are_long:
+        return compose(label_codes=labels.codes, label_names=labels.classes)
+    return compose(labels=labels.values())
+
+
+def take_labels(message: Mapping[str, Array], n_rows: int) -> Labels:
+    """Undo `write_labels`. Every class of the result has a row."""
+    if "label_codes" not in message:
+        return Labels.of(take(message, "labels", LABELS, n_rows))
+    names = Labels.of(take(message, "label_names", LABELS, None))
+    codes = take_counts(message, "label_codes", n_rows)
+    if (codes >= len(names)).any():
+        raise MalformedError("the array 'label_codes' holds an unknown class")
+    return names[codes].present()
+
+
+def least_format(message: Message) -> int:
+    """Return the earliest version of a model or checkpoint that holds these arrays."""
+    return 2 if any(name.endswith("label_codes") for name in message) else 1

@@ -3,11 +3,19 @@
 from pathlib import Path
 
 from .._model.model import Model
+from .._utils.files import check_writable, replacing_together
 from .report import Report
 
 
+def prepare_folder(folder: Path) -> None:
+    """Call this first, so that a bad path fails before any row has left its site."""
+    folder.mkdir(parents=True, exist_ok=True)
+    check_writable(folder, ["model.npz", "report.json", "report.html"])
+
+
 def save_results(folder: Path, model: Model, report: Report) -> None:
-    """Write the account first, so that no model stands beside an older one's."""
-    report.save(folder / "report.json")
-    model.save(folder / "model.npz")
-    report.save_html(folder / "report.html")
+    """Replace the three files together, so that none stands beside another run's."""
+    with replacing_together(folder) as drafts:
+        model.save(drafts / "model.npz")
+        report.save(drafts / "report.json")
+        report.save_html(drafts / "report.html")

@@ -7,11 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from .._protocol.message import INTEGERS, Message, compose, take, take_text
-from .._utils.files import replacing
+from .._protocol.message import (
+    INTEGERS,
+    Message,
+    compose,
+    least_format,
+    take,
+    take_text,
+)
+from .._utils.files import check_writable, replacing
 from .._utils.typing import StrPath
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Checkpoint:
@@ -26,13 +33,14 @@ class Checkpoint:
                 f"Cannot keep a checkpoint at {self.path}: there is no folder "
                 f"{self.path.parent}. Create it."
             )
+        check_writable(self.path.parent, [self.path.name])
 
     def save(self, state: Message) -> None:
         header = compose(
-            checkpoint_version=FORMAT_VERSION, settings=json.dumps(self._settings)
+            checkpoint_version=least_format(state), settings=json.dumps(self._settings)
         )
         arrays: dict[str, Any] = header | state
-        with replacing(self.path) as file:
+        with replacing(self.path, holds_rows=True) as file:
             np.savez(file, **arrays)
 
     def load(self, restore: Callable[[Message], None]) -> bool:

@@ -5,7 +5,9 @@ A carrier repeats four steps until `done`: deliver `requests`, hand the replies 
 `receive_evaluations`. Nodes are opaque strings.
 """
 
+import json
 import warnings
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
@@ -22,11 +24,12 @@ from .._report.report import Report, as_plain_json, progress_line, versions
 from .._svm.metrics import Confusion
 from .._utils.typing import Array, StrPath
 from .._utils.validation import warn_of_twins
+from . import audit
 from .checkpoint import Checkpoint
 from .exchange import Exchange, no_reply
 from .logbook import Logbook, Page
 from .plan import Plan
-from .roster import ChangedDataError, Introduction, Roster
+from .roster import PATIENCE, ChangedDataError, Introduction, Roster
 from .scorer import Scorer
 from .verdict import UNFINISHED, Verdict, at_convergence, at_dead_end, at_last_round
 
@@ -52,8 +55,13 @@ class Coordinator:
         self.roster, self._logbook = Roster(), Logbook()
         self._plan = Plan(estimator, method, options, tune, self.roster.censuses)
         self._method = self._plan.method
-        self.num_rounds = SETUP_ROUNDS + self._plan.max_rounds
         self.takes_samples = self._method.sends is Sends.ROWS
+        self.roster.sizes_are_secret = self._method.sends is Sends.NOISY_SUMS
+        # A step of sums waits for replies that were lost, and may take several rounds.
+        self._tries = 1 if self.takes_samples else PATIENCE
+        spare_rounds = (self._tries - 1) * self._method.max_rounds
+        self.num_rounds = SETUP_ROUNDS + self._plan.max_rounds + spare_rounds
+        self._last_page: int | None = None
         self._exchange = Exchange(self.roster, self._logbook)
         self._scorer = Scorer(eval_set, self.roster, self._logbook, self._exchange)
         if not isinstance(preprocess, bool | np.bool_):
@@ -67,7 +75,9 @@ class Coordinator:
         self._n_setups = 0
         self._is_set_up = False
         self._n_steps = 0  # rounds that changed the model, in earlier runs too
+        self._steps_of: Counter[str] = Counter()  # by site: training replies used
         self._rounds_left = 0
+        self._audit: tuple[int, list[str]] = 0, []  # the number of sites, and notes
         self._is_closing = False  # a sample of the sites had nothing to add
         self._asked_everyone = False
         self._held: dict[str, Any] = {}  # by site: not yet given to the method
@@ -117,9 +127,18 @@ class Coordinator:
             missing_sites=list(self.roster.missing),
         )
         sizes = {site: census.n_rows for site, census in self.roster.censuses.items()}
-        is_secret = self._method.sends is Sends.NOISY_SUMS
         return self._logbook.fill(
-            report, self.roster.name_of, None if is_secret else sizes
+            report,
+            self.roster.name_of,
+            None if self.roster.sizes_are_secret else sizes,
+            [site for site in report.missing_sites if not self._steps_of[site]],
+        )
+
+    def end_within(self, n_rounds: int) -> None:
+        """Stop after this many more rounds, whether or not the run is over."""
+        self._last_page, self._round_limit = (
+            len(self._logbook.pages) + n_rounds,
+            n_rounds,
         )
 
     def requests(
@@ -161,10 +180,18 @@ class Coordinator:
             self._tune()
         else:
             self._rounds_left -= 1
-            if self._accept_failures or not self.roster.missing:
+            if self._can_advance():
                 self._advance()
-        if not self.done and self._is_set_up and self._rounds_left <= 0:
-            self._stop(at_last_round(self._method, self.roster))
+        is_out = self._rounds_left <= 0 or self._n_steps >= self._method.max_rounds
+        if not self.done and self._is_set_up and is_out:
+            self._stop(at_last_round(self._method, self.roster, self._patchy))
+        if not self.done and len(self._logbook.pages) == self._last_page:
+            self._stop(
+                at_dead_end(
+                    f"the run stopped at num_rounds={self._round_limit}, but may need "
+                    f"{self.num_rounds}. Leave num_rounds out"
+                )
+            )
         self._logbook.page.figures = self._plan.stage.figures()
         if self.has_model and self._is_set_up:
             self._scorer.score(self.model)
@@ -203,13 +230,17 @@ class Coordinator:
         site = self.roster.name_of(node)
         if not self._is_set_up or site in self._held or site in self._content:
             return None
+        if self._accept_failures and not self._method.may_ask(site):
+            return None
         request = self._plan.stage.request(site)
         request |= write_preprocessor(self.roster.preprocessor)
-        # These two tell a site that has lost its state where it stood.
+        # These tell a site that has lost its state where it stood.
         if (checksum := self.roster.introductions[site].checksum) is not None:
             request |= compose(checksum=checksum)
         if len(disclosed := self._logbook.disclosed[site]):
             request |= compose(disclosed=disclosed)
+        if not self.roster.sizes_are_secret and (n := self._logbook.in_sums.get(site)):
+            request |= compose(in_sums=n)
         return request
 
     def _read(self, node: str, reply: Message) -> Any:
@@ -229,6 +260,8 @@ class Coordinator:
             newcomers, self._exchange.alive, self._exchange.connected
         )
         self.roster.note(read, failures)
+        sites = self.roster.introductions
+        self._method.forgetful = {site for site in sites if sites[site].is_forgetful}
         self._held |= {
             self.roster.name_of(n): it for n, it in read.items() if n not in newcomers
         }
@@ -239,8 +272,16 @@ class Coordinator:
         has_failures = bool(roster.awaited - {*roster.nodes.values()})
         can_retry = has_failures and self._n_setups < SETUP_ROUNDS
         # Preprocessing is fixed once, so it should have every site's rows.
-        if can_retry and (self._preprocess or not self._accept_failures):
+        is_minority = 2 * len(roster.nodes) <= len(roster.awaited)
+        if can_retry and (self._preprocess or is_minority or not self._accept_failures):
             return
+        if self._shape is None:
+            try:
+                self._logbook.page.failures |= roster.vote()
+            except ValueError:
+                if can_retry:
+                    return  # The sites that failed may break the tie.
+                raise
         if roster.missing and not self._accept_failures:
             raise ValueError(
                 "Some sites could not take part, and accept_failures=False needs all. "
@@ -260,9 +301,9 @@ class Coordinator:
             self._plan.search.resume(roster.preprocessor)
         self._scorer.prepare(*self._shape, self._method.sends is Sends.NOISY_SUMS)
         self._is_set_up = True
-        self._rounds_left = self._method.max_rounds - self._n_steps
+        self._rounds_left = self._tries * (self._method.max_rounds - self._n_steps)
         if self._method.is_finished:  # The checkpoint was of a run's end.
-            self._stop(at_convergence(self._method, self.roster))
+            self._stop(at_convergence(self._method, self.roster, self._patchy))
 
     def _start(self) -> tuple[Array, int]:
         roster = self.roster
@@ -290,15 +331,31 @@ class Coordinator:
         if not self._plan.is_tuning:
             self._held = {}
 
+    @property
+    def _patchy(self) -> list[str]:
+        steps = {} if self.takes_samples else self._steps_of
+        return sorted(site for site, n in steps.items() if 0 < n < self._n_steps)
+
+    def _can_advance(self) -> bool:
+        """Sums over fewer sites are of another problem, so they wait for the rest."""
+        if not self._accept_failures:
+            return not self.roster.missing
+        steps_left = self._method.max_rounds - self._n_steps
+        if self.takes_samples or self._rounds_left < steps_left:
+            return True
+        awaited = set(map(self.roster.name_of, self.roster.awaited))
+        return not any(map(self._method.may_ask, awaited - self._held.keys()))
+
     def _advance(self) -> None:
         """Give the round's uploads to the method, and decide whether to go on."""
         uploads, self._held = dict(sorted(self._held.items())), {}
+        self._steps_of.update(uploads.keys())
         if self._method.update(uploads):
             self._n_steps += 1
             self._content.clear()
             self._scorer.is_current = False
             if self._method.is_finished:
-                self._stop(at_convergence(self._method, self.roster))
+                self._stop(at_convergence(self._method, self.roster, self._patchy))
             elif reason := self._method.dead_end:
                 self._stop(at_dead_end(reason))
         elif not self._asked_everyone:
@@ -310,7 +367,7 @@ class Coordinator:
                     raise ValueError(
                         f"No site answers any more.{self.roster.missing_text()}"
                     )
-                self._stop(at_convergence(self._method, self.roster))
+                self._stop(at_convergence(self._method, self.roster, self._patchy))
 
     def _stop(self, verdict: Verdict) -> None:
         self._verdict = verdict
@@ -331,7 +388,18 @@ class Coordinator:
             self._log(report.status)
 
     def _notes(self) -> list[str]:
-        return self.roster.withholding_notes() + self._plan.notes()
+        roster = self.roster
+        if self._is_set_up and self._audit[0] != len(roster.censuses):
+            twins = audit.twin_notes(roster, self._scorer.test_rows)
+            self._audit = len(roster.censuses), twins + audit.outlier_notes(roster)
+        notes = self._audit[1] + roster.withholding_notes() + self._plan.notes()
+        if gone := [it for it in roster.unreturned if it in roster.missing]:
+            notes.append(
+                f"This run resumed without {gone}, but the checkpoint and the model "
+                "still hold the rows or sums that came from there. To withdraw a site, "
+                "delete the checkpoint and train anew."
+            )
+        return notes
 
     def _save(self) -> None:
         # Sites know a repeated private request by the run's name, so that is saved
@@ -340,10 +408,13 @@ class Coordinator:
         has_begun = has_begun or any(it.stage == "tuning" for it in self._logbook.pages)
         if not (self._checkpoint and self._shape and has_begun):
             return
-        is_over = self._verdict.converged and not self._method.certifies
+        is_over = self._verdict.converged or self._method.is_finished
         self._checkpoint.save(
             compose(classes=self._shape[0], n_features=self._shape[1])
-            | compose(n_steps=self._n_steps, is_over=is_over)
+            | compose(
+                n_steps=self._n_steps, is_over=is_over and not self._method.certifies
+            )
+            | compose(steps_of=json.dumps(self._steps_of))
             | nest("roster", self.roster.state())
             | nest("logbook", self._logbook.state(self.roster.name_of))
             | self._plan.state()
@@ -354,6 +425,8 @@ class Coordinator:
         self._shape = state["classes"], int(state["n_features"])
         self._n_steps = int(state["n_steps"])
         self.roster.restore(section(state, "roster"))
+        everyone = json.dumps(dict.fromkeys(self.roster.nodes, self._n_steps))
+        self._steps_of = Counter(json.loads(str(state.get("steps_of", everyone))))
         self._logbook.restore(section(state, "logbook"), self.roster.former_node)
         self._plan.restore(state)
         self._method.is_finished = bool(state["is_over"])

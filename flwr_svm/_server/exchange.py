@@ -12,6 +12,7 @@ from .._protocol.message import (
     Message,
     RefusalError,
     compose,
+    n_floats,
     pack,
     wire_size,
 )
@@ -112,3 +113,6 @@ class Exchange:
                 ids = read_ids(reply, self._roster.censuses[site])
             n_sent = len(np.atleast_1d(reply.get("rows", [])))
             self._logbook.count_rows(node, site, ids, n_sent)
+            if "rows" not in reply and "counts" not in reply:  # sums, but not of set-up
+                width = max(1, self._roster.censuses[site].n_features)
+                self._logbook.in_sums[site] += n_floats(reply) / width

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -32,6 +32,8 @@ class Logbook:
     def __init__(self) -> None:
         self.pages: list[Page] = []
         self.disclosed: dict[str, Array] = defaultdict(lambda: np.empty(0, np.int64))
+        # By site: the numbers in its sums, in rows' worth.
+        self.in_sums: dict[str, float] = defaultdict(float)
 
     @property
     def page(self) -> Page:
@@ -51,6 +53,7 @@ class Logbook:
         report: Report,
         name_of: Callable[[str], str],
         sizes: Mapping[str, int] | None,
+        unused: Collection[str],
     ) -> Report:
         """Add the counts and scores to a report that has only its verdict."""
         per_site: dict[str, SiteReport] = defaultdict(SiteReport)
@@ -82,7 +85,8 @@ class Logbook:
             for site, confusion in self.page.site_confusions.items():
                 per_site[site].metrics = confusion.scores()
         report.rounds = len(self.pages)
-        report.n_rows = None if sizes is None else sum(sizes.values())
+        if sizes is not None:
+            report.n_rows = sum(n for site, n in sizes.items() if site not in unused)
         report.per_site = dict(sorted(per_site.items()))
         return report
 
@@ -97,6 +101,7 @@ class Logbook:
             for page in self.pages
         ]
         state = compose(pages=json.dumps(pages), sites=list(self.disclosed))
+        state |= compose(in_sums=json.dumps(self.in_sums))
         for index, ids in enumerate(self.disclosed.values()):
             state[f"ids.{index}"] = ids
         for index, page in enumerate(self.pages):
@@ -105,6 +110,7 @@ class Logbook:
         return state
 
     def restore(self, state: Message, node_of: Callable[[str], str]) -> None:
+        self.in_sums |= json.loads(str(state.get("in_sums", "{}")))
         for index, site in enumerate(state["sites"].tolist()):
             self.disclosed[site] = state[f"ids.{index}"]
         for index, saved in enumerate(json.loads(take_text(state, "pages"))):

@@ -31,7 +31,9 @@ class Plan:
         self.name = name
         self.method = find_method(name, options)(params, sites, options)
         self.search = (
-            SEARCHES[tuning.method](params, sites, tuning, name) if tuning else None
+            SEARCHES[tuning.method](params, sites, tuning, name, options)
+            if tuning
+            else None
         )
         self._stages = [it for it in (self.search, self.method) if it is not None]
         self.max_rounds = sum(stage.max_rounds for stage in self._stages)

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 from .._data.census import Census
 from .._data.preprocessor import Preprocessor, read_preprocessor, write_preprocessor
-from .._data.summary import Summary, agree, preprocessed
+from .._data.summary import Summary, agree, majority, odd_sites, preprocessed
 from .._protocol.message import (
     BOOLEANS,
+    INTEGERS,
     Message,
     compose,
     nest,
@@ -17,13 +18,21 @@ from .._protocol.message import (
     take_counts,
     take_text,
 )
-from .._utils.validation import label_type
+from .._utils.labels import LONG_LABEL, label_type
 
 # A site that fails this many requests in a row no longer holds up the run. If it is
 # silent, each request costs a whole timeout, so it is then asked only now and again.
 PATIENCE = 3
 RETRY_EVERY = 5
 NO_REPLY = "no reply"
+
+# The parts of an introduction that a site need not give.
+_OPTIONAL = (
+    "n_rare_values",
+    "n_rare_test_classes",
+    "tests_on_training_rows",
+    "is_forgetful",
+)
 
 
 class ChangedDataError(ValueError):
@@ -48,6 +57,10 @@ class Introduction:
     n_withheld: int  # classes that it leaves out
     summary: Summary | None  # None if its columns have no names
     checksum: int | None  # None if it may send nothing exact about its rows
+    n_rare_values: int = 0  # categories and columns that it leaves out
+    n_rare_test_classes: int = 0
+    tests_on_training_rows: bool = False
+    is_forgetful: bool = False  # whether it would draw new noise for a repeated request
 
     @property
     def form(self) -> str:
@@ -56,6 +69,18 @@ class Introduction:
             "named columns" if self.summary else f"{self.census.n_features} features"
         )
         return f"{columns} and {label_type(self.census.classes)} labels"
+
+    def has_data_of(self, earlier: "Introduction") -> bool:
+        if not self.census.matches(earlier.census):
+            return False
+        # A checkpoint of format 1 may have another checksum for long labels, and a
+        # summary with rare values that are now withheld.
+        if earlier.checksum is None or self.census.classes.itemsize > 4 * LONG_LABEL:
+            return self.summary == earlier.summary
+        names = [
+            {*it.summary.columns} if it.summary else None for it in (self, earlier)
+        ]
+        return self.checksum == earlier.checksum and names[0] == names[1]
 
     @classmethod
     def from_message(cls, message: Message) -> "Introduction":
@@ -70,6 +95,11 @@ class Introduction:
             int(take_counts(message, "n_withheld")),
             summary,
             int(take_counts(message, "checksum")) if "checksum" in message else None,
+            **{
+                key: take(message, key, BOOLEANS + INTEGERS).item()
+                for key in _OPTIONAL
+                if key in message
+            },
         )
 
     def to_message(self) -> Message:
@@ -78,6 +108,7 @@ class Introduction:
             keeps_model=self.keeps_model,
             has_hook=self.has_hook,
             n_withheld=self.n_withheld,
+            **{name: getattr(self, name) for name in _OPTIONAL},
         )
         if self.summary:
             message |= compose(summary=self.summary.to_json())
@@ -90,6 +121,9 @@ class Roster:
     """The sites of a run, their nodes, and their failures."""
 
     def __init__(self) -> None:
+        self.sizes_are_secret = False
+        self._form: str | None = None  # that of most sites, once they have been heard
+        self._odd: dict[str, tuple[Summary | None, str]] = {}  # left out by `vote`
         self.censuses: dict[str, Census] = {}  # of the rows as they are trained on
         self.preprocessor: Preprocessor | None = None
         self.latecomers: list[str] = []  # sites whose rows it was not fitted on
@@ -112,8 +146,7 @@ class Roster:
     ) -> dict[str, str]:
         """Admit nodes that introduced themselves; return why any were turned away.
 
-        `alive` are the nodes that answered this round. Raises if there is no telling
-        which of two sites is at fault.
+        `alive` are the nodes that answered this round.
         """
         for name, count in Counter(map(self.name_of, alive)).items():
             if count > 1:
@@ -121,22 +154,14 @@ class Roster:
                     f"{count} nodes call themselves {name!r}, but each site needs a "
                     "name of its own. Give them different `site` values."
                 )
-        form = self._common_form(newcomers)
         refused = {}
         for node, introduction in newcomers.items():
             name, census = self.name_of(node), introduction.census
-            if census.n_rows and introduction.form != form:
-                refused[node] = (
-                    f"it has {introduction.form}, but the other sites have {form}; "
-                    "give every site the same columns and type of label"
-                )
+            if objection := self._objection(name, introduction):
+                refused[node] = objection
                 continue
             earlier = self.introductions.get(name)
-            if earlier and not (
-                census.matches(earlier.census)
-                and introduction.summary == earlier.summary
-                and introduction.checksum == earlier.checksum
-            ):
+            if earlier and not introduction.has_data_of(earlier):
                 raise ChangedDataError(name)
             try:
                 census = self._as_trained(name, introduction)
@@ -162,6 +187,31 @@ class Roster:
             self.nodes[name] = node
             self.censuses[name] = census
             self.introductions[name] = introduction
+        return refused
+
+    def vote(self) -> dict[str, str]:
+        """Leave out the sites whose data differ from most; return why, by node.
+
+        Raises if there is no telling which sites are at fault.
+        """
+        sites = self.introductions
+        forms = {name: it.form for name, it in sites.items() if self._has_form(it)}
+        self._form = majority(list(forms.values()))
+        if forms and self._form is None:
+            examples = {form: name for name, form in sorted(forms.items())}
+            raise ValueError(
+                "Every site must have the same columns and type of label, but "
+                + " while ".join(f"{name!r} has {it}" for it, name in examples.items())
+                + ". Prepare the sites' data in the same way."
+            )
+        odd = odd_sites({name: it.summary for name, it in sites.items() if it.summary})
+        self._odd |= {name: (sites[name].summary, why) for name, why in odd.items()}
+        refused = {}
+        for name in list(sites):
+            if objection := self._objection(name, sites[name]):
+                refused[self.nodes.pop(name)] = objection
+                del sites[name], self.censuses[name]
+        self.note((), refused)
         return refused
 
     def agree_on_columns(self, preprocess: bool) -> None:
@@ -236,16 +286,24 @@ class Roster:
         return None
 
     def withholding_notes(self) -> list[str]:
-        withheld = [
-            f"{site} ({it.n_withheld})"
-            for site, it in sorted(self.introductions.items())
-            if it.n_withheld
-        ]
-        note = (
-            "Sites withheld classes of which they have fewer than min_class_rows rows: "
-            f"{', '.join(withheld)}."
-        )
-        return [note] if withheld else []
+        notes = []
+        for key, what in (
+            ("n_withheld", "classes"),
+            ("n_rare_values", "categories and columns, as if they were missing,"),
+            ("n_rare_test_classes", "from the scores the classes of test rows"),
+        ):
+            counts = {site: getattr(it, key) for site, it in self.introductions.items()}
+            if sites := [f"{site} ({n})" for site, n in sorted(counts.items()) if n]:
+                notes.append(
+                    f"Sites withheld {what} of which they have fewer than "
+                    f"min_class_rows rows: {', '.join(sites)}."
+                )
+        return notes
+
+    @property
+    def unreturned(self) -> list[str]:
+        """The sites of a resumed run that have not been heard since."""
+        return [site for site, node in self.nodes.items() if node == f"former {site}"]
 
     def former_node(self, site: str) -> str:
         """Return a stand-in for the node that a site had in an earlier run."""
@@ -266,28 +324,20 @@ class Roster:
             saved = section(state, str(index))
             self.introductions[site] = Introduction.from_message(saved)
             self.nodes[site] = self.former_node(site)
+        self._form = majority(
+            [it.form for it in self.introductions.values() if self._has_form(it)]
+        )
         self._count_as_trained()
 
-    def _common_form(self, newcomers: Mapping[str, Introduction]) -> str | None:
-        """Return the form of the admitted sites' data, or else of most newcomers'."""
-        for introduction in self.introductions.values():
-            if introduction.census.n_rows:
-                return introduction.form
-        forms = {
-            self.name_of(node): introduction.form
-            for node, introduction in newcomers.items()
-            if introduction.census.n_rows
-        }
-        if not forms:
-            return None
-        form, count = Counter(forms.values()).most_common(1)[0]
-        if 2 * count <= len(forms):
-            examples = {form: name for name, form in sorted(forms.items())}
-            raise ValueError(
-                "Every site must have the same columns and type of label, but "
-                + " while ".join(
-                    f"{name!r} has {form}" for form, name in examples.items()
-                )
-                + ". Prepare the sites' data in the same way."
+    def _has_form(self, introduction: Introduction) -> bool:
+        census = introduction.census
+        return bool(census.n_rows or (self.sizes_are_secret and census.n_features))
+
+    def _objection(self, name: str, introduction: Introduction) -> str | None:
+        if self._has_form(introduction) and self._form not in (None, introduction.form):
+            return (
+                f"it has {introduction.form}, but the other sites have {self._form}; "
+                "give every site the same columns and type of label"
             )
-        return form
+        summary, reason = self._odd.get(name, (None, ""))
+        return reason if summary and summary == introduction.summary else None

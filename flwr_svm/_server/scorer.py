@@ -3,14 +3,14 @@
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
+from .._data.eval_set import EvalSets, check_eval_set
 from .._data.preprocessor import to_features
 from .._model.model import Model, model_to_message
 from .._protocol.message import Message, compose
 from .._protocol.reply import Reply
-from .._site.data import check_eval_set
 from .._svm.metrics import Confusion
+from .._utils.labels import Labels, label_type
 from .._utils.typing import Array
-from .._utils.validation import label_type
 from .exchange import Exchange
 from .logbook import Logbook
 from .roster import Roster
@@ -22,29 +22,31 @@ class Scorer:
     def __init__(
         self, eval_set: Any, roster: Roster, logbook: Logbook, exchange: Exchange
     ) -> None:
-        self._eval_set = check_eval_set(eval_set)
+        pairs = eval_set if isinstance(eval_set, EvalSets) else [eval_set]
+        self._eval_sets = list(filter(None, map(check_eval_set, pairs)))
         self._roster, self._logbook, self._exchange = roster, logbook, exchange
-        self._test_rows: tuple[Array, Array] | None = None
+        self.test_rows: dict[str, tuple[Array, Labels]] = {}  # by source
         self._examiners: set[str] = set()  # the nodes that were asked for scores
         self.is_current = False  # whether the sites have scored the latest model
 
     def prepare(self, classes: Array, n_features: int, are_public: bool) -> None:
         """Check the test rows against the model to come, before any row travels."""
-        if self._eval_set is None:
-            return
-        X, y = self._eval_set
-        if are_public:  # Match the labels to the listed classes, as the sites do.
-            from .._data.cells import label_codes
+        for number, (X, y) in enumerate(self._eval_sets, start=1):
+            if are_public:  # Match the labels to the listed classes, as the sites do.
+                from .._data.cells import label_codes
 
-            if ((codes := label_codes(y, classes)) >= 0).all():
-                y = classes[codes]
-        if label_type(y) != label_type(classes):
-            raise ValueError(
-                f"The test rows have {label_type(y)} labels, but the sites have "
-                f"{label_type(classes)} ones. Label both in the same way."
+                if ((codes := label_codes(y.classes, classes)) >= 0).all():
+                    y = Labels(codes[y.codes], classes)
+            if label_type(y.classes) != label_type(classes):
+                raise ValueError(
+                    f"The test rows have {label_type(y.classes)} labels, but the sites "
+                    f"have {label_type(classes)} ones. Label both in the same way."
+                )
+            name = (
+                "the test rows" if len(self._eval_sets) == 1 else f"test file {number}"
             )
-        preprocessor = self._roster.preprocessor
-        self._test_rows = to_features(X, preprocessor, n_features, "eval_set"), y
+            features = to_features(X, self._roster.preprocessor, n_features, "eval_set")
+            self.test_rows[name] = features, y
 
     def score(self, model: Model) -> None:
         page = self._logbook.page
@@ -52,10 +54,14 @@ class Scorer:
             previous = self._logbook.pages[-2]
             page.confusion = previous.confusion
             page.site_confusions = previous.site_confusions
-        elif self._test_rows:
-            X, y = self._test_rows
-            predicted = model.classes_[model._machine.predict_codes(X)]
-            page.confusion = Confusion.of(y, predicted)
+        elif self.test_rows:
+            machine = model._machine
+            page.confusion = Confusion.total(
+                [
+                    Confusion.of(y, Labels(machine.predict_codes(X), model.classes_))
+                    for X, y in self.test_rows.values()
+                ]
+            )
 
     def requests(
         self,
@@ -98,6 +104,6 @@ class Scorer:
             return None
         page, total = self._logbook.page, Confusion.total(list(parts.values()))
         page.site_confusions, self.is_current = parts, True
-        if self._eval_set is None:
+        if not self._eval_sets:
             page.confusion = total
         return total

@@ -6,7 +6,9 @@ from .._protocol.message import RefusalError, wire_size
 from .._protocol.reply import Reply
 from .._server.coordinator import Coordinator
 from .._site.gate import Site
+from .._site.outgoing import Outgoing
 from .._utils.typing import Array
+from .._utils.validation import DataError
 
 
 def run_in_process(coordinator: Coordinator, sites: Iterable[Site]) -> None:
@@ -15,15 +17,16 @@ def run_in_process(coordinator: Coordinator, sites: Iterable[Site]) -> None:
 
     def deliver(
         requests: Mapping[str, list[Array]],
-        answer: Callable[[Site, list[Array]], tuple[list[Array], object]],
+        answer: Callable[[Site, list[Array]], Outgoing],
     ) -> Iterator[Reply]:
         for name, request in requests.items():
-            try:
-                arrays, _ = answer(nodes[name], request)
-            except RefusalError as error:
-                raise ValueError(
-                    f"Site {name!r} cannot take part: {str(error).rstrip('.')}."
-                ) from None
+            reply = answer(nodes[name], request)
+            if isinstance(reply.error, RefusalError | DataError):
+                cause = str(reply.error).rstrip(".")
+                raise ValueError(f"Site {name!r} cannot take part: {cause}.")
+            if reply.error:
+                raise reply.error
+            arrays = reply.arrays
             yield Reply(name, name, arrays, wire_size(arrays))
 
     while not coordinator.done:

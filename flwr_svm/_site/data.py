@@ -1,71 +1,81 @@
 """A site's data as it was given, and as the rows that a run trains on."""
 
-import hashlib
-import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from copy import copy
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from .._data.census import Census
+from .._data.checksum import checksum
 from .._data.preprocessor import Preprocessor, as_table, is_table, plain_matrix
 from .._data.summary import Summary
-from .._data.table import Categories, Table, TableError, match_names
+from .._data.table import MISSING, Categories, Column, Table, match_names, select
 from .._protocol.message import Message, RefusalError, compose
 from .._svm.rows import Rows, merge_repeats, unweighted
+from .._utils.labels import Labels, check_labels
 from .._utils.typing import Array
-from .._utils.validation import check_features, check_labels
+from .._utils.validation import check_features
 
 
+@dataclass
 class SiteData:
-    """Checks a table or an array at once, and prepares it when the server says how."""
+    """A typed table or an array, which is prepared when the server says how."""
 
-    def __init__(self, X: Any, y: Any, site: str) -> None:
-        self._source = f"X at site {site!r}"
-        self.X: Table | Array
+    X: Table | Array
+    y: Labels
+    source: str
+    n_withheld: int = 0  # classes left out for having too few rows
+    # With preprocessing, a category or column of fewer values counts as missing.
+    fewest_values: int = 1
+    _firsts: Array = field(init=False)  # where each distinct row first stands
+    _prepared: tuple[object, Rows] | None = field(default=None, init=False)
+
+    @classmethod
+    def checked(cls, X: Any, y: Any, site: str) -> "SiteData":
+        source = f"X at site {site!r}"
         if is_table(X):
             from .._data.cells import typed
 
-            with without_data(ValueError):
-                self.X = typed(as_table(X, self._source))
+            X = typed(as_table(X, source))
         else:
-            self.X = check_features(X, self._source)
-        self.y = check_labels(y, len(self.X), f"y at site {site!r}")
-        self.n_withheld = 0  # classes left out for having too few rows
-        self._checksum: int | None = None
-        self._firsts = np.empty(0, np.int64)  # where each distinct row first stands
-        self._prepared: tuple[tuple[Preprocessor | None, bool], Rows] | None = None
+            X = check_features(X, source)
+        return cls(X, check_labels(y, len(X), f"y at site {site!r}"), source)
 
     @property
     def n_columns(self) -> int:
         return len(self.X.columns) if isinstance(self.X, Table) else self.X.shape[1]
 
-    @property
+    @cached_property
     def checksum(self) -> int:
-        """32 bits that change with any cell or label, and with the rows' order."""
-        if self._checksum is None:
-            digest = hashlib.sha256()
-            columns = self.X.columns.values() if isinstance(self.X, Table) else [self.X]
-            for column in (*columns, self.y):
-                if isinstance(column, Categories):
-                    keys = [zlib.crc32(name.encode()) for name in column.names]
-                    column = np.array(keys, np.uint32)[column.codes]
-                digest.update(np.ascontiguousarray(column).tobytes())
-            self._checksum = int.from_bytes(digest.digest()[:4])
-        return self._checksum
+        X = self.X
+        return checksum(X.columns.values() if isinstance(X, Table) else [X], self.y)
+
+    def equals(self, X: Table | Array, y: Labels) -> bool:
+        """Tell whether test rows are these very rows."""
+        own = self.X
+        if len(y) != len(self.y) or isinstance(X, Table) != isinstance(own, Table):
+            return False
+        with suppress(ValueError):
+            if isinstance(X, Table) and isinstance(own, Table):
+                from .._data.cells import typed
+
+                text = {k for k, v in own.columns.items() if isinstance(v, Categories)}
+                X = typed(select(X, list(own.columns)), text)
+            return SiteData(X, y, "").checksum == self.checksum
+        return False
 
     def row_numbers(self, ids: Array) -> Array:
         """Translate ids of distinct rows into a file's lines, or else positions."""
-        places = self._firsts[ids]
+        places = self._firsts[ids] if len(ids) else ids
         return self.X.row_numbers[places] if isinstance(self.X, Table) else places
 
     def places_in(self, preprocessor: Preprocessor | None) -> Array:
         """Return where each own column ends up, if all that happens is reordering."""
         if preprocessor is None or not len(self.X):
             return np.arange(self.n_columns)
-        own = list(as_table(self.X, self._source).columns)
+        own = list(as_table(self.X, self.source).columns)
         found = match_names(own, preprocessor.names)
         if preprocessor.imputes or not len(found) == len(own) == len(
             preprocessor.features
@@ -74,29 +84,28 @@ class SiteData:
         places = {name: place for place, name in enumerate(preprocessor.names)}
         return np.array([places[found[name]] for name in own])
 
-    def without_classes_under(self, least: int) -> "SiteData":
-        _, codes, counts = np.unique(self.y, return_inverse=True, return_counts=True)
-        rest = copy(self)
-        rest.n_withheld = int((counts < least).sum())
-        rest._prepared = rest._checksum = None
-        if rest.n_withheld:
-            rows = np.flatnonzero(counts[codes] >= least)
-            rest.X, rest.y = self.X[rows], self.y[rows]
-        return rest
+    def without_rare(self, class_rows: int, values: int) -> "SiteData":
+        """Withhold the classes, and the categories and columns, that have fewer."""
+        X, y, n_withheld = without_small_classes(self.X, self.y, class_rows)
+        return SiteData(X, y, self.source, n_withheld, values)
 
     def describe(self, preprocess: bool, moments: str) -> Message:
         """Return the census and, for named columns, their summary."""
-        X = self.X
+        X, n_rare = self.X, 0
         if preprocess or not len(X):
             census = Census.of(np.empty((0, self.n_columns)), self.y, "none")
-            X = as_table(X, self._source) if len(X) else X
         else:
             matrix = plain_matrix(X) if isinstance(X, Table) else X
             census = Census.of(matrix, self.y, moments)
         message = census.to_message()
-        if isinstance(X, Table) and len(X):
-            message |= compose(summary=Summary.of(X, preprocess).to_json())
-        return message
+        if len(X) and (preprocess or isinstance(X, Table)):
+            table = as_table(X, self.source)
+            summary = Summary.of(table, preprocess)  # This also refuses names and ids.
+            if preprocess and self.fewest_values > 1:
+                table, n_rare = _without_rare_values(table, self.fewest_values)
+                summary = Summary.of(table, preprocess)
+            message |= compose(summary=summary.to_json())
+        return message | compose(n_withheld=self.n_withheld, n_rare_values=n_rare)
 
     def rows(self, preprocessor: Preprocessor | None, distinct: bool) -> Rows:
         """Return the rows in the table's order. A distinct row's id is its place."""
@@ -105,7 +114,10 @@ class SiteData:
             if not len(X):
                 X = np.empty((0, 0))
             elif preprocessor:
-                X = preprocessor.transform(as_table(X, self._source))
+                table = as_table(X, self.source)
+                if preprocessor.imputes and self.fewest_values > 1:
+                    table, _ = _without_rare_values(table, self.fewest_values)
+                X = preprocessor.transform(table)
             elif isinstance(X, Table):
                 X = plain_matrix(X)
             rows = unweighted(X, self.y)
@@ -116,25 +128,28 @@ class SiteData:
         return self._prepared[1]
 
 
-def check_eval_set(
-    eval_set: Any, name: str = "eval_set"
-) -> tuple[Table | Array, Array] | None:
-    """Return the test rows and their labels, or None if there are none."""
-    if eval_set is None:
-        return None
-    if not isinstance(eval_set, Sequence) or len(eval_set) != 2:
-        raise ValueError(f"{name} must be one pair, (X_test, y_test).")
-    X = (as_table if is_table(eval_set[0]) else check_features)(
-        eval_set[0], f"X of {name}"
-    )
-    y = check_labels(eval_set[1], len(X), f"y of {name}")
-    return (X, y) if len(X) else None
+def without_small_classes(
+    X: Table | Array, y: Labels, least: int
+) -> tuple[Table | Array, Labels, int]:
+    """Leave out the classes of fewer than `least` rows, and count them."""
+    is_small = y.counts < least
+    if not is_small.any():
+        return X, y, 0
+    rows = np.flatnonzero(~is_small[y.codes])
+    return X[rows], y[rows].present(), int(is_small.sum())
 
 
-@contextmanager
-def without_data(kind: type[ValueError] = RefusalError) -> Iterator[None]:
-    """Raise a table's errors again, with any cell that they quote left out."""
-    try:
-        yield
-    except TableError as error:
-        raise kind(error.safe) from None
+def _without_rare_values(table: Table, least: int) -> tuple[Table, int]:
+    """Empty each category, and each column of numbers, that fewer cells hold."""
+    columns: dict[str, Column] = dict(table.columns)
+    n_rare = 0
+    for name, column in table.columns.items():
+        if isinstance(column, Categories):
+            rare = {it for it, count in column.counts().items() if count < least}
+            names = [MISSING if it in rare else it for it in column.names]
+            columns[name] = Categories(column.codes, names)
+            n_rare += len(rare)
+        elif 0 < np.count_nonzero(~np.isnan(column)) < least:
+            columns[name] = np.full(len(column), np.nan)
+            n_rare += 1
+    return replace(table, columns=columns), n_rare

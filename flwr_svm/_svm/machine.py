@@ -53,7 +53,7 @@ class Machine:
 
     def margins(self, rows: Rows) -> Array:
         """Return each row's margin against each class; infinite against its own."""
-        codes = np.searchsorted(self.classes, rows.y)
+        codes = rows.y.codes_in(self.classes)
         margins = self.intercept[codes]
         for block, pulls in self._pulls(rows.X):
             own, index = codes[block], np.arange(pulls.shape[1])
@@ -67,7 +67,7 @@ class Machine:
         Entry [a, i, b] is that of class a's vectors, for row i, against class b.
         """
         n_classes = len(self.classes)
-        edges = [*np.searchsorted(self.rows.y, self.classes).tolist(), len(self.rows)]
+        edges = [0, *np.cumsum(self.rows.y.present().counts).tolist()]
         kernel = kernel_against(self.rows.X, self.params)
         for block in blocks(len(X), max(len(self.rows), n_classes**2)):
             gram = kernel(X[block])
@@ -89,7 +89,8 @@ class Machine:
 
     def predict_codes(self, X: Array) -> Array:
         """Return the index of each row's class, with ties broken as `SVC` does."""
-        score = _ovr_scores if self.params.break_ties else _votes
+        breaks_ties = self.params.break_ties and len(self.classes) > 2
+        score = _ovr_scores if breaks_ties else _votes
         return self._reduced(X, lambda values: score(values).argmax(axis=1))
 
     def decision_function(self, X: Array) -> Array:
@@ -109,8 +110,8 @@ class Machine:
     @classmethod
     def from_message(cls, message: Message) -> "Machine":
         rows = Rows.from_message(message)
-        classes = np.append(rows.y[:1], rows.y[1:][rows.y[1:] != rows.y[:-1]])
-        if len(classes) < 2 or (classes[1:] < classes[:-1]).any():
+        classes = rows.y.classes
+        if len(classes) < 2 or (np.diff(rows.y.codes) < 0).any():
             raise MalformedError("'labels' must hold two or more classes, in order")
         return cls(
             Params.from_json(take_text(message, "params")),
@@ -155,13 +156,14 @@ def kernel_against(vectors: Array, params: Params) -> Callable[[Array], Array]:
     return rbf
 
 
-def _votes(values: Array) -> Array:
-    """Count each class's wins. As in LIBSVM, a draw goes to the later class."""
+def _votes(values: Array, draw_to_later: bool = True) -> Array:
+    """Count each class's wins. In LIBSVM's `predict`, the later class wins a draw."""
     is_later = np.tri(values.shape[1], k=-1, dtype=bool)
-    return np.asarray(((values > 0) | ((values == 0) & is_later)).sum(axis=2))
+    wins_draw = is_later if draw_to_later else is_later.T
+    return np.asarray(((values > 0) | ((values == 0) & wins_draw)).sum(axis=2))
 
 
 def _ovr_scores(values: Array) -> Array:
     """Add to the votes a confidence below 1/3 in size, which can only break ties."""
-    confidence = values.sum(axis=2)
-    return np.asarray(_votes(values) + confidence / (3 * (np.abs(confidence) + 1)))
+    confidence, votes = values.sum(axis=2), _votes(values, draw_to_later=False)
+    return np.asarray(votes + confidence / (3 * (np.abs(confidence) + 1)))

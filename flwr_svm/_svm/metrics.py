@@ -13,8 +13,9 @@ from .._protocol.message import (
     take,
     take_counts,
 )
+from .._utils.labels import Labels, label_type
 from .._utils.typing import Array
-from .._utils.validation import MAX_CLASSES, label_type
+from .._utils.validation import MAX_CLASSES
 
 
 @dataclass(frozen=True)
@@ -25,10 +26,10 @@ class Confusion:
     counts: Array  # (n, n)
 
     @classmethod
-    def of(cls, y_true: Array, y_pred: Array) -> "Confusion":
-        labels = np.union1d(y_true, y_pred)
+    def of(cls, y_true: Labels, y_pred: Labels) -> "Confusion":
+        labels = np.union1d(y_true.present().classes, y_pred.present().classes)
         counts = np.zeros((len(labels), len(labels)), np.int64)
-        np.add.at(counts, (labels.searchsorted(y_true), labels.searchsorted(y_pred)), 1)
+        np.add.at(counts, (y_true.codes_in(labels), y_pred.codes_in(labels)), 1)
         return cls(labels, counts)
 
     @classmethod
@@ -57,6 +58,10 @@ class Confusion:
             "cohen_kappa": (accuracy - chance) / (1 - chance) if chance < 1 else None,
             "f1_macro": float(np.mean(2 * hits[seen] / (true + predicted)[seen])),
         }
+
+    def defined_scores(self) -> dict[str, float]:
+        """Leave out the undefined scores, which Flower's `metrics` cannot hold."""
+        return {name: it for name, it in self.scores().items() if it is not None}
 
     def to_message(self) -> Message:
         return compose(labels=self.labels, confusion=self.counts)

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
+from .._utils.labels import Labels
 from .._utils.typing import Array
 from .machine import Machine, blocks, kernel_against
 from .params import Params
@@ -107,11 +108,11 @@ class _Bundles:
         means, classes = self._sums[:, kept] / weights[kept], self._classes[kept]
         small = Rows(
             _gram(self._params, rows.X[singles], means[singles], shares @ means),
-            np.append(codes[singles], classes),
+            Labels.of(np.append(codes[singles], classes)),
             np.append(rows.weights[singles], weights[kept]),
         )
         estimator = fit_estimator(replace(self._params, kernel="precomputed"), small)
-        small_alpha, intercept = coefficients(estimator, small.y)
+        small_alpha, intercept = coefficients(estimator, small.y.codes)
         own, shared = np.split(small_alpha, [len(singles)])
         alpha = shares.T @ shared
         alpha[singles] = own

@@ -17,11 +17,14 @@ from .rows import Rows
 SCALING_ADVICE = "Scale the features, for example with StandardScaler"
 
 # With max_iter=-1, the iterations allowed to all class pairs together, and the
-# fewest allowed to one. LIBSVM itself stops a pair at ten million.
+# fewest allowed to one. scikit-learn's copy of LIBSVM has no limit of its own.
 MAX_ITERATIONS = 10_000_000
 MIN_PAIR_ITERATIONS = 1_000_000
 # The largest error in a margin, which is 1, at which a fit counts as a solution.
 MAX_ERROR = 0.1
+# LIBSVM takes distances as |x|² - 2 x·v + |v|². Beyond this gamma·|x|², what cancels
+# there is more than it loses anyway, by keeping the kernel in single precision.
+FAR_FROM_ORIGIN = 1e8
 
 
 class NoMarginError(ValueError):
@@ -66,8 +69,16 @@ def largest_nu(counts: Array) -> float:
     return float(2 * counts.min() / (counts.min() + counts.max()))
 
 
+def origin_for(params: Params, X: Array) -> Array | None:
+    """Return the point to subtract from the rows, if LIBSVM needs them centred."""
+    if params.kernel != "rbf":
+        return None
+    centre: Array = X.mean(axis=0)
+    return centre if float(params.gamma) * centre @ centre > FAR_FROM_ORIGIN else None
+
+
 def fit_estimator(params: Params, rows: Rows) -> Any:
-    """Fit scikit-learn's estimator, with a bound on the solver's work.
+    """Fit scikit-learn's estimator on class codes, with a bound on the solver's work.
 
     Weights must be positive: LIBSVM drops the other rows and then numbers
     `support_` as if they had never been there.
@@ -76,9 +87,10 @@ def fit_estimator(params: Params, rows: Rows) -> Any:
         raise ValueError("Row weights must be positive. Leave the other rows out.")
     if params.kernel != "precomputed":
         check_kernel_range(params, rows.X)
-    estimator = params.to_estimator()
+    estimator, origin = params.to_estimator(), origin_for(params, rows.X)
+    X, y = rows.X if origin is None else rows.X - origin, rows.y.present()
     if params.max_iter == -1:
-        n_classes = len(np.unique(rows.y))
+        n_classes = len(y.classes)
         share = MAX_ITERATIONS // (n_classes * (n_classes - 1) // 2)
         estimator.set_params(max_iter=max(share, MIN_PAIR_ITERATIONS, 100 * len(rows)))
     # Rows and parameters were checked on arrival, and there are many small fits.
@@ -88,7 +100,7 @@ def fit_estimator(params: Params, rows: Rows) -> Any:
         warnings.simplefilter("ignore", ConvergenceWarning)
         warnings.filterwarnings("ignore", "The number of unique classes")
         try:
-            return estimator.fit(rows.X, rows.y, sample_weight=rows.weights)
+            return estimator.fit(X, y.codes, sample_weight=rows.weights)
         except ValueError as error:
             if params.nu is None or "not finite" not in str(error):
                 raise
@@ -115,7 +127,7 @@ def as_given(params: Params, rows: Rows) -> tuple[Params, Rows]:
 
 def local_support(params: Params, rows: Rows) -> Array | None:
     """Return the indices of the rows' own support vectors; None if no model fits."""
-    if len(np.unique(rows.y)) < 2:
+    if np.count_nonzero(rows.y.counts) < 2:
         return None
     try:
         return np.asarray(fit_estimator(*as_given(params, rows)).support_, np.int64)
@@ -218,8 +230,9 @@ def _rows_for_refit(
     and, since nu is a share, one row a class that bears the weight of the rest.
     """
     keep, weights = is_support.copy(), rows.weights.copy()
-    for code, label in enumerate(np.unique(rows.y)):
-        idle = np.flatnonzero((rows.y == label) & ~is_support)
+    y = rows.y.present()
+    for code in range(len(y.classes)):
+        idle = np.flatnonzero((y.codes == code) & ~is_support)
         if not len(idle):
             continue
         nearest = idle[margins[idle].argmin(axis=0)]

@@ -18,6 +18,18 @@ MAX_DENSE_CELLS = 2**29
 MAX_NAME_LENGTH = 200
 
 
+class DataError(ValueError):
+    """Data that cannot be used. The text is for their owner.
+
+    Only `safe` may leave a site. It gives the cause, and perhaps a column's name, but
+    no cell, path or row number.
+    """
+
+    def __init__(self, text: str, safe: str = "its data cannot be used") -> None:
+        super().__init__(text)
+        self.safe = safe
+
+
 def check_features(X: Any, name: str = "X", n_features: int | None = None) -> Array:
     """Return `X` as a dense, finite float64 matrix, which may have no rows."""
     if sparse.issparse(X):
@@ -55,9 +67,10 @@ def check_features(X: Any, name: str = "X", n_features: int | None = None) -> Ar
     if not finite.all():
         row, column = np.unravel_index(finite.argmin(), finite.shape)
         value = "NaN" if np.isnan(matrix[row, column]) else "infinity"
-        raise ValueError(
+        raise DataError(
             f"{name} holds {value} in row {row}, column {column}, but features must "
-            "be finite. Impute such values (see SimpleImputer) or drop their rows."
+            "be finite. Impute such values (see SimpleImputer) or drop their rows.",
+            f"{name} holds NaN or infinity",
         )
     return matrix
 
@@ -70,47 +83,6 @@ def check_dense_size(shape: tuple[int, ...], name: str) -> None:
             f"{MAX_DENSE_CELLS:,} cells. Reduce the features first, for example with "
             "TruncatedSVD or by merging categories."
         )
-
-
-def check_labels(y: Any, n_samples: int, name: str = "y") -> Array:
-    """Return `y` as an array of strings, booleans or whole numbers."""
-    # As objects, or NumPy would turn the NaN in ["a", nan] into the class "nan".
-    labels = np.asarray(y, object if isinstance(y, list | tuple) else None)
-    if labels.shape not in ((n_samples,), (n_samples, 1)):
-        raise ValueError(
-            f"{name} has shape {labels.shape}, but must hold one label for each of "
-            f"the {n_samples} rows."
-        )
-    labels = labels.reshape(n_samples)
-    if labels.dtype.kind in "OT":  # Flower cannot send these, so find a native type.
-        values = labels.tolist()
-        for kind in (str, (Real, np.bool_)):
-            if all(isinstance(value, kind) for value in values):
-                labels = np.array(values)
-    if labels.dtype.kind not in "biufU" or (
-        labels.dtype.kind == "f" and not np.isfinite(labels).all()
-    ):
-        raise ValueError(
-            f"{name} holds missing labels (NaN, None), infinity or mixed types, but "
-            "labels must be all strings, all booleans or all whole numbers. Drop "
-            "the unlabelled rows and convert the rest to one type."
-        )
-    if labels.dtype.kind == "f" and (labels % 1).any():
-        raise ValueError(
-            f"Unknown label type: continuous. {name} holds fractions, but a "
-            "classifier needs classes. Bin the values, or pass them as strings."
-        )
-    if (n_classes := len(np.unique(labels))) > MAX_CLASSES:
-        raise ValueError(
-            f"{name} has {n_classes:,} different labels, but at most {MAX_CLASSES} "
-            "classes are supported. Check that it is the label, or merge classes."
-        )
-    return labels
-
-
-def label_type(labels: Array) -> str:
-    """Name the sort of labels. Those of one sort can be compared with each other."""
-    return "text" if labels.dtype.kind == "U" else "numeric"
 
 
 def is_site_name(name: object) -> bool:

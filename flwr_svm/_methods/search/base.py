@@ -36,7 +36,12 @@ class Search(Method[Any]):
     stopping_rule = "the scores have settled"
 
     def __init__(
-        self, params: Params, sites: Mapping[str, Census], tuning: Tuning, final: str
+        self,
+        params: Params,
+        sites: Mapping[str, Census],
+        tuning: Tuning,
+        final: str,
+        options: Options,
     ) -> None:
         """`final` names the method that will train the winner."""
         super().__init__(params, sites, Options())
@@ -109,7 +114,7 @@ class Search(Method[Any]):
             if not has_scores:
                 raise ValueError(
                     "The search ended without a score for any candidate. Check that "
-                    "the sites answer, or try another grid."
+                    "the sites answer, raise any max_pool_size, or try another grid."
                 )
             self.is_finished = True
         return True
@@ -200,11 +205,10 @@ def make_folds(rows: Rows, request: Message, least: int = 1) -> tuple[Array, Arr
     offsets = take_counts(request, "offsets", len(classes))
     if (cv := int(take_counts(request, "cv", least=2))) > MAX_FITS:
         raise MalformedError("it asks for too many folds")
-    codes, folds = np.full((2, len(rows)), -1)
+    codes, folds = rows.y.codes_in(classes), np.full(len(rows), -1)
     rng = np.random.default_rng(0)
-    for code, label in enumerate(classes if len(rows) else []):
-        members = rng.permutation(np.flatnonzero(rows.y == label))
+    for code in range(len(classes)):
+        members = rng.permutation(np.flatnonzero(codes == code))
         n_groups = int(np.clip(len(members) // least, 1, cv))
-        codes[members] = code
         folds[members] = (offsets[code] + np.arange(len(members)) % n_groups) % cv
     return codes, folds

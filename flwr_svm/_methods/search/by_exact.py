@@ -19,7 +19,7 @@ from ..._svm.machine import Machine
 from ..._svm.params import Params
 from ..._svm.rows import Rows, merge_repeats, stack
 from ..._utils.typing import Array
-from ..base import Answer, Sends
+from ..base import Answer, Options, Sends
 from ..exact import MIN_QUOTA, SEED_ROWS
 from ..pool import MAX_POOL_SIZE, Pool, Upload, unsent_rows
 from ..problem import Problem, violators
@@ -46,15 +46,21 @@ class SearchByExact(Search):
     moments = "cells"
 
     def __init__(
-        self, params: Params, sites: Mapping[str, Census], tuning: Tuning, final: str
+        self,
+        params: Params,
+        sites: Mapping[str, Census],
+        tuning: Tuning,
+        final: str,
+        options: Options,
     ) -> None:
-        super().__init__(params, sites, tuning, final)
+        super().__init__(params, sites, tuning, final, options)
         if final == "sums":
             raise ValueError(
                 "The search 'exact' sends rows, which method='sums' is meant to keep "
                 "at the sites. Use the default search, or method='exact'."
             )
-        self.pool = Pool()
+        self.pool, self._limit = Pool(), options.max_pool_size or MAX_POOL_SIZE
+        self._is_cut = False  # whether the limit kept out rows that a trial wanted
         self._folds: dict[str, Array] = {}  # by site: of its rows in the pool
         self._sizes: dict[str, Array] = {}
         self._open: dict[tuple[int, int], Problem] = {}  # by candidate and fold
@@ -77,6 +83,7 @@ class SearchByExact(Search):
             known=self.pool.ids(site),
             seed_share=share if needs_seeds else 0.0,
             quota=max(MIN_QUOTA, int(share * census.n_rows)),
+            room=self._room(site),
             folds=np.array([fold for _, fold in self._asked], np.int64),
         )
         for index, key in enumerate(self._asked):
@@ -85,7 +92,8 @@ class SearchByExact(Search):
 
     def read(self, site: str, reply: Message) -> _Reply:
         census, n_classes, cv = self.sites[site], len(self._classes), self.tuning.cv
-        upload = self.pool.read(site, census, reply, census.n_rows)
+        none_due = np.zeros(len(census.classes), bool)
+        upload = self.pool.read(site, census, reply, self._room(site), none_due)
         folds = take_counts(reply, "row_folds", len(upload.ids))
         sizes = take_counts(reply, "sizes", cv, n_classes)
         if (folds >= cv).any() or sizes.sum() > census.n_rows:
@@ -97,11 +105,19 @@ class SearchByExact(Search):
     def privacy(self) -> str:
         return "Tuning sends raw rows too: those that any candidate needs."
 
+    def notes(self) -> list[str]:
+        note = (
+            f"The search reached max_pool_size={self._limit:,}, so its scores are only "
+            "estimates. Raise the limit, or use the search by sums."
+        )
+        return super().notes() + [note] * self._is_cut
+
     def state(self) -> Message:
+        state = super().state() | compose(is_cut=self._is_cut)
         if self.is_finished:  # The pool is then the training method's.
-            return super().state()
+            return state
         return (
-            super().state()
+            state
             | nest("pool", self.pool.state())
             | {
                 f"folds.{i}": self._folds[site]
@@ -112,6 +128,7 @@ class SearchByExact(Search):
 
     def restore(self, state: Message) -> None:
         super().restore(state)
+        self._is_cut = bool(state.get("is_cut"))
         if self.is_finished:
             return
         self.pool.restore(section(state, "pool"))
@@ -141,17 +158,27 @@ class SearchByExact(Search):
                 machine.predict_codes(rows.X[held])
             ]
             np.add.at(counts[index], (codes[held], predicted), copies[held])
-            rest = unsent[~held[unsent] & np.isin(rows.y[unsent], machine.classes)]
+            rest = unsent[
+                ~held[unsent] & (rows.y[unsent].codes_in(machine.classes) >= 0)
+            ]
             picks, backlog = violators(
                 rows[rest], trial, int(take_counts(request, "quota"))
             )
             chosen.append(rest[picks])
             wanted[index] = len(picks) + backlog
         own = np.unique(np.concatenate([np.empty(0, np.int64), *chosen]))
+        n_left_out = max(0, len(own) - int(take_counts(request, "room")))
+        if n_left_out:
+            own = _in_turns(unsent[np.isin(unsent, own)], codes)[:-n_left_out]
         sizes = np.zeros((int(request["cv"]), len(classes)), np.int64)
         np.add.at(sizes, (folds[codes >= 0], codes[codes >= 0]), copies[codes >= 0])
-        extra = compose(sizes=sizes, wanted=wanted, counts=counts, backlog=0)
+        extra = compose(sizes=sizes, wanted=wanted, counts=counts, backlog=n_left_out)
         return Answer(own, extra=extra | compose(row_folds=np.maximum(folds[own], 0)))
+
+    def _room(self, site: str) -> int:
+        """Share out by size what the pool may still take."""
+        sizes = {name: census.n_rows for name, census in self.sites.items()}
+        return max(0, self._limit - len(self.pool)) * sizes[site] // sum(sizes.values())
 
     def _begin(self) -> None:
         shape = len(self._cells), self.tuning.cv
@@ -172,11 +199,7 @@ class SearchByExact(Search):
                 self._folds.get(site, reply.folds[:0]), reply.folds
             )
             self._sizes[site] = reply.sizes
-        if len(self.pool) > MAX_POOL_SIZE:
-            raise ValueError(
-                f"The search has pooled {len(self.pool):,} rows, but the limit is "
-                f"{MAX_POOL_SIZE:,}. Use the search by sums."
-            )
+            self._is_cut |= reply.upload.backlog > 0
         wanted = np.sum([reply.wanted for reply in uploads.values()], axis=0)
         counts = np.sum([reply.counts for reply in uploads.values()], axis=0)
         for index, key in enumerate(self._asked):
@@ -216,7 +239,7 @@ class SearchByExact(Search):
                 census, classes=self._classes[counts > 0], counts=counts[counts > 0]
             )
             pool, _ = merge_repeats(
-                rows[(folds != fold) & np.isin(rows.y, part.classes)]
+                rows[(folds != fold) & (rows.y.codes_in(part.classes) >= 0)]
             )
             for (_, held_out), problem in self._open.items():
                 if held_out == fold:
@@ -229,3 +252,12 @@ class SearchByExact(Search):
             k: it for k, it in self._open.items() if not self._pruned_in[k[0]]
         }
         self._asked = [key for key, problem in self._open.items() if problem.solution]
+
+
+def _in_turns(ids: Array, codes: Array) -> Array:
+    """Order rows so that the classes take turns."""
+    turns = np.empty(len(ids), np.int64)
+    for code in np.unique(codes[ids]):
+        is_own = codes[ids] == code
+        turns[is_own] = np.arange(is_own.sum())
+    return np.asarray(ids[np.argsort(turns, kind="stable")])

@@ -26,8 +26,9 @@ from ..._protocol.message import (
 from ..._svm.expansion import orthonormal_basis
 from ..._svm.params import Params
 from ..._svm.rows import Rows
+from ..._utils.labels import Labels
 from ..._utils.typing import Array
-from ..base import Answer, Sends
+from ..base import Answer, Options, Sends
 from ..lbfgs import LBFGS
 from ..sums import ACTIVE_SHARE, check_sums, exposure_notes, made_up_rows, standardised
 from .base import Search, make_folds
@@ -62,9 +63,14 @@ class SearchBySums(Search):
     moments = "features"
 
     def __init__(
-        self, params: Params, sites: Mapping[str, Census], tuning: Tuning, final: str
+        self,
+        params: Params,
+        sites: Mapping[str, Census],
+        tuning: Tuning,
+        final: str,
+        options: Options,
     ) -> None:
-        super().__init__(params, sites, tuning, final)
+        super().__init__(params, sites, tuning, final, options)
         if params.nu is not None or params.kernel not in ("rbf", "linear"):
             given = "NuSVC" if params.nu is not None else f"kernel={params.kernel!r}"
             raise ValueError(
@@ -175,12 +181,12 @@ class SearchBySums(Search):
         least = int(take_counts(request, "min_class_rows", least=1))
         codes, folds = make_folds(rows, request, least)
         is_known, reply = codes >= 0, compose()
-        coded = Rows(rows.X, codes, rows.weights)
+        coded = Rows(rows.X, Labels(codes, request["classes"]), rows.weights)
         if not is_known.all():
             coded, folds = coded[is_known], folds[is_known]
         for index, gamma in enumerate(take(request, "gammas", FLOATS, None)):
             points = section(request, str(index))
-            reply |= nest(str(index), trial_sums(coded, folds, request | points, gamma))
+            reply |= nest(str(index), trial_sums(coded, folds, request, points, gamma))
         return Answer(extra=reply)
 
     def _learn(self, uploads: Mapping[str, list[_Sums]]) -> bool:

@@ -18,11 +18,13 @@ from ..._utils.typing import Array
 MIN_FREQUENCIES, MAX_FREQUENCIES = 128, 1024
 
 
-def trial_sums(rows: Rows, folds: Array, request: Message, gamma: float) -> Message:
+def trial_sums(
+    rows: Rows, folds: Array, request: Message, points: Message, gamma: float
+) -> Message:
     """Evaluate one gamma's trials: the loss outside each's fold, and counts inside."""
     weights = take(request, "class_weights", FLOATS, len(request["classes"]))
-    coef = take(request, "coef", FLOATS, None, None, len(weights) - 1)
-    held_out, wide = take_counts(request, "folds", len(coef)), np.hstack(list(coef))
+    coef = take(points, "coef", FLOATS, None, None, len(weights) - 1)
+    held_out, wide = take_counts(points, "folds", len(coef)), np.hstack(list(coef))
     scaling = Scaling.from_message(request)
     terms_of = terms_for(request, gamma, len(wide))
     losses, pulls = np.zeros(len(coef)), np.zeros_like(wide)
@@ -30,7 +32,7 @@ def trial_sums(rows: Rows, folds: Array, request: Message, gamma: float) -> Mess
     for block in blocks(len(rows), max(wide.shape)) if rows else ():
         terms = terms_of(scaling(rows.X[block]))
         # One entry for each row, and within it for each trial.
-        own = np.repeat(rows.y[block], len(coef))
+        own = np.repeat(rows.y.codes[block], len(coef))
         trial = np.tile(np.arange(len(coef)), len(terms))
         is_held = (folds[block, None] == held_out).ravel()
         scores = np.zeros((len(own), len(weights)))

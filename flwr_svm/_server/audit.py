@@ -1,0 +1,113 @@
+"""Comparing what the sites said at set-up, for signs of a mistake."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+
+import numpy as np
+
+from .._data.census import Census
+from .._data.checksum import checksum
+from .._data.moments import Outlier, outliers
+from .._data.preprocessor import Feature
+from .._data.summary import align
+from .._svm.rows import Rows
+from .._utils.labels import Labels
+from .._utils.typing import Array
+from .roster import Roster
+
+# In the other sites' deviations. A site this far from them ruins their scaling, so its
+# rows must show that its moments are true.
+ABSURD = 100
+MAX_NAMED = 5  # columns in one note
+_ALL = "its cells as a whole"
+
+
+def outlier_notes(roster: Roster) -> list[str]:
+    """Name each site whose values in some column lie far from all the others'."""
+    found = defaultdict(list)
+    for site, column, outlier in _outliers(roster):
+        found[site].append(f"{column.name} ({outlier.distance:.2g} deviations)")
+    return [
+        f"Site {site!r} has values far from the other sites' in "
+        f"{', '.join(columns[:MAX_NAMED])}{' and more' * (len(columns) > MAX_NAMED)}. "
+        "That sets the scale for all. Check its units and its codes for missing values."
+        for site, columns in sorted(found.items())
+    ]
+
+
+def unconfirmed(roster: Roster, rows_of: Callable[[str], Rows | None]) -> list[str]:
+    """Return the sites that claim absurd moments, but sent only ordinary rows."""
+    sites = set()
+    for site, column, outlier in _outliers(roster):
+        if outlier.distance > ABSURD and (rows := rows_of(site)):
+            values = rows.X[:, outlier.column] if column.name != _ALL else rows.X
+            gaps = np.abs(values * column.scale + column.centre - outlier.centre)
+            if gaps.max() < outlier.gap / 10:
+                sites.add(site)
+    return sorted(sites)
+
+
+def twin_notes(roster: Roster, tests: Mapping[str, tuple[Array, Labels]]) -> list[str]:
+    """Name the sites and the test files that seem to hold one and the same table."""
+    groups: dict[Hashable, list[str]] = defaultdict(list)
+    for site, it in sorted(roster.introductions.items()):
+        for key in _keys(roster.censuses[site], [it.checksum]):
+            groups[key].append(f"site {site!r}")
+    for name, (X, y) in tests.items():
+        checksums = [checksum([X], y), checksum(X.T, y)]  # as an array, and as a table
+        for key in _keys(Census.of(X, y, "features"), checksums):
+            groups[key].append(name)
+    twins = [
+        list(dict.fromkeys(names)) for names in groups.values() if len({*names}) > 1
+    ]
+    twins += [
+        [f"site {site!r}", "its own test rows"]
+        for site, it in sorted(roster.introductions.items())
+        if it.tests_on_training_rows
+    ]
+    return [
+        f"The same table is held by {' and '.join(names)}, so its rows count twice, "
+        "or are scored after being trained on. Check which files were given."
+        for names in dict.fromkeys(map(tuple, twins))
+        if not any({*names} < {*other} for other in twins)
+    ]
+
+
+def _keys(census: Census, checksums: Iterable[int | None]) -> Iterator[Hashable]:
+    """Yield what equal tables share. Moments also know them in another order."""
+    if not census.n_rows:
+        return
+    sizes = tuple(census.classes.tolist()), tuple(census.counts.tolist())
+    yield from ((sizes, it) for it in checksums if it is not None)
+    if len(census.mean) > 1 and census.variance.any():
+        yield sizes, (np.round([census.mean, census.variance], 8) + 0.0).tobytes()
+
+
+def _outliers(roster: Roster) -> Iterator[tuple[str, Feature, Outlier]]:
+    """Compare the numeric columns, in their own units."""
+    censuses = {site: it for site, it in sorted(roster.censuses.items()) if it.n_rows}
+    by = roster.preprocessor
+    if by and by.imputes and censuses:
+        columns = [it for it in by.features if it.categories is None]
+        table = []
+        for site, census in censuses.items():
+            summary = roster.introductions[site].summary
+            assert summary is not None
+            parts = align(site, summary, census.n_rows, by.names, None)
+            own = [parts[column.name] for column in columns]
+            table.append([(it.count, it.mean, it.variance) for it in own])
+        counts, means, variances = np.moveaxis(
+            np.reshape(table, (len(table), len(columns), 3)), 2, 0
+        )
+        columns = [Feature(repr(it.name), it.centre, it.scale) for it in columns]
+    else:
+        width = max((len(it.mean) for it in censuses.values()), default=0)
+        censuses = {site: it for site, it in censuses.items() if len(it.mean) == width}
+        counts = np.array([[it.n_rows] * width for it in censuses.values()])
+        means = np.array([it.mean for it in censuses.values()])
+        variances = np.array([it.variance for it in censuses.values()])
+        names = map(repr, by.names) if by else (f"column {n}" for n in range(width))
+        columns = list(map(Feature, names if width > 1 else [_ALL]))
+    if len(censuses) > 1 and columns:
+        for outlier in outliers(counts, means, variances):
+            yield list(censuses)[outlier.site], columns[outlier.column], outlier

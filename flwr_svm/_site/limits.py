@@ -1,0 +1,48 @@
+"""The largest request that a site will work on."""
+
+import numpy as np
+
+from .._data.preprocessor import read_preprocessor
+from .._data.summary import MAX_FEATURES
+from .._methods.search.grid import MAX_FITS
+from .._protocol.message import Message, RefusalError
+from .._utils.validation import MAX_CLASSES
+
+MAX_LANDMARKS = 8192
+
+# By an array's name, in any section of a request: what it counts, along which axis,
+# and the most that there may be.
+_LIMITS = {
+    "classes": ("classes", 0, MAX_CLASSES),
+    "intercept": ("classes", 0, MAX_CLASSES),
+    "seeds": ("classes", 0, MAX_CLASSES),
+    "landmarks": ("landmarks", 0, MAX_LANDMARKS),
+    "frequencies": ("landmarks", -1, MAX_LANDMARKS),
+    "basis": ("terms", -1, MAX_LANDMARKS + 1),
+    "gammas": ("candidates", 0, MAX_FITS),
+}
+
+
+def check_size(request: Message) -> None:
+    """Refuse, before any work, a request that asks for more than any run does."""
+    n_fits = 0
+    for key, array in request.items():
+        name, shape = key.rpartition(".")[2], np.atleast_1d(array).shape
+        if name in _LIMITS:
+            what, axis, limit = _LIMITS[name]
+            _check(shape[axis], what, limit)
+        elif name in ("labels", "label_names"):
+            _check(len(np.unique(array)), "classes", MAX_CLASSES)
+        elif name == "folds":
+            n_fits += shape[0]
+    _check(n_fits, "candidates times folds", MAX_FITS)
+    if preprocessor := read_preprocessor(request):
+        _check(preprocessor.n_features_out, "features", MAX_FEATURES)
+
+
+def _check(count: int, what: str, limit: int) -> None:
+    if count > limit:
+        raise RefusalError(
+            f"the request has {count:,} {what}, but the limit is {limit:,}; the run "
+            "must ask for fewer"
+        )
