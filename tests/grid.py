@@ -3,6 +3,10 @@
 from contextlib import suppress
 
 from flwr.app import Context, RecordDict
+from flwr.clientapp import ClientApp
+
+from flwr_svm import SVMClient
+from flwr_svm.clientapp import register_handlers
 
 with suppress(ImportError):  # Newer Flowers make no Message outside a run.
     from flwr.supercore.task_identity import TaskIdentity
@@ -35,3 +39,13 @@ class MemoryGrid:
         return self.network(
             [self.app(it, self.contexts[it.metadata.dst_node_id]) for it in messages]
         )
+
+
+def grid_of(nodes, app=None, **options):
+    def client_fn(context):
+        node = nodes[context.node_config["index"]]
+        return SVMClient(node.X, node.y, node.site, state=context.state, **node.options)
+
+    app = app or ClientApp()
+    register_handlers(app, client_fn)
+    return MemoryGrid(app, [{"index": i} for i in range(len(nodes))], **options)

@@ -18,6 +18,7 @@ from flwr_svm._simulation.splits import dirichlet_split, iid_split, one_class_sp
 ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 APP_DEFAULTS = PROJECT["tool"]["flwr"]["app"]["config"]
+FORMATS = ROOT / "tests" / "formats"
 DATA = ROOT.parent / "shared" / "data"
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="no public data sets here")
 
@@ -60,9 +61,12 @@ class Node(ClientProxy):
         self.state = RecordDict()
         self.fits, self.evaluations = {}, {}  # round -> (request, reply)
 
-    def client(self):
+    def svm_client(self):
         options = {"state": self.state} | self.options
-        return SVMClient(self.X, self.y, self.site, **options).to_client()
+        return SVMClient(self.X, self.y, self.site, **options)
+
+    def client(self):
+        return self.svm_client().to_client()
 
     def fit(self, ins, timeout, group_id):
         result = self.client().fit(ins)
@@ -79,6 +83,12 @@ class Node(ClientProxy):
 
     get_properties = get_parameters = reconnect = None
 
+    def requests(self):
+        return [opened(ins.parameters) for ins, _ in self.fits.values()]
+
+    def replies(self):
+        return [opened(result.parameters) for _, result in self.fits.values()]
+
     def sent_rows(self, rounds=None):
         """Find rows on the wire as an auditor would: as float matrices."""
         found = [
@@ -89,6 +99,16 @@ class Node(ClientProxy):
             if array.ndim == 2 and array.dtype.kind == "f"
         ]
         return [tuple(row) for array in found for row in array]
+
+
+def opened(parameters):
+    return unpack(parameters_to_ndarrays(parameters))
+
+
+def ask(client, request=(), **changes):
+    """Put a request of one's own making to a client, and return its reply by name."""
+    arrays = {name: np.asarray(it) for name, it in (dict(request) | changes).items()}
+    return unpack(client.fit(pack(arrays), {})[0])
 
 
 def nodes_of(X, y, n_sites=3, split="iid", **options):

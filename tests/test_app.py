@@ -78,3 +78,21 @@ def test_predicting_and_training_in_process_never_import_flower():
     subprocess.run(
         [sys.executable, "-c", code + "sys.exit('flwr' in sys.modules)"], check=True
     )
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        ({"nu": 0.2}, NuSVC(nu=0.2)),
+        ({"estimator": "NuSVC"}, NuSVC()),
+        ({"C": 3}, SVC(C=3)),
+    ],
+)
+def test_nu_alone_chooses_its_estimator(changes, expected):
+    assert repr(estimator_from(APP_DEFAULTS | changes)) == repr(expected)
+
+
+def test_nu_beside_c_is_ignored_with_a_warning():
+    with pytest.warns(UserWarning, match="nu=0.2 has no effect"):
+        estimator = estimator_from(APP_DEFAULTS | {"nu": 0.2, "C": 3})
+    assert repr(estimator) == repr(SVC(C=3))

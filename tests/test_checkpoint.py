@@ -8,11 +8,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import Node, assert_same_model, blobs, fails_in, nodes_of, run
+from helpers import FORMATS, Node, assert_same_model, blobs, fails_in, nodes_of, run
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.svm import SVC, NuSVC
+from tables import central_pipeline
 
-from flwr_svm import FedSVM, Privacy, SitePolicy, Tuning
+from flwr_svm import FedSVM, Privacy, SitePolicy, Tuning, load_model
 
 X, Y = blobs(400, 3)
 PRIVACY = Privacy(8.0, 1e-5, (-6, 6), [0, 1, 2])
@@ -188,3 +189,22 @@ def test_format_1_still_resumes(name, path):
     assert np.mean(strategy.model_.predict(GRID) == SIDE) > 0.9
     if name == "exact":
         assert_same_model(strategy.model_, options["estimator"].fit(GRID, SIDE), GRID)
+
+
+def test_format_1_of_a_table_still_resumes(path):
+    shutil.copy(FORMATS / "checkpoint-1-table.npz", path)
+    table = pd.read_csv(FORMATS / "patients.csv")
+    y = table.pop("outcome")
+    strategy = FedSVM(SVC(tol=1e-6), preprocess=True, checkpoint=path)
+    run(strategy, [Node(table[i::2], y[i::2], f"s{i}") for i in range(2)])
+    assert (strategy.report_.certified, strategy.report_.n_rows) == (True, 40)
+    assert_same_model(strategy.model_, central_pipeline(tol=1e-6).fit(table, y), table)
+
+
+def test_format_2_holds_long_labels_once(path):
+    labels = np.array(["near", "far" * 100])[SIDE]
+    nodes = [Node(GRID[i::2], labels[i::2], f"s{i}") for i in range(2)]
+    shutil.copy(FORMATS / "checkpoint-2-exact.npz", path)
+    run(strategy := FedSVM(LINEAR, checkpoint=path), nodes)
+    for model in (strategy.model_, load_model(FORMATS / "model-2.npz")):
+        assert_same_model(model, LINEAR.fit(GRID, labels), GRID)

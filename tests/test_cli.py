@@ -2,6 +2,9 @@
 
 import io
 import json
+import os
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -191,3 +194,45 @@ def test_only_numbered_columns_are_zero_when_absent(cli, tmp_path):
     assert sorted(load_model("out/model.npz").feature_names_in_) == list("012345")
     cli("train a.csv --label outcome --out out")
     assert "lacks the column 'age'" in cli("predict out/model.npz p.svm", status=1).err
+
+
+def test_several_test_files_are_scored_together(cli):
+    cli("train a.csv --label outcome --out out --test a.csv --test b.csv")
+    hits = load_model("out/model.npz").predict(FRAME) == FRAME["outcome"]
+    assert report()["metrics"]["accuracy"] == pytest.approx(hits.mean())
+    assert "site 'a.csv' and test file 1" in report()["warnings"][0]
+
+
+@pytest.mark.parametrize("failing", [2, 3, 4, 6, 9])
+def test_the_three_files_are_replaced_together(cli, failing, monkeypatch):
+    cli("train a.csv --label outcome --out out")
+    before = {it: it.read_bytes() for it in Path("out").iterdir()}
+    assert Path("out/model.npz").stat().st_mode & 0o077 == 0
+    calls, replace = iter(range(1, 99)), Path.replace
+
+    def fail_once(source, target):
+        if next(calls) == failing:
+            raise OSError("No space left on device")
+        return replace(source, target)
+
+    monkeypatch.setattr(Path, "replace", fail_once)
+    cli("train b.csv --label outcome --out out", status=1)
+    assert {it: it.read_bytes() for it in Path("out").iterdir()} == before
+
+
+def test_a_folder_that_cannot_be_written_stops_the_run_at_once(cli, monkeypatch):
+    def read_only(**options):  # Permissions would not stop a superuser.
+        raise PermissionError(13, os.strerror(13))
+
+    monkeypatch.setattr(tempfile, "TemporaryFile", read_only)
+    error = cli("train a.csv --label outcome --out out", status=1).err
+    assert "Cannot write to out: Permission denied" in error
+    assert "round" not in error
+
+
+@pytest.mark.parametrize("cell", ["`word`", "it's `drop` it"])
+def test_backticks_in_a_cell_stay_as_they_are(cli, cell):
+    FRAME.assign(age=[cell, *FRAME["age"][1:]]).to_csv("c.csv", index=False)
+    error = cli("train c.csv --label outcome --out out", status=1).err
+    assert repr(cell) in error
+    assert "--categorical" in error

@@ -159,3 +159,17 @@ def test_other_bad_data():
     ]:
         with pytest.raises(ValueError, match=message):
             FederatedSVC().fit(*arguments)
+
+
+def test_the_default_estimator_can_be_searched():
+    X, y = blobs(200)
+    search = GridSearchCV(FederatedSVC(), {"estimator__C": [0.01, 10]}, cv=2).fit(X, y)
+    central = GridSearchCV(SVC(), {"C": [0.01, 10]}, cv=2).fit(X, y)
+    assert central.best_params_["C"] == search.best_estimator_.estimator.C
+
+
+def test_weights_in_the_place_of_sites_are_pointed_out():
+    X, y = blobs(40)
+    with pytest.warns(UserWarning, match="sites holds fractions"):
+        FederatedSVC().fit(X, y, np.where(y, 0.5, 2))
+    assert len(FederatedSVC().fit(X, y, y * 1.0).report_.per_site) == 2

@@ -1,15 +1,20 @@
 """The exact method against a central fit."""
 
+import tracemalloc
+
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import SPLITS, assert_same_model, blobs
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, NuSVC
 
-from flwr_svm import FederatedSVC
+from flwr_svm import FederatedSVC, Tuning, load_model
 from flwr_svm._svm import solver as _solver
 from flwr_svm._svm.params import Params
 from flwr_svm._svm.rows import Rows
@@ -230,3 +235,79 @@ def test_a_pool_that_would_outgrow_its_limit_stops_the_run():
     assert clf.report_.certified
     with pytest.raises(ValueError, match="1,000 rows support vectors"):
         FederatedSVC(NuSVC(), max_pool_size=500).fit(X, y)
+
+
+@pytest.mark.parametrize("limit", [3, 30, 70, 150])
+@pytest.mark.parametrize("estimator", [SVC(), NuSVC(nu=0.001)], ids=repr)
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_seeds_keep_to_the_pools_limit(estimator, limit):
+    X, y = blobs(2000, 3, flip_y=0.3)
+    clf = FederatedSVC(estimator, max_pool_size=limit, n_sites=20, random_state=0)
+    report = clf.fit(X, y).report_
+    assert limit / 2 <= report.rows_disclosed <= limit
+    assert not report.certified
+    assert list(clf.classes_) == [0, 1, 2]
+
+
+@pytest.mark.parametrize("limit", [40, 200])
+def test_the_exact_search_keeps_to_the_pools_limit(limit):
+    tune = Tuning({"C": [1, 10]}, method="exact")
+    clf = FederatedSVC(tune=tune, max_pool_size=limit, random_state=0)
+    with pytest.warns(ConvergenceWarning, match=f"max_pool_size={limit}"):
+        report = clf.fit(*blobs(2000, 3, flip_y=0.3)).report_
+    assert report.rows_disclosed <= limit
+    assert not report.certified
+    assert "The search reached max_pool_size" in report.warnings[0]
+
+
+@pytest.mark.parametrize("offset", [1e4, 1e7, 1e9])
+@pytest.mark.parametrize("estimator", [SVC(**TIGHT), NuSVC(**TIGHT)], ids=repr)
+def test_rows_far_from_the_origin_give_the_model_of_centred_ones(estimator, offset):
+    X, y = blobs(1500, 3)
+    far = X + offset
+    clf = FederatedSVC(estimator, random_state=0).fit(far, y)
+    expected = estimator.fit(far - offset, y).decision_function(far - offset)
+    assert clf.report_.certified
+    for model in (clf, clf.model_.to_sklearn()):
+        assert model.decision_function(far) == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+@pytest.mark.parametrize("break_ties", [False, True])
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_an_exact_tie_falls_as_in_scikit_learn(n_classes, break_ties, kernel):
+    X, y = [[-1], [1], [9]][:n_classes], [0, 1, 2][:n_classes]
+    estimator = SVC(kernel=kernel, break_ties=break_ties)
+    clf = FederatedSVC(estimator).fit(X, y, sites=y)
+    assert clf.predict([[0]]) == estimator.fit(X, y).predict([[0]])
+    assert_same_model(clf, estimator, [[0]])
+
+
+@pytest.mark.parametrize("method", ["exact", "sums"])
+def test_a_column_that_differs_only_by_rounding_is_constant(method):
+    X, y = blobs(400)
+    sites = np.arange(400) % 2
+    noisy = np.column_stack([X, np.where(sites, 0.3, 0.1 + 0.2)])
+    clf = FederatedSVC(SVC(**TIGHT), method=method, preprocess=method == "exact")
+    clf.fit(noisy, y, sites=sites)
+    central = make_pipeline(StandardScaler(), SVC(**TIGHT)).fit(noisy, y)
+    if method == "sums":
+        central = FederatedSVC(method="sums").fit(noisy.round(9), y, sites=sites)
+    assert_same_model(clf, central, noisy + 1e-9)
+
+
+@pytest.mark.parametrize("method", ["exact", "pooling", "sums"])
+@pytest.mark.parametrize("container", [list, pd.Series])
+def test_a_labels_length_costs_nothing_a_row(container, method, tmp_path):
+    X, codes = blobs(3000, flip_y=0.2)
+    names = ["well", "x" * 20_000]
+    y = container([names[code] for code in codes])
+    tracemalloc.start()
+    clf = FederatedSVC(method=method, random_state=0).fit(X, y, eval_set=(X, y))
+    clf.model_.save(tmp_path / "model.npz")
+    predicted = load_model(tmp_path / "model.npz").predict(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 3000 * 20_000 * 4 / 3
+    short = FederatedSVC(method=method, random_state=0).fit(X, codes)
+    assert predicted.tolist() == [names[code] for code in short.predict(X)]

@@ -1,17 +1,21 @@
 """A site's budget across messages, runs, restarts and processes."""
 
+import os
 import shutil
 import sqlite3
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
+import helpers
 import numpy as np
 import pytest
 from helpers import ROOT, Node, blobs, run
 from sklearn.svm import SVC
 
 from flwr_svm import FedSVM, Privacy, SitePolicy, SVMClient
+from flwr_svm._methods import private_sums
 from flwr_svm._privacy.accounting import affordable_cost
 from flwr_svm._privacy.ledger import Ledger
 from flwr_svm._protocol.message import RefusalError, compose, pack, unpack
@@ -60,6 +64,81 @@ def test_the_cap_outlives_runs_and_a_refused_run_spends_nothing(path):
     ):
         train(path)
     assert Ledger(str(path), {}).spent() == pytest.approx(2 * BUDGET)
+
+
+def test_a_run_that_has_begun_keeps_its_budget_from_another(path, monkeypatch):
+    def strategy(**options):
+        privacy = Privacy(1, 1e-5, (-5, 5), [0, 1])
+        return FedSVM(
+            method="private", privacy=privacy, min_available_clients=1, **options
+        )
+
+    def site():
+        return [
+            Node(X, y, "a", policy=SitePolicy(max_epsilon=1.2, delta=1e-5, ledger=path))
+        ]
+
+    checkpoint = path.with_name("checkpoint.npz")
+    for n_rounds in (1, 3):  # after set-up alone, and after two releases
+        run(strategy(checkpoint=checkpoint), site(), n_rounds)
+        with pytest.raises(ValueError, match=r"another run has reserved.*lapses at"):
+            run(strategy(), site())
+    run(first := strategy(checkpoint=checkpoint), site())
+    assert (first.report_.converged, first.report_.failed_sites) == (True, {})
+    assert Ledger(str(path), {}).spent() == pytest.approx(BUDGET)
+
+
+def test_an_abandoned_reservation_lapses(path, monkeypatch):
+    policy = SitePolicy(max_epsilon=1, delta=1e-5, ledger=path)
+    setup = {
+        "method": "private",
+        "setup": True,
+        "cost": 0.9 * BUDGET,
+        "names": np.empty(0, str),
+    }
+    assert "refusal" not in helpers.ask(
+        SVMClient(X, y, "a", policy=policy), setup, run="old"
+    )
+    assert "reserved" in str(ask(path, "new")["refusal"])
+    monkeypatch.setattr(time, "time", lambda now=time.time(): now + 601)  # noqa: B008
+    assert "spread" in ask(path, "new")
+
+
+@pytest.mark.parametrize("share", [1.01, 1e-30, 0.3])
+def test_no_row_is_touched_for_a_refusal_or_a_repeat(path, share, monkeypatch):
+    ask(path, "a")
+    sizes, releases = [], private_sums.releases
+
+    def spy(rows, request):
+        sizes.append(len(rows))
+        return releases(rows, request)
+
+    monkeypatch.setattr(private_sums, "releases", spy)
+    ask(path, "a", share)
+    assert sizes == [0]
+
+
+def test_a_ledger_needs_no_hard_link_nor_uri_and_syncs_its_folder(
+    tmp_path, monkeypatch
+):
+    statements, connect = [], sqlite3.connect
+
+    def spy(*arguments, **options):
+        assert "uri" not in options  # SQLite refuses a Windows share's host in one.
+        database = connect(*arguments, **options)
+        database.set_trace_callback(statements.append)
+        return database
+
+    monkeypatch.setattr(sqlite3, "connect", spy)
+    monkeypatch.setattr(os, "link", None)
+    assert "spread" in ask(tmp_path / "a?b#c %41.ledger", "a")
+    assert [it.name for it in tmp_path.iterdir()] == ["a?b#c %41.ledger"]
+    assert "PRAGMA synchronous = EXTRA" in statements
+
+
+def test_a_relative_ledger_is_warned_of():
+    with pytest.warns(UserWarning, match="each working directory gets a new ledger"):
+        SitePolicy(max_epsilon=1, delta=1e-5, ledger="site.ledger")
 
 
 def test_the_cap_is_at_the_sites_own_delta(path):

@@ -1,14 +1,13 @@
 """The strategy and handlers for Flower's Message API."""
 
-import random
-
 import numpy as np
 import pytest
 from flwr.app import Array, ArrayRecord, Error, Message, MetricRecord
 from flwr.clientapp import ClientApp
-from grid import MemoryGrid
-from helpers import assert_same_model, blobs, nodes_of, run, together
-from sklearn.svm import SVC, NuSVC
+from grid import MemoryGrid, grid_of
+from helpers import assert_same_model, blobs, nodes_of, run
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.svm import SVC
 
 import flwr_svm
 from flwr_svm import Privacy, SVMClient, load_model, model_from_parameters
@@ -16,16 +15,6 @@ from flwr_svm.clientapp import register_handlers
 from flwr_svm.serverapp import FedSVM
 
 X, Y = blobs(400, 3)
-
-
-def grid_of(nodes, app=None, **options):
-    def client_fn(context):
-        node = nodes[context.node_config["index"]]
-        return SVMClient(node.X, node.y, node.site, state=context.state, **node.options)
-
-    app = app or ClientApp()
-    register_handlers(app, client_fn)
-    return MemoryGrid(app, [{"index": i} for i in range(len(nodes))], **options)
 
 
 @pytest.mark.parametrize("method", ["exact", "pooling", "sums"])
@@ -128,50 +117,11 @@ def test_sites_keep_the_final_model(fraction_evaluate, tmp_path):
         assert "model_path" in strategy.report_.failed_sites["s2"]
 
 
-class BadNetwork:
-    """Drops, repeats and shuffles replies, and delivers some again much later."""
-
-    def __init__(self, seed):
-        self.rng, self.past, self.rows = random.Random(seed), [], set()
-
-    def __call__(self, replies):
-        late = self.rng.sample(self.past, min(2, len(self.past)))
-        self.past += replies
-        arriving = late + [
-            reply
-            for reply in replies
-            for _ in range(self.rng.choices([0, 1, 2], [15, 60, 25])[0])
-        ]
-        self.rng.shuffle(arriving)
-        for reply in arriving:
-            for key, array in reply.content["arrays"].items():
-                if key.endswith(":rows"):
-                    self.rows |= set(map(tuple, array.numpy()))
-        return arriving
-
-
-@pytest.mark.parametrize(
-    "estimator", [SVC(tol=1e-6), NuSVC(nu=0.3, tol=1e-6)], ids=repr
-)
-@pytest.mark.parametrize("seed", range(15))
-def test_a_bad_network_never_gives_a_wrong_certificate(seed, estimator):
-    nodes, network = nodes_of(X, Y, 4, "skewed"), BadNetwork(seed)
-    strategy = FedSVM(estimator)
-    strategy.start(grid_of(nodes, network=network))
-    report = strategy.report_
-    assert report.converged
-    assert report.certified == (not report.missing_sites)
-    assert report.rows_disclosed == len(network.rows)
-    if report.certified:
-        assert_same_model(strategy.model_, estimator.fit(*together(nodes)), X)
-
-
-def test_a_bad_network_only_slows_sums_that_wait_for_every_site():
-    nodes, network = nodes_of(X, Y), BadNetwork(0)
-    options = {"method": "sums", "max_rounds": 200, "accept_failures": False}
-    clean, shaken = FedSVM(**options), FedSVM(**options)
-    clean.start(grid_of(nodes))
-    grid = grid_of(nodes, network=lambda it: network(it) if len(grid.sent) > 3 else it)
-    shaken.start(grid)
-    assert shaken.report_.rounds > clean.report_.rounds
-    assert_same_model(shaken.model_, clean.model_, X, atol=0)
+@pytest.mark.parametrize("method", ["exact", "sums"])
+def test_a_run_cut_short_says_so_and_hands_out_its_model(method, tmp_path):
+    nodes, strategy = nodes_of(X, Y), FedSVM(method=method)
+    nodes[0].options = {"model_path": tmp_path / "copy.npz"}
+    with pytest.warns(ConvergenceWarning, match="num_rounds=3"):
+        strategy.start(grid_of(nodes), num_rounds=3)
+    assert strategy.report_.status.startswith("Not converged")
+    assert_same_model(load_model(tmp_path / "copy.npz"), strategy.model_, X, atol=0)

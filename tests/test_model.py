@@ -50,7 +50,9 @@ def test_values_shapes_and_signs_are_scikit_learns(
 
 def test_rbf_is_accurate_far_from_the_origin():
     X, y = blobs()
-    assert_same_model(model_of(SVC(), X + 1e5, y), SVC().fit(X + 1e5, y), X + 1e5, 1e-8)
+    far = X + 1e5
+    expected = SVC().fit(far - 1e5, y).decision_function(far - 1e5)
+    assert model_of(SVC(), far, y).decision_function(far) == pytest.approx(expected)
 
 
 def test_prediction_holds_no_full_kernel_matrix():

@@ -1,4 +1,6 @@
+import importlib
 import io
+import sys
 
 import numpy as np
 import pytest
@@ -31,3 +33,10 @@ def test_scores_become_labelled_bars():
     ax = plot_scores({"central": 0.7, "noisy": 0.2}, ax=Figure().subplots())
     assert [bar.get_width() for bar in ax.patches] == [0.7, 0.2]
     assert [label.get_text() for label in ax.get_yticklabels()] == ["central", "noisy"]
+
+
+def test_a_missing_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
+    monkeypatch.delitem(sys.modules, "flwr_svm.plotting")
+    with pytest.raises(ImportError, match="extra 'plot'"):
+        importlib.import_module("flwr_svm.plotting")

@@ -1,8 +1,10 @@
 """The app with sites that have files and policies of their own."""
 
 import json
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -17,6 +19,7 @@ from sklearn.svm import SVC
 from flwr_svm import load_model
 from flwr_svm._app import client_app, server_app
 from flwr_svm._cli import main as command_line
+from flwr_svm._privacy import mechanism
 
 X, Y = blobs(120, class_sep=2, flip_y=0)
 FRAME = pd.DataFrame(X, columns=list("pqrs"))
@@ -162,6 +165,83 @@ def test_run_config_cannot_probe_a_private_sites_rows(probe, sites, train, tmp_p
     assert outcome("") == outcome("Müller,2,3,4,\n")
 
 
+LIBSVM = "".join(f"{y} 1:{row[0]} 2:{row[1]}\n" for row, y in zip(X, Y, strict=True))
+CSV = FRAME.assign(ill=Y).to_csv(index=False)
+
+
+@pytest.mark.parametrize("place", [1, 60, 121])
+@pytest.mark.parametrize(
+    ("text", "row"),
+    [
+        (CSV, b"1,2,3,4,\xff"),
+        (CSV, b"1,2,3"),
+        (CSV, b"1," * 40),
+        (CSV, b'1,"2,3,4,1'),
+        (CSV, b"p,q,r,s,ill"),
+        (CSV, b"1 1:1 2:2"),
+        (CSV, b"\0" + b"9" * 200_000),
+        (LIBSVM, b"7 1:1 20000:1"),
+        (LIBSVM, b"7 9:1"),
+        (LIBSVM, b"7 2:x 1:\xff, oh"),
+    ],
+    ids=lambda value: repr(value[:9]),
+)
+def test_a_broken_row_changes_nothing_under_private(
+    text, row, place, sites, train, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(mechanism, "_add_discrete_gaussian", lambda steps, _: steps)
+    if text is LIBSVM:
+        (tmp_path / "facts.toml").write_text(
+            FACTS.split("p =")[0] + "1 = [-8, 8]\n2 = [-8, 8]"
+        )
+    lines, outcomes = text.encode().splitlines(), []
+    for rows in (lines, [*lines[:place], row, *lines[place:]]):
+        (folder := tmp_path / str(len(rows))).mkdir()
+        (folder / "data").write_bytes(b"\n".join(rows))
+        site = budget(sites[0], folder) | {"data-path": str(folder / "data")}
+        model, _ = train([site], {"method": "private", "min-sites": 1, "max-rounds": 4})
+        outcomes.append(model.decision_function(X[:, : model.n_features_in_]))
+    assert outcomes[0] == pytest.approx(outcomes[1], abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("text", "label"),
+    [
+        ("name,x,ill\nJones,1,0\nSmith,Smithson,1\nBrown,2,0\n", "Smith"),
+        ("x,ill\n1,0\n2,1\n3,0\nSmithson,1\n", "ill"),
+        ("x,ill\n1,0\n2,1\n3,0\nSmithson,\n", "ill"),
+        ("x,ill\n1,0\n2,1\n3,0\nSmithson,1,2\n", "ill"),
+    ],
+)
+def test_a_refusal_holds_no_cell_path_or_row(text, label, train, tmp_path, caplog):
+    (tmp_path / "hiv-ward.csv").write_text(text)
+    log = tmp_path / "sent.jsonl"
+    site = ROWS | {"site": "a", "data-path": str(tmp_path / "hiv-ward.csv")}
+    with pytest.raises(ValueError, match="Site 'a' failed") as caught:
+        train([site | {"send-log": str(log)}], {"label": label, "min-sites": 1})
+    reason = str(caught.value).split("failed: ")[1]
+    assert not re.search(r"Smithson|hiv|/|\d", reason)
+    assert "hiv-ward.csv" in caplog.text
+    assert json.loads(log.read_text().splitlines()[-1])["refusal"] == reason
+
+
+def test_only_a_pinned_label_finds_a_header_below_a_wide_title(sites, train, tmp_path):
+    for site in sites:
+        path = Path(site["data-path"])
+        path.write_text("Ward 7,export,of May,2026,\n" + path.read_text())
+    assert train([site | ROWS | {"label": "ill"} for site in sites])[1]["certified"]
+    with pytest.raises(ValueError, match="pins label to 'ill'"):
+        train([site | ROWS | {"label": "ill"} for site in sites], {"label": "p"})
+
+
+def test_a_sheet_may_be_named_by_a_number(sites, train, tmp_path):
+    with pd.ExcelWriter(tmp_path / "a.xlsx") as book:
+        FRAME.assign(ill=Y).to_excel(book, sheet_name="2023", index=False)
+        FRAME.assign(ill=Y)[:50].to_excel(book, sheet_name="2024", index=False)
+    site = ROWS | {"site": "a", "data-path": str(tmp_path / "a.xlsx"), "sheet": 2024}
+    assert train([site], {"min-sites": 1})[1]["n_rows"] == 50
+
+
 def test_waiting_for_sites_has_a_limit(sites, train):
     with pytest.raises(TimeoutError, match=r"3 site\(s\) .* needs 4.*wait-timeout"):
         train(sites, {"min-sites": 4, "wait-timeout": 0})
@@ -193,6 +273,10 @@ def test_a_real_deployment_survives_a_restart(sites, tmp_path):
                 was_restarted = True
         assert deployment.has_succeeded()
     assert was_restarted
+    stored = b"".join(it.read_bytes() for it in tmp_path.glob("link.db*"))
+    vectors = load_model(tmp_path / "copy.npz").support_vectors_
+    assert stored.startswith(b"SQLite")
+    assert not any(row.tobytes() in stored for row in vectors)
 
     central = make_pipeline(StandardScaler(), SVC(tol=1e-6)).fit(FRAME, Y)
     for path in ("out/model.npz", "copy.npz"):

@@ -29,8 +29,8 @@ def at_convergence(method: Method[Any], roster: Roster, patchy: list[str]) -> Ve
             patchy and method.sends is Sends.NOISY_SUMS
         ):  # It has no steps to recover in.
             return Verdict(
-                f"Finished, but some steps lack the sums of {patchy}, so the model may "
-                "be worse than this budget allows."
+                f"Finished{_without(roster)}, but some steps lack the sums of {patchy}, "
+                "so the model may be worse than this budget allows."
             )
         status = f"Converged{_without(roster)}: {method.stopping_rule}."
         return Verdict(status, converged=True)

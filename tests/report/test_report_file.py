@@ -1,0 +1,34 @@
+"""Readers of a stored report.json find the same fields in a new one."""
+
+import json
+
+import pandas as pd
+import pytest
+from helpers import FORMATS, Node, run
+from sklearn.svm import SVC
+
+from flwr_svm import FedSVM
+
+
+def paths(content, prefix=""):
+    """List the fields that hold something, at any depth."""
+    if isinstance(content, dict):
+        return {it for k, v in content.items() for it in paths(v, f"{prefix}.{k}")}
+    if isinstance(content, list):
+        return {it for item in content for it in paths(item, prefix)}
+    return set() if content is None else {prefix}
+
+
+def test_format_1_is_still_written(tmp_path):
+    stored = json.loads((FORMATS / "report-1.json").read_text())
+    X = pd.read_csv(FORMATS / "patients.csv")
+    y = X.pop("outcome")
+    halves = [(X[i::2], y[i::2]) for i in range(2)]
+    nodes = [Node(*halves[i], f"s{i}", eval_set=halves[1 - i]) for i in range(2)]
+    run(strategy := FedSVM(SVC(tol=1e-6), preprocess=True, tune={"C": [1, 10]}), nodes)
+    strategy.report_.save(tmp_path / "report.json")
+    new = json.loads((tmp_path / "report.json").read_text())
+    assert paths(stored) <= paths(new)
+    for name in ("format_version", "certified", "n_rows", "confusion"):
+        assert new[name] == stored[name]
+    assert new["metrics"] == pytest.approx(stored["metrics"])
