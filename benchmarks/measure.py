@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 
 from flwr_svm import FederatedSVC
 from flwr_svm._protocol.message import unpack
-from flwr_svm._site.gate import Site
+from flwr_svm._site.site import Site
 
 METHODS = {
     "one-shot pooling": {"method": "pooling", "max_rounds": 1},

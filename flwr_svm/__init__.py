@@ -9,10 +9,14 @@ if TYPE_CHECKING:
     from ._flower.strategy import FedSVM as FedSVM
     from ._flower.strategy import model_from_parameters as model_from_parameters
     from ._methods.search.grid import Tuning as Tuning
+    from ._model.model import Model as Model
     from ._model.model import load_model as load_model
     from ._privacy.facts import Privacy as Privacy
     from ._privacy.noise import GaussianNoise as GaussianNoise
     from ._privacy.policy import SitePolicy as SitePolicy
+    from ._report.report import Report as Report
+
+__version__ = "0.1.0"
 
 # Names load on first use: a deployed site starts a new process for every message,
 # and a program that only predicts has no use for Flower.
@@ -20,6 +24,8 @@ _HOMES = {
     "FedSVM": "._flower.strategy",
     "FederatedSVC": "._estimator",
     "GaussianNoise": "._privacy.noise",
+    "Model": "._model.model",
+    "Report": "._report.report",
     "SVMClient": "._flower.client",
     "Privacy": "._privacy.facts",
     "SitePolicy": "._privacy.policy",
@@ -27,7 +33,7 @@ _HOMES = {
     "load_model": "._model.model",
     "model_from_parameters": "._flower.strategy",
 }
-__all__ = list(_HOMES)
+__all__ = [*_HOMES, "__version__"]
 
 
 def __getattr__(name: str) -> object:

@@ -18,19 +18,21 @@ from sklearn.utils.validation import (
 
 from ._data.preprocessor import as_table, is_table, plain_matrix
 from ._data.table import Table, tidy
-from ._methods.base import Options
+from ._methods.options import Options, documented
 from ._privacy.facts import Privacy, public_columns, with_named_bounds
 from ._privacy.ledger import IN_MEMORY
 from ._privacy.policy import SitePolicy, simulated_policy
 from ._server.coordinator import Coordinator
 from ._simulation.in_process import run_in_process
 from ._simulation.splits import iid_split, site_name
-from ._site.gate import Site
-from ._utils.labels import as_cells, check_labels
+from ._site.site import Site
+from ._svm.tasks import CLASSIFICATION
+from ._utils.labels import as_cells
 from ._utils.typing import Array, DPHook
 from ._utils.validation import check_count, check_features
 
 
+@documented()
 class FederatedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """A support vector classifier trained across simulated sites, in one process.
 
@@ -43,34 +45,10 @@ class FederatedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     Parameters
     ----------
-    estimator : SVC or NuSVC, default=None
-        The model to train, with a linear, poly, rbf or sigmoid kernel. None stands
-        for `SVC()`.
-    method : {"exact", "pooling", "sums", "private"}, default="exact"
-        "exact" ends at the model that `estimator` would fit on all rows, and
-        "pooling" is the classic exchange of support vectors; both send raw rows.
-        "sums" sends only sums over rows, and "private" only noised ones, with
-        differential privacy. Those two standardise the features, and take only an
-        `SVC` with the rbf or linear kernel.
-    tune : bool, dict or Tuning, default=False
-        Whether to choose `C` or `nu`, and `gamma`, by cross-validation first: True for
-        the default search, a grid such as `{"C": [1, 10]}`, or a `Tuning`.
-    privacy : Privacy, default=None
-        The budget and the public facts, for "private".
+    {options}
     n_sites : int, default=5
         The number of sites among which rows are split at random if `fit` is given
         no `sites`.
-    preprocess : bool, default=False
-        Whether to impute and standardise numbers and one-hot encode text, as one
-        pipeline fitted on all rows would. Sites then also send each column's mean,
-        variance and category names. The model keeps the preprocessing.
-    max_rounds : int, default=None
-        The most training rounds. None stands for 50 with "exact", 3 with "pooling",
-        14 with "sums" and 13 with "private".
-    max_pool_size : int, default=None
-        The most rows that the server's pool may hold. "exact" stops there, by default
-        at 50,000. "pooling" clusters each class's vectors into weighted centres, and by
-        default has no limit.
     dp_hook : callable, default=None
         `hook(X, y) -> X`, applied once to each row that leaves a site, such as
         `GaussianNoise`. Only for "pooling"; it gives no formal guarantee.
@@ -166,14 +144,9 @@ class FederatedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         )
         if self._takes_tables and isinstance(eval_set, tuple) and len(eval_set) == 2:
             eval_set = as_table(eval_set[0], "X of eval_set", self._names), eval_set[1]
+        options = Options.among(vars(self) | {"privacy": privacy})
         coordinator = Coordinator(
-            self.estimator,
-            self.method,
-            eval_set,
-            Options(self.max_rounds, self.max_pool_size, privacy),
-            tune=self.tune,
-            preprocess=self.preprocess,
-            log=print if self.verbose else None,
+            options, eval_set, log=print if self.verbose else None
         )
         policy = self.policy or simulated_policy(self.privacy)
         if getattr(policy, "ledger", None) not in (None, IN_MEMORY):
@@ -186,7 +159,7 @@ class FederatedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         is_object = cells.dtype == object and not isinstance(y, list | tuple)
         if self.privacy is None:
             X = self._training_rows(X)
-            y = check_labels(y, len(X))
+            y = CLASSIFICATION.targets(y, len(X), "y")
             check_classification_targets(y.codes)
         else:
             X, y = self._unchecked_rows(X), np.asarray(y, object)

@@ -2,6 +2,7 @@
 
 import tomllib
 from pathlib import Path
+from pkgutil import resolve_name
 
 import numpy as np
 import pytest
@@ -18,6 +19,11 @@ from flwr_svm._simulation.splits import dirichlet_split, iid_split, one_class_sp
 ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 APP_DEFAULTS = PROJECT["tool"]["flwr"]["app"]["config"]
+# The command and the app, as pyproject.toml names them.
+command_line = resolve_name(PROJECT["project"]["scripts"]["flwr-svm"])
+SERVER_APP, CLIENT_APP = map(
+    resolve_name, PROJECT["tool"]["flwr"]["app"]["components"].values()
+)
 FORMATS = ROOT / "tests" / "formats"
 DATA = ROOT.parent / "shared" / "data"
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="no public data sets here")

@@ -4,8 +4,8 @@ from flwr.app import Context
 from flwr.clientapp import ClientApp
 
 from .._flower.client import SVMClient
+from .._flower.handlers import register_handlers
 from .._privacy.policy import simulated_policy
-from ..clientapp import register_handlers
 from .config import noise_from, privacy_from
 from .node import real_client
 

@@ -1,16 +1,22 @@
 """Reading run config, whose values Flower does not check."""
 
-import warnings
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from sklearn.svm import SVC, NuSVC
-
 from .._data.table import split_names
-from .._methods.search.grid import Tuning, parse_tuning
+from .._methods import settings
+from .._methods.options import (
+    COLUMN_FLAGS,
+    ESTIMATOR_FLAGS,
+    FILE_FLAGS,
+    RUN_FLAGS,
+    TUNING_FLAGS,
+    Flag,
+)
 from .._privacy.facts import Privacy, read_privacy
 from .._privacy.noise import GaussianNoise
+from .._utils.validation import check_count
 
 if TYPE_CHECKING:
     from .._data.reader import Reader
@@ -18,14 +24,7 @@ if TYPE_CHECKING:
 Config: TypeAlias = Mapping[str, Any]
 
 # The keys that say how to read a file, in run config or in a site's node config.
-READING_DEFAULTS = {
-    "names": "",
-    "drop": "",
-    "categorical": "",
-    "encoding": "utf-8",
-    "decimal": "",
-    "sheet": "",
-}
+READING_KEYS = tuple(key.replace("_", "-") for key in COLUMN_FLAGS | FILE_FLAGS)
 
 
 def choice(config: Config, key: str, options: Collection[str]) -> str:
@@ -41,35 +40,36 @@ def number(config: Config, key: str) -> float:
     return float(value)
 
 
-def estimator_from(config: Config) -> Any:
-    """Build the estimator. scikit-learn checks its parameters when the run starts."""
-    shared = {key: config[key] for key in ("kernel", "gamma", "degree", "coef0", "tol")}
-    if choice(config, "class-weight", ("none", "balanced")) == "balanced":
-        shared["class_weight"] = "balanced"
-    given = {key: config[key] for key in ("C", "nu") if config[key] != ""}
-    name = choice(config, "estimator", ("", "SVC", "NuSVC"))
-    name = name or ("NuSVC" if list(given) == ["nu"] else "SVC")
-    if (other := "nu" if name == "SVC" else "C") in given:
-        warnings.warn(
-            f"{other}={given.pop(other)!r} has no effect, since the estimator is "
-            f"{name}. Give C for SVC, or nu for NuSVC.",
-            stacklevel=2,
-        )
-    return (SVC if name == "SVC" else NuSVC)(**given, **shared)
+def given(config: Config, flags: Mapping[str, Flag]) -> dict[str, Any]:
+    """Return the options that are set. A config has no lists, and no None."""
+    values: dict[str, Any] = {}
+    for name, flag in flags.items():
+        value = config.get(key := name.replace("_", "-"), "")
+        if value == "" or (key, value) == ("class-weight", "none"):
+            continue
+        if flag.type is bool and not isinstance(value, bool):
+            raise ValueError(
+                f"{key} must be true or false, without quotes; got {value!r}."
+            )
+        if flag.type is int and name in RUN_FLAGS and not check_count(value, key, 0):
+            continue
+        if flag.choices:
+            value = choice(config, key, flag.choices)
+        elif flag.type is list:
+            value = split_names(str(value))
+        elif flag.type is str and name != "gamma":
+            value = str(value)
+        values[name] = value
+    return values
 
 
-def tuning_from(config: Config) -> Tuning | None:
-    """Build the search, if there is one. An empty value stands for the default."""
-    if not isinstance(config["tune"], bool):
-        raise ValueError(
-            f"tune must be true or false, without quotes; got {config['tune']!r}."
-        )
-    options = {
-        key.removeprefix("tune-"): None if value == "" else value
-        for key, value in config.items()
-        if key.startswith("tune")
-    }
-    return parse_tuning(options, "tune-")
+def options_from(config: Config, preprocess: bool) -> dict[str, Any]:
+    """Return the strategy's arguments that say what to train."""
+    values = given(config, RUN_FLAGS | ESTIMATOR_FLAGS | TUNING_FLAGS)
+    privacy = privacy_from(config)
+    return vars(
+        settings.options_from(values, "", privacy=privacy, preprocess=preprocess)
+    )
 
 
 def noise_from(config: Config) -> GaussianNoise | None:
@@ -95,18 +95,7 @@ def noise_from(config: Config) -> GaussianNoise | None:
 
 
 def reader_from(config: Config) -> "Reader":
-    from .._data.reader import Reader  # pandas is needed only for files.
-
-    lists = {
-        key: split_names(str(config[key])) for key in ("names", "drop", "categorical")
-    }
-    return Reader(
-        label=str(config["label"] or "label"),
-        encoding=str(config["encoding"]),
-        decimal=config["decimal"] or None,
-        sheet=str(config["sheet"]) or None,
-        **lists,  # type: ignore[arg-type]
-    )
+    return settings.reader_from(given(config, COLUMN_FLAGS | FILE_FLAGS))
 
 
 def paths_from(config: Config, key: str) -> list[Path]:

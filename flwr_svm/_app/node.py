@@ -11,7 +11,7 @@ from .._data.table import is_implied, match_names, split_names, tidy
 from .._flower.client import SVMClient
 from .._privacy.policy import SitePolicy, allows_sums
 from .._protocol.message import RefusalError
-from .config import READING_DEFAULTS, Config, noise_from, reader_from
+from .config import READING_KEYS, Config, noise_from, reader_from
 
 POLICY_KEYS = {field.name.replace("_", "-"): field.name for field in fields(SitePolicy)}
 KEYS = (
@@ -19,9 +19,8 @@ KEYS = (
     "data-path",
     "test-path",
     "model-path",
-    "label",
     *POLICY_KEYS,
-    *READING_DEFAULTS,
+    *READING_KEYS,
 )
 
 
@@ -38,12 +37,12 @@ def real_client(context: Context) -> SVMClient:
             f"{run['label']!r}; change one of the two"
         )
     is_open = allows_sums(policy)
-    options: dict[str, Any] = {**READING_DEFAULTS, "label": run["label"]}
+    options: dict[str, Any] = {"label": run["label"]}
     if is_open:  # By choosing how a file is read, a server can make one row fail.
         options |= {key: run[key] for key in ("categorical", "encoding", "decimal")}
         if "drop" not in node:  # Other names would move the drop to another column.
             options["names"] = run["names"]
-    options |= {key: node[key] for key in READING_DEFAULTS if key in node}
+    options |= {key: node[key] for key in READING_KEYS if key in node}
     reader = replace(reader_from(options), trusts_label="label" in node)
     path = Path(str(node["data-path"])).expanduser()
     own_drops = split_names(str(node.get("drop", "")))

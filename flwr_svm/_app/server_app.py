@@ -7,18 +7,11 @@ from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from .._flower import logger
+from .._flower.message_strategy import FedSVM
 from .._privacy.noise import check_length
 from .._report.results import prepare_folder, save_results
 from .._utils.validation import check_count, check_fraction, check_seconds
-from ..serverapp import FedSVM
-from .config import (
-    Config,
-    estimator_from,
-    noise_from,
-    paths_from,
-    privacy_from,
-    tuning_from,
-)
+from .config import Config, noise_from, options_from, paths_from
 from .task import has_tables, load_test_rows
 
 app = ServerApp()
@@ -31,13 +24,9 @@ def strategy_from(config: Config, checkpoint: Path | None = None) -> FedSVM:
         check_length(noise, eval_set[0].shape[1])
     preprocess = config["preprocess"]
     return FedSVM(
-        estimator_from(config),
-        method=config["method"],
-        tune=tuning_from(config),
-        privacy=privacy_from(config),
-        preprocess=has_tables(config) if preprocess == "auto" else preprocess,
-        max_rounds=check_count(config["max-rounds"], "max-rounds", least=0) or None,
-        max_pool_size=check_count(config["max-pool-size"], "max-pool-size", 0) or None,
+        **options_from(
+            config, has_tables(config) if preprocess == "auto" else preprocess
+        ),
         eval_set=eval_set,
         checkpoint=checkpoint,
         fraction_train=check_fraction(config["fraction-fit"], "fraction-fit"),

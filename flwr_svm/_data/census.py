@@ -14,8 +14,6 @@ from .._protocol.message import (
     take,
     take_counts,
 )
-from .._svm.params import Params
-from .._svm.solver import largest_nu
 from .._utils.labels import Labels
 from .._utils.typing import Array
 from .._utils.validation import MAX_CLASSES
@@ -78,31 +76,6 @@ class Census:
             and np.array_equal(self.counts, other.counts)
             and np.allclose([self.mean, self.variance], [other.mean, other.variance])
         )
-
-    def check_trainable(self, params: Params) -> None:
-        """Raise unless a central fit could succeed on data of this size."""
-        if len(self.classes) < 2:
-            found = (
-                f"one class, {self.classes[0].item()!r}" if self.n_rows else "no rows"
-            )
-            raise ValueError(
-                f"The sites together hold {found}, but a classifier needs two or "
-                "more classes. Check the labels, or add a site with another class."
-            )
-        if len(self.classes) > MAX_CLASSES:
-            raise ValueError(
-                f"The sites together hold {len(self.classes)} classes, but at most "
-                f"{MAX_CLASSES} are supported. Check that they name classes alike."
-            )
-        if params.nu is not None and params.nu >= (limit := largest_nu(self.counts)):
-            rarest = self.classes[self.counts.argmin()].item()
-            raise ValueError(
-                f"nu={params.nu} is infeasible: class {rarest!r} has "
-                f"{self.counts.min()} rows against {self.counts.max()} in the largest "
-                f"class, so the largest valid value is just under {limit:.6g}. "
-                "Lower nu, or use SVC."
-            )
-        params.check_class_weight(self.classes)
 
     def to_message(self) -> Message:
         return compose(

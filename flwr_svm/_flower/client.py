@@ -8,8 +8,8 @@ from flwr.common import NDArrays, Scalar, ndarray_to_bytes
 
 from .._privacy.ledger import IN_MEMORY
 from .._privacy.policy import SitePolicy
-from .._site.gate import Site
 from .._site.outgoing import Outgoing, tell_operator
+from .._site.site import Site
 from .._utils.typing import DPHook, StrPath
 from .._utils.validation import DataError
 from . import ARRAY_PREFIX, SITE_KEY
@@ -96,28 +96,27 @@ class SVMClient(NumPyClient):
         self, parameters: NDArrays, config: dict[str, Scalar]
     ) -> tuple[NDArrays, int, dict[str, Scalar]]:
         """Answer the server's request for this round."""
-        site = self._site
-        stored = self._state.array_records.get(_STATE_KEY, ArrayRecord())
-        site.memory = {name: array.numpy() for name, array in stored.items()}
-        reply = site.reply(parameters)
-        tell_operator(site.name, reply.error)
-        if site.memory:
-            self._state[_STATE_KEY] = ArrayRecord(
-                {name: Array(array) for name, array in site.memory.items()}
-            )
-        return reply.arrays, reply.n_examples, {SITE_KEY: site.name}
+        reply = self._reply(parameters)
+        return reply.arrays, reply.n_examples, {SITE_KEY: self._site.name}
 
     def evaluate(
         self, parameters: NDArrays, config: dict[str, Scalar]
     ) -> tuple[float, int, dict[str, Scalar]]:
         """Score the model on the site's test rows. The loss is the error rate."""
-        reply = self._evaluate(parameters)
+        reply = self._reply(parameters)
         metrics: dict[str, Scalar] = {SITE_KEY: self._site.name, **reply.metrics}
         for index, array in enumerate(reply.arrays):
             metrics[f"{ARRAY_PREFIX}{index}"] = ndarray_to_bytes(array)
         return reply.loss, reply.n_examples, metrics
 
-    def _evaluate(self, arrays: NDArrays) -> Outgoing:
-        reply = self._site.evaluate(arrays)
+    def _reply(self, arrays: NDArrays) -> Outgoing:
+        gate = self._site.gate
+        stored = self._state.array_records.get(_STATE_KEY, ArrayRecord())
+        gate.memory = {name: array.numpy() for name, array in stored.items()}
+        reply = self._site.reply(arrays)
         tell_operator(self._site.name, reply.error)
+        if gate.memory:
+            self._state[_STATE_KEY] = ArrayRecord(
+                {name: Array(array) for name, array in gate.memory.items()}
+            )
         return reply

@@ -21,23 +21,21 @@ from flwr.server import ClientManager
 from flwr.server.client_proxy import ClientProxy
 from flwr.server.strategy import Strategy
 
-from .._methods.base import Options
 from .._model.model import Model, model_from_message, model_to_message
 from .._privacy.facts import Privacy
 from .._protocol.message import MalformedError, pack, unpack
-from .._server.coordinator import Coordinator
 from .._utils.typing import StrPath
 from .._utils.validation import check_count, check_fraction
-from . import ARRAY_PREFIX, SITE_KEY, logger
-from .attendance import Attendance
-from .leader import Leader, decode_reply, silence
+from . import ARRAY_PREFIX, SITE_KEY
+from .base import StrategyBase, decode_reply, silence, with_shared_docs
 from .records import from_record
 
 Scalars: TypeAlias = dict[str, Scalar]
 EvaluateFn: TypeAlias = Callable[[int, NDArrays, Scalars], tuple[float, Scalars] | None]
 
 
-class FedSVM(Leader, Strategy):
+@with_shared_docs
+class FedSVM(StrategyBase, Strategy):
     """Train an `SVC` or `NuSVC` across `SVMClient` sites.
 
     Run it for `num_rounds` rounds. Flower cannot end a run early, so the rounds
@@ -46,36 +44,8 @@ class FedSVM(Leader, Strategy):
 
     Parameters
     ----------
-    estimator : SVC or NuSVC, default=None
-        The model to train. None stands for `SVC()`.
-    method : {"exact", "pooling", "sums", "private"}, default="exact"
-        "exact" ends at the model that `estimator` would fit on all rows, and
-        "pooling" is the classic exchange of support vectors; both send raw rows.
-        "sums" sends only sums over rows, and "private" only noised ones, with
-        differential privacy. Those two standardise the features, and take only an
-        `SVC` with the rbf or linear kernel.
-    tune : bool, dict or Tuning, default=False
-        Whether to choose `C` or `nu`, and `gamma`, by cross-validation first: True for
-        the default search, a grid such as `{"C": [1, 10]}`, or a `Tuning`.
-    privacy : Privacy, default=None
-        The budget and the public facts, for "private".
-    preprocess : bool, default=False
-        Whether to impute and standardise numbers and one-hot encode text, as one
-        pipeline fitted on all rows would. Sites then also send each column's mean,
-        variance and category names. The model keeps the preprocessing.
-    max_rounds : int, default=None
-        The most training rounds. None stands for 50 with "exact", 3 with "pooling",
-        14 with "sums" and 13 with "private".
-    max_pool_size : int, default=None
-        The most rows that the server's pool may hold. "exact" stops there, by default
-        at 50,000. "pooling" clusters each class's vectors into weighted centres, and by
-        default has no limit.
-    eval_set : tuple (X_test, y_test), default=None
-        Test rows on the server. Without them, the report's scores come from the
-        sites' own test rows, if they have any.
-    checkpoint : path, default=None
-        A file to which every round is saved, with the rows sent so far. If it exists,
-        the run resumes from it; the settings and the sites' data must be the same.
+    {options}
+    {run}
     fraction_fit, min_fit_clients : float and int, default=1.0 and 2
         The share of the sites that a training round asks, and the fewest. Set-up
         asks all, and so do the last rounds of "exact".
@@ -84,14 +54,7 @@ class FedSVM(Leader, Strategy):
     min_available_clients : int, default=2
         The number of sites to wait for before the first round. Set it to all of
         them: the certificate cannot speak for a site that never connected.
-    accept_failures : bool, default=True
-        Whether to go on without a site that fails. If False, the round's other
-        replies wait, and only the failed sites are asked again.
-    wait_timeout : float, default=600.0
-        The seconds to wait for `min_available_clients`, before a `TimeoutError`. To
-        limit the wait for replies, set `round_timeout` in `ServerConfig`.
-    rejoin_timeout : float, default=30.0
-        The seconds to wait, once, for a site that has gone offline to come back.
+        To limit the wait for replies, set `round_timeout` in `ServerConfig`.
     evaluate_fn : callable, default=None
         `evaluate_fn(server_round, arrays, config) -> (loss, metrics) or None`, called
         after each round that has a model. See `model_from_parameters`.
@@ -100,14 +63,7 @@ class FedSVM(Leader, Strategy):
     fit_metrics_aggregation_fn, evaluate_metrics_aggregation_fn : callable, default=None
         `fn([(num_examples, metrics), ...]) -> dict`, added to Flower's history.
 
-    Attributes
-    ----------
-    num_rounds : int
-        The most Flower rounds that the run can need, set-up included.
-    model_ : Model
-        The latest model. Reading it raises an error while there is none.
-    report_ : Report
-        The account of the rounds so far.
+    {attributes}
 
     Examples
     --------
@@ -159,23 +115,7 @@ class FedSVM(Leader, Strategy):
         self.on_evaluate_config_fn = on_evaluate_config_fn
         self.fit_metrics_aggregation_fn = fit_metrics_aggregation_fn
         self.evaluate_metrics_aggregation_fn = evaluate_metrics_aggregation_fn
-        super().__init__(
-            partial(
-                Coordinator,
-                estimator,
-                method,
-                eval_set,
-                Options(max_rounds, max_pool_size, privacy),
-                tune=tune,
-                preprocess=preprocess,
-                accept_failures=accept_failures,
-                checkpoint=checkpoint,
-                log=logger.info,
-            ),
-            partial(Attendance, min_available_clients, wait_timeout, rejoin_timeout),
-            fraction_fit,
-            "fraction_fit",
-        )
+        super().__init__(locals(), min_available_clients, "fraction_fit")
 
     def initialize_parameters(self, client_manager: ClientManager) -> Parameters:
         """Start a new run, with no model."""

@@ -1,142 +1,108 @@
-"""What the coordinator and a site need from a method."""
+"""What a method is: a server half and a site half, which only exchange messages."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from enum import Enum, auto
-from typing import Any, ClassVar, Generic, Literal, TypeVar
-
-import numpy as np
+from typing import Any
 
 from .._data.census import Census
 from .._data.preprocessor import Preprocessor
-from .._privacy.facts import Privacy
-from .._privacy.mechanism import Release
+from .._protocol.aggregator import Layout
 from .._protocol.message import Message
+from .._protocol.replies import Reply, Sends
 from .._svm.expansion import Expansion
 from .._svm.machine import Machine
 from .._svm.params import Params
 from .._svm.rows import Rows
-from .._utils.typing import Array
-from .._utils.validation import check_count
+from .._svm.tasks import task_of
+from .options import Options
+from .pool import Pool, Upload
 
-U = TypeVar("U")  # a site's reply, once checked
 
+class Federation:
+    """What the server knows of the sites' data. Sites can join during a run."""
 
-class Sends(Enum):
-    """What a method takes from a site, which decides the rules at the site's gate."""
+    def __init__(self) -> None:
+        self.censuses: dict[str, Census] = {}  # of the rows as they are trained on
+        self.preprocessor: Preprocessor | None = None
+        self.pool = Pool()  # a search by rows leaves it to the training
+        self.forgetful: set[str] = set()  # sites that would noise a repeat afresh
+        self._total: Census | None = None
 
-    ROWS = auto()
-    SUMS = auto()
-    NOISY_SUMS = auto()
+    def enter(self, site: str, census: Census) -> None:
+        self.censuses[site], self._total = census, None
+
+    def remove(self, site: str) -> None:
+        del self.censuses[site]
+        self._total = None
+
+    @property
+    def total(self) -> Census:
+        self._total = self._total or Census.total(self.censuses.values())
+        return self._total
 
 
 @dataclass(frozen=True)
-class Answer:
-    """What a site half proposes to send. Only the gate copies rows or adds noise."""
+class Replies:
+    """What came of one request."""
 
-    own: Array = field(default_factory=lambda: np.empty(0, np.int64))  # row ids
-    received: Rows | None = None  # global vectors to send back
-    extra: Message = field(default_factory=dict)
-    releases: Mapping[str, Release] = field(default_factory=dict)
+    sites: list[str]  # those that answered, in order
+    sums: Mapping[str, Any]  # their totals
+    uploads: Mapping[str, Upload]  # their rows
 
 
 @dataclass(frozen=True)
-class Options:
-    """The user's settings for the method. None stands for one not given."""
+class Progress:
+    """How far a method has come, and what the report should say of it."""
 
-    max_rounds: int | None = None
-    max_pool_size: int | None = None
-    privacy: Privacy | None = None
+    privacy: str  # what leaves the sites, and what protects it
+    machine: Machine | Expansion | None = None
+    is_finished: bool = False  # if it needs no further word from any site
+    why_stuck: str | None = None  # with a way out, if more rounds would be wasted
+    why_uncertified: str | None = None
+    notes: list[str] = field(default_factory=list)
+    pool_size: int = 0
+    loss: float | None = None
+    epsilon: float | None = None
+    delta: float | None = None
 
 
-class Method(ABC, Generic[U]):
-    """An instance is the server half of one run; `answer` is the site half."""
+class ServerHalf(ABC):
+    """The server's side of a method, for one run."""
 
-    default_max_rounds: ClassVar[int]
-    sends: ClassVar[Sends]
-    stopping_rule: ClassVar[str]
-    # Whether the method ends at the central model, and so needs to hear every site.
-    certifies: ClassVar[bool] = False
-    takes_dp_hook: ClassVar[bool] = False
-    takes_options: ClassVar[tuple[str, ...]] = ()
+    def __init__(self, params: Params, sites: Federation, options: Options) -> None:
+        self.params, self.sites = params, sites
+        self.setup_request: Message = {}  # what it wants to know at set-up
+        self.settings: dict[str, Any] = {}  # what a resumed run must share with it
 
-    # The means and variances that sites give at set-up: of all cells or each feature.
-    moments: Literal["none", "cells", "features"] = "none"
+    def agree(self) -> Census:
+        """Return the features and classes of the model to come; raise if none can."""
+        total = self.sites.total
+        task_of(self.params).check_trainable(self.params, total.classes, total.counts)
+        return total
 
-    def __init__(
-        self, params: Params, sites: Mapping[str, Census], options: Options
-    ) -> None:
-        self.params = params
-        self.sites = sites  # a live view: sites can join during the run
-        given = (
-            self.default_max_rounds
-            if options.max_rounds is None
-            else options.max_rounds
-        )
-        self.max_rounds = check_count(given, "max_rounds")
-        self.pool_size = 0
-        self.is_finished = False  # True once it needs no further word from any site
-        self._machine: Machine | Expansion | None = None
-        self.forgetful: set[str] = set()  # sites that would not know a repeated request
-
-    @property
-    def machine(self) -> Machine | Expansion | None:
-        """The latest model."""
-        return self._machine
-
-    @property
-    def dead_end(self) -> str | None:
-        """The reason, with a way out, why more rounds would be wasted."""
-        return None
-
-    def setup_request(self) -> Message:
-        return {}
-
-    def check(self, census: Census) -> None:
-        """Raise if the method cannot train on sites that together look like this."""
-        census.check_trainable(self.params)
-
-    def public_preprocessor(self) -> Preprocessor | None:
-        """Return preprocessing that needs no word from the sites, if there is any."""
-        return None
-
-    def start(self, preprocessor: Preprocessor | None) -> Census:
-        """End the set-up, and return the features and classes of the model to come."""
-        return Census.total(self.sites.values())
-
-    def may_ask(self, site: str) -> bool:
-        """Tell whether a site can be asked for this step, perhaps again, at no cost."""
-        return True
-
-    def rows_of(self, site: str) -> Rows | None:
-        """Return the rows on which a certificate would rest, if a site sent any."""
-        return None
+    @abstractmethod
+    def start(self) -> None:
+        """Prepare the first request."""
 
     @abstractmethod
     def request(self, site: str) -> Message:
         """Return the next request for a site."""
 
-    @abstractmethod
-    def read(self, site: str, reply: Message) -> U:
-        """Check a site's reply to its request, or raise `MalformedError`."""
-
-    @abstractmethod
-    def update(self, uploads: Mapping[str, U]) -> bool:
-        """Take in a round's uploads, and tell whether they changed anything."""
-
-    def figures(self) -> dict[str, Any]:
-        """Return the fields of a round's report that show how far it has come."""
-        machine = self.machine
-        return {
-            "pool_size": self.pool_size,
-            "n_support": len(machine.support) if isinstance(machine, Machine) else 0,
-            "epsilon": self.epsilon(),
-        }
-
-    def settings(self) -> dict[str, Any]:
-        """Return the options that a resumed run must share with the saved one."""
+    def layout(self) -> Layout:
+        """Return the sums that this request asks for."""
         return {}
+
+    def read_rows(self, site: str, reply: Message) -> Upload | None:
+        """Check the rows that it asks for, if any, or raise `MalformedError`."""
+        return None
+
+    @abstractmethod
+    def update(self, replies: Replies) -> bool:
+        """Take a step, and tell whether the replies changed anything."""
+
+    @abstractmethod
+    def progress(self) -> Progress: ...
 
     @abstractmethod
     def state(self) -> Message:
@@ -144,27 +110,19 @@ class Method(ABC, Generic[U]):
 
     @abstractmethod
     def restore(self, state: Message) -> None:
-        """Carry on from a saved `state`, in place of `start`."""
+        """Carry on from a saved `state`."""
 
-    def doubt(self) -> str | None:
-        """Give the reason, if any, why a converged model may not be the central one."""
-        return None
 
-    @abstractmethod
-    def privacy(self) -> str:
-        """Say what leaves the sites, and what protects it."""
+@dataclass(frozen=True)
+class Method:
+    """Both halves of a method, and what its stage and the gate must know of it."""
 
-    def epsilon(self) -> float | None:
-        return None
-
-    def delta(self) -> float | None:
-        return None
-
-    def notes(self) -> list[str]:
-        """Return what the user should know about this run besides its result."""
-        return []
-
-    @staticmethod
-    @abstractmethod
-    def answer(rows: Rows, request: Message) -> Answer:
-        """Answer a request from a site's rows."""
+    server: type[ServerHalf]
+    site: Callable[[Rows, Message], Reply]
+    sends: Sends
+    max_rounds: int  # unless the user says otherwise
+    stopping_rule: str = ""
+    options: tuple[str, ...] = ()  # those that only some methods take
+    # Whether it ends at the central model, and so needs to hear every site.
+    certifies: bool = False
+    takes_dp_hook: bool = False

@@ -1,6 +1,6 @@
 """What the methods that pool rows have in common."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -21,9 +21,9 @@ from .._svm.rows import Rows, stack
 from .._svm.solver import SCALING_ADVICE, check_kernel_range
 from .._utils.labels import Labels
 from .._utils.typing import Array
-from .base import Method, Sends
 
 MAX_POOL_SIZE = 50_000  # The time of a fit grows with the square of this, or faster.
+RAW_ROWS = "Raw rows leave the sites, and the model is made of some of them."
 SOLVER_STUCK = (
     f"the solver reached its limit of iterations. {SCALING_ADVICE}; or lower C, or "
     "raise nu or max_iter"
@@ -37,6 +37,7 @@ class Upload:
     ids: Array  # the site's index of each of its own rows
     rows: Rows
     backlog: int = 0  # rows that it would have sent but for its quota
+    facts: Message = field(default_factory=dict)  # whatever else a method needs
 
 
 class Pool:
@@ -62,7 +63,7 @@ class Pool:
         if not set(ids.tolist()).isdisjoint(self.ids(site).tolist()):
             raise MalformedError("it repeats rows that the pool already has")
         totals = self.class_totals(site, census)
-        totals += np.bincount(rows.y.codes, rows.weights, len(totals))
+        totals += np.bincount(rows.y.codes, rows.copies, len(totals))
         if (totals > census.counts).any() or not totals[due].all():
             raise MalformedError("its rows do not match the site's class counts")
         return Upload(ids, rows, int(take_counts(reply, "backlog")))
@@ -73,7 +74,7 @@ class Pool:
             return np.zeros(len(census.classes))
         rows = self.uploads[site].rows
         codes = rows.y.codes_in(census.classes)
-        return np.bincount(codes, rows.weights, len(census.classes))
+        return np.bincount(codes, rows.copies, len(census.classes))
 
     def add(self, site: str, new: Upload) -> None:
         if old := self.uploads.get(site):
@@ -92,16 +93,6 @@ class Pool:
         for index, site in enumerate(state["sites"].tolist()):
             part = section(state, str(index))
             self.uploads[site] = Upload(part["ids"], Rows.from_message(part))
-
-
-class PoolMethod(Method[Upload]):
-    """A method whose model is scikit-learn's, fitted on rows from the sites."""
-
-    sends = Sends.ROWS
-    takes_options = ("max_pool_size",)
-
-    def privacy(self) -> str:
-        return "Raw rows leave the sites, and the model is made of some of them."
 
 
 def read_ids(reply: Message, site: Census) -> Array:

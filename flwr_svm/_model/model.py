@@ -14,14 +14,7 @@ from .._data.preprocessor import (
     to_features,
     write_preprocessor,
 )
-from .._protocol.message import (
-    INTEGERS,
-    MalformedError,
-    Message,
-    compose,
-    least_format,
-    take,
-)
+from .._protocol.message import INTEGERS, MalformedError, Message, compose, take
 from .._svm.expansion import Expansion
 from .._svm.machine import Machine
 from .._svm.params import Params
@@ -76,7 +69,7 @@ class Model:
     def support_vectors_(self) -> Array:
         if isinstance(self._machine, Expansion):
             raise AttributeError("A model trained from sums has no support vectors.")
-        return self._machine.support.X
+        return self._machine.rows.X[self._machine.is_support]
 
     def __repr__(self) -> str:
         kernel = self._machine.params.kernel
@@ -84,7 +77,8 @@ class Model:
 
     def predict(self, X: Any) -> Array:
         """Return the class of each row of `X`, of shape (n_samples, n_features)."""
-        return self._predict(X).values()
+        codes = self._machine.predict_codes(self._features(X))
+        return Labels(codes, self.classes_).values()
 
     def decision_function(self, X: Any) -> Array:
         """Return decision values, with the shape and signs of the estimator's.
@@ -146,9 +140,6 @@ class Model:
             steps[0].feature_names_in_ = self.feature_names_in_
         return make_pipeline(*steps) if len(steps) > 1 else estimator
 
-    def _predict(self, X: Any) -> Labels:
-        return Labels(self._machine.predict_codes(self._features(X)), self.classes_)
-
     def _features(self, X: Any) -> Array:
         return to_features(X, self._preprocessor, self.n_features_in_)
 
@@ -159,7 +150,8 @@ class _NewerFormatError(ValueError):
 
 def model_to_message(model: Model) -> Message:
     content = model._machine.to_message() | write_preprocessor(model._preprocessor)
-    return compose(format_version=least_format(content)) | content
+    # Format 2 differs only where labels are long, and earlier releases read the rest.
+    return compose(format_version=1 + ("label_codes" in content)) | content
 
 
 def model_from_message(message: Message) -> Model:

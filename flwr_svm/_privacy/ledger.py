@@ -44,17 +44,19 @@ class Ledger:
     With `path=IN_MEMORY` the database lives in `memory`, as one array of bytes.
     """
 
-    def __init__(self, path: str, memory: Message) -> None:
-        self._path, self._memory = path, memory
+    def __init__(
+        self, path: str, memory: Message, check_total: CheckTotal = lambda total: None
+    ) -> None:
+        self._path, self._memory, self._check_total = path, memory, check_total
 
     def spent(self) -> float:
         with self._transaction() as database:
             return _audit(database)[0]
 
-    def reserve(self, run: str, cost: float, check_total: CheckTotal) -> None:
+    def reserve(self, run: str, cost: float) -> None:
         """Set a run's budget aside, so that no other run can take it half-way."""
         with self._transaction() as database:
-            _afford(database, run, _audit(database)[0] + cost, check_total)
+            _afford(database, run, _audit(database)[0] + cost, self._check_total)
             database.execute(
                 "INSERT INTO reservations VALUES (?, ?, ?) ON CONFLICT (run) DO UPDATE "
                 "SET cost = max(cost, excluded.cost), "
@@ -67,7 +69,6 @@ class Ledger:
         run: str,
         request: Message,
         cost: float,
-        check_total: CheckTotal,
         make_reply: Callable[[], Message],
         is_last: bool,
     ) -> Message:
@@ -84,7 +85,7 @@ class Ledger:
                 if not isinstance(reply, bytes) or _digest(reply) != digest:
                     raise sqlite3.DatabaseError
             else:
-                _afford(database, run, spent + cost, check_total)
+                _afford(database, run, spent + cost, self._check_total)
                 reply = _to_bytes(make_reply())
                 entry = (key, float(cost), _digest(reply))
                 database.execute(

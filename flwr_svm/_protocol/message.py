@@ -136,8 +136,3 @@ def take_labels(message: Mapping[str, Array], n_rows: int) -> Labels:
     if (codes >= len(names)).any():
         raise MalformedError("the array 'label_codes' holds an unknown class")
     return names[codes].present()
-
-
-def least_format(message: Message) -> int:
-    """Return the earliest version of a model or checkpoint that holds these arrays."""
-    return 2 if any(name.endswith("label_codes") for name in message) else 1

@@ -6,7 +6,8 @@ from itertools import accumulate
 from xml.etree.ElementTree import Element, tostring
 
 from .elements import Content, line_chart, shaded, table, tag
-from .report import Report, TuningReport, format_bytes
+from .fields import ReportFields, TuningReport
+from .text import format_bytes
 
 SCORE_NAMES = {
     "accuracy": "Accuracy",
@@ -54,7 +55,7 @@ summary { cursor: pointer; color: #0072b2 }
 CONTENT_POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 
 
-def render(report: Report) -> str:
+def render(report: ReportFields) -> str:
     head = tag(
         "head",
         tag("meta", charset="utf-8"),
@@ -84,7 +85,7 @@ def _score(value: float | None) -> str:
     return "none" if value is None else f"{value:.3f}"
 
 
-def _summary(report: Report) -> Iterator[Content]:
+def _summary(report: ReportFields) -> Iterator[Content]:
     yield tag("h1", "Training report")
     yield _aside(
         f"Method {report.method!r}, {len(report.per_site):,} site(s), {report.rounds} "
@@ -115,7 +116,7 @@ def _summary(report: Report) -> Iterator[Content]:
         yield tag("p", f"Site {site!r} {verb}: {reason}.", class_="warning")
 
 
-def _convergence(report: Report) -> Iterator[Content]:
+def _convergence(report: ReportFields) -> Iterator[Content]:
     rounds = report.per_round
     totals = list(accumulate(it.rows_disclosed for it in rounds))
     scores = {
@@ -156,7 +157,7 @@ def _convergence(report: Report) -> Iterator[Content]:
     yield tag("details", tag("summary", "Every round"), table(header, lines))
 
 
-def _confusion(report: Report) -> Iterator[Content]:
+def _confusion(report: ReportFields) -> Iterator[Content]:
     if not report.confusion:
         return
     labels = list(map(str, report.confusion["labels"]))
@@ -169,7 +170,7 @@ def _confusion(report: Report) -> Iterator[Content]:
     yield table(["True class", *labels], lines, "heat")
 
 
-def _sites(report: Report) -> Iterator[Content]:
+def _sites(report: ReportFields) -> Iterator[Content]:
     has_scores = any(site.metrics for site in report.per_site.values())
     names = list(SCORE_NAMES) if has_scores else []
     lines: list[list[Content]] = []
@@ -227,7 +228,7 @@ def _tuning(tuning: TuningReport) -> Iterator[Content]:
     )
 
 
-def _settings(report: Report) -> Iterator[Content]:
+def _settings(report: ReportFields) -> Iterator[Content]:
     settings = dict(report.settings)
     if report.tuning and (best := report.tuning.best_params):
         settings |= {name: f"{value:g}, by tuning" for name, value in best.items()}

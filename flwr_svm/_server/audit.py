@@ -1,7 +1,7 @@
 """Comparing what the sites said at set-up, for signs of a mistake."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 
 import numpy as np
 
@@ -10,7 +10,6 @@ from .._data.checksum import checksum
 from .._data.moments import Outlier, outliers
 from .._data.preprocessor import Feature
 from .._data.summary import align
-from .._svm.rows import Rows
 from .._utils.labels import Labels
 from .._utils.typing import Array
 from .roster import Roster
@@ -35,12 +34,13 @@ def outlier_notes(roster: Roster) -> list[str]:
     ]
 
 
-def unconfirmed(roster: Roster, rows_of: Callable[[str], Rows | None]) -> list[str]:
+def unconfirmed(roster: Roster) -> list[str]:
     """Return the sites that claim absurd moments, but sent only ordinary rows."""
     sites = set()
     for site, column, outlier in _outliers(roster):
-        if outlier.distance > ABSURD and (rows := rows_of(site)):
-            values = rows.X[:, outlier.column] if column.name != _ALL else rows.X
+        if outlier.distance > ABSURD and site in roster.sites.pool.uploads:
+            X = roster.sites.pool.uploads[site].rows.X
+            values = X[:, outlier.column] if column.name != _ALL else X
             gaps = np.abs(values * column.scale + column.centre - outlier.centre)
             if gaps.max() < outlier.gap / 10:
                 sites.add(site)
@@ -51,7 +51,7 @@ def twin_notes(roster: Roster, tests: Mapping[str, tuple[Array, Labels]]) -> lis
     """Name the sites and the test files that seem to hold one and the same table."""
     groups: dict[Hashable, list[str]] = defaultdict(list)
     for site, it in sorted(roster.introductions.items()):
-        for key in _keys(roster.censuses[site], [it.checksum]):
+        for key in _keys(roster.sites.censuses[site], [it.checksum]):
             groups[key].append(f"site {site!r}")
     for name, (X, y) in tests.items():
         checksums = [checksum([X], y), checksum(X.T, y)]  # as an array, and as a table
@@ -85,8 +85,10 @@ def _keys(census: Census, checksums: Iterable[int | None]) -> Iterator[Hashable]
 
 def _outliers(roster: Roster) -> Iterator[tuple[str, Feature, Outlier]]:
     """Compare the numeric columns, in their own units."""
-    censuses = {site: it for site, it in sorted(roster.censuses.items()) if it.n_rows}
-    by = roster.preprocessor
+    censuses = {
+        site: it for site, it in sorted(roster.sites.censuses.items()) if it.n_rows
+    }
+    by = roster.sites.preprocessor
     if by and by.imputes and censuses:
         columns = [it for it in by.features if it.categories is None]
         table = []

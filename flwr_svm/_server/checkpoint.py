@@ -7,14 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._protocol.message import (
-    INTEGERS,
-    Message,
-    compose,
-    least_format,
-    take,
-    take_text,
-)
+from .._protocol.message import INTEGERS, Message, compose, take, take_text
 from .._utils.files import check_writable, replacing
 from .._utils.typing import StrPath
 
@@ -37,7 +30,7 @@ class Checkpoint:
 
     def save(self, state: Message) -> None:
         header = compose(
-            checkpoint_version=least_format(state), settings=json.dumps(self._settings)
+            checkpoint_version=FORMAT_VERSION, settings=json.dumps(self._settings)
         )
         arrays: dict[str, Any] = header | state
         with replacing(self.path, holds_rows=True) as file:
@@ -52,7 +45,7 @@ class Checkpoint:
                 with np.load(file, allow_pickle=False) as archive:
                     state = dict(archive)
                 if not (objection := self._objection(state)):
-                    restore(state)
+                    restore(_migrated(state))
                     return True
             except Exception as error:  # Damage can surface as nearly any error.
                 raise ValueError(
@@ -76,3 +69,11 @@ class Checkpoint:
                     f"{name}={value!r}; resuming needs the same settings"
                 )
         return None
+
+
+def _migrated(state: Message) -> Message:
+    """Bring the arrays of format 1 up to date."""
+    if not state.get("search.is_finished", True):  # The method had been started too.
+        state = {k: v for k, v in state.items() if not k.startswith("method.")}
+    steps = dict.fromkeys(state["roster.sites"].tolist(), int(state.get("n_steps", 0)))
+    return compose(steps_of=json.dumps(steps)) | state

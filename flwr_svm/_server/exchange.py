@@ -16,10 +16,11 @@ from .._protocol.message import (
     pack,
     wire_size,
 )
-from .._protocol.reply import Reply, one_line
+from .._protocol.replies import Sends
 from .._utils.typing import Array
 from .._utils.validation import is_site_name
-from .logbook import Logbook
+from .envelope import Envelope, one_line
+from .history import History
 from .roster import NO_REPLY, Roster
 
 T = TypeVar("T")
@@ -36,8 +37,8 @@ class Exchange:
     that the site has never seen.
     """
 
-    def __init__(self, roster: Roster, logbook: Logbook) -> None:
-        self._roster, self._logbook = roster, logbook
+    def __init__(self, roster: Roster, history: History) -> None:
+        self._roster, self._history = roster, history
         self._ticket = 0
         self._asked: list[str] = []
         self._skipped: dict[str, str] = {}
@@ -60,39 +61,39 @@ class Exchange:
             if node in connected and node not in self._skipped
         }
         for node, arrays in packed.items():
-            self._logbook.page.traffic[node].bytes_down += wire_size(arrays)
+            self._history.latest.traffic[node].bytes_down += wire_size(arrays)
         return packed
 
     def read(
         self,
-        replies: Iterable[Reply],
+        replies: Iterable[Envelope],
         why_silent: Callable[[str], str],
         read: Callable[[str, Message], T],
     ) -> dict[str, T]:
         """Return what `read` makes of each sound reply; book the rest as failures."""
-        page, results = self._logbook.page, {}
+        record, results = self._history.latest, {}
         current = self._sort(replies)
         self.alive = list(current)
         for node in sorted(self._asked, key=self._roster.name_of):
-            page.traffic[node].bytes_up += 0  # Even a silent node is in the account.
+            record.traffic[node].bytes_up += 0  # Even a silent node is in the account.
             try:
                 if node not in current:
                     raise RefusalError(self._skipped.get(node) or why_silent(node))
                 results[node] = read(node, current[node].open())
             except MalformedError as error:
-                page.failures[node] = f"its reply was refused: {error}"
+                record.failures[node] = f"its reply was refused: {error}"
             except RefusalError as error:
-                page.failures[node] = one_line(str(error))
+                record.failures[node] = one_line(str(error))
         return results
 
-    def _sort(self, replies: Iterable[Reply]) -> dict[str, Reply]:
+    def _sort(self, replies: Iterable[Envelope]) -> dict[str, Envelope]:
         """Book every reply, and keep one for each node that answered this batch."""
-        current: dict[str, Reply] = {}
+        current: dict[str, Envelope] = {}
         for reply in replies:
             node, ticket = reply.node, None
             if is_site_name(reply.site) and not self._roster.is_admitted(node):
                 self._roster.names[node] = str(reply.site)
-            self._logbook.page.traffic[node].bytes_up += reply.size
+            self._history.latest.traffic[node].bytes_up += reply.size
             with suppress(MalformedError, RefusalError):
                 message = reply.open()
                 self._count_rows(node, message)
@@ -108,11 +109,11 @@ class Exchange:
     def _count_rows(self, node: str, reply: Message) -> None:
         """Rows have left their site even if the reply is late, or then refused."""
         site, ids = self._roster.name_of(node), np.empty(0, np.int64)
-        if site in self._roster.censuses:
+        if site in self._roster.sites.censuses:
             with suppress(MalformedError):
-                ids = read_ids(reply, self._roster.censuses[site])
+                ids = read_ids(reply, self._roster.sites.censuses[site])
             n_sent = len(np.atleast_1d(reply.get("rows", [])))
-            self._logbook.count_rows(node, site, ids, n_sent)
-            if "rows" not in reply and "counts" not in reply:  # sums, but not of set-up
-                width = max(1, self._roster.censuses[site].n_features)
-                self._logbook.in_sums[site] += n_floats(reply) / width
+            self._history.count_rows(node, site, ids, n_sent)
+            if str(reply.get("kind")) == Sends.SUMS and "n_features" not in reply:
+                width = max(1, self._roster.sites.censuses[site].n_features)
+                self._history.in_sums[site] += n_floats(reply) / width

@@ -2,37 +2,24 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 
 from .._data.census import Census
-from .._data.preprocessor import Preprocessor, read_preprocessor, write_preprocessor
+from .._data.preprocessor import read_preprocessor, write_preprocessor
 from .._data.summary import Summary, agree, majority, odd_sites, preprocessed
+from .._methods.base import Federation
 from .._protocol.message import (
-    BOOLEANS,
-    INTEGERS,
     Message,
     compose,
     nest,
     section,
-    take,
-    take_counts,
-    take_text,
 )
-from .._utils.labels import LONG_LABEL, label_type
+from .introduction import Introduction
 
 # A site that fails this many requests in a row no longer holds up the run. If it is
 # silent, each request costs a whole timeout, so it is then asked only now and again.
 PATIENCE = 3
 RETRY_EVERY = 5
 NO_REPLY = "no reply"
-
-# The parts of an introduction that a site need not give.
-_OPTIONAL = (
-    "n_rare_values",
-    "n_rare_test_classes",
-    "tests_on_training_rows",
-    "is_forgetful",
-)
 
 
 class ChangedDataError(ValueError):
@@ -46,87 +33,16 @@ class ChangedDataError(ValueError):
         )
 
 
-@dataclass(frozen=True)
-class Introduction:
-    """A site's reply at set-up."""
-
-    census: Census
-    has_test_rows: bool
-    keeps_model: bool
-    has_hook: bool
-    n_withheld: int  # classes that it leaves out
-    summary: Summary | None  # None if its columns have no names
-    checksum: int | None  # None if it may send nothing exact about its rows
-    n_rare_values: int = 0  # categories and columns that it leaves out
-    n_rare_test_classes: int = 0
-    tests_on_training_rows: bool = False
-    is_forgetful: bool = False  # whether it would draw new noise for a repeated request
-
-    @property
-    def form(self) -> str:
-        """Describe what must be the same at every site that has rows."""
-        columns = (
-            "named columns" if self.summary else f"{self.census.n_features} features"
-        )
-        return f"{columns} and {label_type(self.census.classes)} labels"
-
-    def has_data_of(self, earlier: "Introduction") -> bool:
-        if not self.census.matches(earlier.census):
-            return False
-        # A checkpoint of format 1 may have another checksum for long labels, and a
-        # summary with rare values that are now withheld.
-        if earlier.checksum is None or self.census.classes.itemsize > 4 * LONG_LABEL:
-            return self.summary == earlier.summary
-        names = [
-            {*it.summary.columns} if it.summary else None for it in (self, earlier)
-        ]
-        return self.checksum == earlier.checksum and names[0] == names[1]
-
-    @classmethod
-    def from_message(cls, message: Message) -> "Introduction":
-        census, summary = Census.from_message(message), None
-        if "summary" in message and census.n_rows:
-            summary = Summary.from_json(take_text(message, "summary"), census.n_rows)
-        return cls(
-            census,
-            bool(take(message, "has_test_rows", BOOLEANS)),
-            bool(take(message, "keeps_model", BOOLEANS)),
-            bool(take(message, "has_hook", BOOLEANS)),
-            int(take_counts(message, "n_withheld")),
-            summary,
-            int(take_counts(message, "checksum")) if "checksum" in message else None,
-            **{
-                key: take(message, key, BOOLEANS + INTEGERS).item()
-                for key in _OPTIONAL
-                if key in message
-            },
-        )
-
-    def to_message(self) -> Message:
-        message = self.census.to_message() | compose(
-            has_test_rows=self.has_test_rows,
-            keeps_model=self.keeps_model,
-            has_hook=self.has_hook,
-            n_withheld=self.n_withheld,
-            **{name: getattr(self, name) for name in _OPTIONAL},
-        )
-        if self.summary:
-            message |= compose(summary=self.summary.to_json())
-        if self.checksum is not None:
-            message |= compose(checksum=self.checksum)
-        return message
-
-
 class Roster:
     """The sites of a run, their nodes, and their failures."""
 
-    def __init__(self) -> None:
-        self.sizes_are_secret = False
+    def __init__(self, sizes_are_secret: bool) -> None:
+        self.sites, self.sizes_are_secret = Federation(), sizes_are_secret
         self._form: str | None = None  # that of most sites, once they have been heard
         self._odd: dict[str, tuple[Summary | None, str]] = {}  # left out by `vote`
-        self.censuses: dict[str, Census] = {}  # of the rows as they are trained on
-        self.preprocessor: Preprocessor | None = None
-        self.latecomers: list[str] = []  # sites whose rows it was not fitted on
+        self.latecomers: list[
+            str
+        ] = []  # sites that the preprocessing was not fitted on
         self.introductions: dict[str, Introduction] = {}
         self.nodes: dict[str, str] = {}  # admitted site -> its present node
         self.names: dict[str, str] = {}  # node -> the name that it gave
@@ -168,12 +84,8 @@ class Roster:
             except ValueError as error:
                 refused[node] = str(error)
                 continue
-            if (
-                self.preprocessor
-                and self.preprocessor.imputes
-                and census.n_rows
-                and not earlier
-            ):
+            by = self.sites.preprocessor
+            if by and by.imputes and census.n_rows and not earlier:
                 self.latecomers.append(name)
             # A node that left without giving its name is taken for this one's past.
             lost = [
@@ -185,7 +97,8 @@ class Roster:
                 n: why for n, why in self._failures.items() if self.name_of(n) != name
             }
             self.nodes[name] = node
-            self.censuses[name] = census
+            self.sites.enter(name, census)
+            self.sites.forgetful |= {name} if introduction.is_forgetful else set()
             self.introductions[name] = introduction
         return refused
 
@@ -210,7 +123,8 @@ class Roster:
         for name in list(sites):
             if objection := self._objection(name, sites[name]):
                 refused[self.nodes.pop(name)] = objection
-                del sites[name], self.censuses[name]
+                del sites[name]
+                self.sites.remove(name)
         self.note((), refused)
         return refused
 
@@ -220,18 +134,18 @@ class Roster:
             n: it.summary for n, it in self.introductions.items() if it.summary
         }
         if summaries:
-            sizes = {name: self.censuses[name].n_rows for name in summaries}
-            self.preprocessor = agree(summaries, sizes, preprocess)
+            sizes = {name: self.sites.censuses[name].n_rows for name in summaries}
+            self.sites.preprocessor = agree(summaries, sizes, preprocess)
         self._count_as_trained()
 
     def _count_as_trained(self) -> None:
         for name, introduction in self.introductions.items():
-            self.censuses[name] = self._as_trained(name, introduction)
+            self.sites.enter(name, self._as_trained(name, introduction))
 
     def _as_trained(self, name: str, introduction: Introduction) -> Census:
         census, summary = introduction.census, introduction.summary
-        if self.preprocessor and summary:
-            return preprocessed(name, census, summary, self.preprocessor)
+        if self.sites.preprocessor and summary:
+            return preprocessed(name, census, summary, self.sites.preprocessor)
         return census
 
     def note(self, heard: Collection[str], failures: Mapping[str, str]) -> None:
@@ -275,31 +189,6 @@ class Roster:
         missing = self.missing.items()
         return "".join(f"\nSite {site!r} failed: {reason}" for site, reason in missing)
 
-    def hook_text(self) -> str | None:
-        """Say what protects the rows, if any site has a DP hook."""
-        sites = self.introductions.values()
-        if n_hooked := sum(site.has_hook for site in sites):
-            return (
-                f"{n_hooked} of {len(sites)} sites add noise to the rows that they "
-                "send. That is a heuristic, and gives no privacy guarantee."
-            )
-        return None
-
-    def withholding_notes(self) -> list[str]:
-        notes = []
-        for key, what in (
-            ("n_withheld", "classes"),
-            ("n_rare_values", "categories and columns, as if they were missing,"),
-            ("n_rare_test_classes", "from the scores the classes of test rows"),
-        ):
-            counts = {site: getattr(it, key) for site, it in self.introductions.items()}
-            if sites := [f"{site} ({n})" for site, n in sorted(counts.items()) if n]:
-                notes.append(
-                    f"Sites withheld {what} of which they have fewer than "
-                    f"min_class_rows rows: {', '.join(sites)}."
-                )
-        return notes
-
     @property
     def unreturned(self) -> list[str]:
         """The sites of a resumed run that have not been heard since."""
@@ -315,10 +204,10 @@ class Roster:
         state = compose(sites=list(self.introductions), latecomers=self.latecomers)
         for index, introduction in enumerate(self.introductions.values()):
             state |= nest(str(index), introduction.to_message())
-        return state | write_preprocessor(self.preprocessor)
+        return state | write_preprocessor(self.sites.preprocessor)
 
     def restore(self, state: Message) -> None:
-        self.preprocessor = read_preprocessor(state)
+        self.sites.preprocessor = read_preprocessor(state)
         self.latecomers = state["latecomers"].tolist()
         for index, site in enumerate(state["sites"].tolist()):
             saved = section(state, str(index))

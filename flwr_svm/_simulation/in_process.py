@@ -1,12 +1,11 @@
 """Carrying a run's messages between objects in one process."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from .._protocol.message import RefusalError, wire_size
-from .._protocol.reply import Reply
 from .._server.coordinator import Coordinator
-from .._site.gate import Site
-from .._site.outgoing import Outgoing
+from .._server.envelope import Envelope
+from .._site.site import Site
 from .._utils.typing import Array
 from .._utils.validation import DataError
 
@@ -15,23 +14,20 @@ def run_in_process(coordinator: Coordinator, sites: Iterable[Site]) -> None:
     """Train to the end. The caller owns every site, so a site's error is raised."""
     nodes = {site.name: site for site in sites}
 
-    def deliver(
-        requests: Mapping[str, list[Array]],
-        answer: Callable[[Site, list[Array]], Outgoing],
-    ) -> Iterator[Reply]:
+    def deliver(requests: Mapping[str, list[Array]]) -> Iterator[Envelope]:
         for name, request in requests.items():
-            reply = answer(nodes[name], request)
+            reply = nodes[name].reply(request)
             if isinstance(reply.error, RefusalError | DataError):
                 cause = str(reply.error).rstrip(".")
                 raise ValueError(f"Site {name!r} cannot take part: {cause}.")
             if reply.error:
                 raise reply.error
             arrays = reply.arrays
-            yield Reply(name, name, arrays, wire_size(arrays))
+            yield Envelope(name, name, arrays, wire_size(arrays))
 
     while not coordinator.done:
-        coordinator.receive(deliver(coordinator.requests(nodes), Site.reply))
+        coordinator.receive(deliver(coordinator.requests(nodes)))
         for name, reason in coordinator.roster.missing.items():
             raise ValueError(f"Site {name!r} cannot take part: {reason}.")
         if requests := coordinator.evaluation_requests(nodes):
-            coordinator.receive_evaluations(deliver(requests, Site.evaluate))
+            coordinator.receive_evaluations(deliver(requests))

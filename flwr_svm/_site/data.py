@@ -13,8 +13,9 @@ from .._data.preprocessor import Preprocessor, as_table, is_table, plain_matrix
 from .._data.summary import Summary
 from .._data.table import MISSING, Categories, Column, Table, match_names, select
 from .._protocol.message import Message, RefusalError, compose
-from .._svm.rows import Rows, merge_repeats, unweighted
-from .._utils.labels import Labels, check_labels
+from .._svm.rows import Rows, merge_repeats, single_rows
+from .._svm.tasks import Task
+from .._utils.labels import Labels
 from .._utils.typing import Array
 from .._utils.validation import check_features
 
@@ -33,7 +34,7 @@ class SiteData:
     _prepared: tuple[object, Rows] | None = field(default=None, init=False)
 
     @classmethod
-    def checked(cls, X: Any, y: Any, site: str) -> "SiteData":
+    def checked(cls, X: Any, y: Any, site: str, task: Task) -> "SiteData":
         source = f"X at site {site!r}"
         if is_table(X):
             from .._data.cells import typed
@@ -41,7 +42,7 @@ class SiteData:
             X = typed(as_table(X, source))
         else:
             X = check_features(X, source)
-        return cls(X, check_labels(y, len(X), f"y at site {site!r}"), source)
+        return cls(X, task.targets(y, len(X), f"y at site {site!r}"), source)
 
     @property
     def n_columns(self) -> int:
@@ -90,7 +91,7 @@ class SiteData:
         return SiteData(X, y, self.source, n_withheld, values)
 
     def describe(self, preprocess: bool, moments: str) -> Message:
-        """Return the census and, for named columns, their summary."""
+        """Return the sums of set-up: the census and, for named columns, a summary."""
         X, n_rare = self.X, 0
         if preprocess or not len(X):
             census = Census.of(np.empty((0, self.n_columns)), self.y, "none")
@@ -120,7 +121,7 @@ class SiteData:
                 X = preprocessor.transform(table)
             elif isinstance(X, Table):
                 X = plain_matrix(X)
-            rows = unweighted(X, self.y)
+            rows = single_rows(X, self.y)
             if distinct:
                 rows, first = merge_repeats(rows)
                 rows, self._firsts = rows[np.argsort(first)], np.sort(first)

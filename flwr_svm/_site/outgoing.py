@@ -1,12 +1,23 @@
 """The last step before anything leaves a site: its own record of it."""
 
+import json
 import logging
+import os
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import partial
 
 import numpy as np
 
-from .._privacy.send_log import log_reply
-from .._protocol.message import MalformedError, Message, RefusalError, compose, pack
+from .._protocol.message import (
+    MalformedError,
+    Message,
+    RefusalError,
+    compose,
+    pack,
+    wire_size,
+)
+from .._utils.files import OWNER_ONLY
 from .._utils.typing import Array, StrPath
 from .._utils.validation import DataError
 
@@ -18,9 +29,9 @@ class Outgoing:
     """A reply, with all that a carrier may send beside it."""
 
     message: Message
-    purpose: str
     row_numbers: Array = field(default_factory=lambda: np.empty(0, np.int64))
     n_examples: int = 0
+    purpose: str = "refusal"
     loss: float = 0.0
     metrics: dict[str, float] = field(default_factory=dict)
     error: Exception | None = None  # This stays at the site.
@@ -40,22 +51,36 @@ def refusal(error: Exception) -> Outgoing:
         reason = f"{error.safe}; the details are in the site's own log"
     else:
         reason = "it met an error, which is in the site's own log"
-    return Outgoing(compose(refusal=reason), "refusal", error=error)
+    return Outgoing(compose(refusal=reason), error=error)
 
 
 def logged(reply: Outgoing, send_log: StrPath | None) -> Outgoing:
     """Return the reply once it is on record, or else a refusal that says why not."""
     if send_log is None:
         return reply
-    extra: dict[str, object] = {"num_examples": reply.n_examples}
+    entry: dict[str, object] = {
+        "time": datetime.now(UTC).isoformat(timespec="seconds"),
+        "purpose": reply.purpose,
+        "bytes": wire_size(reply.arrays),
+        "arrays": {name: array.shape for name, array in reply.message.items()},
+        "rows": reply.row_numbers.tolist(),
+        "num_examples": reply.n_examples,
+    }
     if reply.metrics:
-        extra |= {"loss": reply.loss, "metrics": reply.metrics}
+        entry |= {"loss": reply.loss, "metrics": reply.metrics}
     if "refusal" in reply.message:
-        extra["refusal"] = str(reply.message["refusal"])
+        entry["refusal"] = str(reply.message["refusal"])
     try:
-        log_reply(send_log, reply.purpose, reply.message, reply.row_numbers, **extra)
-    except RefusalError as error:
-        return refusal(error)
+        create = partial(os.open, mode=OWNER_ONLY)
+        with open(send_log, "a", encoding="utf-8", opener=create) as file:
+            file.write(json.dumps(entry) + "\n")
+    except OSError as error:
+        return refusal(
+            RefusalError(
+                "its send_log (send-log in node config) cannot be written: "
+                f"{error.strerror}; it must repair that path"
+            )
+        )
     return reply
 
 

@@ -15,7 +15,7 @@ from .._protocol.message import (
     take_text,
 )
 from .._utils.typing import Array
-from .machine import blocks, kernel_against
+from .kernels import blocks, kernel_against
 from .params import Params
 
 UNBOUNDED = 1e150

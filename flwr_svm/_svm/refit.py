@@ -15,9 +15,10 @@ from scipy.sparse import csr_array
 
 from .._utils.labels import Labels
 from .._utils.typing import Array
-from .machine import Machine, blocks, kernel_against
+from .kernels import blocks, kernel_against
+from .machine import Machine
 from .params import Params
-from .rows import Rows
+from .rows import WeightedRows
 from .solver import (
     Solution,
     check_kernel_range,
@@ -36,7 +37,7 @@ MAX_SINGLE_SHARE = 0.45  # Beyond it, several small fits cost more than a large 
 BUNDLE_SIZE = 32
 
 
-def refit(params: Params, rows: Rows, earlier: Solution) -> Solution | None:
+def refit(params: Params, rows: WeightedRows, earlier: Solution) -> Solution | None:
     """Return what `solve` would, or None where `solve` is the better way to it."""
     classes, codes, _ = rows.class_totals()
     is_plain = params.nu is None and params.is_convex and params.max_iter == -1
@@ -57,7 +58,7 @@ def refit(params: Params, rows: Rows, earlier: Solution) -> Solution | None:
     while 8 * (is_single.sum() + bundles.count) ** 2 <= MAX_KERNEL_BYTES:
         estimator, alpha, intercept, margins = bundles.solve(np.flatnonzero(is_single))
         has_crossed = ((margins < 1) != was_inside).any(axis=1)
-        load = alpha / params.C / rows.weights[:, None]
+        load = alpha / params.C / rows.sample_weight[:, None]
         is_wrong = np.where(margins < 1, load < 1 - 1e-9, load > 1e-9).any(axis=1)
         if estimator.fit_status_ or not (is_wrong & ~is_single).any():
             solution = solution_of(params, rows, estimator, alpha, intercept, margins)
@@ -79,7 +80,7 @@ class _Bundles:
     """Groups of rows of one class that lie inside the same margins."""
 
     def __init__(
-        self, params: Params, rows: Rows, codes: Array, is_inside: Array
+        self, params: Params, rows: WeightedRows, codes: Array, is_inside: Array
     ) -> None:
         self._params, self._rows, self._codes = params, rows, codes
         index = np.flatnonzero(is_inside.any(axis=1))
@@ -106,10 +107,10 @@ class _Bundles:
         kept = np.flatnonzero(weights)
         shares = members[kept] / weights[kept, None]
         means, classes = self._sums[:, kept] / weights[kept], self._classes[kept]
-        small = Rows(
+        small = WeightedRows(
             _gram(self._params, rows.X[singles], means[singles], shares @ means),
             Labels.of(np.append(codes[singles], classes)),
-            np.append(rows.weights[singles], weights[kept]),
+            np.append(rows.sample_weight[singles], weights[kept]),
         )
         estimator = fit_estimator(replace(self._params, kernel="precomputed"), small)
         small_alpha, intercept = coefficients(estimator, small.y.codes)
@@ -117,26 +118,30 @@ class _Bundles:
         alpha = shares.T @ shared
         alpha[singles] = own
 
-        has_pull = np.asarray(own.any(axis=1))
-        has_pull[0] = True  # A machine needs a row.
-        support = singles[has_pull][np.argsort(codes[singles[has_pull]], kind="stable")]
+        is_support = np.asarray(own.any(axis=1))
+        is_support[0] = True  # A machine needs a row.
+        support = singles[is_support][
+            np.argsort(codes[singles[is_support]], kind="stable")
+        ]
         labels = rows.class_totals()[0]
         machine = Machine(
             self._params, labels, rows[support], alpha[support], intercept
         )
         margins = machine.margins(rows)
         for code in np.unique(classes):
-            pull = means[:, classes == code] @ shared[classes == code]
+            sums = means[:, classes == code] @ shared[classes == code]
             is_own = codes == code
-            margins[is_own] += pull[is_own]
-            margins[~is_own, code] -= pull[~is_own, codes[~is_own]]
+            margins[is_own] += sums[is_own]
+            margins[~is_own, code] -= sums[~is_own, codes[~is_own]]
         return estimator, alpha, intercept, margins
 
     def _members(self, mask: Array) -> csr_array:
         """Return the weight of each chosen row (column) in its bundle (row)."""
         index = np.flatnonzero(mask)
         places = self._bundle_of[index], index
-        return csr_array((self._rows.weights[index], places), (self.count, len(mask)))
+        return csr_array(
+            (self._rows.sample_weight[index], places), (self.count, len(mask))
+        )
 
     def _kernel_sums(self, mask: Array) -> Array:
         """Return each row's weighted sum of kernel values with each bundle's part."""
@@ -149,7 +154,9 @@ class _Bundles:
         for block in blocks(len(index), len(X)):
             part = index[block]
             present = np.unique(self._bundle_of[part])
-            mix = (self._bundle_of[part] == present[:, None]) * self._rows.weights[part]
+            mix = (
+                self._bundle_of[part] == present[:, None]
+            ) * self._rows.sample_weight[part]
             sums[present] += mix @ kernel(X[part])
         return sums.T
 

@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from .._utils.typing import Array
 from .machine import Machine
 from .params import Params
-from .rows import Rows
+from .rows import Rows, WeightedRows
 
 SCALING_ADVICE = "Scale the features, for example with StandardScaler"
 
@@ -77,13 +77,13 @@ def origin_for(params: Params, X: Array) -> Array | None:
     return centre if float(params.gamma) * centre @ centre > FAR_FROM_ORIGIN else None
 
 
-def fit_estimator(params: Params, rows: Rows) -> Any:
+def fit_estimator(params: Params, rows: WeightedRows) -> Any:
     """Fit scikit-learn's estimator on class codes, with a bound on the solver's work.
 
     Weights must be positive: LIBSVM drops the other rows and then numbers
     `support_` as if they had never been there.
     """
-    if not (rows.weights > 0).all():
+    if not (rows.sample_weight > 0).all():
         raise ValueError("Row weights must be positive. Leave the other rows out.")
     if params.kernel != "precomputed":
         check_kernel_range(params, rows.X)
@@ -100,7 +100,7 @@ def fit_estimator(params: Params, rows: Rows) -> Any:
         warnings.simplefilter("ignore", ConvergenceWarning)
         warnings.filterwarnings("ignore", "The number of unique classes")
         try:
-            return estimator.fit(X, y.codes, sample_weight=rows.weights)
+            return estimator.fit(X, y.codes, sample_weight=rows.sample_weight)
         except ValueError as error:
             if params.nu is None or "not finite" not in str(error):
                 raise
@@ -110,19 +110,19 @@ def fit_estimator(params: Params, rows: Rows) -> Any:
             ) from error
 
 
-def as_given(params: Params, rows: Rows) -> tuple[Params, Rows]:
+def as_given(params: Params, rows: Rows) -> tuple[Params, WeightedRows]:
     """Pose the problem that the estimator would, if these rows were all there are.
 
     Where nu is infeasible for them, a value a little below the largest is used.
     """
-    classes, codes, counts = rows.class_totals()
-    weights = rows.weights * params.class_weights(classes, counts)[codes]
-    mean = np.average(rows.X.mean(axis=1), weights=rows.weights)
-    variance = np.average(((rows.X - mean) ** 2).mean(axis=1), weights=rows.weights)
+    classes, _, counts = rows.class_totals()
+    weighted = rows.weighted(params.class_weights(classes, counts))
+    mean = np.average(rows.X.mean(axis=1), weights=rows.copies)
+    variance = np.average(((rows.X - mean) ** 2).mean(axis=1), weights=rows.copies)
     params = params.resolved(rows.X.shape[1], variance if np.ptp(rows.X) else 0)
     if params.nu is not None and params.nu >= largest_nu(counts):
         params = replace(params, nu=0.9 * largest_nu(counts))
-    return params, rows.reweighted(weights)
+    return params, weighted
 
 
 def local_support(params: Params, rows: Rows) -> Array | None:
@@ -135,8 +135,8 @@ def local_support(params: Params, rows: Rows) -> Array | None:
         return None
 
 
-def solve(params: Params, rows: Rows) -> Solution:
-    """Fit a machine. `params` must be resolved, and `rows` hold class weights."""
+def solve(params: Params, rows: WeightedRows) -> Solution:
+    """Fit a machine. `params` must be resolved."""
     # Where a whole interval of intercepts is optimal LIBSVM takes its middle, unless
     # rounding leaves a coefficient a hair off its bound, which pins it to one end.
     # That depends on the order of the rows, so another order usually cures it.
@@ -158,7 +158,7 @@ def _row_orders(n_rows: int) -> Iterator[Array]:
         yield np.random.default_rng(seed).permutation(n_rows)
 
 
-def _solve_in_order(params: Params, rows: Rows, order: Array) -> Solution:
+def _solve_in_order(params: Params, rows: WeightedRows, order: Array) -> Solution:
     estimator = fit_estimator(params, rows[order])
     alpha, intercept = coefficients(estimator, rows.class_totals()[1][order])
     return solution_of(params, rows, estimator, alpha[np.argsort(order)], intercept)
@@ -166,7 +166,7 @@ def _solve_in_order(params: Params, rows: Rows, order: Array) -> Solution:
 
 def solution_of(
     params: Params,
-    rows: Rows,
+    rows: WeightedRows,
     estimator: Any,
     alpha: Array,
     intercept: Array,
@@ -178,17 +178,17 @@ def solution_of(
     def machine_of(keep: Array, weights: Array) -> Machine:
         index = np.flatnonzero(keep)
         index = index[np.argsort(codes[index], kind="stable")]
-        kept = rows.reweighted(weights)[index]
+        kept = replace(rows, sample_weight=weights)[index]
         return Machine(params, classes, kept, alpha[index], intercept)
 
     is_support = np.asarray(alpha.any(axis=1))
     if margins is None:
-        margins = machine_of(is_support, rows.weights).margins(rows)
+        margins = machine_of(is_support, rows.sample_weight).margins(rows)
     slack = _intercept_slack(params, margins, codes)
     machine = machine_of(*_rows_for_refit(params, rows, is_support, margins, slack))
 
     caps = _caps(params, _by_class(np.sum, alpha, codes), totals)
-    load = alpha / caps[codes] / rows.weights[:, None]
+    load = alpha / caps[codes] / rows.sample_weight[:, None]
     can_rise, can_fall = load < 1 - 1e-9, load > 1e-9
     n_free = _by_class(np.sum, can_rise & can_fall, codes)
     loose = (n_free if params.nu else n_free + n_free.T) + np.eye(len(classes)) == 0
@@ -222,14 +222,14 @@ def _caps(params: Params, sums: Array, totals: Array) -> Array:
 
 
 def _rows_for_refit(
-    params: Params, rows: Rows, is_support: Array, margins: Array, slack: Array
+    params: Params, rows: WeightedRows, is_support: Array, margins: Array, slack: Array
 ) -> tuple[Array, Array]:
     """Choose the rows, and their weights, from which a refit finds the same model.
 
     Besides the support vectors these are the rows that bound a loose intercept
     and, since nu is a share, one row a class that bears the weight of the rest.
     """
-    keep, weights = is_support.copy(), rows.weights.copy()
+    keep, weights = is_support.copy(), rows.sample_weight.copy()
     y = rows.y.present()
     for code in range(len(y.classes)):
         idle = np.flatnonzero((y.codes == code) & ~is_support)

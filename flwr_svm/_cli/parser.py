@@ -1,0 +1,134 @@
+"""The command line's arguments."""
+
+import argparse
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from .. import __version__
+from .._methods.options import (
+    COLUMN_FLAGS,
+    ESTIMATOR_FLAGS,
+    FILE_FLAGS,
+    RUN_FLAGS,
+    TUNING_FLAGS,
+    Flag,
+)
+
+TRAIN_EXAMPLES = """\
+examples:
+  flwr-svm train zurich.csv basel.xlsx bern.csv --label diagnosis --out run
+  flwr-svm train all.csv --label y --sites 10 --test test.csv --tune --out run
+  flwr-svm train raw.data --names age,job,income --label income -C 10 --out run
+  flwr-svm train a.csv b.csv --method private --privacy facts.toml --out run
+"""
+PREDICT_EXAMPLES = """\
+examples:
+  flwr-svm predict run/model.npz new.csv > predictions.csv
+  flwr-svm predict run/model.npz new.xlsx --decision-values
+"""
+
+
+def parser() -> argparse.ArgumentParser:
+    layout = argparse.RawDescriptionHelpFormatter
+    parser = argparse.ArgumentParser(
+        prog="flwr-svm",
+        description="Train a kernel SVM across sites' tables, and predict with it.",
+        epilog=TRAIN_EXAMPLES + PREDICT_EXAMPLES.removeprefix("examples:\n"),
+        formatter_class=layout,
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def command(name: str, summary: str, description: str, examples: str) -> Any:
+        return commands.add_parser(
+            name,
+            help=summary,
+            description=description,
+            epilog=examples,
+            formatter_class=layout,
+            allow_abbrev=False,
+        )
+
+    train = command(
+        "train",
+        "train on one file a site",
+        "Run the federation on this machine, with each file as a site.",
+        TRAIN_EXAMPLES,
+    )
+    add = train.add_argument
+    add("files", nargs="+", type=Path, metavar="FILE", help="one table for each site")
+    add("--out", type=Path, required=True, metavar="DIR", help="for model and report")
+    add(
+        "--test",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="labelled rows on which to score; repeat it for several files",
+    )
+    add("--sites", type=int, metavar="N", help="split one file at random into N sites")
+    add("--seed", type=int, default=0, help="of that split (default: 0)")
+    _add_flags(train, RUN_FLAGS)
+    add("--privacy", type=Path, metavar="FILE", help="for private: budget and facts")
+    add(
+        "--min-class-rows",
+        type=int,
+        metavar="N",
+        help="for sums: a site withholds smaller classes (default: 5)",
+    )
+    add("--no-preprocess", action="store_true", help="do not impute, scale or encode")
+    for title, flags in (
+        ("estimator (scikit-learn's names and defaults)", ESTIMATOR_FLAGS),
+        ("tuning (each option turns it on)", TUNING_FLAGS),
+        ("reading files", COLUMN_FLAGS | FILE_FLAGS),
+    ):
+        _add_flags(train.add_argument_group(title), flags)
+
+    predict = command(
+        "predict",
+        "predict with a trained model",
+        "Write CSV to standard output, one row for each row of FILE.",
+        PREDICT_EXAMPLES,
+    )
+    add = predict.add_argument
+    add("model", type=Path, metavar="MODEL", help="a model.npz")
+    add("file", type=Path, metavar="FILE", help="a table with the model's columns")
+    add("--decision-values", action="store_true", help="add the decision values")
+    _add_flags(predict.add_argument_group("reading files"), FILE_FLAGS)
+    return parser
+
+
+def _add_flags(group: Any, flags: Mapping[str, Flag]) -> None:
+    for key, flag in flags.items():
+        names = [f"--{key.replace('_', '-')}", *([f"-{key}"] if len(key) == 1 else [])]
+        kind: dict[str, Any] = {"type": flag.type, "metavar": flag.metavar}
+        if flag.type is bool:
+            kind = {"action": "store_true", "default": None}
+        elif flag.type is list:  # Columns add up, but `names` are all of them at once.
+            kind |= {
+                "type": _columns,
+                "action": "store" if key == "names" else "extend",
+            }
+        else:
+            kind |= {"choices": flag.choices} | (
+                {"type": _gamma} if key == "gamma" else {}
+            )
+        group.add_argument(*names, help=flag.help, **kind)
+
+
+def _columns(text: str) -> list[str]:
+    from .._data.table import split_names
+
+    return split_names(text)
+
+
+def _gamma(text: str) -> str | float:
+    if text in ("scale", "auto"):
+        return text
+    try:
+        return float(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(
+            f"must be a number, scale or auto; got {text!r}"
+        ) from None

@@ -1,0 +1,94 @@
+"""The site half: first some seeds, and then the rows that violate the pool's model."""
+
+import numpy as np
+
+from ..._protocol.message import (
+    BOOLEANS,
+    FLOATS,
+    LABELS,
+    Message,
+    compose,
+    take,
+    take_counts,
+    take_text,
+)
+from ..._protocol.replies import RowsReply
+from ..._svm.machine import Machine
+from ..._svm.params import Params
+from ..._svm.rows import Rows
+from ..._svm.solver import local_support
+from ..._svm.tasks import task_of
+from ..._utils.typing import Array
+from ..pool import first_of_each_class, unsent_rows
+
+# A site looks for its seeds in a sample of at most this size. It takes the sample's
+# support vectors or, where many classes would make that fit slow, nearest rivals.
+SEED_SAMPLE = 1000
+MAX_FITTED_CLASSES = 3
+# A site scores rows until it has this many times its quota of violators to pick from.
+OVERSAMPLING = 3
+
+
+def answer(rows: Rows, request: Message) -> RowsReply:
+    unsent = unsent_rows(len(rows), request)
+    if "seeds" in request:
+        return RowsReply(_seeds(rows, unsent, request), facts=compose(backlog=0))
+    quota = int(take_counts(request, "quota"))
+    chosen, backlog = violators(rows[unsent], request, quota)
+    return RowsReply(unsent[chosen], facts=compose(backlog=backlog))
+
+
+def violators(rows: Rows, problem: Message, quota: int) -> tuple[Array, int]:
+    """Choose rows that would change the model; estimate how many more there are.
+
+    `rows` must be in random order.
+    """
+    machine = Machine.from_message(problem)
+    n_classes, is_nu = len(machine.classes), machine.params.nu is not None
+    slack = take(problem, "slack", FLOATS, n_classes, n_classes)
+    is_separable = bool(take(problem, "is_separable", BOOLEANS))
+    enough = len(rows) if is_nu else quota * (OVERSAMPLING if is_separable else 1)
+    task, gaps, found = task_of(machine.params), np.empty(0), np.empty(0, np.int64)
+    while len(gaps) < len(rows) and len(found) <= enough:
+        size = max(4 * len(gaps), 4 * enough + 1)
+        part = rows[len(gaps) : len(gaps) + size]
+        gaps = np.append(gaps, task.violations(machine, slack, part))
+        found = np.flatnonzero(gaps > machine.params.tol)
+    # Where classes overlap, the worst rows are mostly noise and would bias the pool.
+    if is_nu:  # nu fixes how many rows are support vectors: those of least margin.
+        found = found[np.argsort(-gaps[found], kind="stable")]
+    elif is_separable and len(found) > quota:
+        # Draw with odds that grow as far as the decision boundary.
+        waits = np.random.default_rng(0).exponential(size=len(found))
+        found = found[np.argsort(waits / np.minimum(gaps[found], 1))]
+    chosen = found[:quota]
+    backlog = len(found) * len(rows) // max(1, len(gaps)) - len(chosen)
+    carried = rows.y.codes_in(take(problem, "carriers", LABELS, None))
+    for code in np.unique(carried[carried >= 0]):
+        farthest = np.where(carried == code, gaps, np.inf).argmin()
+        chosen = np.union1d(chosen, [farthest])
+    return chosen, backlog
+
+
+def _seeds(rows: Rows, unsent: Array, request: Message) -> Array:
+    """Choose first rows: those near another class if there is one, else any rows."""
+    params = Params.from_json(take_text(request, "params"))
+    quotas = take_counts(request, "seeds", None)
+    if params.nu is None and len(quotas) > 1 and quotas.any():  # nu needs a fair draw.
+        if len(quotas) <= MAX_FITTED_CLASSES:
+            near = local_support(params, rows[unsent[:SEED_SAMPLE]])
+        else:
+            near = _nearest_rivals(rows[unsent[: min(SEED_SAMPLE, 20 * quotas.sum())]])
+        is_other = np.ones(len(unsent), bool)
+        is_other[[] if near is None else near] = False
+        unsent = unsent[np.argsort(is_other, kind="stable")]
+    return first_of_each_class(unsent, rows.y, quotas)
+
+
+def _nearest_rivals(rows: Rows) -> Array:
+    """Return, for each row, the index of the nearest one of another class."""
+    X = rows.X - rows.X.mean(axis=0)
+    with np.errstate(over="ignore", invalid="ignore"):  # The server refuses such rows.
+        distances = (X * X).sum(axis=1) - 2 * X @ X.T  # less a constant in each row
+    distances[rows.y.codes[:, None] == rows.y.codes] = np.inf
+    return np.asarray(distances.argmin(axis=1))

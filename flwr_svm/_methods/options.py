@@ -1,0 +1,146 @@
+"""Every option of a run, declared once for Python, the command line and run config.
+
+The command line's help is made from this file, so it imports nothing slow.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from textwrap import indent
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+if TYPE_CHECKING:
+    from .._privacy.facts import Privacy
+
+T = TypeVar("T", bound=type)
+
+
+@dataclass(frozen=True)
+class Flag:
+    """An option as text: `--max-iter` on the command line, `max-iter` in a config."""
+
+    type: type = str  # `list` stands for names with commas between them
+    help: str | None = None
+    metavar: str | None = None
+    choices: tuple[str, ...] | None = None
+
+
+def _option(default: Any, doc: str, flag: Flag | None = None) -> Any:
+    return field(default=default, metadata={"doc": doc, "flag": flag})
+
+
+@dataclass(frozen=True)
+class Options:
+    """What to train, and how. The estimator and both strategies take each by name."""
+
+    estimator: Any = _option(
+        None,
+        """SVC or NuSVC, default=None
+    The model to train, with a linear, poly, rbf or sigmoid kernel. None stands for
+    `SVC()`.""",
+    )
+    method: str = _option(
+        "exact",
+        """{"exact", "pooling", "sums", "private"}, default="exact"
+    "exact" ends at the model that `estimator` would fit on all rows, and "pooling" is
+    the classic exchange of support vectors; both send raw rows. "sums" sends only sums
+    over rows, and "private" only noised ones, with differential privacy. Those two
+    standardise the features, and take only an `SVC` with the rbf or linear kernel.""",
+        Flag(help="(default: exact)", choices=("exact", "pooling", "sums", "private")),
+    )
+    tune: Any = _option(
+        False,
+        """bool, dict or Tuning, default=False
+    Whether to choose `C` or `nu`, and `gamma`, by cross-validation first: True for the
+    default search, a grid such as `{"C": [1, 10]}`, or a `Tuning`.""",
+    )
+    privacy: "Privacy | None" = _option(
+        None,
+        """Privacy, default=None
+    The budget and the public facts, for "private".""",
+    )
+    preprocess: bool = _option(
+        False,
+        """bool, default=False
+    Whether to impute and standardise numbers and one-hot encode text, as one pipeline
+    fitted on all rows would. Sites then also send each column's mean, variance and
+    category names. The model keeps the preprocessing.""",
+    )
+    max_rounds: int | None = _option(
+        None,
+        """int, default=None
+    The most training rounds. None stands for 50 with "exact", 3 with "pooling", 14
+    with "sums" and 13 with "private".""",
+        Flag(int, "the most training rounds", "N"),
+    )
+    max_pool_size: int | None = _option(
+        None,
+        """int, default=None
+    The most rows that the server's pool may hold. "exact" stops there, by default at
+    50,000. "pooling" clusters each class's vectors into weighted centres, and by
+    default has no limit.""",
+        Flag(int, "the most rows to pool (exact: 50,000)", "N"),
+    )
+
+    @classmethod
+    def among(cls, values: Mapping[str, Any]) -> Self:
+        """Pick the options out of a function's arguments, or an object's attributes."""
+        return cls(**{it.name: values[it.name] for it in fields(cls)})
+
+
+RUN_FLAGS: dict[str, Flag] = {
+    it.name: it.metadata["flag"] for it in fields(Options) if it.metadata["flag"]
+}
+ESTIMATOR_FLAGS = {
+    "estimator": Flag(
+        help="(default: NuSVC with --nu, else SVC)", choices=("SVC", "NuSVC")
+    ),
+    "kernel": Flag(choices=("linear", "poly", "rbf", "sigmoid")),
+    "C": Flag(float, "the penalty, for SVC"),
+    "nu": Flag(float, "the least share of support vectors, for NuSVC"),
+    "gamma": Flag(help="a number, scale or auto"),
+    "degree": Flag(int),
+    "coef0": Flag(float),
+    "tol": Flag(float),
+    "max_iter": Flag(int),
+    "class_weight": Flag(choices=("balanced",)),
+}
+TUNING_FLAGS = {
+    "tune": Flag(bool, "choose C or nu, and gamma, by cross-validation"),
+    "tune_C": Flag(str, "(default: 0.1,1,10,100)", "A,B"),
+    "tune_nu": Flag(str, "(default: four feasible values)", "A,B"),
+    "tune_gamma": Flag(str, "(default: 1/4 to 16 times scale)", "A,B"),
+    "tune_scoring": Flag(
+        str, "accuracy (default), balanced_accuracy, cohen_kappa or f1_macro", "SCORE"
+    ),
+    "tune_cv": Flag(int, "folds (default: 3)", "N"),
+    "tune_method": Flag(
+        help="exact sends most rows (default: sums)", choices=("sums", "exact")
+    ),
+}
+# How any file is read, and then how the columns of a training file are.
+FILE_FLAGS = {
+    "names": Flag(list, "for files with no header", "A,B"),
+    "encoding": Flag(help="such as cp1252 (default: utf-8)"),
+    "decimal": Flag(str, ". or , where it is ambiguous", "MARK", (".", ",")),
+    "sheet": Flag(help="the Excel sheet, where several could be meant"),
+}
+COLUMN_FLAGS = {
+    "label": Flag(str, "the class (default: label)", "COLUMN"),
+    "drop": Flag(list, "columns to leave out", "A,B"),
+    "categorical": Flag(list, "columns whose values are codes", "A,B"),
+}
+
+
+def documented(**parts: str) -> Callable[[T], T]:
+    """Fill in a class's docstring: the line `{options}`, and those of other `parts`."""
+    entries = (f"{it.name} : {it.metadata['doc']}" for it in fields(Options))
+    parts["options"] = "\n".join(entries)
+
+    def fill(cls: T) -> T:
+        for name, text in parts.items():
+            before, found, after = (cls.__doc__ or "").partition(f"{{{name}}}")
+            margin = before.rpartition("\n")[2]
+            cls.__doc__ = before + (found and indent(text, margin).strip()) + after
+        return cls
+
+    return fill

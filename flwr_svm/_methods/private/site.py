@@ -1,0 +1,137 @@
+"""The site half: sums in which no row can weigh much.
+
+Each row's term is a function of that row and the request alone, and is cut to its
+bound last of all. So whatever a server puts in a request, adding or removing a row
+moves a sum by at most the sensitivity stated here.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..._protocol.message import (
+    FLOATS,
+    LABELS,
+    MalformedError,
+    Message,
+    take,
+    take_text,
+)
+from ..._protocol.replies import NoisySumsReply
+from ..._svm.expansion import Scaling, hinge
+from ..._svm.kernels import BLOCK_CELLS
+from ..._svm.rows import Rows
+from ..._utils.typing import Array
+
+# The stage that sums residuals, against the gradient. Ledgers and checkpoints hold this
+# word, so it cannot change.
+GRADIENT = "pull"
+
+
+def answer(rows: Rows, request: Message) -> NoisySumsReply:
+    """Return the true sums for a request.
+
+    `rows.y` has the request's classes. A row of none has no copies, and takes as much
+    work as any other, so that the time does not count the rows of a class.
+    """
+    stage = take_text(request, "stage")
+    scaling = Scaling.from_message(request)
+    n_classes, d = len(take(request, "classes", LABELS, None)), len(scaling.centre)
+    X, codes, counted = rows.X, rows.y.codes, rows.copies
+    with np.errstate(all="ignore"):
+        if stage == "centre":
+            counts = np.bincount(codes, counted, n_classes).astype(np.float64)
+            total = sum(
+                counted[block] @ np.clip(Z, -1, 1)
+                for block, Z in _blocks(X, scaling, d)
+            )
+            sums = {"counts": (counts, 1.0), "total": (total, np.sqrt(d))}
+        elif stage == "spread":
+            spread = sum(
+                counted[block] @ (np.minimum(np.abs(Z), 1) - 0.5)
+                for block, Z in _blocks(X, scaling, d)
+            )
+            sums = {"spread": (spread, np.sqrt(d) / 2)}
+        else:
+            sums = {stage: (_model_sum(stage, rows, request), 1.0)}
+    return NoisySumsReply(
+        {name: np.asarray(values) for name, (values, _) in sums.items()},
+        [float(sensitivity) for _, sensitivity in sums.values()],
+        take(request, "costs", FLOATS, len(sums)),
+    )
+
+
+def fold_triangle(matrix: Array) -> Array:
+    """Return a symmetric matrix's upper triangle, as a vector of the same length."""
+    first, second = np.triu_indices(len(matrix))
+    return np.asarray(matrix[first, second] * np.where(first == second, 1, np.sqrt(2)))
+
+
+def unfold_triangle(vector: Array, size: int) -> Array:
+    first, second = np.triu_indices(size)
+    matrix = np.zeros((size, size))
+    matrix[first, second] = matrix[second, first] = vector / np.where(
+        first == second, 1, np.sqrt(2)
+    )
+    return matrix
+
+
+def _model_sum(stage: str, rows: Rows, request: Message) -> Array:
+    """Sum the outer products of unit features with themselves, or with residuals."""
+    scaling = Scaling.from_message(request)
+    X, codes, d = rows.X, rows.y.codes, len(scaling.centre)
+    weights = np.clip(take(request, "class_weights", FLOATS, len(rows.y.classes)), 0, 1)
+    factors = weights[codes] * rows.copies
+    landmarks = take(request, "landmarks", FLOATS, None, d)
+    gamma = float(take(request, "gamma", FLOATS))
+    basis = take(request, "basis", FLOATS, (len(landmarks) or d) + 1, None)
+    if stage == "gram":
+        total = np.zeros((basis.shape[1], basis.shape[1]))
+    elif stage == GRADIENT:
+        W = take(request, "W", FLOATS, basis.shape[1], len(weights))
+        total = np.zeros_like(W)
+    else:
+        raise MalformedError("it names no known stage")
+    for block, Z in _blocks(X, scaling, max(d, *basis.shape, len(weights))):
+        if len(landmarks):
+            lengths = np.add.outer((Z * Z).sum(axis=1), (landmarks**2).sum(axis=1))
+            Z = np.exp(-gamma * (lengths - 2 * _product(Z, landmarks.T)))
+        features = _cut(_product(np.column_stack([Z, np.ones(len(Z))]), basis), 0)
+        if stage == "gram":
+            other = features
+        else:
+            other = _cut(hinge(_product(features, W), codes[block])[1], 1)
+        total += features.T @ (factors[block, None] * other)
+    return fold_triangle(total) if stage == "gram" else total
+
+
+def _blocks(X: Array, scaling: Scaling, width: int) -> Iterator[tuple[slice, Array]]:
+    step = max(1, BLOCK_CELLS // max(1, width))
+    for start in range(0, max(len(X), 1), step):
+        block = slice(start, start + step)
+        yield block, scaling(np.ascontiguousarray(X[block]))
+
+
+def _cut(vectors: Array, shortest: float) -> Array:
+    """Scale each row longer than `shortest` to length 1; zero any that overflows."""
+    vectors = vectors / np.maximum(_lengths(vectors), shortest)
+    return np.where(_lengths(vectors) <= 1 + 1e-9, vectors, 0.0)  # NaN fails this too.
+
+
+def _product(A: Array, B: Array) -> Array:
+    """Multiply matrices so that a row's result is the same wherever it stands.
+
+    BLAS rounds differently in different parts of a block. A server could send values
+    that magnify this, and one added row would then change the terms of all that it
+    displaces. Integer vectors no longer than 2²⁶ multiply without any rounding.
+    """
+    factors = []
+    for vectors in (A, np.ascontiguousarray(B.T)):
+        unit = _cut(vectors, 0)
+        factors.append((np.trunc(unit * 2.0**26), _lengths(vectors) / 2.0**26))
+    (a, a_scale), (b, b_scale) = factors
+    return np.asarray(a @ b.T * a_scale * b_scale.T)
+
+
+def _lengths(vectors: Array) -> Array:
+    return np.asarray(np.sqrt((vectors * vectors).sum(axis=1, keepdims=True)))

@@ -1,0 +1,86 @@
+"""What a site says of itself at set-up."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+
+from .._data.census import Census
+from .._data.summary import Summary
+from .._protocol.message import BOOLEANS, INTEGERS, Message, compose, take, take_text
+from .._utils.labels import LONG_LABEL, label_type
+
+
+@dataclass(frozen=True)
+class Introduction:
+    census: Census
+    summary: Summary | None  # None if its columns have no names
+    # The rest a site need not give.
+    checksum: int | None = None  # None if it may send nothing exact about its rows
+    has_test_rows: bool = False
+    tests_on_training_rows: bool = False
+    keeps_model: bool = False
+    has_hook: bool = False
+    is_forgetful: bool = False  # whether it would draw new noise for a repeated request
+    n_withheld: int = 0  # classes that it leaves out,
+    n_rare_values: int = 0  # categories and columns,
+    n_rare_test_classes: int = 0  # and classes of test rows
+
+    @property
+    def form(self) -> str:
+        """Describe what must be the same at every site that has rows."""
+        columns = (
+            "named columns" if self.summary else f"{self.census.n_features} features"
+        )
+        return f"{columns} and {label_type(self.census.classes)} labels"
+
+    def has_data_of(self, earlier: "Introduction") -> bool:
+        if not self.census.matches(earlier.census):
+            return False
+        # A checkpoint of format 1 may have another checksum for long labels, and a
+        # summary with rare values that are now withheld.
+        if earlier.checksum is None or self.census.classes.itemsize > 4 * LONG_LABEL:
+            return self.summary == earlier.summary
+        names = [
+            {*it.summary.columns} if it.summary else None for it in (self, earlier)
+        ]
+        return self.checksum == earlier.checksum and names[0] == names[1]
+
+    @classmethod
+    def from_message(cls, message: Message) -> "Introduction":
+        census, summary = Census.from_message(message), None
+        if "summary" in message and census.n_rows:
+            summary = Summary.from_json(take_text(message, "summary"), census.n_rows)
+        given = [it.name for it in fields(cls)[2:] if it.name in message]
+        facts = {key: take(message, key, BOOLEANS + INTEGERS).item() for key in given}
+        return cls(census, summary, **facts)
+
+    def to_message(self) -> Message:
+        facts = {key: it for key, it in vars(self).items() if isinstance(it, int)}
+        summary = {"summary": self.summary.to_json()} if self.summary else {}
+        return self.census.to_message() | compose(**facts, **summary)
+
+
+def hook_text(introductions: Mapping[str, Introduction]) -> str | None:
+    """Say what protects the rows, if any site has a DP hook."""
+    sites = introductions.values()
+    if n_hooked := sum(site.has_hook for site in sites):
+        return (
+            f"{n_hooked} of {len(sites)} sites add noise to the rows that they "
+            "send. That is a heuristic, and gives no privacy guarantee."
+        )
+    return None
+
+
+def withholding_notes(introductions: Mapping[str, Introduction]) -> list[str]:
+    notes = []
+    for key, what in (
+        ("n_withheld", "classes"),
+        ("n_rare_values", "categories and columns, as if they were missing,"),
+        ("n_rare_test_classes", "from the scores the classes of test rows"),
+    ):
+        counts = {site: getattr(it, key) for site, it in introductions.items()}
+        if sites := [f"{site} ({n})" for site, n in sorted(counts.items()) if n]:
+            notes.append(
+                f"Sites withheld {what} of which they have fewer than "
+                f"min_class_rows rows: {', '.join(sites)}."
+            )
+    return notes

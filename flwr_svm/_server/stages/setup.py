@@ -1,0 +1,133 @@
+"""Set-up: the sites introduce themselves, and the run agrees on columns and classes."""
+
+from typing import Any
+
+from ..._data.eval_set import EvalSets, check_eval_set
+from ..._data.preprocessor import to_features
+from ..._methods.base import ServerHalf
+from ..._protocol.message import Message, compose, nest, section
+from ..._report.fields import SiteReport
+from ..._report.report import Report
+from ..._utils.labels import Labels, label_type
+from ..._utils.typing import Array
+from ..._utils.validation import warn_of_twins
+from .. import audit
+from ..introduction import hook_text, withholding_notes
+from .base import Run, Stage
+
+SETUP_ROUNDS = 2  # The second is only for sites that failed in the first.
+
+
+class SetUp(Stage):
+    """In a resumed run, this only finds each site's new node."""
+
+    name = "set-up"
+
+    def __init__(
+        self, run: Run, method: ServerHalf, first: ServerHalf, eval_set: Any
+    ) -> None:
+        """`method` will train the model, and `first` is the first to need the sites."""
+        super().__init__(run, SETUP_ROUNDS)
+        self._method, self._first, self._n_rounds = method, first, 0
+        pairs = eval_set if isinstance(eval_set, EvalSets) else [eval_set]
+        self._eval_sets = list(filter(None, map(check_eval_set, pairs)))
+        self._shape: tuple[Array, int] | None = None  # classes, number of features
+        self._audit: tuple[int, list[str]] = 0, []  # the number of sites, and notes
+        run.invite = self._invitation
+
+    def _invitation(self) -> Message:
+        request = compose(purpose=self.name, preprocess=self.run.options.preprocess)
+        return request | compose(moments="none") | self._first.setup_request
+
+    def advance(self) -> None:
+        run, roster = self.run, self.run.roster
+        self._n_rounds += 1
+        has_failures = bool(roster.awaited - {*roster.nodes.values()})
+        can_retry = has_failures and self._n_rounds < SETUP_ROUNDS
+        is_minority = 2 * len(roster.nodes) <= len(roster.awaited)
+        # Preprocessing is fixed once, so it should have every site's rows.
+        if can_retry and (
+            run.options.preprocess or is_minority or not run.accept_failures
+        ):
+            return
+        try:
+            self._check()
+        except ValueError as error:
+            if can_retry:
+                return  # The sites that failed may break a tie, or supply what lacks.
+            cause = (
+                error
+                if roster.nodes or not run.accept_failures
+                else "No site could take part."
+            )
+            notes = "".join(f" {it}" for it in withholding_notes(roster.introductions))
+            raise ValueError(f"{cause}{notes}{roster.missing_text()}") from None
+        self._shape = self._shape or self._agree()
+        self._prepare_test_rows(*self._shape)
+        self.is_done = True
+
+    def _check(self) -> None:
+        run = self.run
+        if self._shape is None:
+            run.history.latest.failures |= run.roster.vote()
+        if run.roster.missing and not run.accept_failures:
+            raise ValueError(
+                "Some sites could not take part, and accept_failures=False needs all. "
+                "Mend them, or set it to True."
+            )
+        if self._shape is None:
+            self._method.agree()
+
+    def _agree(self) -> tuple[Array, int]:
+        roster = self.run.roster
+        if self.run.options.tune and hook_text(roster.introductions):
+            raise ValueError(
+                "Tuning would send data without the noise of the sites' dp_hook. Train "
+                "without one of the two."
+            )
+        roster.agree_on_columns(self.run.options.preprocess)
+        census = self._method.agree()
+        warn_of_twins(census.classes.tolist(), "the labels")
+        return census.classes, census.n_features
+
+    def _prepare_test_rows(self, classes: Array, n_features: int) -> None:
+        """Check the test rows against the model to come, before any row travels."""
+        for number, (X, y) in enumerate(self._eval_sets, start=1):
+            if self.run.options.privacy:  # Match the listed classes, as the sites do.
+                from ..._data.cells import label_codes
+
+                if ((codes := label_codes(y.classes, classes)) >= 0).all():
+                    y = Labels(codes[y.codes], classes)
+            if label_type(y.classes) != label_type(classes):
+                raise ValueError(
+                    f"The test rows have {label_type(y.classes)} labels, but the sites "
+                    f"have {label_type(classes)} ones. Label both in the same way."
+                )
+            name = (
+                "the test rows" if len(self._eval_sets) == 1 else f"test file {number}"
+            )
+            features = to_features(
+                X, self.run.roster.sites.preprocessor, n_features, "eval_set"
+            )
+            self.run.test_rows[name] = features, y
+
+    def fill(self, report: Report) -> None:
+        roster = self.run.roster
+        censuses = roster.sites.censuses
+        if self.is_done and self._audit[0] != len(censuses):
+            twins = audit.twin_notes(roster, self.run.test_rows)
+            self._audit = len(censuses), twins + audit.outlier_notes(roster)
+        report.warnings += self._audit[1] + withholding_notes(roster.introductions)
+        if not roster.sizes_are_secret:
+            report.per_site = {
+                k: SiteReport(n_rows=it.n_rows) for k, it in censuses.items()
+            }
+
+    def state(self) -> Message:
+        assert self._shape is not None
+        shape = compose(classes=self._shape[0], n_features=self._shape[1])
+        return shape | nest("roster", self.run.roster.state())
+
+    def restore(self, state: Message) -> None:
+        self._shape = state["classes"], int(state["n_features"])
+        self.run.roster.restore(section(state, "roster"))

@@ -1,0 +1,92 @@
+"""report.html."""
+
+import json
+from html.parser import HTMLParser
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import Node, blobs, command_line, fails_in, run
+
+from flwr_svm import FederatedSVC, FedSVM, Privacy
+
+X, Y = blobs(600)
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.attributes, self.text = set(), set(), ""
+        self.feed(path.read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.add(tag)
+        self.attributes |= set(dict(attrs))
+
+    def handle_data(self, data):
+        self.text += f"{data}\n"
+
+
+def test_the_command_line_writes_a_page_that_agrees_with_the_report(tmp_path):
+    frame = pd.DataFrame(X.round(5)).add_prefix("x").assign(label=Y)
+    frame.to_csv(file := tmp_path / "all.csv", index=False)
+    options = (
+        f"--sites 3 --tune-C 1,10 --tune-gamma 0.1,1 --test {file} --out {tmp_path}"
+    )
+    assert command_line(["train", str(file), *options.split()]) == 0
+    report = json.loads((tmp_path / "report.json").read_text())
+    page = Page(tmp_path / "report.html")
+    expected = [
+        f"{report['metrics']['accuracy']:.3f}",
+        f"{report['rows_disclosed']} of 600 rows",
+        "No privacy is guaranteed",
+        *(
+            "Convergence",
+            "Confusion matrix",
+            "Sites\nThere",
+            "γ = 0.1",
+            "--tune-C 1,10",
+        ),
+        f"scikit-learn {report['versions']['scikit-learn']}",
+    ]
+    places = [page.text.index(text) for text in expected]
+    assert places == sorted(places)
+    assert page.attributes.isdisjoint({"src", "href"})
+    assert not any(f"{value:.5f}" in page.text for value in np.abs(X).ravel())
+
+
+def test_names_stay_text(tmp_path):
+    trap = '</style></td><script>alert("x")</script>&amp;'
+    y = np.array([trap, "<img src=x>"])[Y]
+    frame = pd.DataFrame(X).add_prefix(trap)
+    nodes = [
+        Node(frame, y, trap, eval_set=(frame, y)),
+        Node(frame[1:], y[1:], "<b onclick=x>"),
+    ]
+    nodes[1].tamper = fails_in({3})
+    run(strategy := FedSVM(preprocess=True), nodes)
+    strategy.report_.save_html(tmp_path / "report.html")
+    page = Page(tmp_path / "report.html")
+    assert page.tags.isdisjoint({"script", "img"})
+    assert "onclick" not in page.attributes
+    assert page.text.count(trap) == 4  # a site, its warning, and a class on both axes
+
+
+@pytest.mark.filterwarnings("ignore:The data are too small")
+@pytest.mark.parametrize(
+    ("options", "phrases"),
+    [
+        (
+            {"method": "sums"},
+            ["No row left", "No privacy is guaranteed", "Training loss"],
+        ),
+        (
+            {"method": "private", "privacy": Privacy(2.0, 1e-5, (-6, 6), [0, 1])},
+            ["protected at ε = 2", "ε spent", "not sent"],
+        ),
+    ],
+)
+def test_runs_without_rows_or_scores(options, phrases, tmp_path):
+    FederatedSVC(n_sites=2, **options).fit(X, Y).report_.save_html(tmp_path / "r.html")
+    text = Page(tmp_path / "r.html").text
+    assert [it for it in [*phrases, "no test rows"] if it not in text] == []
