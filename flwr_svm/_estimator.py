@@ -28,7 +28,7 @@ from ._simulation.splits import iid_split, site_name
 from ._site.site import Site
 from ._svm.tasks import CLASSIFICATION
 from ._utils.labels import as_cells
-from ._utils.typing import Array, DPHook
+from ._utils.typing import Array, DPHook, StrPath
 from ._utils.validation import check_count, check_features
 
 
@@ -94,6 +94,7 @@ class FederatedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         method: str = "exact",
         tune: Any = False,
         privacy: Privacy | None = None,
+        study: StrPath | None = None,
         n_sites: int = 5,
         preprocess: bool = False,
         max_rounds: int | None = None,
@@ -107,6 +108,7 @@ class FederatedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.method = method
         self.tune = tune
         self.privacy = privacy
+        self.study = study
         self.n_sites = n_sites
         self.preprocess = preprocess
         self.max_rounds = max_rounds

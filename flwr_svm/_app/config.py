@@ -14,8 +14,9 @@ from .._methods.options import (
     TUNING_FLAGS,
     Flag,
 )
-from .._privacy.facts import Privacy, read_privacy
+from .._privacy.facts import Privacy
 from .._privacy.noise import GaussianNoise
+from .._privacy.study import read_privacy
 from .._utils.validation import check_count
 
 if TYPE_CHECKING:

@@ -14,8 +14,9 @@ from .._data.reader import Reader
 from .._data.table import match_names
 from .._methods.settings import options_from, reader_from
 from .._model.model import Model
-from .._privacy.facts import Privacy, public_columns, read_privacy
+from .._privacy.facts import Privacy, public_columns
 from .._privacy.policy import SitePolicy, simulated_policy
+from .._privacy.study import read_privacy
 from .._report.report import Report
 from .._report.results import prepare_folder, save_results
 from .._report.text import format_bytes

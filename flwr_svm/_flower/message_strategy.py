@@ -56,6 +56,7 @@ class FedSVM(StrategyBase, Strategy):
         method: str = "exact",
         tune: Any = False,
         privacy: Privacy | None = None,
+        study: StrPath | None = None,
         preprocess: bool = False,
         max_rounds: int | None = None,
         max_pool_size: int | None = None,

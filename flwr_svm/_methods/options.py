@@ -58,6 +58,12 @@ class Options:
         """Privacy, default=None
     The budget and the public facts, for "private".""",
     )
+    study: Any = _option(
+        None,
+        """path, default=None
+    The study file: classes, categories, drops, missing marks, other spellings and, for
+    "private", the budget and bounds. A site's own copy wins over this one.""",
+    )
     preprocess: bool = _option(
         False,
         """bool, default=False

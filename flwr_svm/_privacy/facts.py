@@ -1,9 +1,7 @@
-"""The public facts that the private method needs, and the file that holds them."""
+"""The public facts that the private method needs."""
 
-import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -70,44 +68,21 @@ class Privacy:
                     f"{name} must be given, and never read from the data, as in "
                     f"{PYTHON_EXAMPLE}."
                 )
-        public_classes(self)
+        listed_classes(self.classes)
         if public_columns(self) is None:
             _interval(self.bounds, "bounds")
 
 
-def read_privacy(method: str, path: Path | None, option: str) -> Privacy | None:
-    """Read the TOML file that `option` names, which the private method must have."""
-    if path is None:
-        if method == "private":
-            raise ValueError(
-                f"The method 'private' needs {option}, with a budget and public facts "
-                f"that are never read from the data. For example:\n{TOML_EXAMPLE}"
-            )
-        return None
-    try:
-        content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        keys = {"epsilon", "delta", "classes", "bounds", "categories"}
-        if unknown := set(content) - keys:
-            raise ValueError(f"{min(unknown)!r} is none of the keys {sorted(keys)}.")
-        if absent := {"epsilon", "delta", "classes"} - set(content):
-            raise ValueError(f"it lacks the key {min(absent)!r}.")
-        if not content.get("bounds") and not content.get("categories"):
-            raise ValueError("it lacks [bounds] or [categories].")
-        return Privacy(**content)
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}\nFor example:\n{TOML_EXAMPLE}") from None
-
-
-def public_classes(privacy: Privacy) -> Array:
+def listed_classes(listed: Any) -> Array:
     from .._data.cells import label_codes
 
-    given = list(privacy.classes) if np.iterable(privacy.classes) else []
+    given = list(listed) if np.iterable(listed) else []
     classes = check_labels(given, len(given), "classes").classes
     codes = label_codes(classes, classes)  # "1" and "1.0" are one, and "NA" is none.
     is_distinct = len(classes) == len(given) and (codes == np.arange(len(codes))).all()
-    if len(classes) < 2 or not is_distinct or isinstance(privacy.classes, str):
+    if len(classes) < 2 or not is_distinct or isinstance(listed, str):
         raise ValueError(
-            f"classes must list two or more different labels; got {privacy.classes!r}."
+            f"classes must list two or more different labels; got {listed!r}."
         )
     return classes
 
@@ -116,9 +91,12 @@ def public_columns(privacy: Privacy) -> Preprocessor | None:
     """Return preprocessing that maps named columns' bounds to ±1; None for arrays."""
     if not isinstance(privacy.bounds, Mapping) and not privacy.categories:
         return None
+    return listed_columns(privacy.bounds or {}, privacy.categories or {})
+
+
+def listed_columns(bounds: Any, categories: Any) -> Preprocessor:
     from .._data.cells import as_categories
 
-    bounds, categories = privacy.bounds or {}, privacy.categories or {}
     if not isinstance(bounds, Mapping) or not isinstance(categories, Mapping):
         raise ValueError(
             "With categories, both they and bounds must be given by column name."
@@ -130,13 +108,13 @@ def public_columns(privacy: Privacy) -> Preprocessor | None:
             Feature(tidy(name), float(low + high) / 2, float(high - low) / 2)
         )
     for name, values in categories.items():
-        if isinstance(values, str) or not np.iterable(values) or not len(values):
+        if isinstance(values, str) or not np.iterable(values) or not list(values):
             raise ValueError(f"categories of {name!r} must be a list; got {values!r}.")
         names = as_categories(np.array(list(values), object)).present()
         features.append(Feature(tidy(name), categories=tuple(names)))
     if not features:
         raise ValueError("bounds and categories name no column. Give at least one.")
-    check_names([feature.name for feature in features], "Privacy")
+    check_names([feature.name for feature in features], "The list of columns")
     return Preprocessor(tuple(features), imputes=True)
 
 

@@ -11,6 +11,7 @@ from .._utils.validation import check_count, check_fraction
 from .accounting import affordable_cost, check_budget, epsilon_of
 from .facts import Privacy
 from .ledger import IN_MEMORY
+from .study import Study
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +45,8 @@ class SitePolicy:
     send_log : path, default=None
         A file to which the site adds a line of JSON before anything leaves: the time,
         the arrays' names and shapes, and which rows they hold.
+    study : path, default=None
+        The site's own copy of the study file, which wins over the server's.
 
     Examples
     --------
@@ -58,6 +61,7 @@ class SitePolicy:
     delta: float | None = None
     ledger: StrPath | None = None
     send_log: StrPath | None = None
+    study: StrPath | None = None
 
     def __post_init__(self) -> None:
         for name in ("allow_raw_rows", "allow_sums"):
@@ -67,6 +71,7 @@ class SitePolicy:
         if not isinstance(self.send_log, str | PathLike | None) or self.send_log == "":
             raise ValueError(f"send_log must be a path or None; got {self.send_log!r}.")
         check_count(self.min_class_rows, "min_class_rows")
+        Study.of(self.study)
         if (self.max_epsilon, self.delta, self.ledger) != (None, None, None):
             check_budget(self.max_epsilon, self.delta, "max_epsilon")
             if not isinstance(self.ledger, str | PathLike) or not self.ledger:

@@ -12,8 +12,8 @@ from ..._privacy.accounting import affordable_cost, epsilon_of
 from ..._privacy.facts import (
     PYTHON_EXAMPLE,
     Privacy,
+    listed_classes,
     public_bounds,
-    public_classes,
     public_columns,
 )
 from ..._protocol.aggregator import Layout, Reals
@@ -57,7 +57,7 @@ class Private(ServerHalf):
                 stacklevel=2,
             )
         self._facts = options.privacy
-        self._classes = public_classes(self._facts)
+        self._classes = listed_classes(self._facts.classes)
         params.check_class_weight(self._classes)
         self._n_steps = (options.max_rounds or 0) - len(SHARES)
         if self._n_steps < 1:
