@@ -11,11 +11,20 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, LinearSVC, NuSVC
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from flwr_svm import FederatedSVC, load_model
+from flwr_svm import FederatedSVC, SitePolicy, load_model
 
 
 @parametrize_with_checks(
-    [FederatedSVC(n_sites=3), FederatedSVC(method="pooling", n_sites=3)]
+    [
+        FederatedSVC(n_sites=3),
+        FederatedSVC(method="pooling", n_sites=3),
+        # The checks' tables are so small that the default would withhold their classes.
+        FederatedSVC(
+            method="sums",
+            n_sites=3,
+            policy=SitePolicy(allow_sums=True, min_class_rows=1),
+        ),
+    ]
 )
 def test_scikit_learn_checks(estimator, check):
     check(estimator)

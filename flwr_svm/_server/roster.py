@@ -7,12 +7,7 @@ from .._data.census import Census
 from .._data.preprocessor import read_preprocessor, write_preprocessor
 from .._data.summary import Summary, agree, majority, odd_sites, preprocessed
 from .._methods.base import Federation
-from .._protocol.message import (
-    Message,
-    compose,
-    nest,
-    section,
-)
+from .._protocol.message import Message, compose, nest, section
 from .introduction import Introduction
 
 # A site that fails this many requests in a row no longer holds up the run. If it is

@@ -11,9 +11,13 @@ from helpers import APP_DEFAULTS, ROOT, assert_same_model
 from sklearn.svm import SVC, NuSVC
 
 from flwr_svm import load_model
-from flwr_svm._app.config import estimator_from
+from flwr_svm._app.config import options_from
 from flwr_svm._app.server_app import strategy_from
 from flwr_svm._app.task import load_site_rows, load_test_rows
+
+
+def estimator_from(config):
+    return options_from(config, preprocess=False)["estimator"]
 
 
 @pytest.mark.simulation
@@ -51,7 +55,8 @@ def test_splits_deal_every_row_once(dataset, n_rows, split):
 def test_run_config_sets_the_estimator():
     assert estimator_from(APP_DEFAULTS).get_params() == SVC().get_params()
     changes = {"estimator": "NuSVC", "nu": 0.2, "kernel": "poly", "gamma": 0.5}
-    expected = NuSVC(nu=0.2, kernel="poly", gamma=0.5)
+    changes["max-iter"] = 900
+    expected = NuSVC(nu=0.2, kernel="poly", gamma=0.5, max_iter=900)
     assert estimator_from(APP_DEFAULTS | changes).get_params() == expected.get_params()
 
 

@@ -17,7 +17,7 @@ from sklearn.svm import SVC, NuSVC
 from flwr_svm import FederatedSVC, Tuning, load_model
 from flwr_svm._svm import solver as _solver
 from flwr_svm._svm.params import Params
-from flwr_svm._svm.rows import Rows
+from flwr_svm._svm.rows import WeightedRows
 from flwr_svm._utils.labels import Labels
 
 TIGHT = {"tol": 1e-6, "decision_function_shape": "ovo"}
@@ -190,7 +190,7 @@ def test_constant_features():
 
 def test_zero_weights_never_reach_libsvm():
     X, y = blobs(20)
-    rows = Rows(X, Labels.of(y), np.arange(20.0))
+    rows = WeightedRows(X, Labels.of(y), np.arange(20.0))
     with pytest.raises(ValueError, match="must be positive"):
         _solver.fit_estimator(Params.from_estimator(SVC()), rows)
     with pytest.raises(ValueError, match="class 0 the weight 0"):

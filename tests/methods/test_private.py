@@ -10,7 +10,7 @@ import pytest
 import tutorial_data
 from flwr.app import RecordDict
 from flwr.common import parameters_to_ndarrays
-from helpers import FORMATS, Node, blobs, command_line, nodes_of, run
+from helpers import FORMATS, Node, ask, blobs, command_line, nodes_of, run
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
@@ -22,11 +22,12 @@ from flwr_svm import FederatedSVC, FedSVM, Privacy, SitePolicy, SVMClient, load_
 from flwr_svm._data.cells import as_numbers_by_cell
 from flwr_svm._data.preprocessor import Feature, Preprocessor
 from flwr_svm._data.table import Table
-from flwr_svm._methods import private_sums
+from flwr_svm._methods.private.site import answer
 from flwr_svm._model.model import model_to_message
-from flwr_svm._privacy import data, mechanism
+from flwr_svm._privacy import mechanism
 from flwr_svm._privacy.accounting import affordable_cost, epsilon_of
 from flwr_svm._protocol.message import compose, pack, unpack
+from flwr_svm._site import unchecked
 from flwr_svm._site.site import Site
 from flwr_svm._site.unchecked import UncheckedData
 from flwr_svm._svm.rows import single_rows
@@ -119,14 +120,15 @@ def test_one_row_moves_no_sum_beyond_its_sensitivity(
             -request["basis"].clip(-1e9, 1e9).sum(axis=0)
         )
     X, y, place = rng.normal(size=(37, 3)), rng.integers(3, size=37), rng.integers(37)
-    before = private_sums.releases(single_rows(X, Labels(y, np.arange(3))), request)
+    before = answer(single_rows(X, Labels(y, np.arange(3))), request)
     more = single_rows(
         np.insert(X, place, row, axis=0),
         Labels(np.insert(y, place, seed % 3), np.arange(3)),
     )
-    for name, release in private_sums.releases(more, request).items():
-        moved = np.linalg.norm(release.values - before[name].values)
-        assert moved <= release.sensitivity * (1 + 1e-6)
+    after = answer(more, request)
+    for name, sensitivity in zip(after.sums, after.sensitivities, strict=True):
+        moved = np.linalg.norm(after.sums[name] - before.sums[name])
+        assert moved <= sensitivity * (1 + 1e-6)
 
 
 def test_measured_noise_matches_the_calibration():
@@ -145,6 +147,7 @@ def test_an_audit_stays_within_epsilon_and_catches_weak_noise(
     seeded_sampler(monkeypatch, factor)
     request = compose(
         method="private",
+        purpose="training",
         stage="spread",
         classes=[0, 1],
         costs=[affordable_cost(1, 1e-5)],
@@ -154,7 +157,7 @@ def test_an_audit_stays_within_epsilon_and_catches_weak_noise(
     for X in (np.ones((1, 1)), np.ones((2, 1))):
         site, count = Site(X, np.zeros(len(X), int), "a", policy=POLICY), 0
         for _ in range(n_trials):
-            site.memory.clear()
+            site.gate.memory.clear()
             count += site.reply(pack(request)).message["spread"][0] > 0.85
         hits.append(stats.binomtest(int(count), n_trials).proportion_ci(0.99))
     lower_bound = np.log((hits[1].low - 1e-5) / hits[0].high)
@@ -220,6 +223,7 @@ def test_stored_numbers_and_text_that_looks_the_same_are_read_apart():
 def test_no_preprocessor_makes_a_reply_depend_on_a_row(features, width):
     request = compose(
         method="private",
+        purpose="training",
         stage="centre",
         classes=["rare"],
         costs=[1e-6, 1e-6],
@@ -241,7 +245,7 @@ def test_chunks_add_up_to_the_same_sums(monkeypatch):
     values = []
     for cells in (10**6, 50):
         seeded_sampler(monkeypatch)
-        monkeypatch.setattr(data, "CHUNK_CELLS", cells)
+        monkeypatch.setattr(unchecked, "CHUNK_CELLS", cells)
         clf = FederatedSVC(
             LINEAR, method="private", privacy=FACTS, n_sites=1, random_state=0
         )
@@ -265,9 +269,11 @@ def test_columns_and_boolean_labels_keep_their_meaning(bounds, monkeypatch):
 
 def test_a_private_site_refuses_all_else():
     X, y = blobs()
-    site = Site(X, y, "a", eval_set=(X, y), policy=POLICY)
-    reply = site.evaluate(pack(model_to_message(FederatedSVC().fit(X, y).model_)))
-    assert "allow_sums" in str(reply.message["refusal"])
+    client = SVMClient(X, y, "a", state=RecordDict(), eval_set=(X, y), policy=POLICY)
+    reply = ask(
+        client, model_to_message(FederatedSVC().fit(X, y).model_), purpose="scores"
+    )
+    assert "allow_sums" in str(reply["refusal"])
     with pytest.raises(ValueError, match="allow_raw_rows"):
         run(FedSVM(), nodes_of(X, y, policy=POLICY))
     with pytest.raises(ValueError, match="must set max_epsilon"):

@@ -5,6 +5,7 @@ import pytest
 from helpers import (
     APP_DEFAULTS,
     SPLITS,
+    ask,
     assert_same_model,
     blobs,
     fails_in,
@@ -17,9 +18,17 @@ from sklearn.datasets import load_iris, make_moons
 from sklearn.model_selection import GridSearchCV, PredefinedSplit, cross_val_predict
 from sklearn.svm import SVC, NuSVC
 
-from flwr_svm import FederatedSVC, FedSVM, GaussianNoise, Privacy, SitePolicy, Tuning
-from flwr_svm._app.config import tuning_from
-from flwr_svm._methods.search.base import make_folds
+from flwr_svm import (
+    FederatedSVC,
+    FedSVM,
+    GaussianNoise,
+    Privacy,
+    SitePolicy,
+    SVMClient,
+    Tuning,
+)
+from flwr_svm._app.config import options_from
+from flwr_svm._methods.search.folds import make_folds
 from flwr_svm._protocol.message import compose
 from flwr_svm._svm.rows import single_rows
 from flwr_svm._utils.labels import Labels
@@ -172,12 +181,12 @@ def test_the_exact_search_is_subject_to_the_sites_policy():
 
 
 def test_a_search_cannot_get_rows_from_a_site_that_allows_only_sums():
-    nodes = nodes_of(X, Y, policy=SitePolicy(allow_sums=True))
-    strategy = FedSVM(tune=Tuning(GRID, method="exact"))
-    strategy._run._plan.name = "sums"  # as a dishonest server might
-    with pytest.raises(ValueError, match="allow_raw_rows"):
-        run(strategy, nodes)
-    assert not any(node.sent_rows() for node in nodes)
+    nodes = nodes_of(X, Y)
+    run(FedSVM(tune=Tuning(GRID, method="exact")), nodes, 2)
+    client = SVMClient(nodes[0].X, nodes[0].y, "s0", policy=SitePolicy(allow_sums=True))
+    reply = ask(client, nodes[0].requests()[-1], method="sums")
+    assert list(reply) == ["refusal"]
+    assert "allow_raw_rows" in str(reply["refusal"])
 
 
 @pytest.mark.parametrize(
@@ -230,7 +239,10 @@ def test_classes_that_are_too_rare():
 
 
 def test_run_config():
-    assert tuning_from(APP_DEFAULTS) is None
+    def tuning_from(config):
+        return options_from(config, preprocess=False)["tune"]
+
+    assert not tuning_from(APP_DEFAULTS)
     assert tuning_from(APP_DEFAULTS | {"tune": True}) == Tuning()
     changes = {"tune-C": 5, "tune-gamma": "scale, 0.1,", "tune-cv": 4}
     expected = Tuning({"C": [5], "gamma": ["scale", 0.1]}, cv=4)

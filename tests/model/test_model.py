@@ -9,9 +9,8 @@ from helpers import FORMATS, assert_same_model, blobs
 from sklearn.datasets import load_iris
 from sklearn.svm import SVC
 
-from flwr_svm import FederatedSVC, load_model
-from flwr_svm._model.model import Model
-from flwr_svm._svm import machine as _machine
+from flwr_svm import FederatedSVC, Model, load_model
+from flwr_svm._svm import kernels
 from flwr_svm._svm.params import Params
 from flwr_svm._svm.rows import single_rows
 from flwr_svm._svm.solver import as_given, solve
@@ -38,7 +37,7 @@ def saved(tmp_path):
 def test_values_shapes_and_signs_are_scikit_learns(
     kernel, n_classes, options, monkeypatch, tmp_path
 ):
-    monkeypatch.setattr(_machine, "BLOCK_CELLS", 3000)
+    monkeypatch.setattr(kernels, "BLOCK_CELLS", 3000)
     X, y = blobs(200, n_classes, flip_y=0.3)
     estimator = SVC(kernel=kernel, coef0=0.5, **options)
     model_of(estimator, X, y).save(tmp_path / "model")

@@ -15,7 +15,7 @@ from helpers import FORMATS, Node, blobs, run
 from sklearn.svm import SVC
 
 from flwr_svm import FedSVM, Privacy, SitePolicy, SVMClient
-from flwr_svm._methods import private_sums
+from flwr_svm._methods.private import site
 from flwr_svm._privacy.accounting import affordable_cost
 from flwr_svm._privacy.ledger import Ledger
 from flwr_svm._protocol.message import RefusalError, compose, pack, unpack
@@ -35,6 +35,7 @@ def ask(path, nonce, share=0.3):
     """Put one request to a client that is built anew and has no state."""
     request = compose(
         method="private",
+        purpose="training",
         run=nonce,
         stage="spread",
         classes=[0, 1],
@@ -73,17 +74,17 @@ def test_a_run_that_has_begun_keeps_its_budget_from_another(path, monkeypatch):
             method="private", privacy=privacy, min_available_clients=1, **options
         )
 
-    def site():
+    def nodes():
         return [
             Node(X, y, "a", policy=SitePolicy(max_epsilon=1.2, delta=1e-5, ledger=path))
         ]
 
     checkpoint = path.with_name("checkpoint.npz")
     for n_rounds in (1, 3):  # after set-up alone, and after two releases
-        run(strategy(checkpoint=checkpoint), site(), n_rounds)
+        run(strategy(checkpoint=checkpoint), nodes(), n_rounds)
         with pytest.raises(ValueError, match=r"another run has reserved.*lapses at"):
-            run(strategy(), site())
-    run(first := strategy(checkpoint=checkpoint), site())
+            run(strategy(), nodes())
+    run(first := strategy(checkpoint=checkpoint), nodes())
     assert (first.report_.converged, first.report_.failed_sites) == (True, {})
     assert Ledger(str(path), {}).spent() == pytest.approx(BUDGET)
 
@@ -92,7 +93,7 @@ def test_an_abandoned_reservation_lapses(path, monkeypatch):
     policy = SitePolicy(max_epsilon=1, delta=1e-5, ledger=path)
     setup = {
         "method": "private",
-        "setup": True,
+        "purpose": "set-up",
         "cost": 0.9 * BUDGET,
         "names": np.empty(0, str),
     }
@@ -107,13 +108,13 @@ def test_an_abandoned_reservation_lapses(path, monkeypatch):
 @pytest.mark.parametrize("share", [1.01, 1e-30, 0.3])
 def test_no_row_is_touched_for_a_refusal_or_a_repeat(path, share, monkeypatch):
     ask(path, "a")
-    sizes, releases = [], private_sums.releases
+    sizes, blocks = [], site._blocks
 
-    def spy(rows, request):
-        sizes.append(len(rows))
-        return releases(rows, request)
+    def spy(X, *others):
+        sizes.append(len(X))
+        return blocks(X, *others)
 
-    monkeypatch.setattr(private_sums, "releases", spy)
+    monkeypatch.setattr(site, "_blocks", spy)
     ask(path, "a", share)
     assert sizes == [0]
 

@@ -11,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.svm import SVC, NuSVC
 
 from flwr_svm import FedSVM, SitePolicy, SVMClient
-from flwr_svm._protocol import reply as _reply
+from flwr_svm._server import envelope
 
 ESTIMATOR = SVC(tol=1e-6, class_weight="balanced")
 
@@ -82,7 +82,7 @@ def test_bytes_that_are_no_message(tensors):
 
 
 def test_an_oversized_reply_is_refused(monkeypatch):
-    monkeypatch.setattr(_reply, "MAX_REPLY_BYTES", 50_000)
+    monkeypatch.setattr(envelope, "MAX_REPLY_BYTES", 50_000)
     nodes = nodes_of(*blobs())
     nodes[0].tamper = lambda server_round, message: message.update(x=np.ones(10**4))
     strategy = FedSVM()

@@ -66,7 +66,7 @@ def test_other_preprocessing_cannot_give_counted_ids_to_new_rows():
 )
 @pytest.mark.parametrize("method", ["exact", "sums", "private"])
 def test_an_oversized_request_is_refused_before_it_is_read(method, arrays, what):
-    reply = ask(SVMClient(X, Y, "a"), arrays, method=method)
+    reply = ask(SVMClient(X, Y, "a"), arrays, method=method, purpose="training")
     assert re.search(f"{what}.*the limit is", str(reply["refusal"]))
 
 

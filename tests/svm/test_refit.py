@@ -8,7 +8,7 @@ from sklearn.svm import SVC
 from flwr_svm import FederatedSVC
 from flwr_svm._svm import refit as _refit
 from flwr_svm._svm.params import Params
-from flwr_svm._svm.rows import Rows
+from flwr_svm._svm.rows import WeightedRows
 from flwr_svm._svm.solver import solve
 from flwr_svm._utils.labels import Labels
 
@@ -22,7 +22,9 @@ ESTIMATORS = [
 
 def problem(estimator, n_classes, n_earlier):
     X, y = blobs(1500, n_classes, flip_y=0.2)
-    rows = Rows(X, Labels.of(y), np.random.default_rng(0).choice([0.5, 1, 3], len(y)))
+    rows = WeightedRows(
+        X, Labels.of(y), np.random.default_rng(0).choice([0.5, 1, 3], len(y))
+    )
     params = Params.from_estimator(estimator)
     return params, rows, solve(params, rows[:n_earlier])
 
@@ -34,7 +36,7 @@ def test_it_equals_a_weighted_central_fit(estimator, n_classes, n_earlier, monke
     monkeypatch.setattr(_refit, "MAX_SINGLE_SHARE", 1)
     params, rows, earlier = problem(estimator, n_classes, n_earlier)
     solution = _refit.refit(params, rows, earlier)
-    central = estimator.fit(rows.X, rows.y.values(), rows.weights)
+    central = estimator.fit(rows.X, rows.y.values(), rows.sample_weight)
     assert_same_model(solution.machine, central, rows.X)
     assert solution.estimator.shape_fit_[0] < len(rows)
     np.testing.assert_allclose(

@@ -8,26 +8,14 @@ import numpy as np
 
 from ..._data.census import Census
 from ..._data.moments import contradicts
-from ..._protocol.message import (
-    MalformedError,
-    Message,
-    compose,
-    nest,
-    section,
-)
+from ..._protocol.message import MalformedError, Message, compose, nest, section
 from ..._svm.machine import Machine
 from ..._svm.params import Params
 from ..._svm.rows import merge_repeats, stack
 from ..._utils.typing import Array
 from ..base import Federation, Progress, Replies, ServerHalf
 from ..options import Options
-from ..pool import (
-    MAX_POOL_SIZE,
-    RAW_ROWS,
-    SOLVER_STUCK,
-    Upload,
-    check_range,
-)
+from ..pool import MAX_POOL_SIZE, RAW_ROWS, SOLVER_STUCK, Upload, check_range
 from . import nu
 from .problem import Problem
 

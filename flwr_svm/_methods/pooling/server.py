@@ -3,27 +3,14 @@
 import numpy as np
 
 from ..._data.census import Census
-from ..._protocol.message import (
-    MalformedError,
-    Message,
-    compose,
-    nest,
-    section,
-)
+from ..._protocol.message import MalformedError, Message, compose, nest, section
 from ..._svm.machine import Machine
 from ..._svm.params import Params
 from ..._svm.rows import NO_ROWS, Rows, single_rows, stack
 from ..._svm.solver import as_given, solve
 from ..base import Federation, Progress, Replies, ServerHalf
 from ..options import Options
-from ..pool import (
-    RAW_ROWS,
-    SOLVER_STUCK,
-    Upload,
-    check_range,
-    read_ids,
-    read_rows,
-)
+from ..pool import RAW_ROWS, SOLVER_STUCK, Upload, check_range, read_ids, read_rows
 from .reduction import ReducedPool
 from .site import without_repeats
 

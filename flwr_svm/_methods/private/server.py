@@ -17,12 +17,7 @@ from ..._privacy.facts import (
     public_columns,
 )
 from ..._protocol.aggregator import Layout, Reals
-from ..._protocol.message import (
-    Message,
-    compose,
-    nest,
-    section,
-)
+from ..._protocol.message import Message, compose, nest, section
 from ..._svm.expansion import Expansion, Scaling, check_params, orthonormal_basis
 from ..._svm.params import Params
 from ..._utils.typing import Array

@@ -7,10 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..._data.census import Census
-from ..._protocol.message import (
-    Message,
-    compose,
-)
+from ..._protocol.message import Message, compose
 from ..._svm.metrics import Confusion
 from ..._svm.params import Params
 from ..._svm.tasks import task_of

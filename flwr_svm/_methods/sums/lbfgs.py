@@ -48,11 +48,7 @@ class LBFGS:
         self.trial = self.best - step * direction
 
     def state(self) -> Message:
-        state = compose(
-            trial=self.trial,
-            best=self.best,
-            pairs=self._pairs,
-        )
+        state = compose(trial=self.trial, best=self.best, pairs=self._pairs)
         if self._at_best is not None:
             state |= compose(value=self._at_best[0], gradient=self._at_best[1])
         return state

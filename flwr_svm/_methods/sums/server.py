@@ -8,17 +8,8 @@ import numpy as np
 
 from ..._data.census import Census
 from ..._protocol.aggregator import Layout, Reals
-from ..._protocol.message import (
-    Message,
-    compose,
-    nest,
-    section,
-)
-from ..._svm.expansion import (
-    Expansion,
-    check_params,
-    orthonormal_basis,
-)
+from ..._protocol.message import Message, compose, nest, section
+from ..._svm.expansion import Expansion, check_params, orthonormal_basis
 from ..._svm.params import Params
 from ..._utils.typing import Array
 from ..base import Federation, Progress, Replies, ServerHalf

@@ -8,12 +8,7 @@ from functools import partial
 import numpy as np
 
 from ...._protocol.aggregator import Counts, Layout, Reals
-from ...._protocol.message import (
-    Message,
-    compose,
-    nest,
-    section,
-)
+from ...._protocol.message import Message, compose, nest, section
 from ...._svm.expansion import orthonormal_basis
 from ...._svm.params import Params
 from ...._utils.typing import Array
