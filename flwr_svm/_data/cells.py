@@ -1,45 +1,42 @@
 """Giving each column one type: numbers or categories."""
 
 import re
-from collections.abc import Collection, Iterable
-from dataclasses import replace
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from .._utils.typing import Array
-from .table import MISSING, Categories, Column, Table, TableError, check_names, tidy
-
-MISSING_MARKS = {"", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"}
-
-_STORED = "\u200b"  # invisible, and removed by `tidy`
-_BOOLEANS = {"true": "True", "false": "False"}
-# A whole number with idle zeros. Just three of them could instead be thousands.
-_WHOLE = re.compile(r"(-?(?:0|[1-9]\d*))[.,](?:0{1,2}|0{4,})")
-_GROUPING = "'\u2019 \xa0\u202f\u2009"
-# A number under each decimal mark, with or without marks between its thousands.
-_NUMBERS = {
-    mark: re.compile(
-        rf"[-+\u2212]?(?=[{mark}]?\d)"
-        rf"(?:[1-9]\d{{0,2}}(?:[{other}{_GROUPING}]\d{{3}})+|\d*)"
-        rf"(?:[{mark}]\d*)?(?:[eE][-+]?\d+)?"
-    )
-    for mark, other in (".,", ",.")
-}
-_TO_PLAIN = {
-    mark: str.maketrans(mark + "\u2212", ".-", other + _GROUPING)
-    for mark, other in (".,", ",.")
-}
-_WITH_UNIT = re.compile(
-    r"[-+]?[$€£¥]\s?[-+]?[\d.,\s]+|[-+]?\d[\d.,]*\s?"
-    r"(?:[%$€£¥]|°[CF]?|[kmµ]?g|[ckm]?m|m?[lL]|lbs?|mmHg|bpm|days?\b.*|years?)"
+from .distinct import as_codes, distinct, respelt, spelt, without_noted_marks
+from .ids import is_anonymous
+from .problems import joined
+from .spelling import (
+    DATE,
+    DURATION,
+    NUMBERS,
+    TIME,
+    as_digit,
+    canonical,
+    is_number,
+    parse,
+    split_unit,
+    under,
+    unit_key,
 )
-_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_DATE = re.compile(
-    r"(?:(?:19|20)\d\d-(?:0\d|1[0-2])|\d{4}([-/.])\d\d?\1\d\d?|\d\d?([-/.])\d\d?\2(?:\d\d|\d{4})"
-    rf"|\d\d?\.?[- ]{_MONTH}[- ]\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}})(?:[T ].*)?",
-    re.IGNORECASE,
+from .table import (
+    MISSING,
+    Categories,
+    Column,
+    Labelled,
+    Note,
+    Table,
+    TableError,
+    check_names,
+    match_names,
+    tidy,
 )
 
 
@@ -62,66 +59,66 @@ def typed(
     table: Table, categorical: Collection[str] = (), numeric: Collection[str] = ()
 ) -> Table:
     """Type every column: as told for those named, and by its cells for the rest."""
+    table, problems = typed_where_possible(table, categorical, numeric)
+    if problems:
+        raise joined(problems)
+    return table
+
+
+def typed_where_possible(
+    table: Table, categorical: Collection[str] = (), numeric: Collection[str] = ()
+) -> tuple[Table, list[TableError]]:
+    """Return the columns that can be typed, and a problem for each of the others."""
+    table = respelt(table)
+    lenient = {*match_names(table.conventions.numeric, table.columns).values()}
+    typing = _Typing(table, {*categorical}, {*numeric} | lenient, lenient)
     columns: dict[str, Column] = {}
-    marks: set[str] = set()  # the decimal marks for which some column gives proof
-    undecided: dict[str, dict[str, Array]] = {}
-    for name, column in table.columns.items():
-        if name in categorical:
-            columns[name] = as_categories(column)
-        elif (isinstance(column, Categories) and name not in numeric) or (
-            isinstance(column, np.ndarray) and column.dtype.kind == "f"
-        ):
-            columns[name] = column
-        else:
-            cells = _distinct(column)
-            if name in numeric:
-                cells = _booleans_as_numbers(cells)
-            readings = _readings(cells, table.decimal)
-            if not readings:
-                _refuse_unless_text(table, name, cells, name in numeric)
-                columns[name] = _canonical(cells)
-                continue
-            columns[name] = next(iter(readings.values()))
-            if len(readings) == 1:
-                marks.update(readings)
-            elif not np.array_equal(readings["."], readings[","], equal_nan=True):
-                undecided[name] = readings
-    for name, readings in undecided.items():
-        columns[name] = readings[_decimal_mark(table, name, readings, marks)]
-    for name, column in columns.items():
-        if isinstance(column, np.ndarray) and (np.abs(column) > 1e150).any():
-            row = table.row_numbers[(np.abs(column) > 1e150).argmax()]
-            raise TableError(
-                f"{table.source}, row {row}: column {name!r} holds infinity or a "
-                "number beyond 1e150, but features must be finite. Correct or empty "
-                "the cell.",
-                f"its column {name!r} holds infinity or a number beyond 1e150",
-            )
-    return replace(table, columns=columns)
+    problems = []
+    for name in table.columns:
+        try:
+            columns[name] = typing.column(name)
+        except TableError as error:
+            problems.append(error)
+    for name in list(columns):
+        try:
+            columns[name] = _finite(table, name, typing.settled(name, columns[name]))
+        except TableError as error:
+            problems.append(error)
+            del columns[name]
+    typing.note_mixed_marks(columns)
+    units = {**table.units, **typing.units}
+    table = replace(table, columns=columns, units=units, is_typed=True)
+    return table.noting(typing.notes), problems
 
 
 def as_categories(column: Column) -> Categories:
-    return column if isinstance(column, Categories) else _canonical(_distinct(column))
+    """Read each cell as text, with no regard to the others."""
+    if isinstance(column, Categories):
+        return column
+    return spelt(distinct(column), canonical)
 
 
 def as_numbers_by_cell(table: Table, name: str) -> Array:
     """Read each cell with no regard to the others; NaN where it is no number.
 
     Without `decimal`, a cell that either mark could read, such as 1.234, counts only
-    if it has the usual mark: a comma in files with semicolons, else a point.
+    if it has the usual mark: a comma in files with semicolons, else a point. Of the
+    units, only a percent sign is taken off, since no cell can vouch for the others'.
     """
     column = table.columns[name]
-    if isinstance(column, np.ndarray) and column.dtype.kind in "biuf":
+    if isinstance(column, Labelled):
+        numbers = column.numbers[column.codes]
+    elif isinstance(column, np.ndarray) and column.dtype.kind in "biuf":
         numbers = column.astype(np.float64)
     else:
-        cells = _booleans_as_numbers(_distinct(column))
+        cells = spelt(distinct(column), lambda t: as_digit(t.removesuffix("%").strip()))
         usual = "," if table.delimiter == ";" else "."
         numbers = np.full(len(cells.names), np.nan)
         for index, text in enumerate(cells.names):
             found = {
                 m: n[0]
                 for m in table.decimal or ".,"
-                if (n := _parse([text], m)) is not None
+                if (n := parse([text], m)) is not None
             }
             if len(set(found.values())) == 1:
                 numbers[index] = next(iter(found.values()))
@@ -133,7 +130,7 @@ def as_numbers_by_cell(table: Table, name: str) -> Array:
 
 def label_codes(labels: Array, classes: Array) -> Array:
     """Return each label's index among `classes`, however it is spelt; -1 if absent."""
-    public, own = (_booleans_as_numbers(as_categories(a)) for a in (classes, labels))
+    public, own = (spelt(as_categories(a), as_digit) for a in (classes, labels))
     index = {public.names[code]: place for place, code in enumerate(public.codes)}
     index.pop(MISSING, None)
     return np.asarray(
@@ -141,156 +138,250 @@ def label_codes(labels: Array, classes: Array) -> Array:
     )
 
 
-def as_labels(table: Table, name: str, as_text: bool) -> Array:
-    """Return a column as whole numbers if it holds only those, or else as strings."""
-    cells = as_categories(table.columns[name])
-    if MISSING in cells.present():
-        rows = table.row_numbers[np.equal(cells.names, MISSING)[cells.codes]]
-        raise TableError(
-            f"{table.source}: the label {name!r} is missing in {len(rows):,} row(s), "
-            f"first in row {rows[0]}, but every row needs one. Fill in or delete them.",
-            f"the label {name!r} is missing in some of its rows",
-        )
-    n_classes = len(cells.present())
-    if n_classes > max(20, len(table) / 2) or n_classes == len(table) >= 10:
-        raise TableError(
-            f"{table.source}: the label {name!r} has {n_classes:,} different values in "
-            f"{len(table):,} rows, but a classifier needs classes that recur. Choose "
-            "another column, or bin this one.",
-            f"its label {name!r} has too many different values",
-        )
-    text = np.array(cells.names, object)[cells.codes]  # Rows share each string.
-    readings = _readings(cells, table.decimal)
-    if as_text or not readings or any(re.match(r"0\d", label) for label in cells.names):
-        return text
-    # A label such as 1,000 is a 1 with idle zeros: classes do not run to thousands.
-    numbers = min(readings.values(), key=lambda reading: np.abs(reading).sum())
-    is_whole = (np.abs(numbers) < 2**53).all() and not (numbers % 1).any()
-    return numbers.astype(np.int64) if is_whole else text
-
-
-def _distinct(column: Column) -> Categories:
-    """Find a column's distinct cells as text, so that each is examined once."""
-    if isinstance(column, Categories):
-        return column
-    cells = column.astype(object)
-    if column.dtype == object and pd.api.types.infer_dtype(cells) != "string":
-        cells[:] = list(map(cell_text, cells))  # or True and 1 would count as equal
-    codes, values = pd.factorize(cells, use_na_sentinel=False)
-    texts = list(map(cell_text, values))
-    return Categories(codes, [MISSING if t in MISSING_MARKS else t for t in texts])
-
-
-def cell_text(value: Any) -> str:
-    """Return a cell as text, after `_STORED` if it was stored as a fraction."""
-    if isinstance(value, str):
-        return value.strip()
-    try:
-        if pd.isna(value) is True:
-            return MISSING
-        if isinstance(value, float | np.floating) and np.isfinite(value):
-            return str(int(value)) if value % 1 == 0 else f"{_STORED}{value}"
-        return str(value)
-    except (ValueError, ArithmeticError):
-        return "(unreadable)"
-
-
-def _under(mark: str, texts: list[str]) -> list[str]:
-    """Write stored fractions with the decimal mark under which they will be read."""
-    return [t[1:].replace(".", mark) if t[:1] == _STORED else t for t in texts]
-
-
-def _canonical(cells: Categories) -> Categories:
-    """Spell alike what programs save differently: 1 and 1.0, TRUE and true."""
-    names = []
-    for name in map(tidy, cells.names):
-        whole = _WHOLE.fullmatch(name)
-        names.append(whole[1] if whole else _BOOLEANS.get(name.lower(), name))
-    return Categories(cells.codes, names)
-
-
-def _booleans_as_numbers(cells: Categories) -> Categories:
-    digits = {"true": "1", "false": "0"}
-    return Categories(cells.codes, [digits.get(t.lower(), t) for t in cells.names])
-
-
-def _readings(cells: Categories, decimal: str | None) -> dict[str, Array]:
+def readings(cells: Categories, decimal: str | None) -> dict[str, Array]:
     """Return the column's numbers under each decimal mark that fits all its cells."""
-    readings = {}
+    found = {}
     for mark in decimal or ".,":
-        if (numbers := _parse(cells.names, mark)) is not None:
-            readings[mark] = numbers[cells.codes]
-    return readings
+        if (numbers := parse(cells.names, mark)) is not None:
+            found[mark] = numbers[cells.codes]
+    return found
 
 
-def _parse(texts: list[str], mark: str) -> Array | None:
-    texts = _under(mark, texts)
-    if not all(map(_NUMBERS[mark].fullmatch, filter(None, texts))):
+@dataclass
+class _Typing:
+    """The typing of one table, whose columns tell one another the decimal mark."""
+
+    table: Table
+    categorical: set[str]
+    numeric: set[str]
+    lenient: set[str]  # numeric, with all other cells missing
+    notes: list[Note] = field(default_factory=list)
+    units: dict[str, str] = field(default_factory=dict)
+    marks: dict[str, str] = field(default_factory=dict)  # where a column proves one
+    undecided: dict[str, dict[str, Array]] = field(default_factory=dict)
+
+    def column(self, name: str) -> Column:
+        table, column = self.table, self.table.columns[name]
+        if name in self.categorical:
+            return as_codes(without_noted_marks(table, name, self.notes, keep="."))
+        if isinstance(column, Labelled):
+            return self._labelled(name, column)
+        if isinstance(column, np.ndarray) and column.dtype.kind == "f":
+            return column
+        if isinstance(column, Categories) and name not in self.numeric:
+            return column
+        cells = without_noted_marks(table, name, self.notes)
+        if name in self.numeric:
+            cells = spelt(cells, as_digit)
+        if not (found := readings(cells, table.decimal)):
+            bare = self._without_unit(name, cells)
+            if name in self.lenient:
+                bare = self._without_words(name, bare)
+            if bare is cells or not (found := readings(bare, table.decimal)):
+                _refuse_unless_text(table, name, bare, name in self.numeric)
+                return as_codes(cells)
+        elif name not in self.numeric and (pair := _two_spellings(cells)):
+            fact = "is read as codes, since two of its values would be one number"
+            way_out = "If it holds numbers, list it under the option `numeric`."
+            self._note(name, f"{fact}, {pair}. {way_out}", fact)
+            return as_codes(cells)
+        if len(found) == 1:
+            self.marks[name] = next(iter(found))
+        elif not np.array_equal(found["."], found[","], equal_nan=True):
+            self.undecided[name] = found
+        return next(iter(found.values()))
+
+    def settled(self, name: str, column: Column) -> Column:
+        """Settle a column such as 1.234, which either decimal mark can read."""
+        if (found := self.undecided.get(name)) is None:
+            return column
+        table, marks = self.table, {*self.marks.values()}
+        if len(marks) == 1:
+            return found[marks.pop()]
+        index = int((np.abs(found["."] - found[","]) > 0).argmax())
+        cells = distinct(table.columns[name])
+        cell = cells.names[cells.codes[index]]
+        # Only semicolons suggest a locale in which a point groups thousands.
+        if not marks and "." in cell and table.delimiter != ";":
+            return found["."]
+        raise TableError(
+            f"{table.source}, row {table.row_numbers[index]}: column {name!r} holds an "
+            f"ambiguous number, {cell!r}, which is {found['.'][index]:g} or "
+            f"{found[','][index]:g}. Set the option `decimal` to '.' or ','.",
+            f"its column {name!r} holds an ambiguous number, so it must set decimal",
+            column=name,
+        )
+
+    def note_mixed_marks(self, columns: dict[str, Column]) -> None:
+        """Name the columns whose commas may part the ticked boxes of a form."""
+        commas = {name for name, mark in self.marks.items() if mark == ","}
+        if self.table.decimal or not commas - self.numeric:
+            return
+        if any(
+            isinstance(column, np.ndarray) and (column % 1 > 0).any()
+            for name, column in columns.items()
+            if name not in commas and name not in self.undecided
+        ):
+            fact = "is read with decimal commas, though other columns have none"
+            way_out = (
+                "If 1,2 is a list there, put the column under the option "
+                "`categorical`, and if it is a number, under `numeric`."
+            )
+            for name in sorted(commas - self.numeric):
+                self._note(name, f"{fact}. {way_out}", fact)
+
+    def _note(self, name: str, fact: str, safe: str, is_warning: bool = True) -> None:
+        self.notes.append(self.table.note(name, fact, safe, is_warning))
+
+    def _labelled(self, name: str, column: Labelled) -> Column:
+        """Take value labels if every value has one, and else the numbers."""
+        used = np.unique(column.codes)
+        used = used[~np.isnan(column.numbers[used])]
+        named = used[column.has_label[used]]
+        if name not in self.numeric and len(named):
+            if len(named) == len(used):
+                return Categories(column.codes, column.names)
+            fact = "is read as numbers, since only some of its values have labels"
+            self._note(
+                name,
+                f"{fact}, such as {column.numbers[named[-1]]:g} for "
+                f"{column.names[named[-1]]!r}. List a code for no answer under the "
+                "option `missing`, or the column under `categorical` or `numeric`.",
+                fact,
+            )
+        return np.asarray(column.numbers[column.codes])
+
+    def _without_unit(self, name: str, cells: Categories) -> Categories:
+        """Take off a unit that all cells have or, in a numeric column, most that do."""
+        pairs = list(map(split_unit, cells.names))
+        keys = [unit and unit_key(unit) for _, unit in pairs]
+        counts: Counter[str] = Counter()
+        for key, text, n in zip(keys, cells.names, _counts(cells), strict=True):
+            if text and n and (key or name not in self.numeric):
+                counts[key] += n
+        if not any(counts) or (len(counts) > 1 and name not in self.lenient):
+            return cells
+        key = counts.most_common(1)[0][0]
+        unit = self.units[name] = pairs[keys.index(key)][1]
+        fact = "is read as numbers"
+        self._note(name, f"{fact}, in {unit}.", f"{fact}, in one unit", False)
+        names = [
+            number if own == key else text
+            for text, (number, _), own in zip(cells.names, pairs, keys, strict=True)
+        ]
+        return Categories(cells.codes, names)
+
+    def _without_words(self, name: str, cells: Categories) -> Categories:
+        fits, mark = _fits(cells, self.table.decimal)
+        is_other = ~fits[mark] & np.array(list(map(bool, cells.names)))
+        if not (rows := np.flatnonzero(is_other[cells.codes])).size:
+            return cells
+        self._note(
+            name,
+            f"has {len(rows):,} cell(s) that are no number and count as missing, such "
+            f"as {cells.names[cells.codes[rows[0]]][:60]!r} in row "
+            f"{self.table.row_numbers[rows[0]]}.",
+            "has cells that are no number and count as missing",
+        )
+        pairs = zip(cells.names, fits[mark], strict=True)
+        return Categories(cells.codes, [t if fit else MISSING for t, fit in pairs])
+
+
+def _counts(cells: Categories) -> Array:
+    return np.bincount(cells.codes, minlength=len(cells.names))
+
+
+def _fits(cells: Categories, decimal: str | None) -> tuple[dict[str, Array], str]:
+    """Tell which cells each decimal mark can read, and which mark reads most."""
+    fits = {
+        m: np.array([bool(NUMBERS[m].fullmatch(t)) for t in under(m, cells.names)])
+        for m in ".,"
+    }
+    return fits, decimal or max(fits, key=lambda m: _counts(cells)[fits[m]].sum())
+
+
+def _two_spellings(cells: Categories) -> str | None:
+    """Find two cells that differ only in leading zeros, as codes may."""
+    if not re.search(r"\n0\d", "\n" + "\n".join(cells.names)):
         return None
-    # One translation of all cells together is many times faster than one of each.
-    plain = "\n".join(texts).translate(_TO_PLAIN[mark]).split("\n")
-    return np.array([float(text or "nan") for text in plain[: len(texts)]])
+    seen: dict[str, str] = {}
+    for text in filter(None, cells.names):
+        if (other := seen.setdefault(re.sub(r"^0+(?=\d)", "", text), text)) != text:
+            return f"{other!r} and {text!r}"
+    return None
 
 
-def _decimal_mark(
-    table: Table, name: str, readings: dict[str, Array], marks: set[str]
-) -> str:
-    """Settle a column such as 1.234, which either decimal mark can read."""
-    if len(marks) == 1:
-        return next(iter(marks))
-    index = int((np.abs(readings["."] - readings[","]) > 0).argmax())
-    cell = str(table.columns[name][index])  # type: ignore[index]
-    # Only semicolons suggest a locale in which a point groups thousands.
-    if not marks and "." in cell and table.delimiter != ";":
-        return "."
-    shown = f"{cell!r}, which is {readings['.'][index]:g} or {readings[','][index]:g}"
-    raise TableError(
-        f"{table.source}, row {table.row_numbers[index]}: column {name!r} holds an "
-        f"ambiguous number, {shown}. Set the option `decimal` to '.' or ','.",
-        f"its column {name!r} holds an ambiguous number, so it must set decimal",
-    )
+def _finite(table: Table, name: str, column: Column) -> Column:
+    if isinstance(column, np.ndarray) and (np.abs(column) > 1e150).any():
+        row = table.row_numbers[(np.abs(column) > 1e150).argmax()]
+        raise TableError(
+            f"{table.source}, row {row}: column {name!r} holds infinity or a number "
+            "beyond 1e150, but features must be finite. Correct or empty the cell.",
+            f"its column {name!r} holds infinity or a number beyond 1e150",
+            column=name,
+        )
+    return column
 
 
 def _refuse_unless_text(table: Table, name: str, cells: Categories, must: bool) -> None:
     """Raise if a column that is not all numbers is no column of categories either."""
-    counts = np.bincount(cells.codes, minlength=len(cells.names))
+    counts = _counts(cells)
     is_filled = np.array([bool(text) for text in cells.names])
 
-    def fail(culprits: Array, rule: str) -> TableError:
+    def fail(culprits: Array, rule: str, cure: str | None = None) -> TableError:
+        if not must and is_anonymous(name, cells):  # or else this way out would fail
+            rule += " If it holds codes, list it under `categorical`."
         index = culprits[cells.codes].argmax()
         cell = repr(cells.names[cells.codes[index]][:60])
         return TableError(
             f"{table.source}, row {table.row_numbers[index]}: column {name!r} holds "
             f"{cell}, {rule}",
             f"its column {name!r} holds neither plain numbers nor categories",
+            column=name,
+            cure={cure: [name]} if cure else None,
         )
 
-    def where(flags: Iterable[object]) -> Array:
-        return np.asarray(np.array([bool(flag) for flag in flags]) & is_filled)
+    def where(flags: list[Any]) -> Array:
+        return np.asarray(np.array(list(map(bool, flags))) & is_filled)
 
     def is_most(flags: Array) -> bool:
-        return bool(2 * counts[flags].sum() >= counts[is_filled].sum())
+        return bool(2 * counts[flags].sum() >= max(1, counts[is_filled].sum()))
 
-    fits = {m: where(map(_NUMBERS[m].fullmatch, _under(m, cells.names))) for m in ".,"}
-    mark = table.decimal or max(fits, key=lambda m: counts[fits[m]].sum())
-    is_number = fits["."] | fits[","]
+    fits, mark = _fits(cells, table.decimal)
+    numbers = fits["."] | fits[","]
     # A few words can fill most cells of a numeric column, as "<5" does in lab results.
-    has_many_numbers = is_number.sum() >= max(3, 0.7 * is_filled.sum())
-    if must or is_most(is_number) or has_many_numbers:
+    has_many_numbers = numbers.sum() >= max(3, 0.7 * is_filled.sum())
+    if must or is_most(numbers) or has_many_numbers:
         strays = is_filled & ~fits[mark]
-        if (strays == (strays & is_number)).all():
-            raise fail(
-                strays,
-                f"but the decimal mark here is {mark!r}. Use one mark throughout.",
-            )
-        way_out = "" if must else ", or list the column under the option `categorical`"
+        if (strays == (strays & numbers)).all():
+            rule = f"but the decimal mark here is {mark!r}. Use one mark throughout."
+            raise fail(strays, rule)
+        rule = "but must hold numbers. Correct or empty the cell, or list"
+        if must:
+            raise fail(strays, f"{rule} its value under the option `missing`.")
         raise fail(
-            strays, f"but must hold numbers. Correct or empty the cell{way_out}."
+            strays,
+            f"{rule} the column under the option `numeric`, which makes such cells "
+            "missing.",
+            "numeric",
         )
-    for pattern, what in ((_DATE, "a date"), (_WITH_UNIT, "a number with a unit")):
-        if is_most(found := where(map(pattern.fullmatch, cells.names))):
-            raise fail(
-                found,
-                f"{what}, but a column must hold plain numbers or categories. Convert "
-                "it, or list it under the option `drop` or `categorical`.",
-            )
+    way_out = "Convert it, or list it under the option `drop`."
+    rule = f"but a column must hold plain numbers or categories. {way_out}"
+    if is_most(found := where([DATE.fullmatch(t) for t in cells.names])):
+        raise fail(found, f"a date, {rule}", "drop")
+    is_titre = all(text.startswith("1:") for text in filter(None, cells.names))
+    found = where([TIME.fullmatch(t) or DURATION.fullmatch(t) for t in cells.names])
+    has_unit = where([split_unit(t)[1] for t in cells.names])
+    if is_most(found & ~has_unit) and not is_titre:
+        raise fail(found, f"a time, {rule}", "drop")
+    if is_most(has_unit):
+        is_one = len({unit_key(split_unit(t)[1]) for t in cells.names} - {""}) == 1
+        bare = any(map(is_number, cells.names))
+        raise fail(
+            has_unit,
+            "a number with a unit, but not all its cells have that unit. Convert them, "
+            "or list the column under the option `drop`, or under `numeric`, "
+            "which makes words and other units missing"
+            f"{' and takes bare numbers as they are' if bare else ''}.",
+            "numeric" if is_one else "drop",
+        )

@@ -2,8 +2,8 @@
 
 import json
 import warnings
-from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from operator import methodcaller
 from typing import Any
@@ -13,7 +13,11 @@ import numpy as np
 from .._protocol.message import Message, compose, take_text
 from .._utils.typing import Array
 from .._utils.validation import check_dense_size, check_features
-from .table import MISSING, Categories, Table, TableError, select
+from .conventions import Conventions
+from .doubts import emptiness, sentinels
+from .libsvm import compare_bases
+from .spelling import category_for, unit_key
+from .table import MISSING, Categories, Note, Table, TableError, renamed, select
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,19 @@ class Preprocessor:
     features: tuple[Feature, ...]
     # If False, columns are only put in order, and must hold nothing but numbers.
     imputes: bool
+    # What it takes to read a new table as the sites' were read.
+    units: dict[str, str] = field(default_factory=dict, hash=False)
+    conventions: Conventions = field(default_factory=Conventions)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether a release that knows no units or conventions can use it rightly."""
+        return not self.units and not self.conventions.to_dict()
+
+    @property
+    def header_words(self) -> list[str]:
+        """The names by which a new file's header is known."""
+        return self.conventions.with_aliases(self.names)
 
     @property
     def names(self) -> list[str]:
@@ -74,7 +91,7 @@ class Preprocessor:
                 continue
             if isinstance(column, Categories):
                 index = {name: i for i, name in enumerate(feature.categories or ())}
-                known = [index.get(name, -1) for name in column.names]
+                known = [index.get(category_for(it, index), -1) for it in column.names]
                 codes = np.array(known, int)[column.codes]
                 if (codes < 0).any():
                     on_new(feature.name, column, codes < 0)
@@ -145,7 +162,9 @@ class Preprocessor:
         return transformer.fit(frame.reindex(columns=self.names))
 
     def to_json(self) -> str:
-        return json.dumps(asdict(self))
+        content = {"features": [*map(asdict, self.features)], "imputes": self.imputes}
+        extras = {"units": self.units, "conventions": self.conventions.to_dict()}
+        return json.dumps(content | {key: it for key, it in extras.items() if it})
 
     @classmethod
     def from_json(cls, text: str) -> "Preprocessor":
@@ -159,15 +178,72 @@ class Preprocessor:
             )
             for item in content["features"]
         )
-        return cls(features, bool(content["imputes"]))
+        units = {str(k): str(v) for k, v in content.get("units", {}).items()}
+        conventions = Conventions.of(content.get("conventions", {}))
+        return cls(features, bool(content["imputes"]), units, conventions)
 
     def _select(self, table: Table) -> Table:
         """Return this model's columns, in its order and with its types."""
         from .cells import typed
+        from .distinct import distinct, respelt
 
-        table = select(table, self.names)
-        categorical = {f.name for f in self.features if f.categories is not None}
-        return typed(table, categorical, set(self.names) - categorical)
+        texts = {f.name for f in self.features if f.categories is not None}
+        numbers = set(self.names) - texts
+        if (
+            table.is_typed
+        ):  # A site's own rows, which its summary describes as they are.
+            return typed(select(table, self.names), texts, numbers)
+        notes = []
+        if table.is_sparse and (
+            note := compare_bases(
+                (table.source, table.columns), ("the model", self.names)
+            )
+        ):
+            notes.append(note)
+        table = select(renamed(replace(table, notes=()), self.conventions), self.names)
+        table = respelt(table)
+        # Categories stay as they are spelt, for `encode` to match with the model's.
+        cells = {name: distinct(table.columns[name]) for name in texts}
+        lenient = tuple(table.conventions.about(numbers).numeric)
+        rest = replace(table.without(texts), conventions=Conventions(numeric=lenient))
+        table = typed(rest, (), numbers)
+        columns = table.columns | cells
+        table = replace(table, columns={name: columns[name] for name in self.names})
+        for note in (*notes, *table.notes, *self._compare(table)):
+            if note.is_warning:
+                warnings.warn(note.text, stacklevel=3)
+        return table
+
+    def _compare(self, table: Table) -> Iterator[Note]:
+        """Refuse other units than training had, and point out what else is odd."""
+        for feature in self.features:
+            name, column = feature.name, table.columns[feature.name]
+            unit, own = self.units.get(name), table.units.get(name)
+            if unit and own and unit_key(unit) != unit_key(own):
+                raise TableError(
+                    f"{table.source}: column {name!r} is in {own}, but the model was "
+                    f"trained on {unit}. Convert it.",
+                    f"its column {name!r} is in another unit than the model's",
+                )
+            if own and not unit:
+                fact = "has a unit, but the model was trained on bare numbers"
+                yield table.note(name, f"{fact}. Check that they were in {own}.", fact)
+            if table.is_file and feature.width:
+                yield from emptiness(table, name)
+            if isinstance(column, Categories) or not self.imputes:
+                continue
+            known = column[~np.isnan(column)]
+            if (
+                len(known)
+                and unit == "%"
+                and not own
+                and known.max() <= 1 < feature.centre
+            ):
+                fact = "looks like fractions, but the model was trained on percent"
+                yield table.note(name, f"{fact}. Write 0.4 as 40 or 40%.", fact)
+            is_far = (np.abs(known - feature.centre) > 5 * feature.scale).any()
+            if table.is_file and is_far:
+                yield from sentinels(table, name, known)
 
 
 def read_preprocessor(message: Message) -> Preprocessor | None:
@@ -239,7 +315,7 @@ def plain_matrix(table: Table) -> Array:
 
 
 def _warn_of_new(table: Table, name: str, column: Categories, is_new: Array) -> None:
-    example = column.names[column.codes[is_new.argmax()]]
+    example = category_for(column.names[column.codes[is_new.argmax()]], ())
     warnings.warn(
         f"{table.source}: {is_new.sum():,} row(s) have a category in column {name!r} "
         "that training did not see, such as "

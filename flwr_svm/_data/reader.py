@@ -1,44 +1,35 @@
-"""Reading a file into a table of untyped cells."""
+"""Reading a file into a table, under the options of one command or run."""
 
 import csv
-import gzip
-import re
-from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+import io
+import shlex
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from pathlib import Path
-from typing import TextIO, TypeAlias
+from typing import TextIO, TypeAlias, TypeVar
 
 import numpy as np
-import pandas as pd
-from sklearn.datasets import load_svmlight_file
 
 from .._utils.typing import Array
-from .._utils.validation import check_dense_size
-from . import unchecked
-from .cells import as_categories, as_labels, cell_text, from_frame, typed
-from .table import (
-    DELIMITERS,
-    UNNAMED,
-    Column,
-    Table,
-    TableError,
-    check_names,
-    check_width,
-    match_names,
-    tidy,
-)
+from . import formats, sheets, unchecked
+from .archives import check_expansion, inner_suffix, is_archive, open_bytes
+from .cells import as_categories
+from .conventions import Conventions
+from .delimited import find_delimiter, text_records
+from .distinct import respelt
+from .layout import HEAD_ROWS, Layout
+from .libsvm import is_libsvm, read_libsvm
+from .problems import joined
+from .roles import Examined, examine, split_off_label
+from .table import Table, TableError, match_names, renamed, tidy
 
-# A row's number in its file, and its cells.
-Record: TypeAlias = tuple[int, list[str]]
+T = TypeVar("T")
+# One value for all files, or one for each, with that for the rest under None.
+PerFile: TypeAlias = str | Mapping[Path | None, str] | None
 
-_EXCEL = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-_PARQUET = (".parquet", ".pq")
-_LIBSVM_LINE = re.compile(r"[-+.\de]+(\s+\d+:[-+.\deE]+)+\s*(#.*)?")
-_HEAD_ROWS = 100
-_CHUNK_CELLS = 200_000
+_BINARY = (*sheets.SUFFIXES, *formats.PARQUET, *formats.STATISTICAL)
 
 
 @dataclass(frozen=True)
@@ -49,87 +40,151 @@ class Reader:
     names: Sequence[str] = ()
     drop: Sequence[str] = ()
     categorical: Sequence[str] = ()
-    encoding: str = "utf-8"
-    decimal: str | None = None
-    sheet: str | None = None
+    encoding: PerFile = "utf-8"
+    decimal: PerFile = None
+    sheet: PerFile = None
     # Whether the label may help to find the header. It must not if a server chose it:
     # the row that holds that word would leave the site, as the columns' names.
     trusts_label: bool = True
-    log: Callable[[str], None] = lambda line: None
+    log: Callable[[str], None] = lambda line: None  # It is told each note's text.
+    missing: Sequence[str] = ()
+    numeric: Sequence[str] = ()
+    skip_unlabelled: bool = False
+    # By column: its other names, and the other spellings of each of its values.
+    aliases: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    values: Mapping[str, Mapping[str, Sequence[str]]] = field(default_factory=dict)
+
+    @property
+    def conventions(self) -> Conventions:
+        return Conventions.of(vars(self))
 
     def training_rows(self, path: Path) -> tuple[Table, Array, set[str]]:
         """Return a file's typed features, its labels, and which of `drop` it had."""
-        if match_names([self.label], self.drop):
-            text = f"{self.label!r} is the label, so it cannot be dropped"
-            raise TableError(f"{text}.", text)
-        table, y = self.test_rows(path)
-        dropped = match_names(self.drop, table.columns)
-        columns = {k: v for k, v in table.columns.items() if k not in dropped.values()}
-        table = replace(table, columns=columns)
-        if unnamed := [name for name in columns if name.startswith(UNNAMED)]:
-            raise TableError(
-                f"{path} has a column without a name, probably row numbers. Name it, "
-                f"or list it under the option `drop` as {unnamed[0]!r}.",
-                "its table has a column without a name",
-            )
-        if not columns:
-            raise TableError(f"{path} has no column besides the label to learn from.")
-        categorical = {
-            table.find(name, "to treat as categorical")
-            for name in self.categorical
-            if name.casefold() != self.label.casefold()
-        }
-        return typed(table, categorical), y, set(dropped)
+        found = self.examine(path)
+        self._logged(found.table)
+        if found.problems:
+            raise self._joined(found.problems)
+        return found.table, found.y, found.dropped
+
+    def examine(self, path: Path) -> Examined:
+        """Read a file as for training, but return its columns' problems."""
+        for verb, names in (("dropped", self.drop), ("numeric", self.numeric)):
+            if match_names([self.label], names):
+                text = f"{self.label!r} is the label, so it cannot be {verb}"
+                raise TableError(f"{text}.", text)
+        if both := match_names(self.numeric, self.categorical):
+            text = f"{min(both)!r} cannot be both `numeric` and `categorical`"
+            raise TableError(f"{text}. List it under one.", text)
+        table = self._table(path, self._header_words)
+        return examine(
+            table, self.label, self.drop, self.categorical, self.skip_unlabelled
+        )
 
     def test_rows(self, path: Path) -> tuple[Table, Array]:
         """Return a file's other columns, which a model will type, and its labels."""
-        table = self.read(path, self._header_words)
-        label = table.find(self.label, "to use as the label")
-        y = as_labels(
-            table, label, as_text=bool(match_names([self.label], self.categorical))
+        table = self._table(path, self._header_words)
+        found = split_off_label(
+            table, self.label, self.categorical, self.skip_unlabelled
         )
-        del table.columns[label]
-        return table, y
+        self._logged(found.table)
+        if found.problems:
+            raise self._joined(found.problems)
+        return found.table, found.y
 
     def unchecked_rows(self, path: Path) -> tuple[Table, Array]:
         """Return a file's columns and labels as they are, whatever its rows hold."""
         with self._explaining(path):
-            table = replace(self._read_unchecked(path), decimal=self.decimal)
+            table = self._with_options(self._read_unchecked(path), path)
+        # Notes tell of rows, so the table carries none that could be sent on.
+        table = replace(self._logged(respelt(table)), notes=())
         labels = as_categories(
             table.columns.pop(table.find(self.label, "to use as the label"))
         )
         return table, np.array(labels.names, object)[labels.codes]
 
     def read(self, path: Path, expected: Collection[str]) -> Table:
-        """Read any supported file. `expected` names help to find its header."""
-        with self._explaining(path):
-            table = self._read(path, _folded(expected))
-        if not len(table):
-            raise TableError(
-                f"{path} is empty: it must have at least one row of data.",
-                "its table is empty",
-            )
-        return replace(table, decimal=self.decimal)
+        """Read a row for every record, even an empty one, to predict its label.
+
+        `expected` names help to find the header.
+        """
+        return self._logged(self._table(path, expected, keeps_empty=True))
+
+    def each(self, read: Callable[[Path], T], paths: Iterable[Path]) -> list[T]:
+        """Read all files, and only then raise, with the problems of them all."""
+        results, errors = [], []
+        for path in paths:
+            try:
+                results.append(read(path))
+            except TableError as error:
+                errors.append(error)
+        if errors:
+            raise self._joined(errors)
+        return results
 
     @property
     def _header_words(self) -> list[str]:
         return [self.label] if self.trusts_label else []
 
+    def _folded(self, names: Iterable[str]) -> set[str]:
+        return {tidy(name).casefold() for name in self.conventions.with_aliases(names)}
+
+    def _joined(self, errors: Sequence[TableError]) -> TableError:
+        return joined(errors, {"drop": self.drop, "numeric": self.numeric})
+
+    def _logged(self, table: Table) -> Table:
+        for note in table.notes:
+            self.log(note.text)
+        return table
+
+    def _encoding(self, path: Path) -> str:
+        return _for_file(self.encoding, path) or "utf-8"
+
+    def _with_options(self, table: Table, path: Path) -> Table:
+        table = replace(table, decimal=_for_file(self.decimal, path), is_file=True)
+        return renamed(table, self.conventions)
+
+    def _table(
+        self, path: Path, expected: Collection[str], keeps_empty: bool = False
+    ) -> Table:
+        layout = Layout(
+            str(path),
+            self.names,
+            self._folded(expected),
+            self.conventions.missing,
+            keeps_empty=keeps_empty,
+        )
+        with self._explaining(path):
+            check_expansion(path)
+            table = self._read(path, layout)
+        if not len(table):
+            raise TableError(
+                f"{path} is empty: it must have at least one row of data.",
+                "its table is empty",
+            )
+        return self._with_options(table, path)
+
     @contextmanager
     def _explaining(self, path: Path) -> Iterator[None]:
         """Turn whatever goes wrong in reading a file into a `TableError`."""
-        if self.decimal not in (None, ".", ","):
-            text = f"decimal must be '.' or ','; got {self.decimal!r}"
+        if (decimal := _for_file(self.decimal, path)) not in (None, ".", ","):
+            text = f"decimal must be '.' or ','; got {decimal!r}"
             raise TableError(f"{text}.", text)
+        csv.field_size_limit(2**31 - 1)  # A long cell harms only a column that is used.
         try:
+            if is_archive(path) and inner_suffix(path) in _BINARY:
+                text = "is compressed, which only text files may be"
+                raise TableError(f"{path} {text}. Unpack it.", f"its file {text}")
             yield
         except TableError:
             raise
         except UnicodeError:
+            encoding = self._encoding(path)
+            other = "cp1252" if encoding == "utf-8" else "utf-8"
             raise TableError(
-                f"{path} is not {self.encoding} text. Save it as UTF-8, or name its "
-                "encoding with the option `encoding`, such as cp1252 or utf-16.",
-                f"its file is not {self.encoding} text, so it must set encoding",
+                f"{path} is not {encoding} text. Save it as UTF-8, or name this "
+                f"file's encoding, as in `encoding` {shlex.quote(f'{path}={other}')} "
+                "(Excel's 'Unicode text' is utf-16).",
+                f"its file is not {encoding} text, so it must set encoding",
             ) from None
         except ImportError:
             raise TableError(
@@ -140,198 +195,89 @@ class Reader:
             system_cause = getattr(error, "strerror", None)
             raise TableError(
                 f"{path} cannot be read: {system_cause or error}. It must be a whole "
-                "CSV, TSV, Excel, Parquet or LIBSVM file.",
+                "CSV, TSV, Excel, Parquet, Stata, SPSS, SAS, ARFF or LIBSVM file.",
                 f"its file cannot be read: {system_cause or 'it is not well-formed'}",
             ) from None
 
-    def _read_unchecked(self, path: Path) -> Table:
-        names, words = list(map(tidy, self.names)), _folded(self._header_words)
-        if path.suffix.lower() in _PARQUET:
-            return self._read(path, set())
-        if path.suffix.lower() in _EXCEL:
-            records = self._sheet_records(path, words)
-            return unchecked.from_records(str(path), records, names, words)
-        with self._open(path, errors="replace") as file:
-            return unchecked.from_text(str(path), file, names, words, self.label)
-
-    def _read(self, path: Path, expected: set[str]) -> Table:
-        if path.suffix.lower() in _PARQUET:
-            frame = pd.read_parquet(path)
-            if named := [name for name in frame.index.names if name is not None]:
-                frame = frame.reset_index(named)
-            table = from_frame(frame, str(path))
-            return replace(table, row_numbers=table.row_numbers + 1)
-        if path.suffix.lower() in _EXCEL:
-            return self._tabulate(path, self._sheet_records(path, expected), expected)
+    def _read(self, path: Path, layout: Layout) -> Table:
+        suffix = inner_suffix(path)
+        if suffix in formats.PARQUET:
+            return formats.read_parquet(path)
+        if suffix in formats.STATISTICAL:
+            return formats.read_statistical(path, self._encoding(path), with_dates=True)
+        if suffix in sheets.SUFFIXES:
+            sheet = _for_file(self.sheet, path)
+            rows = sheets.sheet_records(path, sheet, layout.expected)
+            return replace(layout, is_sheet=True).tabulate(rows)
         with self._open(path) as file:
-            head = list(islice(file, _HEAD_ROWS))
-            if any(_LIBSVM_LINE.fullmatch(line.strip()) for line in head):
-                return self._read_libsvm(path)
+            if suffix == ".arff":
+                names, nominal, records = formats.arff_records(file)
+                table = replace(layout, names=names).tabulate(records)
+                return formats.with_categories(table, nominal if len(table) else [])
+            head = list(islice(file, HEAD_ROWS))
+            if is_libsvm(head):
+                return read_libsvm(path, self.label)
             if head:
                 head[0] = head[0].removeprefix("\ufeff")
-            delimiter = max(DELIMITERS, key=lambda mark: _regularity(head, mark))
-            records = _text_records(path, chain(head, file), delimiter)
-            return replace(self._tabulate(path, records, expected), delimiter=delimiter)
+            delimiter = find_delimiter(head, layout.expected, len(self.names))
+            layout.has_quotes = all(line[0] == '"' for line in head if line.strip())
+            table = layout.tabulate(text_records(path, chain(head, file), delimiter))
+            return replace(table, delimiter=delimiter)
 
-    def _open(self, path: Path, errors: str = "strict") -> TextIO:
-        opener = gzip.open if path.suffix.lower() == ".gz" else open
-        return opener(path, "rt", encoding=self.encoding, errors=errors, newline="")
-
-    def _read_libsvm(self, path: Path) -> Table:
-        X, y = load_svmlight_file(str(path), zero_based=True)
-        check_width(X.shape[1] - 1, str(path))
-        check_dense_size(X.shape, str(path))
-        dense = X.toarray(order="F")
-        columns: dict[str, Column] = {
-            str(index): dense[:, index]
-            for index in range(0 if dense[:, 0].any() else 1, X.shape[1])
-        }
-        rows = np.arange(1, len(y) + 1)
-        return Table(str(path), columns | {self.label: y}, rows, is_sparse=True)
-
-    def _sheet_records(self, path: Path, expected: set[str]) -> Iterator[Record]:
-        frames = pd.read_excel(
-            path, None, header=None, dtype=object, na_filter=False, engine="calamine"
-        )
-        sheets = {
-            name: [list(map(cell_text, row)) for row in frame.to_numpy()]
-            for name, frame in frames.items()
-        }
-        chosen = [name for name, rows in sheets.items() if rows]
-        if self.sheet is not None:
-            chosen = [name for name in sheets if name == self.sheet]
-        elif len(chosen) > 1:
-            chosen = [
-                name
-                for name in chosen
-                if any(_mentions(row, expected) for row in sheets[name][:_HEAD_ROWS])
-            ]
-        if len(chosen) != 1 and any(sheets.values()):
-            raise TableError(
-                f"{path} has the sheets {list(sheets)}. Name the one to read with the "
-                "option `sheet`.",
-                "it must set sheet to the name of one of its workbook's sheets",
+    def _read_unchecked(self, path: Path) -> Table:
+        names, words = list(map(tidy, self.names)), self._folded(self._header_words)
+        suffix = inner_suffix(path)
+        if suffix in formats.PARQUET:
+            return formats.read_parquet(path)
+        if suffix in formats.STATISTICAL:  # One impossible date would fail them all.
+            return formats.read_statistical(
+                path, self._encoding(path), with_dates=False
             )
-        return enumerate(sheets[chosen[0]] if chosen else [], start=1)
+        if suffix in sheets.SUFFIXES:
+            rows = sheets.sheet_records(path, _for_file(self.sheet, path), words)
+            return unchecked.from_records(str(path), rows, names, words, is_sheet=True)
+        with self._open(path, errors="replace") as file:
+            if suffix == ".arff":
+                names, _, records = formats.arff_records(file)
+                return unchecked.from_records(str(path), records, names, words)
+            spaces = suffix not in (".csv", ".tsv")
+            return unchecked.from_text(
+                str(path), file, names, words, self.label, spaces
+            )
 
-    def _tabulate(
-        self, path: Path, records: Iterable[Record], expected: set[str]
-    ) -> Table:
-        emptied: list[int] = []  # rows that have delimiters, but no values
-        records = _without_blanks(records, emptied)
-        head = list(islice(records, _HEAD_ROWS))
-        if not head:
-            return Table(str(path), {}, np.empty(0))
-        start = self._first_row([cells for _, cells in head], expected)
-        if start:
-            self.log(f"{path}: skipped the title above row {head[start][0]}")
-        names = [tidy(name) for name in self.names or head[start][1]]
-        if [tidy(cell).casefold() for cell in head[start][1]] == [
-            n.casefold() for n in names
-        ]:
-            start += 1
-        while not names[-1] and not any(
-            _filled(c[len(names) - 1 :]) for _, c in head[start:]
+    @contextmanager
+    def _open(self, path: Path, errors: str = "strict") -> Iterator[TextIO]:
+        with (
+            open_bytes(path) as raw,
+            io.TextIOWrapper(raw, self._encoding(path), errors, newline="") as file,
         ):
-            names.pop()
-        names = [name or f"{UNNAMED}{index}" for index, name in enumerate(names)]
-        check_names(names, str(path))
-        row_numbers, cells = _collect(path, chain(head[start:], records), names)
-        columns: dict[str, Column] = {
-            name: column
-            for name, column in zip(names, cells, strict=True)
-            if not name.startswith(UNNAMED) or any(map(str.strip, column))
+            yield file
+
+
+def per_file(settings: Iterable[str], paths: Iterable[Path]) -> dict[Path | None, str]:
+    """Read settings such as "cp1252" and "a.csv=cp1252", where a.csv is of `paths`."""
+    paths = list(paths)
+    result: dict[Path | None, str] = {}
+    for setting in settings:
+        splits = [
+            (setting[:n], setting[n + 1 :]) for n, c in enumerate(setting) if c == "="
+        ]
+        found = {
+            path: value
+            for left, value in splits
+            for path in paths
+            if left == path.name or Path(left).resolve() == path.resolve()
         }
-        if inside := [
-            n for n in emptied if head[0][0] < n < row_numbers.max(initial=0)
-        ]:
-            self.log(
-                f"{path}: skipped {len(inside):,} empty row(s), the first at row "
-                f"{inside[0]}"
+        if not found and splits and Path(splits[0][0]).suffix:  # A sheet may hold "=".
+            raise ValueError(
+                f"{setting!r} is for the file {splits[0][0]!r}, but those given are "
+                f"{[str(path) for path in paths[:10]]}. Name one of them."
             )
-        return Table(str(path), columns, row_numbers)
-
-    def _first_row(self, head: list[list[str]], expected: set[str]) -> int:
-        """Find the header, or the first row of data, below any title."""
-        width = max(map(_filled, head))
-        if self.names:
-            is_title = [_filled(c) == 1 < width and len(c[0].split()) > 1 for c in head]
-            return is_title.index(False)
-        wide = [index for index, cells in enumerate(head) if 2 * _filled(cells) > width]
-        named = [index for index in wide if _mentions(head[index], expected)]
-        return (named or wide)[0]
+        result.update(found.items() or [(None, setting)])
+    return result
 
 
-def _without_blanks(records: Iterable[Record], emptied: list[int]) -> Iterator[Record]:
-    for number, cells in records:
-        if any(map(str.strip, cells)):
-            yield number, cells
-        elif len(cells) > 1:
-            emptied.append(number)
-
-
-def _folded(names: Iterable[str]) -> set[str]:
-    return {tidy(name).casefold() for name in names}
-
-
-def _filled(cells: Sequence[str]) -> int:
-    return sum(bool(cell.strip()) for cell in cells)
-
-
-def _mentions(cells: Sequence[str], expected: set[str]) -> bool:
-    return any(tidy(cell).casefold() in expected for cell in cells)
-
-
-def _regularity(lines: list[str], delimiter: str) -> float:
-    """Return the share of rows that a delimiter splits into the same several cells."""
-    rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    widths = Counter(len(cells) for cells in rows if _filled(cells))
-    split = [count for width, count in widths.items() if width > 1]
-    return max(split, default=0) / max(1, widths.total())
-
-
-def _text_records(path: Path, lines: Iterable[str], delimiter: str) -> Iterator[Record]:
-    rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    number = 1
-    for cells in rows:
-        # A cell may span lines, but one that holds whole rows has swallowed them.
-        if rows.line_num > number and any(
-            line.count(delimiter) >= len(cells) - 1 > 0
-            for cell in cells
-            for line in cell.splitlines()[1:]
-        ):
-            raise TableError(
-                f"{path}, row {number}: a quote opens and takes in the rows below it. "
-                "Close or remove it.",
-                "its table has a quote that is never closed",
-            )
-        yield number, cells
-        number = rows.line_num + 1
-
-
-def _collect(
-    path: Path, records: Iterator[Record], names: list[str]
-) -> tuple[Array, list[Array]]:
-    """Gather rows into compact columns of text, a chunk at a time."""
-    width, text = len(names), np.dtypes.StringDType()
-    numbers: list[int] = []
-    parts: list[list[Array]] = [[np.empty(0, text)] for _ in range(width)]
-    while chunk := list(islice(records, max(1, _CHUNK_CELLS // width))):
-        for number, cells in chunk:
-            if len(cells) != width and (len(cells) < width or _filled(cells[width:])):
-                raise TableError(
-                    f"{path}, row {number}: there are {len(cells)} cells, but the "
-                    f"table has {width} columns. Add the missing cells, or put quotes "
-                    "around a cell that holds the delimiter.",
-                    "its table has rows of uneven length",
-                )
-            if cells == names and not all(map(str.isdecimal, names)):
-                raise TableError(
-                    f"{path}, row {number}: the header is repeated. Delete the row.",
-                    "its table repeats its header",
-                )
-            numbers.append(number)
-        columns = zip(*(cells for _, cells in chunk), strict=False)
-        for part, column in zip(parts, columns, strict=False):
-            part.append(np.array(column, text))
-    return np.array(numbers), [np.concatenate(parts.pop(0)) for _ in range(width)]
+def _for_file(setting: PerFile, path: Path) -> str | None:
+    if isinstance(setting, Mapping):
+        return setting.get(path, setting.get(None))
+    return setting

@@ -1,24 +1,28 @@
 """What a site says about its columns, and the preprocessing that all agree on."""
 
 import json
-import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
-from typing import TypeVar
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from operator import or_
+from typing import Any, TypeVar
 
 import numpy as np
 
 from .._protocol.message import MalformedError
 from .._utils.validation import warn_of_twins
 from .census import Census, moments_of, pooled_moments, standard_scale
+from .conventions import Conventions
+from .ids import MAX_CATEGORIES, MAX_CATEGORY_LENGTH, check_anonymous
+from .libsvm import compare_bases
 from .preprocessor import Feature, Preprocessor
+from .spelling import UNIT, as_digit, category_for, unit_key
 from .table import (
     MAX_COLUMNS,
     MISSING,
     Categories,
     Table,
-    TableError,
     is_implied,
     match_names,
     suggest,
@@ -26,14 +30,8 @@ from .table import (
 
 T = TypeVar("T")
 
-MAX_CATEGORIES = 1000
-MAX_CATEGORY_LENGTH = 200
 MAX_FEATURES = 20_000
-
-_PERSONAL = re.compile(
-    r"(?:^|[\W_])(?:id|(?:first|last|sur|full|user)?name|e?mail|phone|address|ssn|mrn)$",
-    re.IGNORECASE,
-)
+_MAX_CONVENTIONS_LENGTH = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -52,6 +50,8 @@ class Summary:
 
     columns: dict[str, ColumnSummary]
     is_sparse: bool
+    units: dict[str, str] = field(default_factory=dict)
+    conventions: Conventions = field(default_factory=Conventions)
 
     @classmethod
     def of(cls, table: Table, with_statistics: bool) -> "Summary":
@@ -65,20 +65,29 @@ class Summary:
                 columns[name] = ColumnSummary(len(known), *moments_of(known))
             else:
                 columns[name] = ColumnSummary()
-        return cls(columns, table.is_sparse)
+        units = {name: it for name, it in table.units.items() if name in columns}
+        return cls(columns, table.is_sparse, units, table.conventions.about(columns))
 
     def to_json(self) -> str:
-        return json.dumps(asdict(self))
+        columns = {name: vars(column) for name, column in self.columns.items()}
+        content: dict[str, Any] = {"columns": columns, "is_sparse": self.is_sparse}
+        extras = {"units": self.units, "conventions": self.conventions.to_dict()}
+        return json.dumps(content | {key: it for key, it in extras.items() if it})
 
     @classmethod
     def from_json(cls, text: str, n_rows: int) -> "Summary":
         try:
             content = json.loads(text)
             columns = {k: ColumnSummary(**v) for k, v in content["columns"].items()}
-            if len(columns) <= MAX_COLUMNS and all(
-                _is_sound(column, n_rows) for column in columns.values()
+            units, rules = content.get("units", {}), content.get("conventions", {})
+            if (
+                len(columns) <= MAX_COLUMNS
+                and all(_is_sound(column, n_rows) for column in columns.values())
+                and all(k in columns and UNIT.fullmatch(v) for k, v in units.items())
+                and len(json.dumps(rules)) <= _MAX_CONVENTIONS_LENGTH
             ):
-                return cls(columns, content["is_sparse"] is True)
+                is_sparse = content["is_sparse"] is True
+                return cls(columns, is_sparse, units, Conventions.of(rules))
         except (
             ValueError,
             TypeError,
@@ -96,18 +105,23 @@ def agree(
 ) -> Preprocessor:
     """Fit the preprocessing that scikit-learn would on all sites' rows together."""
     sites = sorted(summaries)
+    compare_bases(
+        *((repr(s), it.columns) for s, it in summaries.items() if it.is_sparse)
+    )
     widest = max(sites, key=lambda site: len(summaries[site].columns))
     names = list(summaries[widest].columns)
     implied = {n for s in summaries.values() if s.is_sparse for n in s.columns}
     names += sorted(implied.difference(names))
     aligned = {s: align(s, summaries[s], sizes[s], names, widest) for s in sites}
+    units = _agree_on_units(summaries, names)
+    rules = reduce(or_, (summaries[site].conventions for site in sites))
     if not preprocess:
-        return Preprocessor(tuple(map(Feature, names)), imputes=False)
+        return Preprocessor(tuple(map(Feature, names)), False, units, rules)
     features = []
     for name in names:
         parts = {site: aligned[site][name] for site in sites}
-        features.append(_agree_on_column(name, parts, sizes))
-    preprocessor = Preprocessor(tuple(features), imputes=True)
+        features.append(_agree_on_column(name, _with_one_truth(parts), sizes))
+    preprocessor = Preprocessor(tuple(features), True, units, rules)
     if not 0 < preprocessor.n_features_out <= MAX_FEATURES:
         raise ValueError(
             f"The columns make {preprocessor.n_features_out:,} features, but there "
@@ -144,7 +158,7 @@ def odd_sites(summaries: Mapping[str, Summary]) -> dict[str, str]:
         parts = {s: dense[s][folded[s][key]] for s in dense if keys[s] == usual}
         kinds = {
             site: "numbers" if part.categories is None else "text"
-            for site, part in parts.items()
+            for site, part in _with_one_truth(parts).items()
             if part.count
         }
         kind = majority(list(kinds.values()))
@@ -191,11 +205,15 @@ def preprocessed(
     for feature in by.in_output_order:
         column = columns[feature.name]
         if feature.categories is None:
+            column = _as_numbers(column)
             share = column.count / n_rows  # The other cells are imputed, as zero.
             offset = (column.mean - feature.centre) / feature.scale
             spread = column.variance / feature.scale**2 + (1 - share) * offset**2
             moments.append((share * offset, share * spread))
-        counts = (column.categories or {}) | {MISSING: n_rows - column.count}
+        counts = Counter({MISSING: n_rows - column.count})
+        known = set(feature.categories or ())
+        for category, count in (column.categories or {}).items():
+            counts[category_for(category, known)] += count
         for category in feature.categories or ():
             share = counts.get(category, 0) / n_rows
             moments.append((share, share * (1 - share)))
@@ -225,6 +243,53 @@ def align(
     return {
         name: summary.columns[found[name]] if name in found else zeros for name in names
     }
+
+
+def _agree_on_units(
+    summaries: Mapping[str, Summary], names: list[str]
+) -> dict[str, str]:
+    first: dict[str, tuple[str, str]] = {}
+    for site, summary in sorted(summaries.items()):
+        for name, own in match_names(names, summary.columns).items():
+            if unit := summary.units.get(own):
+                other, agreed = first.setdefault(name, (site, unit))
+                if unit_key(unit) != unit_key(agreed):
+                    raise ValueError(
+                        f"The column {name!r} is in {agreed} at site {other!r} but in "
+                        f"{unit} at {site!r}, and a column has one unit. Convert it, "
+                        "or drop it at every site."
+                    )
+    return {name: first[name][1] for name in names if name in first}
+
+
+def _with_one_truth(parts: Mapping[str, ColumnSummary]) -> Mapping[str, ColumnSummary]:
+    """Count TRUE and FALSE as 1 and 0, if that is what other sites have."""
+    numbers = [it for it in parts.values() if it.count and it.categories is None]
+    texts = {name for it in parts.values() for name in it.categories or ()}
+    if not texts & {"True", "False"} or not texts <= {"True", "False", "1", "0"}:
+        return parts
+    if numbers:  # Zeros and ones have this variance.
+        are_flags = all(
+            np.isclose(it.variance, it.mean * (1 - it.mean)) for it in numbers
+        )
+        return {s: _as_numbers(it) for s, it in parts.items()} if are_flags else parts
+    if texts <= {"True", "False"}:
+        return parts
+    return {s: replace(it, categories=_as_digits(it)) for s, it in parts.items()}
+
+
+def _as_digits(part: ColumnSummary) -> dict[str, int]:
+    counts: Counter[str] = Counter()
+    for name, count in (part.categories or {}).items():
+        counts[as_digit(name)] += count
+    return counts
+
+
+def _as_numbers(part: ColumnSummary) -> ColumnSummary:
+    if not part.categories:
+        return part
+    share = _as_digits(part).get("1", 0) / max(1, part.count)
+    return ColumnSummary(part.count, share, share * (1 - share))
 
 
 def _agree_on_column(
@@ -261,27 +326,9 @@ def _agree_on_column(
 
 def _summarise_text(table: Table, name: str, column: Categories) -> ColumnSummary:
     """List a column's categories, unless they would identify people."""
-    categories = column.counts()
-    count = categories.total()
-    distinct = len(categories)
-    has_personal_name = _PERSONAL.search(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))
-    if (
-        distinct > MAX_CATEGORIES
-        or (distinct >= 8 and distinct > 0.8 * count)
-        or (distinct >= 30 and distinct > 0.4 * count)
-        or (has_personal_name and distinct > min(5, count / 2))
-        or max(map(len, categories), default=0) > MAX_CATEGORY_LENGTH
-    ):
-        raise TableError(
-            f"{table.source}: the column {name!r} looks like names, ids or free text "
-            f"({distinct:,} different values in {count:,} cells). Its values would "
-            f"leave the site as categories, of which a column may have up to "
-            f"{MAX_CATEGORIES:,} short, recurring ones. Drop the column (option "
-            "`drop`).",
-            f"its column {name!r} looks like names, ids or free text. Drop the "
-            "column there",
-        )
-    return ColumnSummary(count, categories=dict(sorted(categories.items())))
+    check_anonymous(table, name, column)
+    counts = column.counts()
+    return ColumnSummary(counts.total(), categories=dict(sorted(counts.items())))
 
 
 def _is_sound(column: ColumnSummary, n_rows: int) -> bool:

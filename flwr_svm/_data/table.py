@@ -4,14 +4,15 @@ import csv
 import difflib
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
-from typing import TypeAlias
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Self, TypeAlias
 
 import numpy as np
 
 from .._utils.typing import Array
 from .._utils.validation import DataError
+from .conventions import Conventions
 
 MAX_COLUMNS = 10_000
 MISSING = ""  # the category of a cell that has no value
@@ -20,7 +21,33 @@ DELIMITERS = "\t;|,"  # In a tie the comma loses, since it may be a decimal mark
 
 
 class TableError(DataError):
-    """A table that cannot be used."""
+    """A table that cannot be used.
+
+    `cure` holds the options that get past the problem, each with its columns.
+    `parts` holds the single problems, if this error lists several.
+    """
+
+    def __init__(
+        self,
+        text: str,
+        safe: str = "its data cannot be used",
+        *,
+        column: str | None = None,
+        cure: Mapping[str, Sequence[str]] | None = None,
+        parts: Sequence["TableError"] = (),
+    ) -> None:
+        super().__init__(text, safe)
+        self.column, self.cure, self.parts = column, cure or {}, parts
+
+
+@dataclass(frozen=True)
+class Note:
+    """Something to tell a table's owner. As with an error, only `safe` may leave."""
+
+    text: str
+    safe: str
+    column: str | None = None
+    is_warning: bool = True  # False if it only tells what was done, and rightly so
 
 
 @dataclass(frozen=True)
@@ -30,8 +57,8 @@ class Categories:
     codes: Array
     names: list[str]
 
-    def __getitem__(self, rows: Array) -> "Categories":
-        return Categories(self.codes[rows], self.names)
+    def __getitem__(self, rows: Array) -> Self:
+        return replace(self, codes=self.codes[rows])
 
     def counts(self) -> Counter[str]:
         """Count the cells of each category that has any, missing ones aside."""
@@ -43,6 +70,14 @@ class Categories:
 
     def present(self) -> list[str]:
         return sorted({self.names[code] for code in np.unique(self.codes)})
+
+
+@dataclass(frozen=True)
+class Labelled(Categories):
+    """Numbers with value labels, as in SPSS. One without a label is its own name."""
+
+    numbers: Array  # (len(names),)
+    has_label: Array  # (len(names),)
 
 
 # An array is either numbers, with NaN where one is missing, or cells not yet typed.
@@ -59,6 +94,11 @@ class Table:
     decimal: str | None = None  # the decimal mark, if the user gave it
     delimiter: str | None = None
     is_sparse: bool = False  # as in LIBSVM files: a column that is absent is zero
+    is_file: bool = False
+    is_typed: bool = False  # If so, `conventions` have been applied to its cells.
+    conventions: Conventions = field(default_factory=Conventions)
+    units: Mapping[str, str] = field(default_factory=dict)  # taken off the numbers
+    notes: tuple[Note, ...] = ()
 
     def __len__(self) -> int:
         return len(self.row_numbers)
@@ -69,11 +109,33 @@ class Table:
         }
         return replace(self, columns=columns, row_numbers=self.row_numbers[rows])
 
-    def find(self, name: str, purpose: str) -> str:
-        """Return this table's spelling of a column that the user named."""
+    def noting(self, notes: Iterable[Note]) -> "Table":
+        return replace(self, notes=(*self.notes, *notes))
+
+    def without(self, names: Collection[str]) -> "Table":
+        columns = {k: v for k, v in self.columns.items() if k not in names}
+        return replace(self, columns=columns)
+
+    def note(self, name: str, fact: str, safe: str, is_warning: bool = True) -> Note:
+        """Say something of a column. `safe` is `fact` with no cell, row or count."""
+        text = f"{self.source}: column {name!r} {fact}"
+        return Note(text, f"its column {name!r} {safe}", name, is_warning)
+
+    def spelling(self, name: str) -> str | None:
+        """Return the column that goes by this name, or had it before an alias did."""
         name = tidy(name)
         if found := match_names([name], self.columns):
             return found[name]
+        for agreed, others in self.conventions.aliases.items():
+            if match_names([name], others):
+                return match_names([agreed], self.columns).get(agreed)
+        return None
+
+    def find(self, name: str, purpose: str) -> str:
+        """Return this table's spelling of a column that the user named."""
+        name = tidy(name)
+        if (found := self.spelling(name)) is not None:
+            return found
         # The header may be a row of data, so its cells stay at the site.
         advice = suggest(name, self.columns)
         raise TableError(
@@ -109,6 +171,42 @@ def check_names(names: Sequence[str], source: str) -> None:
                 "its table has two columns of one name",
             )
         seen.add(name)
+
+
+def told_apart(names: Sequence[str]) -> list[str]:
+    """Name the columns of a header as pandas does: a, a.1, Unnamed: 2."""
+    taken, result = set(names), []
+    repeats: Counter[str] = Counter()
+    for index, name in enumerate(names):
+        new = name or f"{UNNAMED}{index}"
+        while name and repeats[name] and new in taken:
+            new = f"{name}.{repeats[name]}"
+            repeats[name] += new in taken
+        repeats[name] += 1
+        taken.add(new)
+        result.append(new)
+    return result
+
+
+def renamed(table: Table, conventions: Conventions) -> Table:
+    """Add conventions to a table's own, and give its columns their agreed names."""
+    conventions = table.conventions | conventions
+    agreed: dict[str, str] = {}
+    present = match_names(conventions.aliases, table.columns)
+    for name, others in conventions.aliases.items():
+        if name in present:
+            continue
+        found = sorted({*match_names(map(tidy, others), table.columns).values()})
+        if len(found) > 1:
+            raise TableError(
+                f"{table.source} has the columns {found[0]!r} and {found[1]!r}, but "
+                f"both are aliases of {name!r}. Remove one, or its alias.",
+                f"its table has two columns that are aliases of {name!r}",
+            )
+        if found:
+            agreed.setdefault(found[0], tidy(name))
+    columns = {agreed.get(k, k): v for k, v in table.columns.items()}
+    return replace(table, columns=columns, conventions=conventions)
 
 
 def match_names(wanted: Iterable[str], given: Collection[str]) -> dict[str, str]:

@@ -17,31 +17,44 @@ from itertools import chain
 import numpy as np
 
 from .._utils.typing import Array
-from .table import DELIMITERS, MAX_COLUMNS, UNNAMED, Column, Table, check_names, tidy
+from .table import DELIMITERS, MAX_COLUMNS, Column, Table, check_names, tidy, told_apart
 
 _LIBSVM_START = re.compile(r"\s*[-+.\d][^\s;|]*\s+(?:qid|\d+):")
 _LIBSVM_CELL = re.compile(r"(?<!\S)([0-9]{1,9}):(\S*)")
 
 
 def from_text(
-    source: str, file: Iterable[str], names: list[str], words: set[str], label: str
+    source: str,
+    file: Iterable[str],
+    names: list[str],
+    words: set[str],
+    label: str,
+    spaces: bool = False,
 ) -> Table:
-    """Read delimited or LIBSVM text. The header holds one of `words`, if any."""
+    """Read delimited or LIBSVM text. The header holds one of `words`, if any.
+
+    With `spaces`, those part the cells of a header that has no other delimiter.
+    """
     lines = [line.removeprefix("\ufeff").replace("\0", "\ufffd") for line in file]
+    marks = DELIMITERS + " " * spaces
     for start, line in enumerate(lines):
         if _LIBSVM_START.match(line):
             break
         if names:  # With no header, no line may choose the delimiter for the others.
-            records = _records(lines, 0, DELIMITERS, len(names))
+            records = _records(lines, 0, marks, len(names))
             return from_records(source, records, names, words)
         mark = max(DELIMITERS, key=lambda it: len(_split(line, it)))
+        if spaces and mark not in line:
+            mark = " "
         if _is_header(header := _split(line, mark), words):
             records = _records(lines, start + 1, mark, _width(header))
+            if line.startswith('"'):
+                records = _without_row_names(records, lines, _width(header))
             table = from_records(source, chain([(0, header)], records), [], words)
             return replace(table, delimiter=mark)
     else:
         if words and any(map(str.strip, lines)):  # The error then suggests a label.
-            return from_text(source, lines, names, set(), label)
+            return from_text(source, lines, names, set(), label, spaces)
     return _from_libsvm(source, lines, label)
 
 
@@ -50,18 +63,18 @@ def from_records(
     records: Iterable[tuple[int, list[str]]],
     names: list[str],
     words: set[str],
+    is_sheet: bool = False,
 ) -> Table:
     """Tabulate numbered rows of cells, under `names` or else their header."""
     records = iter(records)
     if not names:
         header = next((cells for _, cells in records if _is_header(cells, words)), [])
-        names = [
-            tidy(name) or f"{UNNAMED}{index}"
-            for index, name in enumerate(header[: _width(header)])
-        ]
+        names = told_apart([tidy(name) for name in header[: _width(header)]])
     check_names(names, source)
     rows, n_broken = {}, 0
     for number, cells in records:
+        if is_sheet:  # Nothing can shift its cells, so what is beside them is a note.
+            cells = cells[: len(names)] + [""] * (len(names) - len(cells))
         if _fits(cells, len(names)):
             rows[number] = cells[: len(names)]
         elif _width(cells):
@@ -76,6 +89,15 @@ def from_records(
         for index, name in enumerate(names)
     }
     return Table(source, columns, np.array(list(rows), np.int64))
+
+
+def _without_row_names(
+    records: Iterable[tuple[int, list[str]]], lines: Sequence[str], width: int
+) -> Iterator[tuple[int, list[str]]]:
+    """Cut off the quoted name with which R's write.table starts a row."""
+    for number, cells in records:
+        has_name = _width(cells) == width + 1 and lines[number - 1].startswith('"')
+        yield number, cells[has_name:]
 
 
 def _records(
@@ -125,7 +147,9 @@ def _number(text: str) -> float:
 
 
 def _split(text: str, mark: str) -> list[str]:
-    with suppress(csv.Error):  # such as a cell of over 128 kB
+    if mark == " ":
+        text = text.replace("\t", " ").strip()
+    with suppress(csv.Error):
         return next(csv.reader([text], delimiter=mark, skipinitialspace=True), [])
     return []
 

@@ -1,0 +1,68 @@
+"""What a user has said about how tables are spelt. It travels with the model."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """Rules that apply to each name or cell by itself."""
+
+    missing: tuple[str, ...] = ()  # marks of a missing value, besides the usual ones
+    numeric: tuple[str, ...] = ()  # columns in which all but numbers are missing
+    # By column: its other names, and the other spellings of each of its values.
+    aliases: dict[str, list[str]] = field(default_factory=dict, hash=False)
+    values: dict[str, dict[str, list[str]]] = field(default_factory=dict, hash=False)
+
+    @classmethod
+    def of(cls, content: Mapping[str, Any]) -> "Conventions":
+        """Take the fields from plain lists and mappings, such as JSON's or TOML's."""
+        return cls(
+            tuple(_texts(content.get("missing", ()))),
+            tuple(_texts(content.get("numeric", ()))),
+            _lists(content.get("aliases", {})),
+            {str(k): _lists(v) for k, v in content.get("values", {}).items()},
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if value}
+
+    def __or__(self, other: "Conventions") -> "Conventions":
+        """Join two sets of rules. Where they disagree, the first wins."""
+        return Conventions(
+            tuple(dict.fromkeys(self.missing + other.missing)),
+            tuple(dict.fromkeys(self.numeric + other.numeric)),
+            _joined(self.aliases, other.aliases),
+            {
+                name: _joined(self.values.get(name, {}), other.values.get(name, {}))
+                for name in self.values | other.values
+            },
+        )
+
+    def about(self, columns: Collection[str]) -> "Conventions":
+        """Keep only the rules that bear on these columns."""
+        kept = {name.casefold() for name in columns}
+        return Conventions(
+            self.missing,
+            tuple(name for name in self.numeric if name.casefold() in kept),
+            {k: v for k, v in self.aliases.items() if k.casefold() in kept},
+            {k: v for k, v in self.values.items() if k.casefold() in kept},
+        )
+
+    def with_aliases(self, names: Iterable[str]) -> list[str]:
+        """Return these columns' names, and every other name that they go by."""
+        others = {name.casefold(): it for name, it in self.aliases.items()}
+        return [n for name in names for n in (name, *others.get(name.casefold(), ()))]
+
+
+def _texts(values: Sequence[object]) -> list[str]:
+    return [values] if isinstance(values, str) else list(map(str, values))
+
+
+def _lists(content: Mapping[Any, Sequence[object]]) -> dict[str, list[str]]:
+    return {str(name): _texts(others) for name, others in content.items()}
+
+
+def _joined(a: dict[str, list[str]], b: dict[str, list[str]]) -> dict[str, list[str]]:
+    return {k: list(dict.fromkeys(a.get(k, []) + b.get(k, []))) for k in a | b}

@@ -1,0 +1,146 @@
+"""Which of a file's columns is the label, which are features, and which are neither."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from .._utils.typing import Array
+from .cells import as_categories, typed_where_possible
+from .classes import as_labels, label_cells, unlabelled
+from .distinct import distinct
+from .doubts import doubts, n_missing
+from .ids import check_anonymous, is_numeric_code, is_numeric_id
+from .table import UNNAMED, Categories, Note, Table, TableError
+
+
+@dataclass
+class Examined:
+    """A file as training would take it. It can be used if there are no problems."""
+
+    table: Table  # the features, with all notes
+    y: Array
+    label: str  # as the file spells it
+    names: list[str]  # of all the file's columns
+    n_unlabelled: int
+    problems: list[TableError]
+    dropped: set[str] = field(default_factory=set)  # as the user spelt them
+    left_out: dict[str, str] = field(default_factory=dict)  # columns, and why
+
+
+def split_off_label(
+    table: Table, label: str, categorical: Sequence[str], skip_unlabelled: bool
+) -> Examined:
+    label, names = table.find(label, "to use as the label"), list(table.columns)
+    as_text = label in map(table.spelling, categorical)
+    cells, notes = label_cells(table, label, as_text)
+    table, is_bare = table.without({label}).noting(notes), unlabelled(cells)
+    if skip_unlabelled and 0 < is_bare.sum() < len(table):
+        note = Note(
+            f"{table.source}: left out {is_bare.sum():,} row(s) without a label, the "
+            f"first at row {table.row_numbers[is_bare][0]}.",
+            "rows without a label were left out",
+            label,
+        )
+        table, cells = table[~is_bare].noting([note]), cells[~is_bare]
+    found = Examined(table, np.empty(0), label, names, int(is_bare.sum()), [])
+    try:
+        found.y = as_labels(table, label, cells, as_text)
+    except TableError as error:
+        found.problems.append(error)
+    return found
+
+
+def examine(
+    table: Table,
+    label: str,
+    drop: Sequence[str],
+    categorical: Sequence[str],
+    skip_unlabelled: bool,
+) -> Examined:
+    """Type a file's features, leave out its ids, and gather all that is wrong."""
+    found = split_off_label(table, label, categorical, skip_unlabelled)
+    for name in drop:
+        if (own := table.spelling(name)) is not None:
+            found.dropped.add(name)
+            _leave_out(found, own, "dropped")
+        elif name.startswith(UNNAMED):  # It was skipped already, as stray notes.
+            found.dropped.add(name)
+    _leave_out_unnamed(found)
+    texts = _find(found, table, categorical, "categorical")
+    numbers = _find(found, table, table.conventions.numeric, "numeric")
+    rules = replace(table.conventions, numeric=tuple(sorted(numbers)))
+    features = replace(found.table.without(found.left_out), conventions=rules)
+    found.table, problems = typed_where_possible(features, texts)
+    found.problems += problems
+    if not table.is_sparse:
+        _sort_out_ids(found, texts | numbers)
+    table = found.table.without(found.left_out)
+    found.table = table.noting(doubts(table, texts | numbers))
+    if not found.problems and all(
+        n_missing(column) == len(table) for column in table.columns.values()
+    ):
+        empty = f": {[*table.columns][:5]} are empty" if table.columns else ""
+        text = "has no column besides the label to learn from"
+        error = TableError(f"{table.source} {text}{empty}.", f"its table {text}")
+        found.problems.append(error)
+    return found
+
+
+def _leave_out(found: Examined, name: str, why: str, way_out: str = "") -> None:
+    found.left_out[name] = why
+    if way_out:
+        fact = f"is left out as {why}"
+        note = found.table.note(name, f"{fact}. {way_out}", fact)
+        found.table = found.table.noting([note])
+
+
+def _find(found: Examined, table: Table, names: Sequence[str], kind: str) -> set[str]:
+    own = set()
+    for name in names:
+        try:
+            own.add(table.find(name, f"to treat as {kind}"))
+        except TableError as error:
+            found.problems.append(error)
+    return own
+
+
+def _leave_out_unnamed(found: Examined) -> None:
+    table = found.table
+    for name, column in table.columns.items():
+        if not name.startswith(UNNAMED) or name in found.left_out:
+            continue
+        if 5 * distinct(column).counts().total() <= len(table):
+            _leave_out(found, name, "stray notes", "To use it, give it a name.")
+            continue
+        _leave_out(found, name, "unnamed")
+        error = TableError(
+            f"{table.source} has a column without a name, probably row numbers. Name "
+            f"it, or list it under the option `drop` as {name!r}.",
+            "its table has a column without a name",
+            column=name,
+            cure={"drop": [name]},
+        )
+        found.problems.append(error)
+
+
+def _sort_out_ids(found: Examined, vouched: set[str]) -> None:
+    table = found.table
+    for name, column in list(table.columns.items()):
+        if isinstance(column, Categories):
+            try:
+                check_anonymous(table, name, column)
+            except TableError as error:
+                found.problems.append(error)
+                _leave_out(found, name, "names or ids")
+        elif name in vouched:
+            continue
+        elif is_numeric_id(name, column):
+            way_out = "To keep it, list it under the option `numeric`."
+            _leave_out(found, name, "an id", way_out)
+        elif is_numeric_code(name, column):
+            fact = "is read as categories, since it holds a few recurring ids"
+            way_out = "For numbers, list it under the option `numeric`."
+            note = table.note(name, f"{fact}. {way_out}", fact, is_warning=False)
+            columns = found.table.columns | {name: as_categories(column)}
+            found.table = replace(found.table, columns=columns).noting([note])
