@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 
 import numpy as np
@@ -25,9 +25,14 @@ _SYNONYMS = {
 
 
 def differences(
-    summaries: Mapping[str, Summary], classes: Mapping[str, Mapping[object, int]]
+    summaries: Mapping[str, Summary],
+    classes: Mapping[str, Mapping[object, int]],
+    is_named: Callable[[str], bool] = lambda column: False,
 ) -> list[str]:
-    """Return all warnings. `classes` holds each site's number of rows by class."""
+    """Return all warnings. `classes` holds each site's number of rows by class.
+
+    `is_named` tells the columns of whose scale another warning speaks already.
+    """
     found = list(spellings(classes, "the label"))
     columns: dict[str, tuple[str, dict[str, ColumnSummary]]] = {}
     for site, summary in sorted(summaries.items()):
@@ -39,7 +44,7 @@ def differences(
     for name, parts in columns.values():
         texts = {s: it.categories for s, it in parts.items() if it.categories}
         found += spellings(texts, f"the column {name!r}")
-        found += far_sites(name, parts, classes)
+        found += () if is_named(name) else far_sites(name, parts, classes)
     sparse = [(repr(s), it.columns) for s, it in summaries.items() if it.is_sparse]
     return [*found, note.text] if (note := compare_bases(*sparse)) else found
 

@@ -1,17 +1,13 @@
-"""Reading a label column, and spelling classes alike between tables."""
+"""Reading a label column."""
 
 import re
-from collections.abc import Sequence
 
 import numpy as np
 
 from .._utils.typing import Array
 from .cells import readings
 from .distinct import as_codes, respelt, without_noted_marks
-from .spelling import as_digit, canonical, category_for
 from .table import MISSING, Categories, Note, Table, TableError
-
-_TRUTHS = {"True", "False", "1", "0"}
 
 
 def label_cells(
@@ -60,41 +56,3 @@ def as_labels(table: Table, name: str, cells: Categories, as_text: bool) -> Arra
     numbers = min(found.values(), key=lambda reading: np.abs(reading).sum())
     is_whole = (np.abs(numbers) < 2**53).all() and not (numbers % 1).any()
     return numbers.astype(np.int64) if is_whole else text
-
-
-def common_classes(lists: Sequence[Array]) -> Array | None:
-    """Return the classes of sites that spell or type their labels differently.
-
-    TRUE and FALSE become 1 and 0, and numbers become text beside codes such as 042 or
-    V10. Return None if there is nothing to reconcile, or nothing to do it by.
-    """
-    parts = [(_is_text(it), {*map(_spelt, it.tolist())}) for it in lists if len(it)]
-    names = {name for _, own in parts for name in own}
-    if names <= _TRUTHS and names & {"True", "False"} and names & {"1", "0"}:
-        return np.unique([int(as_digit(name)) for name in names])
-    texts = {name for is_text, own in parts if is_text for name in own}
-    numbers = {name for is_text, own in parts if not is_text for name in own}
-    are_codes = texts & numbers or all(re.search(r"\d", name) for name in texts)
-    return np.array(sorted(names)) if texts and numbers and are_codes else None
-
-
-def labels_like(labels: Array, classes: Array) -> Array:
-    """Spell and type labels as `classes` are. Return them unchanged if that fails."""
-    own = labels.tolist()
-    known = {_spelt(it): it for it in classes.tolist()}
-    names = {it: category_for(_spelt(it), known) for it in set(own)}
-    if known.keys().isdisjoint(names.values()):
-        return labels
-    if _is_text(classes):
-        return np.array([names[it] for it in own], object)
-    if known.keys() >= {*names.values()}:
-        return np.array([known[names[it]] for it in own], classes.dtype)
-    return labels
-
-
-def _is_text(labels: Array) -> bool:
-    return labels.dtype.kind in "OUT"
-
-
-def _spelt(label: object) -> str:
-    return label if isinstance(label, str) else canonical(str(label))

@@ -44,6 +44,8 @@ class Preprocessor:
     # What it takes to read a new table as the sites' were read.
     units: dict[str, str] = field(default_factory=dict, hash=False)
     conventions: Conventions = field(default_factory=Conventions)
+    # If the sites spell their labels differently, the classes as all are to spell them.
+    classes: tuple[str | int, ...] = ()
 
     @property
     def is_plain(self) -> bool:
@@ -163,7 +165,11 @@ class Preprocessor:
 
     def to_json(self) -> str:
         content = {"features": [*map(asdict, self.features)], "imputes": self.imputes}
-        extras = {"units": self.units, "conventions": self.conventions.to_dict()}
+        extras: dict[str, Any] = {
+            "units": self.units,
+            "conventions": self.conventions.to_dict(),
+        }
+        extras |= {"classes": self.classes}
         return json.dumps(content | {key: it for key, it in extras.items() if it})
 
     @classmethod
@@ -180,7 +186,8 @@ class Preprocessor:
         )
         units = {str(k): str(v) for k, v in content.get("units", {}).items()}
         conventions = Conventions.of(content.get("conventions", {}))
-        return cls(features, bool(content["imputes"]), units, conventions)
+        classes = tuple(content.get("classes", ()))
+        return cls(features, bool(content["imputes"]), units, conventions, classes)
 
     def _select(self, table: Table) -> Table:
         """Return this model's columns, in its order and with its types."""

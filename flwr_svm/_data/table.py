@@ -15,6 +15,7 @@ from .._utils.validation import DataError
 from .conventions import Conventions
 
 MAX_COLUMNS = 10_000
+MAX_NOTES = 30  # of one site, in a report
 MISSING = ""  # the category of a cell that has no value
 UNNAMED = "Unnamed: "  # with its place, the name of a column that has none
 DELIMITERS = "\t;|,"  # In a tie the comma loses, since it may be a decimal mark.

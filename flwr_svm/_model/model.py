@@ -150,8 +150,11 @@ class _NewerFormatError(ValueError):
 
 def model_to_message(model: Model) -> Message:
     content = model._machine.to_message() | write_preprocessor(model._preprocessor)
-    # Format 2 differs only where labels are long, and earlier releases read the rest.
-    return compose(format_version=1 + ("label_codes" in content)) | content
+    # Format 2 differs only where labels are long, or columns have units or conventions.
+    # Earlier releases read the rest.
+    is_plain = model._preprocessor is None or model._preprocessor.is_plain
+    is_new = "label_codes" in content or not is_plain
+    return compose(format_version=1 + is_new) | content
 
 
 def model_from_message(message: Message) -> Model:

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 
 import numpy as np
 
+from .._data.between_sites import differences
 from .._data.census import Census
 from .._data.checksum import checksum
 from .._data.moments import Outlier, outliers
@@ -32,6 +33,27 @@ def outlier_notes(roster: Roster) -> list[str]:
         "That sets the scale for all. Check its units and its codes for missing values."
         for site, columns in sorted(found.items())
     ]
+
+
+def table_notes(roster: Roster) -> list[str]:
+    """Pass on the sites' warnings about their tables, and compare those tables."""
+    sites = dict(sorted(roster.introductions.items()))
+    said = defaultdict(list)
+    for site, it in sites.items():
+        for note in it.notes:
+            said[note].append(repr(site))
+    notes = [
+        f"{'Sites' if len(names) > 1 else 'Site'} {', '.join(names[:MAX_NAMED])}"
+        f"{' and more' * (len(names) > MAX_NAMED)}: {note}."
+        for note, names in said.items()
+    ]
+    classes = {
+        site: dict(zip(it.classes.tolist(), it.counts.tolist(), strict=True))
+        for site, it in roster.sites.censuses.items()
+    }
+    summaries = {site: it.summary for site, it in sites.items() if it.summary}
+    named = {column.name for _, column, _ in _outliers(roster)}  # by `outlier_notes`
+    return notes + differences(summaries, classes, lambda name: repr(name) in named)
 
 
 def unconfirmed(roster: Roster) -> list[str]:

@@ -5,14 +5,25 @@ from dataclasses import dataclass, fields
 
 from .._data.census import Census
 from .._data.summary import Summary
-from .._protocol.message import BOOLEANS, INTEGERS, Message, compose, take, take_text
+from .._data.table import MAX_NOTES
+from .._protocol.message import (
+    BOOLEANS,
+    INTEGERS,
+    TEXT,
+    Message,
+    compose,
+    take,
+    take_text,
+)
 from .._utils.labels import LONG_LABEL, label_type
+from .envelope import one_line
 
 
 @dataclass(frozen=True)
 class Introduction:
     census: Census
     summary: Summary | None  # None if its columns have no names
+    notes: tuple[str, ...] = ()  # its warnings about its table
     # The rest a site need not give.
     checksum: int | None = None  # None if it may send nothing exact about its rows
     has_test_rows: bool = False
@@ -49,14 +60,16 @@ class Introduction:
         census, summary = Census.from_message(message), None
         if "summary" in message and census.n_rows:
             summary = Summary.from_json(take_text(message, "summary"), census.n_rows)
-        given = [it.name for it in fields(cls)[2:] if it.name in message]
+        given = [it.name for it in fields(cls)[3:] if it.name in message]
         facts = {key: take(message, key, BOOLEANS + INTEGERS).item() for key in given}
-        return cls(census, summary, **facts)
+        notes = take(message, "notes", TEXT, None) if "notes" in message else ()
+        return cls(census, summary, tuple(map(one_line, notes[:MAX_NOTES])), **facts)
 
     def to_message(self) -> Message:
         facts = {key: it for key, it in vars(self).items() if isinstance(it, int)}
         summary = {"summary": self.summary.to_json()} if self.summary else {}
-        return self.census.to_message() | compose(**facts, **summary)
+        notes = {"notes": self.notes} if self.notes else {}
+        return self.census.to_message() | compose(**facts, **summary, **notes)
 
 
 def hook_text(introductions: Mapping[str, Introduction]) -> str | None:

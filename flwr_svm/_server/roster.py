@@ -2,8 +2,12 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+import numpy as np
 
 from .._data.census import Census
+from .._data.class_spellings import census_like, common_classes
 from .._data.preprocessor import read_preprocessor, write_preprocessor
 from .._data.summary import Summary, agree, majority, odd_sites, preprocessed
 from .._methods.base import Federation
@@ -13,6 +17,7 @@ from .._protocol.message import (
     nest,
     section,
 )
+from .._utils.typing import Array
 from .introduction import Introduction
 
 # A site that fails this many requests in a row no longer holds up the run. If it is
@@ -39,6 +44,7 @@ class Roster:
     def __init__(self, sizes_are_secret: bool) -> None:
         self.sites, self.sizes_are_secret = Federation(), sizes_are_secret
         self._form: str | None = None  # that of most sites, once they have been heard
+        self._classes: Array | None = None  # if tables spell their labels differently
         self._odd: dict[str, tuple[Summary | None, str]] = {}  # left out by `vote`
         self.latecomers: list[
             str
@@ -108,7 +114,9 @@ class Roster:
         Raises if there is no telling which sites are at fault.
         """
         sites = self.introductions
-        forms = {name: it.form for name, it in sites.items() if self._has_form(it)}
+        tables = [it.census.classes for it in sites.values() if it.summary]
+        self._classes = common_classes(tables)
+        forms = {name: it for name in sites if (it := self._form_of(sites[name]))}
         self._form = majority(list(forms.values()))
         if forms and self._form is None:
             examples = {form: name for name, form in sorted(forms.items())}
@@ -125,6 +133,8 @@ class Roster:
                 refused[self.nodes.pop(name)] = objection
                 del sites[name]
                 self.sites.remove(name)
+        for name, site in sites.items() if self._classes is not None else ():
+            self.sites.enter(name, census_like(site.census, self._classes))
         self.note((), refused)
         return refused
 
@@ -135,7 +145,9 @@ class Roster:
         }
         if summaries:
             sizes = {name: self.sites.censuses[name].n_rows for name in summaries}
-            self.sites.preprocessor = agree(summaries, sizes, preprocess)
+            classes = () if self._classes is None else tuple(self._classes.tolist())
+            agreed = agree(summaries, sizes, preprocess)
+            self.sites.preprocessor = replace(agreed, classes=classes)
         self._count_as_trained()
 
     def _count_as_trained(self) -> None:
@@ -145,6 +157,7 @@ class Roster:
     def _as_trained(self, name: str, introduction: Introduction) -> Census:
         census, summary = introduction.census, introduction.summary
         if self.sites.preprocessor and summary:
+            census = census_like(census, self._classes)
             return preprocessed(name, census, summary, self.sites.preprocessor)
         return census
 
@@ -208,24 +221,26 @@ class Roster:
 
     def restore(self, state: Message) -> None:
         self.sites.preprocessor = read_preprocessor(state)
+        if self.sites.preprocessor and self.sites.preprocessor.classes:
+            self._classes = np.array(self.sites.preprocessor.classes)
         self.latecomers = state["latecomers"].tolist()
         for index, site in enumerate(state["sites"].tolist()):
             saved = section(state, str(index))
             self.introductions[site] = Introduction.from_message(saved)
             self.nodes[site] = self.former_node(site)
-        self._form = majority(
-            [it.form for it in self.introductions.values() if self._has_form(it)]
-        )
+        forms = map(self._form_of, self.introductions.values())
+        self._form = majority([form for form in forms if form])
         self._count_as_trained()
 
-    def _has_form(self, introduction: Introduction) -> bool:
-        census = introduction.census
-        return bool(census.n_rows or (self.sizes_are_secret and census.n_features))
+    def _form_of(self, introduction: Introduction) -> str | None:
+        census = census_like(introduction.census, self._classes)
+        has_form = census.n_rows or (self.sizes_are_secret and census.n_features)
+        return replace(introduction, census=census).form if has_form else None
 
     def _objection(self, name: str, introduction: Introduction) -> str | None:
-        if self._has_form(introduction) and self._form not in (None, introduction.form):
+        if (form := self._form_of(introduction)) and self._form not in (None, form):
             return (
-                f"it has {introduction.form}, but the other sites have {self._form}; "
+                f"it has {form}, but the other sites have {self._form}; "
                 "give every site the same columns and type of label"
             )
         summary, reason = self._odd.get(name, (None, ""))

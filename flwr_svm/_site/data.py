@@ -9,6 +9,7 @@ import numpy as np
 
 from .._data.census import Census
 from .._data.checksum import checksum
+from .._data.class_spellings import labels_like
 from .._data.preprocessor import Preprocessor, as_table, is_table, plain_matrix
 from .._data.summary import Summary
 from .._data.table import MISSING, Categories, Column, Table, match_names, select
@@ -67,6 +68,12 @@ class SiteData:
             return SiteData(X, y, "").checksum == self.checksum
         return False
 
+    @property
+    def notes(self) -> list[str]:
+        """The warnings from reading the table, in the words that may leave."""
+        notes = self.X.notes if isinstance(self.X, Table) else ()
+        return list(dict.fromkeys(it.safe for it in notes if it.is_warning))
+
     def row_numbers(self, ids: Array) -> Array:
         """Translate ids of distinct rows into a file's lines, or else positions."""
         places = self._firsts[ids] if len(ids) else ids
@@ -121,7 +128,10 @@ class SiteData:
                 X = preprocessor.transform(table)
             elif isinstance(X, Table):
                 X = plain_matrix(X)
-            rows = single_rows(X, self.y)
+            y = self.y
+            if preprocessor and preprocessor.classes:
+                y = labels_like(y, np.array(preprocessor.classes))
+            rows = single_rows(X, y)
             if distinct:
                 rows, first = merge_repeats(rows)
                 rows, self._firsts = rows[np.argsort(first)], np.sort(first)

@@ -5,9 +5,10 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+from .._data.class_spellings import labels_like
 from .._data.eval_set import check_eval_set
 from .._data.preprocessor import read_preprocessor
-from .._data.table import Table
+from .._data.table import MAX_NOTES, Table
 from .._methods.base import Method
 from .._methods.registry import METHODS, SEARCHES
 from .._model.model import model_from_message
@@ -139,6 +140,7 @@ class Site:
             )
         if not has_hook:
             facts |= compose(checksum=data.checksum)
+            facts |= compose(notes=data.notes[:MAX_NOTES]) if data.notes else {}
         return SumsReply(data.describe(preprocess, moments), facts)
 
     def _describe_publicly(self, request: Message) -> Outgoing:
@@ -186,6 +188,7 @@ class Site:
                 f"{model.n_features_in_} of the training rows"
             )
         machine = model._machine
+        y = labels_like(y, machine.classes) if isinstance(X, Table) else y
         scores = task_of(machine.params).score(machine, model._features(X), y)
         reply = self.gate.release_counts(SumsReply(scores.to_message()), len(y))
         return replace(reply, loss=scores.error_rate, metrics=scores.defined_scores())

@@ -7,12 +7,13 @@ import pytest
 from exports import CSV, fitted, save, with_column
 
 from flwr_svm._data.between_sites import differences, spellings
-from flwr_svm._data.classes import common_classes, labels_like
+from flwr_svm._data.class_spellings import common_classes, labels_like
 from flwr_svm._data.distinct import raw_cells
 from flwr_svm._data.preprocessor import Feature, Preprocessor
 from flwr_svm._data.reader import Reader
 from flwr_svm._data.summary import ColumnSummary, Summary
 from flwr_svm._data.table import TableError
+from flwr_svm._utils.labels import Labels
 
 
 def features(folder, preprocessor, text):
@@ -68,6 +69,7 @@ def test_a_site_on_another_scale(usual, odd, one_class, is_far):
         ([0, 1], ["False", "True"], [[0, 1], [0, 1]]),
         ([7, 8], ["07", "8"], [["7", "8"], ["07", "8"]]),
         ([0, 1], ["no", "yes"], None),
+        ([1, 2], ["type 1", "type 2"], None),
         (["False", "True"], ["True"], None),
     ],
 )
@@ -75,7 +77,9 @@ def test_labels_of_two_types(a, b, expected):
     lists = [np.array(a), np.array(b)]
     classes = common_classes(lists)
     found = (
-        None if classes is None else [labels_like(y, classes).tolist() for y in lists]
+        None
+        if classes is None
+        else [labels_like(Labels.of(y), classes).values().tolist() for y in lists]
     )
     assert found == expected
 

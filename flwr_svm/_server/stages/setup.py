@@ -2,8 +2,10 @@
 
 from typing import Any
 
+from ..._data.class_spellings import labels_like
 from ..._data.eval_set import EvalSets, check_eval_set
 from ..._data.preprocessor import to_features
+from ..._data.table import Table
 from ..._methods.base import ServerHalf
 from ..._protocol.message import Message, compose, nest, section
 from ..._report.fields import SiteReport
@@ -98,6 +100,8 @@ class SetUp(Stage):
 
                 if ((codes := label_codes(y.classes, classes)) >= 0).all():
                     y = Labels(codes[y.codes], classes)
+            elif isinstance(X, Table):
+                y = labels_like(y, classes)
             if label_type(y.classes) != label_type(classes):
                 raise ValueError(
                     f"The test rows have {label_type(y.classes)} labels, but the sites "
@@ -116,7 +120,8 @@ class SetUp(Stage):
         censuses = roster.sites.censuses
         if self.is_done and self._audit[0] != len(censuses):
             twins = audit.twin_notes(roster, self.run.test_rows)
-            self._audit = len(censuses), twins + audit.outlier_notes(roster)
+            notes = audit.outlier_notes(roster) + audit.table_notes(roster)
+            self._audit = len(censuses), twins + notes
         report.warnings += self._audit[1] + withholding_notes(roster.introductions)
         if not roster.sizes_are_secret:
             report.per_site = {

@@ -1,0 +1,63 @@
+"""One spelling of the classes, for tables that spell or type their labels otherwise."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from .._utils.labels import Labels
+from .._utils.typing import Array
+from .census import Census
+from .spelling import as_digit, canonical, category_for, is_number
+
+_TRUTHS = {"True", "False", "1", "0"}
+_CODE = re.compile(r"[A-Z]\d\d[\d.]*")  # such as V10 or E11.9, among ICD-9's numbers
+
+
+def common_classes(lists: Sequence[Array]) -> Array | None:
+    """Return the classes of sites that spell or type their labels differently.
+
+    TRUE and FALSE become 1 and 0, and numbers become text beside codes such as 042 or
+    V10. Return None if there is nothing to reconcile, or nothing to do it by.
+    """
+    parts = [(_is_text(it), {*map(_spelt, it.tolist())}) for it in lists if len(it)]
+    texts = {name for is_text, own in parts if is_text for name in own}
+    numbers = {name for is_text, own in parts if not is_text for name in own}
+    names = texts | numbers
+    if names <= _TRUTHS and texts & {"True", "False"} and names & {"1", "0"}:
+        return np.unique([int(as_digit(name)) for name in names])
+    are_codes = texts & numbers or all(
+        is_number(t) or _CODE.fullmatch(t) for t in texts
+    )
+    return np.array(sorted(names)) if texts and numbers and are_codes else None
+
+
+def labels_like(labels: Labels, classes: Array) -> Labels:
+    """Spell and type labels as `classes` are. Return them unchanged if that fails."""
+    known = {_spelt(it): it for it in classes.tolist()}
+    names = [category_for(_spelt(it), known) for it in labels.classes.tolist()]
+    if _is_text(classes) and not known.keys().isdisjoint(names):
+        own = Labels.of(np.array(names))
+    elif names and known.keys() >= {*names}:
+        own = Labels.of(np.array([known[name] for name in names], classes.dtype))
+    else:
+        return labels
+    return own[labels.codes]
+
+
+def census_like(census: Census, classes: Array | None) -> Census:
+    """Count a site's rows under the common classes, if there are any."""
+    if classes is None or not census.n_rows:
+        return census
+    own = labels_like(Labels.of(census.classes), classes)
+    counts = np.bincount(own.codes, census.counts).astype(np.int64)
+    return replace(census, classes=own.classes, counts=counts)
+
+
+def _is_text(labels: Array) -> bool:
+    return labels.dtype.kind in "OUT"
+
+
+def _spelt(label: object) -> str:
+    return label if isinstance(label, str) else canonical(str(label))
