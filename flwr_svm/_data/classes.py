@@ -1,0 +1,58 @@
+"""Reading a label column."""
+
+import re
+
+import numpy as np
+
+from .._utils.typing import Array
+from .cells import readings
+from .distinct import as_codes, respelt, without_noted_marks
+from .table import MISSING, Categories, Note, Table, TableError
+
+
+def label_cells(
+    table: Table, name: str, as_text: bool
+) -> tuple[Categories, list[Note]]:
+    """Return a label column's cells, with every missing one empty."""
+    alone = respelt(table.without(table.columns.keys() - {name}))
+    notes = list(alone.notes[len(table.notes) :])
+    cells = without_noted_marks(alone, name, notes, keep="." if as_text else "")
+    return cells, notes
+
+
+def unlabelled(cells: Categories) -> Array:
+    return np.asarray(np.array([t == MISSING for t in cells.names], bool)[cells.codes])
+
+
+def as_labels(table: Table, name: str, cells: Categories, as_text: bool) -> Array:
+    """Return labels as whole numbers if they are all such, or else as strings."""
+    if (rows := table.row_numbers[unlabelled(cells)]).size:
+        way_out = ", or leave them out with the option `skip-unlabelled`"
+        has_some = len(rows) < len(table)
+        raise TableError(
+            f"{table.source}: the label {name!r} is missing in {len(rows):,} row(s), "
+            f"first in row {rows[0]}, but every row needs one. Fill them in"
+            f"{way_out if has_some else ''}.",
+            f"the label {name!r} is missing in some of its rows",
+            column=name,
+            cure={"skip-unlabelled": []} if has_some else None,
+        )
+    used, codes = np.unique(cells.codes, return_inverse=True)
+    cells = as_codes(Categories(codes, [cells.names[code] for code in used]))
+    n_classes = len(cells.present())
+    if n_classes > max(20, len(table) / 2) or n_classes == len(table) >= 10:
+        raise TableError(
+            f"{table.source}: the label {name!r} has {n_classes:,} different values in "
+            f"{len(table):,} rows, but a classifier needs classes that recur. Choose "
+            "another column, or bin this one.",
+            f"its label {name!r} has too many different values",
+            column=name,
+        )
+    text = np.array(cells.names, object)[cells.codes]  # Rows share each string.
+    found = readings(cells, table.decimal)
+    if as_text or not found or any(re.match(r"0\d", label) for label in cells.names):
+        return text
+    # A label such as 1,000 is a 1 with idle zeros: classes do not run to thousands.
+    numbers = min(found.values(), key=lambda reading: np.abs(reading).sum())
+    is_whole = (np.abs(numbers) < 2**53).all() and not (numbers % 1).any()
+    return numbers.astype(np.int64) if is_whole else text
