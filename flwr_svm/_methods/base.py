@@ -1,13 +1,13 @@
 """What a method is: a server half and a site half, which only exchange messages."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from .._data.census import Census
 from .._data.preprocessor import Preprocessor
-from .._protocol.aggregator import Layout
+from .._protocol.layout import Layout
 from .._protocol.message import Message
 from .._protocol.replies import Reply, Sends
 from .._svm.expansion import Expansion
@@ -20,10 +20,15 @@ from .pool import Pool, Upload
 
 
 class Federation:
-    """What the server knows of the sites' data. Sites can join during a run."""
+    """What the server knows of the sites' data. Sites can join during a run.
 
-    def __init__(self) -> None:
+    Under masks, each site's own census counts no rows, and only `total` is known.
+    """
+
+    def __init__(self, is_masked: bool = False) -> None:
+        self.is_masked = is_masked
         self.censuses: dict[str, Census] = {}  # of the rows as they are trained on
+        self.masked_total: Census | None = None
         self.preprocessor: Preprocessor | None = None
         self.pool = Pool()  # a search by rows leaves it to the training
         self.forgetful: set[str] = set()  # sites that would noise a repeat afresh
@@ -39,7 +44,11 @@ class Federation:
     @property
     def total(self) -> Census:
         self._total = self._total or Census.total(self.censuses.values())
-        return self._total
+        return self.masked_total or self._total
+
+    def have_rows(self, sites: Iterable[str]) -> bool:
+        """Masked sums are always over all sites, and so over all rows."""
+        return any(self.is_masked or self.censuses[site].n_rows for site in sites)
 
 
 @dataclass(frozen=True)
@@ -49,6 +58,7 @@ class Replies:
     sites: list[str]  # those that answered, in order
     sums: Mapping[str, Any]  # their totals
     uploads: Mapping[str, Upload]  # their rows
+    n_sharing: int = 1  # so many sites' noise adds up to one site's worth
 
 
 @dataclass(frozen=True)
@@ -87,7 +97,10 @@ class ServerHalf(ABC):
 
     @abstractmethod
     def request(self, site: str) -> Message:
-        """Return the next request for a site."""
+        """Return the next request for a site. Under masks, all must get the same."""
+
+    def ask_anew(self) -> None:  # noqa: B027
+        """Note that the open request, which sites may have answered, needs new masks."""
 
     def layout(self) -> Layout:
         """Return the sums that this request asks for."""

@@ -4,13 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .._protocol.layout import GRID
 from .._protocol.message import MalformedError, RefusalError
 from .._utils.typing import Array
 
-# Sums are rounded to this grid and noised as integers, since the low bits of
-# floating-point noise can give away the value beneath it.
-GRID = 2.0**-30
-# Room in the sensitivity for that rounding, and for rounding in the sum itself.
+# Room in the sensitivity for rounding to the grid, and for rounding in the sum itself.
 ROUNDING = 1.001
 
 

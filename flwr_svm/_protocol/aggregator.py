@@ -1,57 +1,9 @@
 """The one place where the sites' sums are checked and added up."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import reduce
-from typing import Any, TypeAlias
+from typing import Any
 
-import numpy as np
-
-from .._utils.typing import Array
-from .message import FLOATS, MalformedError, Message, take, take_counts
-
-
-@dataclass(frozen=True)
-class Counts:
-    """A sum of whole numbers."""
-
-    shape: tuple[int, ...]
-
-    def read(self, reply: Message, name: str) -> Array:
-        return take_counts(reply, name, *self.shape)
-
-    @staticmethod
-    def add(parts: Sequence[Array]) -> Array:
-        return np.asarray(reduce(np.add, parts))
-
-
-@dataclass(frozen=True)
-class Reals(Counts):
-    """A sum of real numbers, each from `low` to `high`."""
-
-    low: float = -1e150
-    high: float = 1e150
-
-    def read(self, reply: Message, name: str) -> Array:
-        values = take(reply, name, FLOATS, *self.shape)
-        if (values < self.low).any() or (values > self.high).any():
-            raise MalformedError(f"its sums in {name!r} are beyond belief")
-        return values
-
-
-@dataclass(frozen=True)
-class Keyed:
-    """A sum whose entries are known by name, such as a class, and not by place."""
-
-    parse: Callable[[Message], Any]
-    add: Callable[[Sequence[Any]], Any]
-
-    def read(self, reply: Message, name: str) -> Any:
-        return self.parse(reply)
-
-
-# The sums that a request asks for, by name.
-Layout: TypeAlias = Mapping[str, Counts | Keyed]
+from .layout import Layout
+from .message import Message
 
 
 class Aggregator:

@@ -4,7 +4,8 @@ from collections.abc import Callable, Collection, Iterable
 from functools import partial
 
 from .._model.model import Model, model_to_message
-from .._protocol.aggregator import Aggregator, Keyed
+from .._protocol.aggregator import Aggregator
+from .._protocol.layout import Keyed
 from .._protocol.message import Message, compose
 from .._svm.metrics import Confusion
 from .._svm.tasks import task_of

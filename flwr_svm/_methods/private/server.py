@@ -16,7 +16,7 @@ from ..._privacy.facts import (
     public_bounds,
     public_columns,
 )
-from ..._protocol.aggregator import Layout, Reals
+from ..._protocol.layout import Layout, Noisy
 from ..._protocol.message import Message, compose, nest, section
 from ..._svm.expansion import Expansion, Scaling, check_params, orthonormal_basis
 from ..._svm.params import Params
@@ -127,7 +127,7 @@ class Private(ServerHalf):
             shapes = {"gram": (size * (size + 1) // 2,)}
         else:
             shapes = {GRADIENT: self._broadcast["W"].shape}
-        return {name: Reals(it, -(2**40), 2**40) for name, it in shapes.items()}
+        return {name: Noisy(it) for name, it in shapes.items()}
 
     def update(self, replies: Replies) -> bool:
         if not (n_heard := len(replies.sites)):

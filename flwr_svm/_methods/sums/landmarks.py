@@ -43,6 +43,15 @@ def made_up_rows(
     return draws, scaling(draws[: N_LANDMARKS if params.kernel == "rbf" else 0])
 
 
+def term_size(scaling: Scaling, census: Census, params: Params) -> float:
+    """Bound the root mean square length of the rows' orthonormal features."""
+    if params.kernel == "rbf":
+        return float(np.sqrt(2))
+    mean, deviation = _moments(census)
+    squares = (deviation**2 + (mean - scaling.centre) ** 2) / scaling.scale**2
+    return float(np.sqrt(1 + squares.sum()))
+
+
 def _moments(census: Census) -> tuple[Array, Array]:
     zeros = np.zeros(census.n_features)
     return zeros + census.mean, zeros + np.sqrt(census.variance)

@@ -7,14 +7,14 @@ from dataclasses import replace
 import numpy as np
 
 from ..._data.census import Census
-from ..._protocol.aggregator import Layout, Reals
+from ..._protocol.layout import Layout, Reals
 from ..._protocol.message import Message, compose, nest, section
 from ..._svm.expansion import Expansion, check_params, orthonormal_basis
 from ..._svm.params import Params
 from ..._utils.typing import Array
 from ..base import Federation, Progress, Replies, ServerHalf
 from ..options import Options
-from .landmarks import N_DRAWS, made_up_rows, standardised
+from .landmarks import N_DRAWS, made_up_rows, standardised, term_size
 from .lbfgs import LBFGS
 
 # About this share of the rows ends up inside the margin, and so adds curvature.
@@ -63,11 +63,18 @@ class Sums(ServerHalf):
         return trial.to_message() | compose(class_weights=self._weights)
 
     def layout(self) -> Layout:
-        return {"loss": Reals((), low=0), "gradient": Reals(self._blank.coef.shape)}
+        census = self.sites.total
+        weight = self._weights.max() * census.n_rows
+        size = term_size(self._blank.scaling, census, self.params)
+        bound = gradient_bound(self._search.trial, weight, size)
+        return {
+            "loss": Reals((), is_signed=False),
+            "gradient": Reals(self._blank.coef.shape, bound),
+        }
 
     def update(self, replies: Replies) -> bool:
         self._n_replies.update(replies.sites)
-        if not any(self.sites.censuses[site].n_rows for site in replies.sites):
+        if not self.sites.have_rows(replies.sites):
             return False
         search, sums = self._search, replies.sums
         if set(replies.sites) != self._heard:
@@ -126,6 +133,16 @@ class Sums(ServerHalf):
 
     def _expansion(self, W: Array) -> Expansion:
         return replace(self._blank, coef=self._basis @ W)
+
+
+def gradient_bound(W: Array, weight: float, size: float) -> float:
+    """Bound each entry of any rows' gradient at `W`, by Cauchy and Schwarz.
+
+    `weight` is the rows' number times their largest weight, and `size` bounds the root
+    mean square length of their orthonormal features.
+    """
+    score = size * np.linalg.norm(W, axis=-2).max()
+    return float(2 * weight * size * (W.shape[-1] - 1) * (1 + np.sqrt(2) * score))
 
 
 def exposure_notes(

@@ -7,16 +7,16 @@ from functools import partial
 
 import numpy as np
 
-from ...._protocol.aggregator import Counts, Layout, Reals
+from ...._protocol.layout import Counts, Layout, Reals
 from ...._protocol.message import Message, compose, nest, section
 from ...._svm.expansion import orthonormal_basis
 from ...._svm.params import Params
 from ...._utils.typing import Array
 from ...base import Federation, Replies
 from ...options import Options
-from ...sums.landmarks import made_up_rows, standardised
+from ...sums.landmarks import made_up_rows, standardised, term_size
 from ...sums.lbfgs import LBFGS
-from ...sums.server import ACTIVE_SHARE, exposure_notes
+from ...sums.server import ACTIVE_SHARE, exposure_notes, gradient_bound
 from ..base import Search
 from .site import count_frequencies, draw_frequencies, terms_for
 
@@ -74,6 +74,7 @@ class SearchBySums(Search):
                 f"limit is {MAX_COLUMNS:,}. Use a coarser grid, or fewer folds."
             )
         self._n_features = census.n_features
+        self._term_size = term_size(scaling, census, self.params)
         draws, landmarks = made_up_rows(census, scaling, self.params)
         self._space = scaling.to_message() | compose(
             params=self.params.to_json(),
@@ -84,6 +85,7 @@ class SearchBySums(Search):
         elif self.params.kernel == "rbf":
             self._space |= compose(frequencies=draw_frequencies(census.n_features))
 
+        self._weight = self._space["class_weights"].max() * census.n_rows
         n_training = self._space["class_weights"] @ census.counts * (cv - 1) / cv
         self._bases: dict[float, Array | None] = {}
         spectra, sample = {}, scaling(draws[:PRECONDITIONER_ROWS])
@@ -114,9 +116,11 @@ class SearchBySums(Search):
     def layout(self) -> Layout:
         layout: dict[str, Counts] = {}
         for index, trials in enumerate(self._asked):
+            W = np.array([trial.search.trial for trial in trials])
+            bound = gradient_bound(W, self._weight, self._term_size)
             layout |= {
-                f"{index}.losses": Reals((len(trials),), low=0),
-                f"{index}.gradients": Reals(self._points[f"{index}.coef"].shape),
+                f"{index}.losses": Reals((len(trials),), is_signed=False),
+                f"{index}.gradients": Reals(self._points[f"{index}.coef"].shape, bound),
                 f"{index}.counts": Counts((len(trials), *trials[0].counts.shape)),
             }
         return layout
