@@ -99,6 +99,8 @@ class FederatedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         preprocess: bool = False,
         max_rounds: int | None = None,
         max_pool_size: int | None = None,
+        n_landmarks: int | None = None,
+        secure_aggregation: bool = False,
         dp_hook: DPHook | None = None,
         policy: SitePolicy | None = None,
         random_state: Any = None,
@@ -113,6 +115,8 @@ class FederatedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.preprocess = preprocess
         self.max_rounds = max_rounds
         self.max_pool_size = max_pool_size
+        self.n_landmarks = n_landmarks
+        self.secure_aggregation = secure_aggregation
         self.dp_hook = dp_hook
         self.policy = policy
         self.random_state = random_state

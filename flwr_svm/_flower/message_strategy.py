@@ -60,6 +60,8 @@ class FedSVM(StrategyBase, Strategy):
         preprocess: bool = False,
         max_rounds: int | None = None,
         max_pool_size: int | None = None,
+        n_landmarks: int | None = None,
+        secure_aggregation: bool = False,
         eval_set: Any = None,
         checkpoint: StrPath | None = None,
         fraction_train: float = 1.0,

@@ -100,7 +100,7 @@ class ServerHalf(ABC):
         """Return the next request for a site. Under masks, all must get the same."""
 
     def ask_anew(self) -> None:  # noqa: B027
-        """Note that the open request, which sites may have answered, needs new masks."""
+        """Note that the open request, which may have been answered, gets new masks."""
 
     def layout(self) -> Layout:
         """Return the sums that this request asks for."""

@@ -86,6 +86,21 @@ class Options:
     default has no limit.""",
         Flag(int, "the most rows to pool (exact: 50,000)", "N"),
     )
+    n_landmarks: int | None = _option(
+        None,
+        """int, default=None
+    The number of landmarks of "sums" with the rbf kernel. None chooses it from the
+    sites' totals. More follow a narrow kernel better, and disclose more numbers.""",
+        Flag(int, "for sums (default: chosen from the data)", "N"),
+    )
+    secure_aggregation: bool = _option(
+        False,
+        """bool, default=False
+    Whether the sites mask their sums, so that the server sees only totals over three
+    or more of them. For "sums" and "private", whose sites then share the noise. Real
+    sites need an `identity_key` and a study file with the classes and the roster.""",
+        Flag(bool, "mask all sums, so that the server sees only totals"),
+    )
 
     @classmethod
     def among(cls, values: Mapping[str, Any]) -> Self:

@@ -9,5 +9,10 @@ from .server import Sums
 from .site import answer
 
 SUMS = Method(
-    Sums, answer, Sends.SUMS, max_rounds=14, stopping_rule="the loss no longer falls"
+    Sums,
+    answer,
+    Sends.SUMS,
+    max_rounds=14,
+    stopping_rule="the loss no longer falls",
+    options=("n_landmarks",),
 )

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ...._data.census import Census
-from ...._protocol.aggregator import Counts, Layout
+from ...._protocol.layout import Counts, Layout
 from ...._protocol.message import (
     MalformedError,
     Message,
