@@ -22,10 +22,10 @@ from ._methods.options import Options, documented
 from ._privacy.facts import Privacy, public_columns, with_named_bounds
 from ._privacy.ledger import IN_MEMORY
 from ._privacy.policy import SitePolicy, simulated_policy
-from ._server.coordinator import Coordinator
-from ._simulation.in_process import run_in_process
+from ._privacy.study import Study
+from ._simulation.in_process import simulate
 from ._simulation.splits import iid_split, site_name
-from ._site.site import Site
+from ._site.studied import categorical_in, respelt_by
 from ._svm.tasks import CLASSIFICATION
 from ._utils.labels import as_cells
 from ._utils.typing import Array, DPHook, StrPath
@@ -140,21 +140,21 @@ class FederatedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         -------
         self : FederatedSVC
         """
-        privacy = self.privacy
+        study, privacy = Study.of(self.study), self.privacy
+        if self.method == "private" and privacy is None and study:
+            privacy = study.privacy()
         # Later arrays take the names that the columns had here.
         self._names = list(map(tidy, X.columns)) if is_table(X) else None
         if isinstance(privacy, Privacy) and self._names:
             privacy = with_named_bounds(privacy, self._names)
         self._takes_tables = bool(
-            public_columns(privacy) if isinstance(privacy, Privacy) else self.preprocess
+            public_columns(privacy)
+            if isinstance(privacy, Privacy)
+            else self.preprocess or (self._names and study.reading)
         )
         if self._takes_tables and isinstance(eval_set, tuple) and len(eval_set) == 2:
             eval_set = as_table(eval_set[0], "X of eval_set", self._names), eval_set[1]
-        options = Options.among(vars(self) | {"privacy": privacy})
-        coordinator = Coordinator(
-            options, eval_set, log=print if self.verbose else None
-        )
-        policy = self.policy or simulated_policy(self.privacy)
+        policy = self.policy or simulated_policy(privacy)
         if getattr(policy, "ledger", None) not in (None, IN_MEMORY):
             raise ValueError(
                 "Simulated sites cannot share one ledger file. Use "
@@ -163,20 +163,23 @@ class FederatedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         cells = as_cells(y)
         column_or_1d(cells, warn=True)
         is_object = cells.dtype == object and not isinstance(y, list | tuple)
-        if self.privacy is None:
-            X = self._training_rows(X)
+        if isinstance(eval_set, tuple | list) and len(eval_set) == 2:
+            eval_set = respelt_by(study, eval_set[0], eval_set[1], "X of eval_set")
+        if privacy is None:
+            X, y = self._training_rows(X, y, study)
             y = CLASSIFICATION.targets(y, len(X), "y")
             check_classification_targets(y.codes)
         else:
-            X, y = self._unchecked_rows(X), np.asarray(y, object)
+            X, y = respelt_by(
+                study, self._unchecked_rows(X), np.asarray(y, object), "X"
+            )
             check_consistent_length(range(len(X)), y)
-        run_in_process(
-            coordinator,
-            (
-                Site(X[rows], y[rows], name, dp_hook=self.dp_hook, policy=policy)
-                for name, rows in self._rows_by_site(sites, len(X))
-            ),
-        )
+        parts = [
+            (name, X[rows], y[rows]) for name, rows in self._rows_by_site(sites, len(X))
+        ]
+        options = Options.among(vars(self) | {"privacy": privacy, "study": study})
+        log = print if self.verbose else None
+        coordinator = simulate(options, parts, eval_set, policy, self.dp_hook, log)
         self.model_, self.report_ = coordinator.model, coordinator.report
         self.classes_ = self.model_.classes_.astype(
             object if is_object else self.model_.classes_.dtype
@@ -212,21 +215,23 @@ class FederatedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         tags.input_tags.allow_nan = tags.input_tags.string = bool(self.preprocess)
-        tags.non_deterministic = bool(self.dp_hook or self.privacy)
+        tags.non_deterministic = bool(self.dp_hook or self.method == "private")
         return tags
 
-    def _training_rows(self, X: Any) -> Table | Array:
+    def _training_rows(self, X: Any, y: Any, study: Study) -> tuple[Table | Array, Any]:
         """Return a typed table if the columns have or need names, or else an array."""
         if not self.preprocess and not is_table(X):
-            return self._check_array(X, reset=True)
+            return respelt_by(study, self._check_array(X, reset=True), y, "X")
         from ._data.cells import typed
 
-        table = typed(as_table(X, "X"))
+        table, y = respelt_by(study, X if is_table(X) else as_table(X, "X"), y, "X")
+        table = as_table(table, "X")
+        table = typed(table, categorical_in(study, table))
         validate_data(self, X, skip_check_array=True)
         if self.preprocess:
-            return table
+            return table, y
         matrix = check_features(plain_matrix(table))
-        return table if hasattr(self, "feature_names_in_") else matrix
+        return table if hasattr(self, "feature_names_in_") else matrix, y
 
     def _check_rows(self, X: Any) -> Any:
         return (

@@ -15,11 +15,17 @@ def checksum(columns: Iterable[Column], y: Labels) -> int:
 
     Checkpoints hold the result, so it must stay as it is.
     """
-    digest = hashlib.sha256()
+    return int.from_bytes(digest(columns, y)[:4])
+
+
+def digest(columns: Iterable[Column], y: Labels) -> bytes:
+    result = hashlib.sha256()
     labels = Categories(y.codes, y.classes.tolist()) if y.are_long else y.values()
     for column in (*columns, labels):
         if isinstance(column, Categories):
             keys = [zlib.crc32(name.encode()) for name in column.names]
             column = np.array(keys, np.uint32)[column.codes]
-        digest.update(np.ascontiguousarray(column).tobytes())
-    return int.from_bytes(digest.digest()[:4])
+        elif column.dtype == object:  # Its bytes would be addresses.
+            column = np.array([zlib.crc32(repr(it).encode()) for it in column.tolist()])
+        result.update(np.ascontiguousarray(column).tobytes())
+    return result.digest()

@@ -11,6 +11,7 @@ from flwr.common import bytes_to_ndarray
 from .._methods.options import Options, documented
 from .._methods.registry import METHODS
 from .._model.model import Model
+from .._privacy.study import Study
 from .._protocol.replies import Sends
 from .._report.report import Report
 from .._server.coordinator import Coordinator
@@ -63,6 +64,8 @@ class StrategyBase:
             log=logger.info,
         )
         timeouts = arguments["wait_timeout"], arguments["rejoin_timeout"]
+        if options.secure_aggregation and options.method != "private":
+            least = max(least, len(Study.of(options.study).sites))
         self._new_waiter = partial(NodeWaiter, least, *timeouts)
         self._run, self._waiter = self._new_run(), self._new_waiter()
         self._last_round: int | None = None  # the latest that asked anyone

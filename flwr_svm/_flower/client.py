@@ -35,7 +35,7 @@ class SVMClient(NumPyClient):
         The site's name, which no other site may have.
     state : RecordDict, default=None
         Flower's `context.state`. Required with `dp_hook`, and with a policy that caps
-        the share of rows or keeps its ledger in memory.
+        the share of rows, has an identity key or keeps its ledger in memory.
     eval_set : tuple (X_test, y_test), default=None
         The site's test rows. Only their confusion counts leave it.
     dp_hook : callable, default=None
@@ -78,17 +78,21 @@ class SVMClient(NumPyClient):
             )
         except DataError as error:  # Flower sends an exception's text to the server.
             tell_operator(site, error)
-            text = f"X or eval_set at site {site!r} cannot be used: {error.safe}."
+            text = f"Site {site!r} cannot take part: {error.safe}."
             raise DataError(f"{text} The site's log has more.", error.safe) from None
         if (
             state is None
             and policy
-            and (policy.ledger == IN_MEMORY or policy.max_row_share < 1)
+            and (
+                policy.ledger == IN_MEMORY
+                or policy.max_row_share < 1
+                or policy.identity_key
+            )
         ):
             raise ValueError(
-                "A policy with max_row_share or a ledger in memory needs `state`: "
-                "Flower rebuilds the client for every message, so what left would "
-                "never add up. Pass state=context.state."
+                "A policy with max_row_share, identity_key or a ledger in memory needs "
+                "`state`: Flower rebuilds the client for every message, so it would "
+                "forget what has left. Pass state=context.state."
             )
         self._state = RecordDict() if state is None else state
 
@@ -106,7 +110,7 @@ class SVMClient(NumPyClient):
         reply = self._reply(parameters)
         metrics: dict[str, Scalar] = {SITE_KEY: self._site.name, **reply.metrics}
         for index, array in enumerate(reply.arrays):
-            metrics[f"{ARRAY_PREFIX}{index}"] = ndarray_to_bytes(array)
+            metrics[f"{ARRAY_PREFIX}{index:03}"] = ndarray_to_bytes(array)
         return reply.loss, reply.n_examples, metrics
 
     def _reply(self, arrays: NDArrays) -> Outgoing:

@@ -57,6 +57,8 @@ def _handle(
                 "Leave out to_client()."
             )
         site = client._site.name
+        if masking := client._site.gate.masking:
+            masking.run_config = repr(sorted(context.run_config.items()))
         request = from_record(message.content.array_records["arrays"])
         arrays = client.fit(request, {})[0]
     except Exception as error:

@@ -16,15 +16,18 @@ import numpy as np
 
 from .._protocol.message import Message, RefusalError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 IN_MEMORY = ":memory:"
 
-_SCHEMA = f"""
-PRAGMA user_version = {FORMAT_VERSION};
+_SCHEMA = """
+PRAGMA user_version = 1;
 CREATE TABLE releases (request TEXT UNIQUE, cost REAL, digest TEXT, reply BLOB);
 CREATE TABLE seal (digest TEXT);
 INSERT INTO seal VALUES ('');
 """
+# Format 2 adds what a masked reply would cost if the masks failed. A ledger takes that
+# format with its first such reply, and until then earlier releases can read it.
+_TO_FORMAT_2 = ("ALTER TABLE releases ADD COLUMN alone REAL", "PRAGMA user_version = 2")
 # What runs have set aside. This keeps one run from spoiling another, and is no part of
 # the guarantee, so it is not sealed and older ledgers may lack it.
 _RESERVATIONS = """
@@ -33,6 +36,7 @@ CREATE TABLE IF NOT EXISTS reservations (run TEXT UNIQUE, cost REAL, until REAL)
 # A reservation lapses this long after set-up, or after the run's latest release.
 SETUP_SECONDS, RELEASE_SECONDS = 600, 24 * 3600
 _LOCK_SECONDS = 600
+_SEALED = ("request", "cost", "digest", "alone")
 
 # Given what a site would then have spent, it raises if that is too much.
 CheckTotal = Callable[[float], None]
@@ -49,9 +53,15 @@ class Ledger:
     ) -> None:
         self._path, self._memory, self._check_total = path, memory, check_total
 
-    def spent(self) -> float:
+    def spent(self, if_masks_fail: bool = False) -> float:
         with self._transaction() as database:
-            return _audit(database)[0]
+            _audit(database)
+            return float(
+                sum(
+                    it[3 if if_masks_fail and it[3:] else 1]
+                    for it in _entries(database)
+                )
+            )
 
     def reserve(self, run: str, cost: float) -> None:
         """Set a run's budget aside, so that no other run can take it half-way."""
@@ -71,6 +81,7 @@ class Ledger:
         cost: float,
         make_reply: Callable[[], Message],
         is_last: bool,
+        n_sharing: int = 1,
     ) -> Message:
         """Return the reply once it is paid for and on disk; the same one to a repeat.
 
@@ -87,10 +98,9 @@ class Ledger:
             else:
                 _afford(database, run, spent + cost, self._check_total)
                 reply = _to_bytes(make_reply())
-                entry = (key, float(cost), _digest(reply))
-                database.execute(
-                    "INSERT INTO releases VALUES (?, ?, ?, ?)", (*entry, reply)
-                )
+                alone = [float(cost * n_sharing)] * (n_sharing > 1)
+                entry = (key, float(cost), _digest(reply), *alone)
+                _insert(database, entry, reply)
                 database.execute("UPDATE seal SET digest = ?", [_chain(seal, entry)])
                 database.execute(
                     "UPDATE reservations SET cost = cost - ?, until = ? WHERE run = ?",
@@ -176,22 +186,42 @@ def _afford(
         ) from None
 
 
-def _audit(database: sqlite3.Connection) -> tuple[float, str]:
-    """Return the total cost and the seal, which the entries must add up to."""
-    if (
-        version := database.execute("PRAGMA user_version").fetchone()[0]
-    ) > FORMAT_VERSION:
+def _insert(database: sqlite3.Connection, entry: tuple[Any, ...], reply: bytes) -> None:
+    if len(entry) > 3 and _version(database) == 1:
+        for statement in _TO_FORMAT_2:
+            database.execute(statement)
+    columns = ", ".join(["reply", *_SEALED[: len(entry)]])
+    places = ", ".join("?" * (len(entry) + 1))
+    database.execute(
+        f"INSERT INTO releases ({columns}) VALUES ({places})", (reply, *entry)
+    )
+
+
+def _version(database: sqlite3.Connection) -> int:
+    version = int(database.execute("PRAGMA user_version").fetchone()[0])
+    if version > FORMAT_VERSION:
         raise RefusalError(
             f"its privacy ledger has format {version}, but its flwr-svm reads formats "
             f"up to {FORMAT_VERSION}; upgrade it"
         )
-    query = "SELECT request, cost, digest FROM releases ORDER BY rowid"
-    entries, seal = database.execute(query).fetchall(), ""
+    return version
+
+
+def _entries(database: sqlite3.Connection) -> list[tuple[Any, ...]]:
+    """Return what is sealed of each release. One without masks has no `alone`."""
+    columns = ", ".join(_SEALED[: 3 + (_version(database) > 1)])
+    rows = database.execute(f"SELECT {columns} FROM releases ORDER BY rowid")
+    return [row[:3] if row[3:] == (None,) else row for row in rows]
+
+
+def _audit(database: sqlite3.Connection) -> tuple[float, str]:
+    """Return the total cost and the seal, which the entries must add up to."""
+    entries, seal = _entries(database), ""
     for entry in entries:
         seal = _chain(seal, entry)
     if database.execute("SELECT digest FROM seal").fetchall() != [(seal,)]:
         raise sqlite3.DatabaseError
-    return sum(cost for _, cost, _ in entries), seal
+    return sum(entry[1] for entry in entries), seal
 
 
 def _chain(seal: str, entry: tuple[Any, ...]) -> str:

@@ -29,10 +29,15 @@ class Release:
     def deviation(self) -> float:
         return float(ROUNDING * self.sensitivity / np.sqrt(self.cost))
 
-    def noised(self) -> Array:
+    def noised(self, n_sharing: int = 1) -> Array:
+        """Return whole steps of `GRID`, with a share of the noise's variance.
+
+        On so fine a grid, the shares of `n_sharing` sites add up to one Gaussian: the
+        gap that Kairouz, Liu and Steinke (2021) bound is below exp(-1e9) an entry.
+        """
         steps = np.rint(self.values.ravel() / GRID).astype(np.int64)
-        noisy = _add_discrete_gaussian(steps, self.deviation / GRID)
-        return noisy.reshape(self.values.shape) * GRID
+        scale = self.deviation / np.sqrt(n_sharing) / GRID
+        return _add_discrete_gaussian(steps, float(scale)).reshape(self.values.shape)
 
 
 def check_sampler() -> None:

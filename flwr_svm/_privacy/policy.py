@@ -47,6 +47,13 @@ class SitePolicy:
         the arrays' names and shapes, and which rows they hold.
     study : path, default=None
         The site's own copy of the study file, which wins over the server's.
+    identity_key : path, default=None
+        The site's OpenSSH Ed25519 private key, whose public half is in the study's
+        `[sites]`. The site then takes part in runs with `secure_aggregation`, and in
+        no others. The client needs `state`.
+    max_colluding : int, default=1
+        The most other sites that may side with the server. The site answers only if
+        two more than that take part.
 
     Examples
     --------
@@ -62,6 +69,8 @@ class SitePolicy:
     ledger: StrPath | None = None
     send_log: StrPath | None = None
     study: StrPath | None = None
+    identity_key: StrPath | None = None
+    max_colluding: int = 1
 
     def __post_init__(self) -> None:
         for name in ("allow_raw_rows", "allow_sums"):
@@ -71,7 +80,12 @@ class SitePolicy:
         if not isinstance(self.send_log, str | PathLike | None) or self.send_log == "":
             raise ValueError(f"send_log must be a path or None; got {self.send_log!r}.")
         check_count(self.min_class_rows, "min_class_rows")
-        Study.of(self.study)
+        check_count(self.max_colluding, "max_colluding", 0)
+        if not Study.of(self.study).sites and self.identity_key is not None:
+            raise ValueError(
+                "identity_key needs study, the site's own copy of a study file that "
+                "lists every site's public key under [sites]."
+            )
         if (self.max_epsilon, self.delta, self.ledger) != (None, None, None):
             check_budget(self.max_epsilon, self.delta, "max_epsilon")
             if not isinstance(self.ledger, str | PathLike) or not self.ledger:

@@ -6,10 +6,12 @@ import tomllib
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, fields
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any, get_origin
 
+from .._data.preprocessor import Feature
 from .._data.table import tidy
 from .._utils.typing import Array
 from .facts import TOML_EXAMPLE, Privacy, listed_classes, listed_columns
@@ -80,7 +82,7 @@ class Study:
         return study
 
     def __bool__(self) -> bool:
-        return any(vars(self).values())
+        return any(getattr(self, it.name) for it in fields(self))
 
     @property
     def reading(self) -> dict[str, Any]:
@@ -95,7 +97,18 @@ class Study:
         }
         return {name: value for name, value in options.items() if value}
 
+    @cached_property
+    def listed_columns(self) -> tuple[Feature, ...]:
+        """The columns that have bounds or categories."""
+        bounds = self.bounds if isinstance(self.bounds, dict) else {}
+        is_empty = not bounds and not self.categories
+        return () if is_empty else listed_columns(bounds, self.categories).features
+
     @property
+    def listed_categories(self) -> dict[str, tuple[str, ...]]:
+        return {it.name: it.categories for it in self.listed_columns if it.categories}
+
+    @cached_property
     def listed_classes(self) -> Array | None:
         return listed_classes(self.classes) if self.classes else None
 
@@ -131,10 +144,7 @@ class Study:
         for key in ("categories", "aliases"):
             for name, others in getattr(self, key).items():
                 _check_kind(f"{key} of {name!r}", others, list)
-        if self.classes:
-            listed_classes(self.classes)
-        if (self.bounds and isinstance(self.bounds, dict)) or self.categories:
-            listed_columns(self.bounds, self.categories)
+        _ = self.listed_classes, self.listed_columns
         named = [self.label, *self.categories]
         named += self.bounds if isinstance(self.bounds, dict) else ()
         if both := {*map(_folded, self.drop)} & {*map(_folded, named)} - {""}:

@@ -1,17 +1,30 @@
 """The one place where the sites' sums are checked and added up."""
 
-from typing import Any
+from typing import Any, cast
 
-from .layout import Layout
-from .message import Message
+from .integers import Integers
+from .keys import KeyList
+from .layout import DenseLayout, Layout, layout_to_json
+from .message import MalformedError, Message, compose, nest
 
 
 class Aggregator:
     """Holds the sites' answers to one request, until their total is wanted."""
 
+    n_sharing = 1  # so many sites' noise adds up to one site's worth
+
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
+        self.request: Message = {}  # what each site's request must carry besides
         self.parts: dict[str, dict[str, Any]] = {}  # by site
+
+    def wants(self, site: str) -> bool:
+        return site not in self.parts
+
+    @property
+    def lacking(self) -> set[str]:
+        """The sites without which there is no total at all."""
+        return set()
 
     def add(self, site: str, reply: Message) -> None:
         """Take in a site's sums, or raise `MalformedError` and take none."""
@@ -25,3 +38,31 @@ class Aggregator:
             for name, it in self._layout.items()
             if parts
         }
+
+
+class MaskedAggregator(Aggregator):
+    """Asks for the sums under masks, which cancel once every listed site is in."""
+
+    def __init__(self, layout: Layout, keys: KeyList) -> None:
+        super().__init__(layout)
+        self.keys, self.n_sharing = keys, keys.n_honest
+        listed = keys.to_message() | compose(layout=layout_to_json(layout))
+        self.request, self._lacking = nest("masks", listed), set(keys.sites)
+        self._total = Integers(cast(DenseLayout, layout))
+
+    def wants(self, site: str) -> bool:
+        return site in self._lacking
+
+    @property
+    def lacking(self) -> set[str]:
+        return self._lacking
+
+    def add(self, site: str, reply: Message) -> None:
+        if site not in self._lacking:
+            raise MalformedError("it was not asked for masked sums")
+        self._total.add_message(reply)
+        self._lacking.remove(site)
+        self.parts[site] = {}
+
+    def total(self) -> dict[str, Any]:
+        return self._total.decode(len(self.keys.keys))

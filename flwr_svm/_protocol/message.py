@@ -15,6 +15,7 @@ PROTOCOL = "flwr-svm/1"
 # The NumPy dtype kinds that each sort of array may have.
 FLOATS = "f"
 INTEGERS = "i"
+UNSIGNED = "u"
 BOOLEANS = "b"
 TEXT = "U"
 LABELS = "biufU"
@@ -88,6 +89,7 @@ def take(
     array = message[name]
     if array.dtype.kind not in kinds or (kinds == FLOATS and array.itemsize != 8):
         wanted = {FLOATS: "float64", INTEGERS: "integers", BOOLEANS: "booleans"}
+        wanted[UNSIGNED] = "unsigned integers"
         raise MalformedError(
             f"the array {name!r} has type {array.dtype.name}, but must hold "
             + wanted.get(kinds, "text" if kinds == TEXT else "labels")

@@ -83,6 +83,23 @@ class TuningReport:
         )
 
 
+@dataclass(kw_only=True)
+class MaskingReport:
+    """Secure aggregation, at its weakest over the run."""
+
+    masked: list[str] = field(default_factory=list)  # stages, and "scores"
+    n_sites: int
+    max_colluding: int = 0
+    roster: str = ""  # its fingerprint
+
+    def __str__(self) -> str:
+        return (
+            f"The sums of {', '.join(self.masked)} were masked: the server saw only "
+            f"totals over {self.n_sites} sites, even if {self.max_colluding} of them "
+            "sided with it."
+        )
+
+
 @dataclass(kw_only=True, repr=False)
 class ReportFields(Traffic):
     method: str
@@ -99,6 +116,7 @@ class ReportFields(Traffic):
     metrics: Metrics | None = None
     confusion: dict[str, list[Any]] | None = None
     tuning: TuningReport | None = None
+    secure_aggregation: MaskingReport | None = None
     settings: dict[str, Any] = field(default_factory=dict)
     versions: dict[str, str] = field(default_factory=dict)
     failed_sites: dict[str, str] = field(default_factory=dict)

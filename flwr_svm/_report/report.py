@@ -8,7 +8,7 @@ from .._utils.typing import StrPath
 from .fields import ReportFields
 from .text import format_bytes, format_metrics
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Report(ReportFields):
@@ -37,7 +37,8 @@ class Report(ReportFields):
             f"Sent: {format_bytes(self.bytes_up)} up, "
             f"{format_bytes(self.bytes_down)} down.",
         ]
-        lines += [self.privacy, *self.warnings]
+        lines += map(str, filter(None, [self.privacy, self.secure_aggregation]))
+        lines += self.warnings
         if self.tuning:
             lines.append(f"Tuning: {self.tuning}.")
         if self.metrics:

@@ -62,8 +62,8 @@ class Checkpoint:
                 f"to {FORMAT_VERSION}; upgrade it to resume"
             )
         saved = json.loads(take_text(state, "settings"))
-        for name, value in self._settings.items():
-            if saved.get(name) != value:
+        for name in {**self._settings, **saved}:
+            if saved.get(name) != (value := self._settings.get(name)):
                 return (
                     f"is from a run with {name}={saved.get(name)!r}, but this one has "
                     f"{name}={value!r}; resuming needs the same settings"

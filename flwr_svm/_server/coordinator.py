@@ -14,7 +14,14 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from .._data.preprocessor import write_preprocessor
 from .._methods.options import Options
 from .._model.model import Model
-from .._protocol.message import MalformedError, Message, compose, nest, section
+from .._protocol.message import (
+    MalformedError,
+    Message,
+    RefusalError,
+    compose,
+    nest,
+    section,
+)
 from .._report.fields import versions
 from .._report.report import Report
 from .._report.text import progress_line
@@ -86,6 +93,10 @@ class Coordinator:
         )
         for stage in self._stages:
             stage.fill(report)
+        report.secure_aggregation = (
+            keyring.report if (keyring := self._run.keyring) else None
+        )
+        report.warnings += self._scorer.notes
         self._history.fill(report, self.roster.name_of)
         return report
 
@@ -99,7 +110,7 @@ class Coordinator:
         if self._stage.takes_sample(sample is None or len(sample) == len(nodes)):
             asked = set(sample or ())
         requests = {
-            node: compose(method=self._run.options.method) | request
+            node: self._run.preamble | request
             for node in sorted(asked)
             if (request := self._request_for(node)) is not None
         }
@@ -169,6 +180,8 @@ class Coordinator:
             return None
         request |= compose(purpose=self._stage.name)
         request |= write_preprocessor(self.roster.sites.preprocessor)
+        if self._run.keyring:  # Masks cancel only if all requests are the same.
+            return request
         # These tell a site that has lost its state where it stood.
         if (checksum := self.roster.introductions[site].checksum) is not None:
             request |= compose(checksum=checksum)
@@ -183,6 +196,11 @@ class Coordinator:
             raise MalformedError("it gave no valid site name")
         if "changed" in reply:
             raise ChangedDataError(self.roster.name_of(node))
+        if "lost_key" in reply:
+            self.roster.keyless.add(node)
+            raise RefusalError(
+                "it has lost its key for this run, and will send a new one"
+            )
         if not self.roster.is_admitted(node):
             return Introduction.from_message(reply)
         self._stage.take(self.roster.name_of(node), reply)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields
 from .._data.census import Census
 from .._data.summary import Summary
 from .._data.table import MAX_NOTES
+from .._protocol.keys import SignedKey
 from .._protocol.message import (
     BOOLEANS,
     INTEGERS,
@@ -24,6 +25,10 @@ class Introduction:
     census: Census
     summary: Summary | None  # None if its columns have no names
     notes: tuple[str, ...] = ()  # its warnings about its table
+    # Under masks: its key, its roster's fingerprint, and a keyed hash of its data.
+    key: SignedKey | None = None
+    roster: str = ""
+    data_tag: str = ""
     # The rest a site need not give.
     checksum: int | None = None  # None if it may send nothing exact about its rows
     has_test_rows: bool = False
@@ -44,7 +49,7 @@ class Introduction:
         return f"{columns} and {label_type(self.census.classes)} labels"
 
     def has_data_of(self, earlier: "Introduction") -> bool:
-        if not self.census.matches(earlier.census):
+        if not self.census.matches(earlier.census) or self.data_tag != earlier.data_tag:
             return False
         # A checkpoint of format 1 may have another checksum for long labels, and a
         # summary with rare values that are now withheld.
@@ -58,15 +63,23 @@ class Introduction:
     @classmethod
     def from_message(cls, message: Message) -> "Introduction":
         census, summary = Census.from_message(message), None
-        if "summary" in message and census.n_rows:
+        if "summary" in message and (census.n_rows or "roster" in message):
             summary = Summary.from_json(take_text(message, "summary"), census.n_rows)
-        given = [it.name for it in fields(cls)[3:] if it.name in message]
+        given = [it.name for it in fields(cls)[6:] if it.name in message]
         facts = {key: take(message, key, BOOLEANS + INTEGERS).item() for key in given}
+        for name in {"roster", "data_tag"} & message.keys():
+            facts[name] = one_line(take_text(message, name))
+        if "key" in message:
+            facts["key"] = SignedKey.parse(take_text(message, "key"))
         notes = take(message, "notes", TEXT, None) if "notes" in message else ()
         return cls(census, summary, tuple(map(one_line, notes[:MAX_NOTES])), **facts)
 
     def to_message(self) -> Message:
-        facts = {key: it for key, it in vars(self).items() if isinstance(it, int)}
+        facts = {
+            key: it
+            for key, it in vars(self).items()
+            if isinstance(it, int | str) and it != ""
+        }
         summary = {"summary": self.summary.to_json()} if self.summary else {}
         notes = {"notes": self.notes} if self.notes else {}
         return self.census.to_message() | compose(**facts, **summary, **notes)

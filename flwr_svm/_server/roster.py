@@ -36,8 +36,9 @@ class ChangedDataError(ValueError):
 class Roster:
     """The sites of a run, their nodes, and their failures."""
 
-    def __init__(self, sizes_are_secret: bool) -> None:
-        self.sites, self.sizes_are_secret = Federation(), sizes_are_secret
+    def __init__(self, sizes_are_secret: bool, is_masked: bool) -> None:
+        self.sites, self.sizes_are_secret = Federation(is_masked), sizes_are_secret
+        self.keyless: set[str] = set()  # nodes that must introduce themselves again
         self._form: str | None = None  # that of most sites, once they have been heard
         self._classes: Array | None = None  # if tables spell their labels differently
         self._odd: dict[str, tuple[Summary | None, str]] = {}  # left out by `vote`
@@ -51,7 +52,7 @@ class Roster:
         return self.names.get(node, f"node {node}")
 
     def is_admitted(self, node: str) -> bool:
-        return self.nodes.get(self.name_of(node)) == node
+        return self.nodes.get(self.name_of(node)) == node and node not in self.keyless
 
     def admit(
         self,
@@ -75,6 +76,9 @@ class Roster:
             if objection := self._objection(name, introduction):
                 refused[node] = objection
                 continue
+            if self.sites.is_masked and getattr(introduction.key, "site", None) != name:
+                refused[node] = "it gave no key in its own name"
+                continue
             earlier = self.introductions.get(name)
             if earlier and not introduction.has_data_of(earlier):
                 raise ChangedDataError(name)
@@ -96,6 +100,7 @@ class Roster:
                 n: why for n, why in self._failures.items() if self.name_of(n) != name
             }
             self.nodes[name] = node
+            self.keyless.discard(node)
             self.sites.enter(name, census)
             self.sites.forgetful |= {name} if introduction.is_forgetful else set()
             self.introductions[name] = introduction
@@ -149,7 +154,7 @@ class Roster:
 
     def _as_trained(self, name: str, introduction: Introduction) -> Census:
         census, summary = introduction.census, introduction.summary
-        if self.sites.preprocessor and summary:
+        if self.sites.preprocessor and summary and not self.sites.is_masked:
             census = census_like(census, self._classes)
             return preprocessed(name, census, summary, self.sites.preprocessor)
         return census
@@ -157,7 +162,7 @@ class Roster:
     def note(self, heard: Collection[str], failures: Mapping[str, str]) -> None:
         """Record how a round's requests ended, by node."""
         for node, reason in failures.items():
-            if self.is_admitted(node) or self.name_of(node) not in self.nodes:
+            if self.nodes.get(self.name_of(node), node) == node:
                 self._failures.setdefault(node, []).append(reason)
         for node in set(heard) - set(failures):
             self._failures.pop(node, None)

@@ -5,7 +5,7 @@ from functools import partial
 
 from .._model.model import Model, model_to_message
 from .._protocol.aggregator import Aggregator
-from .._protocol.layout import Keyed
+from .._protocol.layout import Counts, Keyed
 from .._protocol.message import Message, compose
 from .._svm.metrics import Confusion
 from .._svm.tasks import task_of
@@ -21,6 +21,8 @@ class Scorer:
     def __init__(self, run: Run, exchange: Exchange) -> None:
         self._run, self._exchange = run, exchange
         self._examiners: set[str] = set()  # the nodes that were asked for scores
+        self._masked: Aggregator | None = None
+        self.notes: list[str] = []
         self._scored: object = None  # the latest model that the sites have scored
 
     def score(self) -> None:
@@ -45,7 +47,19 @@ class Scorer:
         """Ask `sample` to score a new model, and give the last to all who keep it."""
         requests, content = {}, model_to_message(model) | compose(purpose="scores")
         roster, is_new = self._run.roster, self._run.machine is not self._scored
-        self._examiners = set()
+        self._examiners, self._masked = set(), None
+        content |= self._run.preamble
+        if self._run.keyring and is_new and sample and self._can_mask():
+            classes = self._run.study.listed_classes
+            assert classes is not None
+            layout = {"confusion": Counts((len(classes) + 1, len(classes)))}
+            self._masked = self._run.aggregator(layout, "scores")
+            content |= (
+                compose(listed=classes, score=True, keep=is_final)
+                | self._masked.request
+            )
+            self._examiners = set(roster.nodes.values())
+            return self._exchange.send(dict.fromkeys(self._examiners, content), nodes)
         for site, node in roster.nodes.items():
             score = (
                 roster.introductions[site].has_test_rows and node in sample and is_new
@@ -56,6 +70,14 @@ class Scorer:
                 self._examiners |= {node} if score else set()
         return self._exchange.send(requests, nodes)
 
+    def _can_mask(self) -> bool:
+        run = self._run
+        assert run.keyring is not None
+        n_sites = len({*run.study.test_sites, *run.study.validators})
+        if run.options.privacy or not n_sites:
+            return False
+        return n_sites >= run.keyring.key_list().max_colluding + 2
+
     def receive(
         self,
         replies: Iterable[Envelope],
@@ -64,13 +86,23 @@ class Scorer:
     ) -> Confusion | None:
         """Return the total of the sites' confusion counts."""
         run, parse = self._run, partial(Confusion.from_message, classes=classes)
-        sums = Aggregator({"scores": Keyed(parse, Confusion.total)})
+        sums = self._masked or Aggregator({"scores": Keyed(parse, Confusion.total)})
 
         def read(node: str, reply: Message) -> None:
             if node in self._examiners:
                 sums.add(run.roster.name_of(node), reply)
 
         self._exchange.read(replies, why_silent, read)
+        if self._masked:
+            if sums.lacking:
+                return None
+            listed = run.study.listed_classes
+            assert listed is not None
+            masked = Confusion(listed, sums.total()["confusion"][:-1])
+            self._scored = run.machine
+            if not run.test_rows:
+                run.history.latest.confusion = masked
+            return masked
         is_partial = len(sums.parts) < len(self._examiners)
         if not sums.parts or (is_partial and not run.accept_failures):
             return None

@@ -1,13 +1,41 @@
 """Carrying a run's messages between objects in one process."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
+from .._methods.options import Options
+from .._privacy.policy import SitePolicy
+from .._privacy.study import Study
 from .._protocol.message import RefusalError, wire_size
 from .._server.coordinator import Coordinator
 from .._server.envelope import Envelope
 from .._site.site import Site
-from .._utils.typing import Array
+from .._utils.typing import Array, DPHook
 from .._utils.validation import DataError
+
+
+def simulate(
+    options: Options,
+    parts: Sequence[tuple[str, Any, Any]],
+    eval_set: Any,
+    policy: SitePolicy | None,
+    dp_hook: DPHook | None = None,
+    log: Callable[[str], None] | None = None,
+) -> Coordinator:
+    """Train on sites that are each given as a name, rows and labels."""
+    policies = dict.fromkeys((name for name, *_ in parts), policy)
+    if options.secure_aggregation is True:
+        from .made_up import made_up_policy, made_up_study
+
+        tables = () if options.privacy else (it[1:] for it in parts)
+        study = made_up_study(Study.of(options.study), policies, tables)
+        options = replace(options, study=study)
+        policies = {name: made_up_policy(policy, study, name) for name in policies}
+    coordinator = Coordinator(options, eval_set, log=log)
+    sites = (Site(X, y, name, None, dp_hook, policies[name]) for name, X, y in parts)
+    run_in_process(coordinator, sites)
+    return coordinator
 
 
 def run_in_process(coordinator: Coordinator, sites: Iterable[Site]) -> None:

@@ -1,24 +1,31 @@
 """A site's data as it was given, and as the rows that a run trains on."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from .._data.census import Census
+from .._data.census import Census, moments_of
 from .._data.checksum import checksum
 from .._data.class_spellings import labels_like
-from .._data.preprocessor import Preprocessor, as_table, is_table, plain_matrix
-from .._data.summary import Summary
-from .._data.table import MISSING, Categories, Column, Table, match_names, select
+from .._data.preprocessor import Preprocessor, as_table, plain_matrix
+from .._data.summary import ColumnSummary, Summary
+from .._data.table import (
+    MAX_COLUMNS,
+    MISSING,
+    Categories,
+    Column,
+    Table,
+    match_names,
+    select,
+)
+from .._data.totals import DenseCensus
 from .._protocol.message import Message, RefusalError, compose
 from .._svm.rows import Rows, merge_repeats, single_rows
-from .._svm.tasks import Task
 from .._utils.labels import Labels
 from .._utils.typing import Array
-from .._utils.validation import check_features
 
 
 @dataclass
@@ -28,22 +35,11 @@ class SiteData:
     X: Table | Array
     y: Labels
     source: str
-    n_withheld: int = 0  # classes left out for having too few rows
+    left_out: Mapping[str, int] = field(default_factory=dict)  # see `LEFT_OUT`
     # With preprocessing, a category or column of fewer values counts as missing.
     fewest_values: int = 1
     _firsts: Array = field(init=False)  # where each distinct row first stands
     _prepared: tuple[object, Rows] | None = field(default=None, init=False)
-
-    @classmethod
-    def checked(cls, X: Any, y: Any, site: str, task: Task) -> "SiteData":
-        source = f"X at site {site!r}"
-        if is_table(X):
-            from .._data.cells import typed
-
-            X = typed(as_table(X, source))
-        else:
-            X = check_features(X, source)
-        return cls(X, task.targets(y, len(X), f"y at site {site!r}"), source)
 
     @property
     def n_columns(self) -> int:
@@ -95,7 +91,9 @@ class SiteData:
     def without_rare(self, class_rows: int, values: int) -> "SiteData":
         """Withhold the classes, and the categories and columns, that have fewer."""
         X, y, n_withheld = without_small_classes(self.X, self.y, class_rows)
-        return SiteData(X, y, self.source, n_withheld, values)
+        return SiteData(
+            X, y, self.source, {**self.left_out, "withheld": n_withheld}, values
+        )
 
     def describe(self, preprocess: bool, moments: str) -> Message:
         """Return the sums of set-up: the census and, for named columns, a summary."""
@@ -113,7 +111,46 @@ class SiteData:
                 table, n_rare = _without_rare_values(table, self.fewest_values)
                 summary = Summary.of(table, preprocess)
             message |= compose(summary=summary.to_json())
-        return message | compose(n_withheld=self.n_withheld, n_rare_values=n_rare)
+        return message | compose(
+            n_withheld=self.left_out["withheld"], n_rare_values=n_rare
+        )
+
+    def outline(self, preprocess: bool) -> Message:
+        """Return the columns' names or number, and nothing about the rows."""
+        X, width = self.X, self.n_columns
+        if not width or not (preprocess or isinstance(X, Table)):
+            return Census(width, np.empty(0), np.empty(0, np.int64)).to_message()
+        summary = Summary.of(as_table(X, self.source), False)
+        if summary.is_sparse:  # Its last column is the last that some row has.
+            last = max(map(int, filter(str.isdecimal, summary.columns)), default=1)
+            spare = range(last + 1, min(MAX_COLUMNS, 2 ** last.bit_length()))
+            padding = dict.fromkeys(map(str, spare), ColumnSummary())
+            summary = replace(summary, columns=summary.columns | padding)
+        census = Census(len(summary.columns), np.empty(0), np.empty(0, np.int64))
+        return census.to_message() | compose(summary=summary.to_json())
+
+    def dense_sums(self, lists: DenseCensus, preprocess: bool) -> Message:
+        """Return the sums of set-up over public lists, so that they can be masked."""
+        X, names, n_rare = self.X, [it.name for it in lists.features], 0
+        if not len(X):
+            columns = dict.fromkeys(names, ColumnSummary())
+        elif preprocess:
+            table = select(as_table(X, self.source), names)
+            table, n_rare = _without_rare_values(table, self.fewest_values)
+            columns = Summary.of(table, True).columns
+            for feature in lists.features:
+                if feature.categories is None and columns[feature.name].categories:
+                    raise RefusalError(
+                        f"its column {feature.name!r} holds text, so under masks the "
+                        "study file must list its values under [categories]"
+                    )
+        else:
+            matrix = plain_matrix(select(X, names)) if isinstance(X, Table) else X
+            columns = {
+                name: ColumnSummary(len(X), *moments_of(values))
+                for name, values in zip(names, matrix.T, strict=True)
+            }
+        return lists.sums(self.y, columns, {**self.left_out, "rare_values": n_rare})
 
     def rows(self, preprocessor: Preprocessor | None, distinct: bool) -> Rows:
         """Return the rows in the table's order. A distinct row's id is its place."""

@@ -1,9 +1,10 @@
 """The one gate through which anything leaves a site."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from os import fspath
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,6 +19,8 @@ from .._privacy.policy import (
     check_sums_allowed,
     in_force,
 )
+from .._privacy.study import Study
+from .._protocol.layout import GRID
 from .._protocol.message import (
     FLOATS,
     MalformedError,
@@ -25,6 +28,7 @@ from .._protocol.message import (
     RefusalError,
     compose,
     n_floats,
+    section,
     take,
     take_counts,
     take_text,
@@ -38,14 +42,21 @@ from .data import SiteData
 from .limits import check_size
 from .outgoing import Outgoing, logged, logger, refusal
 
+if TYPE_CHECKING:
+    from .masking import Masking, Masks
+
 _NO_IDS = np.empty(0, np.int64)
+_ONLY_MASKED = (
+    "it has an identity_key, and so sends only masked sums; the run must set "
+    "secure_aggregation, with method='sums' or 'private'"
+)
 
 
 class Gate:
     """Applies a site's policy and hook to each reply, and records what leaves.
 
-    `memory` holds what a hook made of each row, what counts against a cap, and any
-    ledger that has no file.
+    `memory` holds what a hook made of each row, what counts against a cap, the run's
+    secret key, and any ledger that has no file.
     """
 
     def __init__(
@@ -54,11 +65,21 @@ class Gate:
         policy: SitePolicy | None,
         dp_hook: DPHook | None,
         keeps_memory: bool,
+        study: Study,
     ) -> None:
         self._site, self._policy, self.dp_hook = site, policy, dp_hook
         self.memory: Message = {}
         self._keeps_memory = keeps_memory
         self._ledger_path = fspath((policy and policy.ledger) or IN_MEMORY)
+        self.masking: Masking | None = None
+        self.masks: Masks | None = None  # for the request at hand
+        self._is_key_request = False
+        if policy and policy.identity_key is not None:
+            from .._privacy.identity import Identity
+            from . import masking  # Most sites need no cryptography.
+
+            identity = Identity(site, policy.identity_key, study)
+            self.masking = masking.Masking(identity, study, policy.max_colluding)
 
     def respond(
         self, arrays: Sequence[Array], answer: Callable[[str, Message], Outgoing]
@@ -71,7 +92,10 @@ class Gate:
             ticket = {"ticket": request.pop("ticket")} if "ticket" in request else {}
             del request["purpose"]
             check_size(request)
-            reply = answer(purpose, request)
+            if self._open_masks(purpose, request):
+                reply = answer(purpose, request)
+            else:
+                reply = Outgoing(compose(lost_key=True))
             if "method" in request:
                 purpose = f"{request['method']}: {purpose}"
             reply = replace(reply, message=reply.message | ticket, purpose=purpose)
@@ -86,6 +110,10 @@ class Gate:
                 f"it has a dp_hook, and {use} would send data without that noise; "
                 "use method='pooling', untuned"
             )
+        if self.masking and (
+            sends is Sends.ROWS or not (self.masks or self._is_key_request)
+        ):
+            raise RefusalError(_ONLY_MASKED)
         if sends is Sends.NOISY_SUMS:
             check_sampler()
             check_spend(self._policy, 0)
@@ -95,7 +123,8 @@ class Gate:
             )
 
     def log_policy(self) -> None:
-        if self._policy and self._policy.ledger != IN_MEMORY:  # or it is simulated
+        is_made_up = self.masking and self.masking.identity.is_made_up
+        if self._policy and self._policy.ledger != IN_MEMORY and not is_made_up:
             logger.info("Site %r has the policy %s", self._site, in_force(self._policy))
 
     def has_changed(self, data: SiteData, request: Message) -> bool:
@@ -105,11 +134,27 @@ class Gate:
             return int(first) != data.checksum
         return int(request.get("checksum", data.checksum)) != data.checksum
 
-    def release_counts(self, reply: SumsReply, n_rows: int) -> Outgoing:
-        """Let out the sums of set-up or of scores, which no cap counts."""
+    def release_counts(
+        self, reply: SumsReply, n_rows: int, groups: Collection[str] = ("training",)
+    ) -> Outgoing:
+        """Let out sums that no cap counts, over the rows of these `groups`."""
         self.permit(Sends.SUMS)
-        message = compose(kind=Sends.SUMS) | reply.sums | reply.facts
-        return Outgoing(message, n_examples=n_rows)
+        message = compose(kind=Sends.SUMS)
+        if not self.masking:
+            return Outgoing(message | reply.sums | reply.facts, n_examples=n_rows)
+        if not self.masks:
+            raise RefusalError(_ONLY_MASKED)
+        return Outgoing(
+            message | self.masks.over_exact(reply.sums, groups), n_examples=1
+        )
+
+    def release_key(
+        self, public: Message, request: Message, data: bytes | None
+    ) -> Outgoing:
+        """Let out a key for the run's masks, beside what is public anyway."""
+        assert self.masking is not None
+        offer = self.masking.offer_key(request, self.memory, data)
+        return Outgoing(public | offer, n_examples=1)
 
     def release(
         self, reply: Reply, request: Message, data: SiteData, whole: SiteData
@@ -145,6 +190,8 @@ class Gate:
             raise MalformedError("its privacy cost is out of range")
         self._ledger().reserve(str(request.get("run", "")), cost)
         is_forgetful = self._ledger_path == IN_MEMORY and not self._keeps_memory
+        if self.masking:
+            return self.release_key(public, request, None)
         return Outgoing(public | compose(is_forgetful=is_forgetful), n_examples=1)
 
     def release_noisy(self, reply: NoisySumsReply, request: Message) -> Outgoing:
@@ -156,17 +203,42 @@ class Gate:
             )
         }
 
+        if self.masking and not self.masks:
+            raise RefusalError(_ONLY_MASKED)
+        masks, n_sharing = self.masks, self.masks.keys.n_honest if self.masks else 1
+
         def noised_sums() -> Message:
             for more in reply.more:
                 for name, it in releases.items():
                     releases[name] = replace(it, values=more[name] + it.values)
-            return {name: release.noised() for name, release in releases.items()}
+            steps = {name: it.noised(n_sharing) for name, it in releases.items()}
+            if masks:
+                return masks.over_noisy(steps)
+            return {name: it * GRID for name, it in steps.items()}
 
         cost = sum(release.cost for release in releases.values())
         is_last = "left" in request and int(take_counts(request, "left")) == 1
-        run = str(request.get("run", ""))
-        sums = self._ledger().release(run, request, cost, noised_sums, is_last)
+        # New masks need new noise, which is charged: the server may hold the old reply.
+        key = compose(binding=masks.binding.hex()) if masks else request
+        run, ledger = str(request.get("run", "")), self._ledger()
+        sums = ledger.release(run, key, cost, noised_sums, is_last, n_sharing)
         return Outgoing(compose(kind=Sends.NOISY_SUMS) | sums, n_examples=1)
+
+    def _open_masks(self, purpose: str, request: Message) -> bool:
+        """Check a request's keys, if any. False means that this site's own is lost."""
+        self.masks, self._is_key_request = None, False
+        if not section(request, "masks"):
+            return True
+        if self.masking is None:
+            raise RefusalError(
+                "it cannot mask its sums: its policy must set identity_key, and a "
+                "study file with the roster (identity-key and study in node config)"
+            )
+        if purpose == "set-up" and "masks.keys" not in request:
+            self._is_key_request = True
+            return True
+        self.masks = self.masking.open(purpose, request, self.memory)
+        return self.masks is not None
 
     def _ledger(self) -> Ledger:
         return Ledger(
@@ -195,7 +267,8 @@ class Gate:
         disclosed, n_left = np.unique(np.concatenate([earlier, told, ids])), 0.0
         if len(disclosed):
             # Other columns would merge other rows, and give the same ids to new ones.
-            columns = request.get("preprocessor", np.array(""))
+            told_of = (str(request.get(it, "")) for it in ("preprocessor", "study"))
+            columns = np.array("".join(told_of))
             if self.memory.setdefault("preprocessor", columns) != columns:
                 raise RefusalError(
                     "the run's preprocessing changed after rows had left"

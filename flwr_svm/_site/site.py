@@ -1,19 +1,22 @@
 """A site: it works out each reply from its own rows, and hands it to its gate."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from .._data.class_spellings import labels_like
-from .._data.eval_set import check_eval_set
-from .._data.preprocessor import read_preprocessor
+from .._data.preprocessor import Preprocessor, read_preprocessor
 from .._data.table import MAX_NOTES, Table
+from .._data.totals import DenseCensus
 from .._methods.base import Method
 from .._methods.registry import METHODS, SEARCHES
 from .._model.model import model_from_message
 from .._privacy.noise import GaussianNoise, check_length
-from .._privacy.policy import SitePolicy, allows_sums, fewest_in_a_count
+from .._privacy.policy import SitePolicy, allows_sums
+from .._privacy.study import Study
 from .._protocol.message import (
     BOOLEANS,
     FLOATS,
@@ -26,14 +29,16 @@ from .._protocol.message import (
     take_text,
 )
 from .._protocol.replies import NoisySumsReply, Sends, SumsReply
-from .._svm.tasks import CLASSIFICATION, task_of
+from .._svm.tasks import task_of
 from .._utils.labels import Labels
 from .._utils.typing import Array, DPHook, StrPath
 from .._utils.validation import MAX_NAME_LENGTH, is_site_name
 from .data import SiteData, without_small_classes
 from .gate import Gate
-from .outgoing import Outgoing
-from .unchecked import UncheckedData, no_rows
+from .holdings import Holdings
+from .outgoing import Outgoing, logger
+from .studied import check_classes, check_columns
+from .unchecked import no_rows
 
 
 class Site:
@@ -65,64 +70,69 @@ class Site:
             )
         if not isinstance(policy, SitePolicy | None):
             raise ValueError(f"policy must be a SitePolicy or None; got {policy!r}.")
-        self.name, self.gate = name, Gate(name, policy, dp_hook, keeps_memory)
-        self._given, self._eval_set, self._model_path = (X, y), eval_set, model_path
-        self._min_class_rows = (policy or SitePolicy()).min_class_rows
-        self._fewest = fewest_in_a_count(policy)
+        study = Study.of(policy and policy.study)
+        self.name, self._policy, self._has_study = name, policy, bool(study)
+        self.gate = Gate(name, policy, dp_hook, keeps_memory, study)
+        self._held = Holdings(name, (X, y, eval_set), study, policy)
+        self._model_path = model_path
         # With a privacy budget even failing must not depend on a row, so the data
         # are checked only once a method without a guarantee is allowed to see them.
         if allows_sums(policy) and not (policy and policy.max_epsilon):
-            data, _ = self._all_rows, self._test_rows
+            data, _ = self._held.all_rows, self._held.test_rows
             if isinstance(dp_hook, GaussianNoise) and len(data.y):
                 check_length(dp_hook, data.n_columns)
 
     def reply(self, arrays: Sequence[Array]) -> Outgoing:
         return self.gate.respond(arrays, self._answer)
 
-    @cached_property
-    def _all_rows(self) -> SiteData:
-        return SiteData.checked(*self._given, self.name, CLASSIFICATION)
-
-    @cached_property
-    def _rows_for_sums(self) -> SiteData:
-        return self._all_rows.without_rare(self._min_class_rows, self._fewest)
-
-    @cached_property
-    def _unchecked(self) -> UncheckedData:
-        return UncheckedData(*self._given, self.name)
-
-    @cached_property
-    def _test_rows(self) -> tuple[Table | Array, Labels] | None:
-        return check_eval_set(self._eval_set, f"eval_set at site {self.name!r}")
-
-    def _data(self, sends: Sends) -> SiteData:
-        return self._all_rows if sends is Sends.ROWS else self._rows_for_sums
-
     def _answer(self, purpose: str, request: Message) -> Outgoing:
+        gate = self.gate
         if purpose == "scores":
             return self._evaluate(request)
         method = stage = _find(METHODS, name := take_text(request, "method"))
         if purpose == "tuning" and method.sends is not Sends.NOISY_SUMS:
             stage = _find(SEARCHES, take_text(request, "search"))
-        self.gate.permit(method.sends, f"method={name!r}", method.takes_dp_hook)
-        self.gate.permit(stage.sends, "tuning", stage.takes_dp_hook)
-        if purpose == "set-up":
-            self.gate.log_policy()
+        gate.permit(method.sends, f"method={name!r}", method.takes_dp_hook)
+        gate.permit(stage.sends, "tuning", stage.takes_dp_hook)
+        if purpose == "set-up" and not gate.masks:
+            gate.log_policy()
         if method.sends is Sends.NOISY_SUMS:
             if purpose == "set-up":
                 return self._describe_publicly(request)
-            return self.gate.release_noisy(self._noisy_sums(method, request), request)
-        if self.gate.has_changed(self._data(method.sends), request):
+            return gate.release_noisy(self._noisy_sums(method, request), request)
+        held = self._holdings(request)
+        if gate.masking and not gate.masks:
+            return self._offer_key(request)
+        if self._has_changed(held.data(method.sends), request):
             return Outgoing(compose(changed=True))
-        data = self._data(stage.sends)
+        data = held.data(stage.sends)
         if purpose == "set-up":
-            return self.gate.release_counts(self._describe(data, request), len(data.y))
+            describe = self._describe_densely if gate.masks else self._describe
+            return gate.release_counts(describe(data, request), len(data.y))
+        own = compose(min_class_rows=held.min_class_rows)
+        if gate.masks:  # The server may not choose in which fold a site begins.
+            own |= compose(rank=gate.masks.rank)
         rows = data.rows(read_preprocessor(request), distinct=stage.sends is Sends.ROWS)
-        reply = stage.site(rows, request | compose(min_class_rows=self._min_class_rows))
-        return self.gate.release(reply, request, data, self._all_rows)
+        return gate.release(
+            stage.site(rows, request | own), request, data, held.all_rows
+        )
+
+    def _holdings(self, request: Message) -> Holdings:
+        """A site with no study file of its own takes the server's."""
+        if not self._has_study:
+            content = (
+                json.loads(take_text(request, "study")) if "study" in request else {}
+            )
+            self._held = self._held.under(Study.from_dict(content), self._policy)
+        return self._held
+
+    def _has_changed(self, data: SiteData, request: Message) -> bool:
+        if self.gate.masking:
+            return self.gate.masking.has_changed(self.gate.memory, self._held.digest)
+        return self.gate.has_changed(data, request)
 
     def _describe(self, data: SiteData, request: Message) -> SumsReply:
-        has_hook = self.gate.dp_hook is not None
+        held, has_hook = self._held, self.gate.dp_hook is not None
         preprocess = bool(take(request, "preprocess", BOOLEANS))
         if preprocess and has_hook:
             raise RefusalError(
@@ -131,21 +141,52 @@ class Site:
             )
         moments = "none" if has_hook else take_text(request, "moments")
         facts = compose(keeps_model=self._model_path is not None, has_hook=has_hook)
-        if self._test_rows:
-            is_small = self._test_rows[1].counts < self._fewest
+        if held.test_rows:
+            is_small = held.test_rows[1].counts < held.fewest
             facts |= compose(
                 has_test_rows=not is_small.all(),
                 n_rare_test_classes=is_small.sum(),
-                tests_on_training_rows=self._all_rows.equals(*self._test_rows),
+                tests_on_training_rows=held.all_rows.equals(*held.test_rows),
             )
         if not has_hook:
             facts |= compose(checksum=data.checksum)
             facts |= compose(notes=data.notes[:MAX_NOTES]) if data.notes else {}
         return SumsReply(data.describe(preprocess, moments), facts)
 
-    def _describe_publicly(self, request: Message) -> Outgoing:
-        census = self._unchecked.describe(take(request, "names", TEXT, None).tolist())
+    def _offer_key(self, request: Message) -> Outgoing:
+        assert self.gate.masking is not None
+        held, identity = self._held, self.gate.masking.identity
+        if not held.study.classes:
+            raise RefusalError("under masks its study file must list the classes")
+        # The others count on its rows to hide theirs, and zeros would hide nobody.
+        for group, has_rows in (
+            ("training", len(held.all_rows.y)),
+            ("test", held.test_rows),
+        ):
+            is_listed = self.name in identity.roster.groups[group]
+            if is_listed and not has_rows and not identity.is_made_up:
+                raise RefusalError(
+                    f"it has no {group} rows, but its study file counts on them; "
+                    "correct test_sites and validators at every site"
+                )
+        for note in held.all_rows.notes:
+            logger.warning("Site %r: %s.", self.name, note)
+        outline = held.all_rows.outline(bool(take(request, "preprocess", BOOLEANS)))
         facts = compose(keeps_model=self._model_path is not None)
+        return self.gate.release_key(outline | facts, request, held.digest)
+
+    def _describe_densely(self, data: SiteData, request: Message) -> SumsReply:
+        columns = Preprocessor.from_json(take_text(request, "columns"))
+        lists = DenseCensus(take(request, "classes", LABELS, None), columns.features)
+        check_classes(self._held.study, lists.classes)
+        if columns.imputes:
+            check_columns(self._held.study, columns.features, with_bounds=False)
+        return SumsReply(data.dense_sums(lists, columns.imputes))
+
+    def _describe_publicly(self, request: Message) -> Outgoing:
+        names = take(request, "names", TEXT, None).tolist()
+        facts = compose(keeps_model=self._model_path is not None)
+        census = self._held.unchecked.describe(names)
         return self.gate.release_reservation(census | facts, request)
 
     def _noisy_sums(self, method: Method, request: Message) -> NoisySumsReply:
@@ -153,9 +194,12 @@ class Site:
 
         Work on the rows that ended in a refusal would let the server time it for free.
         """
-        data, preprocessor = self._unchecked, read_preprocessor(request)
+        data, preprocessor = self._held.unchecked, read_preprocessor(request)
         data.is_quiet = take_text(request, "stage") != "centre"  # a run's first
         classes = take(request, "classes", LABELS, None)
+        check_classes(self._held.study, classes)
+        if preprocessor:
+            check_columns(self._held.study, preprocessor.features, with_bounds=True)
         n_features = take(request, "scaling", FLOATS, 4, None).shape[1]
         data.check(preprocessor, classes, n_features)
         blank = method.site(no_rows(n_features, classes), request)
@@ -177,9 +221,29 @@ class Site:
         if not request.get("score", True):
             return Outgoing({})
         self.gate.permit(Sends.SUMS)
-        if self._test_rows is None:
+        held, machine = self._holdings(request), model._machine
+        if self.gate.masks:
+            classes = take(request, "listed", LABELS, None)
+            check_classes(held.study, classes)
+            counts = np.zeros((len(classes) + 1, len(classes)), np.int64)
+            if (
+                held.test_rows
+                and self.name in self.gate.masks.identity.roster.groups["test"]
+            ):
+                from .._data.cells import label_codes
+
+                X, y = held.test_rows
+                predicted = Labels(
+                    machine.predict_codes(model._features(X)), machine.classes
+                )
+                true = label_codes(y.classes, classes)[y.codes]
+                np.add.at(counts, (true, predicted.codes_in(classes)), 1)
+            return self.gate.release_counts(
+                SumsReply(compose(confusion=counts)), 1, ["test"]
+            )
+        if held.test_rows is None:
             raise RefusalError("it has no test rows")
-        X, y, _ = without_small_classes(*self._test_rows, self._fewest)
+        X, y, _ = without_small_classes(*held.test_rows, held.fewest)
         if not len(y):
             raise RefusalError("no class of its test rows has min_class_rows rows")
         if not isinstance(X, Table) and X.shape[1] != model.n_features_in_:
@@ -187,8 +251,7 @@ class Site:
                 f"its eval_set has {X.shape[1]} features, but must have the "
                 f"{model.n_features_in_} of the training rows"
             )
-        machine = model._machine
-        y = labels_like(y, machine.classes) if isinstance(X, Table) else y
+        y = labels_like(y, machine.classes) if isinstance(X, Table) or held.study else y
         scores = task_of(machine.params).score(machine, model._features(X), y)
         reply = self.gate.release_counts(SumsReply(scores.to_message()), len(y))
         return replace(reply, loss=scores.error_rate, metrics=scores.defined_scores())

@@ -56,9 +56,9 @@ def seeded_sampler(monkeypatch, factor=1.0):
 def test_epsilon_agrees_with_dp_accounting(epsilon, delta, monkeypatch):
     multipliers, noised = [], mechanism.Release.noised
 
-    def spy(release):
+    def spy(release, n_sharing):
         multipliers.append(release.deviation / mechanism.ROUNDING / release.sensitivity)
-        return noised(release)
+        return noised(release, n_sharing)
 
     monkeypatch.setattr(mechanism.Release, "noised", spy)
     privacy = Privacy(epsilon, delta, (-5, 5), [0, 1])
@@ -134,7 +134,7 @@ def test_one_row_moves_no_sum_beyond_its_sensitivity(
 def test_measured_noise_matches_the_calibration():
     # These draws cannot be seeded, so the bounds are over seven deviations wide.
     release = mechanism.Release(np.full(30_000, 5.0), 2.0, affordable_cost(1, 1e-5))
-    noise = (release.noised() - 5) / (2 * 3.731)
+    noise = (release.noised() * mechanism.GRID - 5) / (2 * 3.731)
     assert noise.std() == pytest.approx(1, abs=0.035)
     assert stats.kstest(noise, "norm").statistic < 0.025
 

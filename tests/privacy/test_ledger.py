@@ -183,7 +183,7 @@ def edit(statement):
         edit("DELETE FROM releases"),
         edit("UPDATE releases SET cost = 0"),
         edit("UPDATE releases SET reply = x'00'"),
-        edit("PRAGMA user_version = 2"),
+        edit("PRAGMA user_version = 3"),
     ],
 )
 def test_a_damaged_ledger_stops_the_site(path, damage):

@@ -32,6 +32,11 @@ MOMENTUM = 0.8
 SHARES = {"centre": (0.02, 0.04), "spread": (0.04,), "gram": (0.10,)}
 # A class drowns below this many times the noise that the whole budget would add.
 SMALL_CLASS = 50
+MIN_THRIFT = 0.01  # A step with less of its planned budget would be all noise.
+LOST_STEP = (
+    "A step was paid for but lost, since a site left or the run was resumed. The later "
+    "steps shared what was left, so epsilon is as asked, and the model is noisier."
+)
 
 
 class Private(ServerHalf):
@@ -70,6 +75,7 @@ class Private(ServerHalf):
         self._notes: list[str] = []
         self._settled: dict[str, float] = {}  # as charged when a stage last ended
         self._asked: set[str] = set()  # the sites that have been charged for this step
+        self._thrift = 1.0  # the share of its cost that a step gets, after lost ones
         self._n_sites = 0  # of those that gave the first sums
         # What the stages learn: the number of rows, plain and with class weights, the
         # length of a step, and the steps so far.
@@ -116,6 +122,21 @@ class Private(ServerHalf):
             | self._broadcast
         )
 
+    def ask_anew(self) -> None:
+        """Count the open step as paid, and share the rest among the steps to come."""
+        spent = max(self._charged.values(), default=0.0)
+        if not self._asked:  # The run has resumed, and the step may have gone out.
+            spent += self._costs(self._stages[0]).sum()
+        self._charged = dict.fromkeys(self.sites.censuses, spent)
+        self._settled, self._asked = dict(self._charged), set()
+        planned = sum(self._costs(stage).sum() for stage in self._stages)
+        self._thrift *= (self._budget - spent) / planned
+        if self._thrift < MIN_THRIFT:
+            self._stages = []
+        if LOST_STEP not in self._notes:
+            self._notes.append(LOST_STEP)
+        self._ask_to_reserve(self._stages)
+
     def layout(self) -> Layout:
         d, stage = len(self._scaling.centre), self._stages[0]
         if stage == "centre":
@@ -137,7 +158,8 @@ class Private(ServerHalf):
         # The row count is that of the first sums, so scale later ones to as many sites.
         factor = self._n_sites / n_heard
         # The deviation of a sum of sensitivity 1 that had the whole budget to itself.
-        self._noise = factor * np.sqrt(n_heard / self._budget)
+        shares = n_heard / replies.n_sharing
+        self._noise = factor * np.sqrt(shares / self._budget / self._thrift)
         learn: dict[str, Callable[..., None]] = {
             "centre": self._centre,
             "spread": self._spread,
@@ -170,7 +192,7 @@ class Private(ServerHalf):
             | compose(sites=list(self._settled), spent=list(self._settled.values()))
             | compose(n=self._n, n_weighted=self._n_weighted, weights=self._weights)
             | compose(rate=self._rate, velocity=self._velocity, iterates=self._iterates)
-            | compose(n_sites=self._n_sites)
+            | compose(n_sites=self._n_sites, thrift=self._thrift)
             | self._scaling.to_message()
             | nest("broadcast", self._broadcast)
         )
@@ -186,7 +208,10 @@ class Private(ServerHalf):
         self._velocity, self._iterates = state["velocity"], list(state["iterates"])
         self._scaling = Scaling.from_message(state)
         self._broadcast = section(state, "broadcast")
+        self._thrift = float(state.get("thrift", 1))
         self._ask_to_reserve(self._stages[1:])
+        if self.sites.is_masked and self._stages:
+            self.ask_anew()
 
     def _ask_to_reserve(self, stages: list[str]) -> None:
         names = self._columns.names if self._columns else np.empty(0, str)
@@ -195,7 +220,8 @@ class Private(ServerHalf):
 
     def _costs(self, stage: str) -> Array:
         step_share = (1 - sum(map(sum, SHARES.values()))) / self._n_steps
-        return np.asarray(self._budget * np.array(SHARES.get(stage, [step_share])))
+        shares = np.array(SHARES.get(stage, [step_share]))
+        return np.asarray(self._budget * self._thrift * shares)
 
     def _centre(self, counts: Array, total: Array) -> None:
         noise, old = self._noise, self._scaling

@@ -152,13 +152,13 @@ class Search(ServerHalf):
 
     def _fold_request(self, site: str) -> Message:
         """Start each site on another fold, so that rare classes reach all folds."""
+        request = compose(
+            search=self.tuning.method, cv=self.tuning.cv, classes=self._classes
+        )
+        if self.sites.is_masked:  # Each site goes by its place among the keys.
+            return request
         names = list(self.sites.censuses)
         offsets = np.zeros(len(self._classes), np.int64)
         for earlier in names[: names.index(site)]:
             offsets += np.isin(self._classes, self.sites.censuses[earlier].classes)
-        return compose(
-            search=self.tuning.method,
-            cv=self.tuning.cv,
-            classes=self._classes,
-            offsets=offsets,
-        )
+        return request | compose(offsets=offsets)

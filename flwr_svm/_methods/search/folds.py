@@ -14,7 +14,10 @@ def make_folds(rows: Rows, request: Message, least: int = 1) -> tuple[Array, Arr
     A class is dealt evenly to as many folds as can have `least` of its rows each.
     """
     classes = take(request, "classes", LABELS, None)
-    offsets = take_counts(request, "offsets", len(classes))
+    if "rank" in request:
+        offsets = np.full(len(classes), take_counts(request, "rank"))
+    else:
+        offsets = take_counts(request, "offsets", len(classes))
     if (cv := int(take_counts(request, "cv", least=2))) > MAX_FITS:
         raise MalformedError("it asks for too many folds")
     codes, folds = rows.y.codes_in(classes), np.full(len(rows), -1)

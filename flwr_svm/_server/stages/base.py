@@ -3,13 +3,16 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from ..._methods.base import Method, Replies
 from ..._methods.options import Options
 from ..._methods.pool import Upload
+from ..._privacy.study import Study
 from ..._protocol.aggregator import Aggregator
-from ..._protocol.message import Message
+from ..._protocol.layout import Layout
+from ..._protocol.message import Message, compose
 from ..._report.report import Report
 from ..._svm.expansion import Expansion
 from ..._svm.machine import Machine
@@ -19,6 +22,9 @@ from ..._utils.typing import Array
 from ..history import History
 from ..roster import Roster
 
+if TYPE_CHECKING:
+    from ..keyring import Keyring
+
 
 @dataclass
 class Run:
@@ -26,11 +32,34 @@ class Run:
     params: Params  # to train with: the user's, or a search's winner
     roster: Roster
     accept_failures: bool
+    study: Study
+    keyring: "Keyring | None" = None  # under masks
     history: History = field(default_factory=History)
     settings: dict[str, Any] = field(default_factory=dict)  # those to resume with
     test_rows: dict[str, tuple[Array, Labels]] = field(default_factory=dict)
     invite: Callable[[], Message] = dict  # for any node that is not yet a site
     machine: Machine | Expansion | None = None  # a new object whenever it has changed
+
+    @cached_property
+    def preamble(self) -> Message:
+        """What every request carries. With noise, sites use only their own study."""
+        study = (
+            "{}" if self.options.privacy or self.keyring else self.study.about_tables()
+        )
+        served = compose(study=study) if study != "{}" else {}
+        return compose(method=self.options.method) | served
+
+    def aggregator(self, layout: Layout, stage: str) -> Aggregator:
+        """Return what takes one request's sums: under masks, if the run has them."""
+        if self.keyring:
+            return self.keyring.aggregator(layout, stage)
+        return Aggregator(layout)
+
+    def is_void(self, sums: Aggregator | None) -> bool:
+        """Tell whether a request needs new masks; raise if there can be none."""
+        if self.keyring and self.keyring.is_void(sums):
+            return bool(self.keyring.key_list())
+        return False
 
 
 class Stage(ABC):
@@ -92,8 +121,10 @@ class MethodStage(Stage):
         return set(self._sums.parts if self._sums else ())
 
     def request(self, site: str) -> Message | None:
-        self._sums = self._sums or Aggregator(self.half.layout())
-        return None if site in self._sums.parts else self.half.request(site)
+        self._sums = self._sums or self.run.aggregator(self.half.layout(), self.name)
+        if not self._sums.wants(site):
+            return None
+        return self.half.request(site) | self._sums.request
 
     def take(self, site: str, reply: Message) -> None:
         assert self._sums is not None
@@ -101,11 +132,19 @@ class MethodStage(Stage):
         self._sums.add(site, reply)
         self._uploads |= {site: upload} if upload else {}
 
+    def _has_masked_total(self) -> bool:
+        """Tell whether all masks are in. If they never can be, start the step again."""
+        if self.run.is_void(self._sums):
+            self._sums = None
+            self.half.ask_anew()
+        return self._sums is not None and not self._sums.lacking
+
     def _collect(self) -> Replies:
-        totals = self._sums.total() if self._sums else {}
-        replies = Replies(
-            sorted(self._held), totals, dict(sorted(self._uploads.items()))
+        sums, uploads = (
+            self._sums or Aggregator({}),
+            dict(sorted(self._uploads.items())),
         )
+        replies = Replies(sorted(sums.parts), sums.total(), uploads, sums.n_sharing)
         self._sums, self._uploads = None, {}
         return replies
 

@@ -48,9 +48,8 @@ class SetUp(Stage):
         can_retry = has_failures and self._n_rounds < SETUP_ROUNDS
         is_minority = 2 * len(roster.nodes) <= len(roster.awaited)
         # Preprocessing is fixed once, so it should have every site's rows.
-        if can_retry and (
-            run.options.preprocess or is_minority or not run.accept_failures
-        ):
+        wants_all = run.options.preprocess or run.keyring or not run.accept_failures
+        if can_retry and (wants_all or is_minority):
             return
         try:
             self._check()
@@ -64,6 +63,9 @@ class SetUp(Stage):
             )
             notes = "".join(f" {it}" for it in withholding_notes(roster.introductions))
             raise ValueError(f"{cause}{notes}{roster.missing_text()}") from None
+        self._conclude()
+
+    def _conclude(self) -> None:
         self._shape = self._shape or self._agree()
         self._prepare_test_rows(*self._shape)
         self.is_done = True
@@ -77,6 +79,9 @@ class SetUp(Stage):
                 "Some sites could not take part, and accept_failures=False needs all. "
                 "Mend them, or set it to True."
             )
+        self._check_sites()
+
+    def _check_sites(self) -> None:
         if self._shape is None:
             self._method.agree()
 
@@ -87,7 +92,8 @@ class SetUp(Stage):
                 "Tuning would send data without the noise of the sites' dp_hook. Train "
                 "without one of the two."
             )
-        roster.agree_on_columns(self.run.options.preprocess)
+        if not self.run.keyring:
+            roster.agree_on_columns(self.run.options.preprocess)
         census = self._method.agree()
         warn_of_twins(census.classes.tolist(), "the labels")
         return census.classes, census.n_features
@@ -95,7 +101,7 @@ class SetUp(Stage):
     def _prepare_test_rows(self, classes: Array, n_features: int) -> None:
         """Check the test rows against the model to come, before any row travels."""
         for number, (X, y) in enumerate(self._eval_sets, start=1):
-            if self.run.options.privacy:  # Match the listed classes, as the sites do.
+            if self.run.options.privacy or self.run.study.classes:  # as the sites do
                 from ..._data.cells import label_codes
 
                 if ((codes := label_codes(y.classes, classes)) >= 0).all():
@@ -118,7 +124,7 @@ class SetUp(Stage):
     def fill(self, report: Report) -> None:
         roster = self.run.roster
         censuses = roster.sites.censuses
-        if self.is_done and self._audit[0] != len(censuses):
+        if self.is_done and self._audit[0] != len(censuses) and not self.run.keyring:
             twins = audit.twin_notes(roster, self.run.test_rows)
             notes = audit.outlier_notes(roster) + audit.table_notes(roster)
             self._audit = len(censuses), twins + notes

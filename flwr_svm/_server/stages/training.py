@@ -45,7 +45,7 @@ class Training(MethodStage):
         # Sites know a repeated private request by the run's name, so save that first.
         self.has_progress |= self.method.sends is Sends.NOISY_SUMS
         self._rounds_left = self._tries * (self._max_steps - self._n_steps)
-        if self._was_over:
+        if self._was_over or self._is_spent:
             self._finish(self.half.progress())
         elif self._rounds_left <= 0:
             self._run_out()
@@ -69,10 +69,19 @@ class Training(MethodStage):
         self._rounds_left -= 1
         if self._is_due():
             self._step()
+        elif self._is_spent:
+            self._finish(self.half.progress())
         if not self.is_done and (
             self._rounds_left <= 0 or self._n_steps >= self._max_steps
         ):
             self._run_out()
+
+    @property
+    def _is_spent(self) -> bool:
+        """Whether requests that were lost have used up what was left of a budget."""
+        return (
+            self.method.sends is Sends.NOISY_SUMS and self.half.progress().is_finished
+        )
 
     def _may_ask(self, site: str) -> bool:
         return site not in self._asked or site not in self.run.roster.sites.forgetful
@@ -82,6 +91,8 @@ class Training(MethodStage):
 
     def _is_due(self) -> bool:
         """Sums over fewer sites are of another problem, so they wait for the rest."""
+        if self.run.keyring:
+            return self._has_masked_total()
         if not self.run.accept_failures:
             return not self.run.roster.missing
         if self._sends_rows or self._rounds_left < self._max_steps - self._n_steps:
@@ -183,7 +194,9 @@ class Training(MethodStage):
         report.status = self._status or report.status
         report.converged, report.certified = self._converged, self._certified
         report.settings["max_rounds"] = self._max_steps
-        if not roster.sizes_are_secret:
+        if roster.sites.masked_total:
+            report.n_rows = roster.sites.masked_total.n_rows
+        elif not roster.sizes_are_secret:
             report.n_rows = sum(
                 census.n_rows
                 for site, census in roster.sites.censuses.items()

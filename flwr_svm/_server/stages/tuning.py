@@ -24,6 +24,8 @@ class Tuning(MethodStage):
         roster, held, self.has_progress = self.run.roster, self._held, True
         awaited = roster.awaited if self.run.accept_failures else roster.nodes.values()
         is_due = all(site in held for site, n in roster.nodes.items() if n in awaited)
+        if self.run.keyring:
+            is_due = self._has_masked_total()
         try:
             self.half.update(self._collect() if is_due else Replies([], {}, {}))
         except ValueError as error:

@@ -1,0 +1,130 @@
+"""A site's table and labels, brought into line with a study file."""
+
+import difflib
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from .._data.conventions import Conventions
+from .._data.preprocessor import Feature, as_table, is_table
+from .._data.spelling import category_for
+from .._data.table import MISSING, Categories, Table, TableError, match_names, renamed
+from .._privacy.study import Study
+from .._protocol.message import RefusalError
+from .._utils.labels import Labels, as_cells
+from .._utils.typing import Array
+from .._utils.validation import DataError
+
+
+def respelt_by(study: Study, X: Any, y: Any, source: str) -> tuple[Any, Any]:
+    """Apply the study's names, drops, marks and spellings, each to a cell by itself."""
+    reading = study.reading
+    rules = Conventions.of(reading)
+    if reading and is_table(X):
+        from .._data.distinct import respelt
+
+        given = as_table(X, source)
+        table = renamed(given, rules)
+        if table.conventions != given.conventions:
+            table = respelt(replace(table, is_typed=False))
+        drops = reading.get("drop", [])
+        found = match_names([*drops, reading.get("label", "")], table.columns)
+        kept = table.without(found.values())
+        for name in set() if isinstance(X, Table) else set(drops) - set(found):
+            if near := difflib.get_close_matches(name, kept.columns, 1, cutoff=0.85):
+                text = f"has no column {name!r} to drop, but has {near[0]!r}"
+                raise TableError(f"{source} {text}. Correct one.", f"its table {text}")
+        X = kept
+    if match_names([study.label], study.values):
+        from .._data.cells import as_categories
+        from .._data.distinct import respelt
+
+        cells = (y.values() if isinstance(y, Labels) else as_cells(y)).astype(object)
+        labels = {study.label: cells.ravel()}
+        table = Table(source, dict(labels), np.arange(cells.size), conventions=rules)
+        if (new := respelt(table).columns[study.label]) is not labels[study.label]:
+            spelt = as_categories(new)
+            y = np.array(spelt.names, object)[spelt.codes]
+    return X, y
+
+
+def categorical_in(study: Study, table: Table) -> set[str]:
+    return set(match_names(study.listed_categories, table.columns).values())
+
+
+def with_listed_classes(
+    study: Study, X: Table | Array, y: Labels, is_strict: bool
+) -> tuple[Table | Array, Labels, int]:
+    """Spell labels as the study does. Count and leave out the rows of other classes."""
+    if (classes := study.listed_classes) is None:
+        return X, y, 0
+    from .._data.cells import label_codes
+
+    codes = label_codes(y.classes, classes)
+    if is_strict and (codes < 0).any():
+        raise DataError(
+            f"The label {y.classes[codes.argmin()].item()!r} is not among the study "
+            f"file's classes, {classes.tolist()}. Add it there, or as a spelling under "
+            "[values].",
+            "it has a label that is not among the study file's classes",
+        )
+    y = Labels(codes[y.codes], classes)
+    if len(rows := np.flatnonzero(y.codes >= 0)) == len(y):
+        return X, y.present(), 0
+    return X[rows], y[rows].present(), len(y) - len(rows)
+
+
+def with_listed_categories(
+    study: Study, table: Table, is_strict: bool
+) -> tuple[Table, int]:
+    """Spell categories as the study does. Count the other cells, and empty them."""
+    columns, n_other, listed = dict(table.columns), 0, study.listed_categories
+    for agreed, name in match_names(listed, columns).items():
+        column, known = columns[name], {*listed[agreed], MISSING}
+        assert isinstance(column, Categories)
+        names = [category_for(it, known) for it in column.names]
+        other = {
+            k: n
+            for k, n in Categories(column.codes, names).counts().items()
+            if k not in known
+        }
+        if is_strict and other:
+            raise TableError(
+                f"{table.source}: column {name!r} holds {min(other)!r}, which is not "
+                "among its categories in the study file. Add it there, or as a "
+                "spelling under [values].",
+                f"its column {name!r} has a category that the study file does not list",
+            )
+        names = [it if it in known else MISSING for it in names]
+        columns[name] = Categories(column.codes, names)
+        n_other += sum(other.values())
+    return replace(table, columns=columns), n_other
+
+
+def check_classes(study: Study, classes: Array) -> None:
+    """The site's own copy of the study wins over the lists in a request."""
+    own = study.listed_classes
+    if own is not None and own.tolist() != classes.tolist():
+        raise RefusalError(
+            "the run's classes are not those of its study file; the server and all "
+            "sites must have the same one"
+        )
+
+
+def check_columns(study: Study, features: Iterable[Feature], with_bounds: bool) -> None:
+    own = {it.name.casefold(): it for it in study.listed_columns}
+    for feature in features:
+        listed = own.get(feature.name.casefold(), Feature(feature.name))
+        if with_bounds and study.bounds and isinstance(study.bounds, dict):
+            is_same = listed == replace(feature, name=listed.name)
+        else:
+            is_same = listed.categories == feature.categories or (
+                with_bounds and listed.categories is None
+            )
+        if not is_same:
+            raise RefusalError(
+                f"the run's bounds or categories of {feature.name!r} are not those of "
+                "its study file; the server and all sites must have the same one"
+            )

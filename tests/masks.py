@@ -1,0 +1,55 @@
+"""Real identity keys and study files, for sites in memory."""
+
+import json
+
+from cryptography.hazmat.primitives import serialization as forms
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from helpers import nodes_of
+
+from flwr_svm import SitePolicy
+
+
+def write_key(path, key=None, encryption=None):
+    """Write a key as ssh-keygen does, and return the line of its .pub file."""
+    key = key or Ed25519PrivateKey.generate()
+    form = forms.Encoding.PEM, forms.PrivateFormat.OpenSSH
+    path.write_bytes(key.private_bytes(*form, encryption or forms.NoEncryption()))
+    form = forms.Encoding.OpenSSH, forms.PublicFormat.OpenSSH
+    return f"{key.public_key().public_bytes(*form).decode()} someone@{path.name}"
+
+
+def write_study(path, **content):
+    """JSON's lists and strings are TOML's too."""
+    tables = {key: it for key, it in content.items() if isinstance(it, dict)}
+    lines = [f"{k} = {json.dumps(it)}" for k, it in content.items() if k not in tables]
+    for name, table in tables.items():
+        lines += [f"[{name}]", *(f"{k} = {json.dumps(it)}" for k, it in table.items())]
+    path.write_text("\n".join(lines))
+    return path
+
+
+class Consortium:
+    """Sites s0, s1 ... with a key each, and one study file."""
+
+    def __init__(self, folder, n_sites=3, **content):
+        self.folder, self.n_sites = folder, n_sites
+        self.roster = {f"s{i}": write_key(folder / f"s{i}") for i in range(n_sites)}
+        self.content = {"classes": [0, 1], "sites": self.roster} | content
+        self.study = write_study(folder / "study.toml", **self.content)
+
+    def policy(self, site, is_private=False, **changes):
+        rules = {"allow_sums": True}
+        if is_private:
+            ledger = self.folder / f"{site}.ledger"
+            rules = {"max_epsilon": 50, "delta": 1e-5, "ledger": ledger}
+        masks = {"study": self.study, "identity_key": self.folder / site}
+        return SitePolicy(**rules | masks | changes)
+
+    def other_study(self, **changes):
+        return write_study(self.folder / "other.toml", **self.content | changes)
+
+    def nodes(self, X, y, **options):
+        nodes = nodes_of(X, y, self.n_sites)
+        for node in nodes:
+            node.options["policy"] = self.policy(node.site, **options)
+        return nodes
