@@ -7,7 +7,7 @@ from .._flower.client import SVMClient
 from .._flower.handlers import register_handlers
 from .._privacy.policy import simulated_policy
 from .config import noise_from, privacy_from
-from .node import real_client
+from .node import log_for, real_client
 
 
 def client_fn(context: Context) -> SVMClient:
@@ -21,7 +21,7 @@ def _simulated_client(context: Context) -> SVMClient:
 
     index = int(context.node_config["partition-id"])
     n_sites = int(context.node_config["num-partitions"])
-    X, y, name = load_site_rows(context.run_config, index, n_sites)
+    X, y, name = load_site_rows(context.run_config, index, n_sites, log_for(context))
     noise = noise_from(context.run_config)
     policy = simulated_policy(privacy_from(context.run_config))
     return SVMClient(X, y, name, state=context.state, dp_hook=noise, policy=policy)

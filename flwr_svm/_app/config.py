@@ -1,37 +1,24 @@
 """Reading run config, whose values Flower does not check."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 from .._data.table import split_names
 from .._methods import settings
 from .._methods.options import (
-    COLUMN_FLAGS,
     ESTIMATOR_FLAGS,
-    FILE_FLAGS,
+    READING_FLAGS,
     RUN_FLAGS,
     TUNING_FLAGS,
-    Flag,
 )
+from .._methods.settings import Config, given
 from .._privacy.facts import Privacy
 from .._privacy.noise import GaussianNoise
-from .._privacy.study import read_privacy
-from .._utils.validation import check_count
+from .._privacy.study import Study, read_privacy
 
 if TYPE_CHECKING:
     from .._data.reader import Reader
-
-Config: TypeAlias = Mapping[str, Any]
-
-# The keys that say how to read a file, in run config or in a site's node config.
-READING_KEYS = tuple(key.replace("_", "-") for key in COLUMN_FLAGS | FILE_FLAGS)
-
-
-def choice(config: Config, key: str, options: Collection[str]) -> str:
-    if config[key] not in options:
-        raise ValueError(f"{key} must be one of {list(options)}; got {config[key]!r}.")
-    return str(config[key])
 
 
 def number(config: Config, key: str) -> float:
@@ -41,36 +28,11 @@ def number(config: Config, key: str) -> float:
     return float(value)
 
 
-def given(config: Config, flags: Mapping[str, Flag]) -> dict[str, Any]:
-    """Return the options that are set. A config has no lists, and no None."""
-    values: dict[str, Any] = {}
-    for name, flag in flags.items():
-        value = config.get(key := name.replace("_", "-"), "")
-        if value == "" or (key, value) == ("class-weight", "none"):
-            continue
-        if flag.type is bool and not isinstance(value, bool):
-            raise ValueError(
-                f"{key} must be true or false, without quotes; got {value!r}."
-            )
-        if flag.type is int and name in RUN_FLAGS and not check_count(value, key, 0):
-            continue
-        if flag.choices:
-            value = choice(config, key, flag.choices)
-        elif flag.type is list:
-            value = split_names(str(value))
-        elif flag.type is str and name != "gamma":
-            value = str(value)
-        values[name] = value
-    return values
-
-
 def options_from(config: Config, preprocess: bool) -> dict[str, Any]:
     """Return the strategy's arguments that say what to train."""
     values = given(config, RUN_FLAGS | ESTIMATOR_FLAGS | TUNING_FLAGS)
-    privacy = privacy_from(config)
-    return vars(
-        settings.options_from(values, "", privacy=privacy, preprocess=preprocess)
-    )
+    others = {"privacy": privacy_from(config), "study": study_from(config)}
+    return vars(settings.options_from(values, "", preprocess=preprocess, **others))
 
 
 def noise_from(config: Config) -> GaussianNoise | None:
@@ -95,13 +57,21 @@ def noise_from(config: Config) -> GaussianNoise | None:
     return GaussianNoise(sensitivity, config["noise-epsilon"], config["noise-delta"])
 
 
-def reader_from(config: Config) -> "Reader":
-    return settings.reader_from(given(config, COLUMN_FLAGS | FILE_FLAGS))
+def reader_from(config: Config, log: Callable[[str], None]) -> "Reader":
+    """Return the reader of the server's test files and of simulated sites' tables."""
+    files = paths_from(config, "files")
+    return settings.reader_from(
+        given(config, READING_FLAGS),
+        [*files, *paths_from(config, "test-file")],
+        Study.of(study_from(config)),
+        has_all=bool(files),
+        log=log,
+    )
 
 
 def paths_from(config: Config, key: str) -> list[Path]:
     """Read a list of files. The app does not run in the user's folder."""
-    paths = [Path(name).expanduser() for name in split_names(str(config[key]))]
+    paths = [Path(name).expanduser() for name in split_names(str(config.get(key, "")))]
     for path in paths:
         if not path.is_absolute() or not path.is_file():
             raise ValueError(
@@ -112,5 +82,16 @@ def paths_from(config: Config, key: str) -> list[Path]:
 
 
 def privacy_from(config: Config) -> Privacy | None:
-    path = next(iter(paths_from(config, "privacy-file")), None)
-    return read_privacy(config["method"], path, "privacy-file")
+    path = _path_from(config, "privacy-file")
+    if config["method"] == "private":
+        path = path or _path_from(config, "study-file")
+    return read_privacy(config["method"], path, "study-file or privacy-file")
+
+
+def study_from(config: Config) -> Path | None:
+    paths = (_path_from(config, key) for key in ("study-file", "privacy-file"))
+    return settings.study_path(*paths)
+
+
+def _path_from(config: Config, key: str) -> Path | None:
+    return next(iter(paths_from(config, key)), None)

@@ -8,10 +8,11 @@ from flwr.serverapp import Grid, ServerApp
 
 from .._flower import logger
 from .._flower.message_strategy import FedSVM
+from .._methods.settings import Config
 from .._privacy.noise import check_length
 from .._report.results import prepare_folder, save_results
 from .._utils.validation import check_count, check_fraction, check_seconds
-from .config import Config, noise_from, options_from, paths_from
+from .config import noise_from, options_from, paths_from
 from .task import has_tables, load_test_rows
 
 app = ServerApp()

@@ -1,5 +1,6 @@
 """The app's data, built in or from files, and its split over simulated sites."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -9,6 +10,8 @@ from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import StandardScaler
 
 from .._data.eval_set import EvalSets
+from .._flower import logger
+from .._methods.settings import Config, choice
 from .._protocol.message import RefusalError
 from .._simulation.splits import (
     dirichlet_split,
@@ -19,12 +22,12 @@ from .._simulation.splits import (
 )
 from .._utils.typing import Array
 from .._utils.validation import check_count
-from .config import Config, choice, number, paths_from, reader_from
+from .config import number, paths_from, reader_from
 
 
 def has_tables(config: Config) -> bool:
     """Tell users' tables from a built-in set, which has no use for `label`."""
-    return bool(config["label"] or config["files"])
+    return bool(config["label"] or config["files"] or config.get("study-file"))
 
 
 def load_test_rows(config: Config) -> Any:
@@ -33,23 +36,29 @@ def load_test_rows(config: Config) -> Any:
     if not has_tables(config):
         _, X, _, y = _load(*data)
         return X, y
-    return EvalSets(map(reader_from(config).test_rows, paths_from(config, "test-file")))
+    reader = reader_from(config, logger.warning)
+    return EvalSets(reader.each(reader.test_rows, paths_from(config, "test-file")))
 
 
-def load_site_rows(config: Config, index: int, n_sites: int) -> tuple[Any, Array, str]:
+def load_site_rows(
+    config: Config,
+    index: int,
+    n_sites: int,
+    log: Callable[[str], None] = logger.warning,
+) -> tuple[Any, Array, str]:
     """Return a simulated site's rows, labels and name."""
     name, seed = _data_keys(config)
     paths = paths_from(config, "files")
     X: Any
     if paths:
-        reader, path = reader_from(config), paths[index if len(paths) > 1 else 0]
+        reader, path = reader_from(config, log), paths[index if len(paths) > 1 else 0]
         is_private = config["method"] == "private"
         X, y, *_ = (reader.unchecked_rows if is_private else reader.training_rows)(path)
         if len(paths) > 1:
             return X, y, file_site_names(paths)[index]
     elif has_tables(config):
         raise RefusalError(
-            "it is simulated, so with label, run config must also set files"
+            "it is simulated, so with label or study-file, run config must set files"
         )
     else:
         X, _, y, _ = _load(name, seed)

@@ -7,9 +7,10 @@ from typing import Any
 
 from .. import __version__
 from .._methods.options import (
-    COLUMN_FLAGS,
     ESTIMATOR_FLAGS,
     FILE_FLAGS,
+    PER_FILE,
+    READING_FLAGS,
     RUN_FLAGS,
     TUNING_FLAGS,
     Flag,
@@ -20,12 +21,22 @@ examples:
   flwr-svm train zurich.csv basel.xlsx bern.csv --label diagnosis --out run
   flwr-svm train all.csv --label y --sites 10 --test test.csv --tune --out run
   flwr-svm train raw.data --names age,job,income --label income -C 10 --out run
-  flwr-svm train a.csv b.csv --method private --privacy facts.toml --out run
+  flwr-svm train a.csv b.csv --method private --study study.toml --out run
 """
 PREDICT_EXAMPLES = """\
 examples:
   flwr-svm predict run/model.npz new.csv > predictions.csv
-  flwr-svm predict run/model.npz new.xlsx --decision-values
+  flwr-svm predict run/model.npz new.xlsx --copy patient_id --decision-values
+"""
+INSPECT_EXAMPLES = """\
+examples:
+  flwr-svm inspect zurich.csv basel.xlsx --label diagnosis
+  flwr-svm inspect a.csv b.csv --study study.toml --encoding a.csv=cp1252
+"""
+CHECK_EXAMPLES = """\
+examples:
+  flwr-svm check site.toml
+  flwr-svm check site.toml --label diagnosis -C 10
 """
 
 
@@ -81,9 +92,9 @@ def parser() -> argparse.ArgumentParser:
     for title, flags in (
         ("estimator (scikit-learn's names and defaults)", ESTIMATOR_FLAGS),
         ("tuning (each option turns it on)", TUNING_FLAGS),
-        ("reading files", COLUMN_FLAGS | FILE_FLAGS),
     ):
         _add_flags(train.add_argument_group(title), flags)
+    _add_reading(train, READING_FLAGS)
 
     predict = command(
         "predict",
@@ -95,8 +106,43 @@ def parser() -> argparse.ArgumentParser:
     add("model", type=Path, metavar="MODEL", help="a model.npz")
     add("file", type=Path, metavar="FILE", help="a table with the model's columns")
     add("--decision-values", action="store_true", help="add the decision values")
-    _add_flags(predict.add_argument_group("reading files"), FILE_FLAGS)
+    _add_flags(
+        predict, {"copy": Flag(list, "columns to carry over, such as an id", "A,B")}
+    )
+    _add_reading(predict, FILE_FLAGS)
+
+    inspect = command(
+        "inspect",
+        "show how each column will be read",
+        "Show how each file's columns will be read, and where the sites differ.",
+        INSPECT_EXAMPLES,
+    )
+    add = inspect.add_argument
+    add("files", nargs="+", type=Path, metavar="FILE", help="one table for each site")
+    _add_reading(inspect, READING_FLAGS)
+
+    check = command(
+        "check",
+        "show what would leave a site",
+        "Show a site's policy, columns and ledger, and what each method would send.",
+        CHECK_EXAMPLES,
+    )
+    add = check.add_argument
+    add("config", type=Path, metavar="FILE", help="the site's node config, in TOML")
+    add("--label", metavar="COLUMN", help="the run's, if the site pins none")
+    _add_flags(check.add_argument_group("the run's estimator"), ESTIMATOR_FLAGS)
     return parser
+
+
+def _add_reading(command: Any, flags: Mapping[str, Flag]) -> None:
+    group = command.add_argument_group(
+        "reading files",
+        "--encoding, --decimal and --sheet take FILE=VALUE for one file, and repeat.",
+    )
+    if "label" in flags:
+        about = "what the sites agree on: label, drops, spellings, bounds and more"
+        group.add_argument("--study", type=Path, metavar="FILE", help=about)
+    _add_flags(group, flags)
 
 
 def _add_flags(group: Any, flags: Mapping[str, Flag]) -> None:
@@ -110,6 +156,8 @@ def _add_flags(group: Any, flags: Mapping[str, Flag]) -> None:
                 "type": _columns,
                 "action": "store" if key == "names" else "extend",
             }
+        elif key in PER_FILE:
+            kind |= {"action": "append"}
         else:
             kind |= {"choices": flag.choices} | (
                 {"type": _gamma} if key == "gamma" else {}

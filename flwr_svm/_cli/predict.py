@@ -4,47 +4,55 @@ import csv
 import re
 import sys
 from argparse import Namespace
+from collections.abc import Iterable
 from itertools import combinations
 
 import numpy as np
 
+from .._data.distinct import raw_cells
+from .._data.table import told_apart
 from .._methods.settings import reader_from
 from .._model.model import Model, load_model
 from .._utils.typing import Array
-from .terminal import given, say
+from .terminal import given, inert, say
 
 _PLAIN_NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
 
 
 def run(args: Namespace) -> None:
     model = load_model(args.model)
-    names = getattr(model, "feature_names_in_", None)
-    table = reader_from(given(args), log=say).read(
-        args.file, [] if names is None else names
-    )
+    by, copied = model._preprocessor, list(dict.fromkeys(args.copy or ()))
+    reader = reader_from(given(args), [args.file], log=say)
+    table = reader.read(args.file, by.header_words if by else copied)
+    cells = [_as_cells(raw_cells(table, name)) for name in copied]
     X = model._features(table)
     machine = model._machine
-    columns = {"prediction": _as_cells(model.classes_)[machine.predict_codes(X)]}
+    classes = _as_cells(map(str, model.classes_.tolist()))
+    columns = {"prediction": classes[machine.predict_codes(X)]}
     if args.decision_values:
         values = machine.decision_function(X).reshape(len(X), -1)
         columns |= dict(zip(_decision_names(model), values.T, strict=True))
+    names = told_apart([*columns, *copied])[len(columns) :]
+    columns = dict(zip(names, cells, strict=True)) | columns
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(columns)
+    writer.writerow(_as_cells(columns))
     writer.writerows(
         zip(*(column.tolist() for column in columns.values()), strict=True)
     )
     sys.stdout.flush()
 
 
-def _as_cells(classes: Array) -> Array:
-    """Put a quote before any label that a spreadsheet would run as a formula."""
+def _as_cells(texts: Iterable[str]) -> Array:
+    """Put a quote before any text that a spreadsheet would run as a formula."""
+    # The writer quotes only its own line end, and a bare return would start a row.
+    texts = (re.sub("\r\n?", "\n", text) if "\r" in text else text for text in texts)
     return np.array(
         [
             f"'{text}"
             if text.lstrip().startswith(tuple("=+-@"))
             and not _PLAIN_NUMBER.fullmatch(text)
             else text
-            for text in map(str, classes.tolist())
+            for text in (map(inert, texts) if sys.stdout.isatty() else texts)
         ],
         object,
     )

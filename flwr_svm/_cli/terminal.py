@@ -10,6 +10,7 @@ _OPTION = re.compile(
     r"""(?<!\w)(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
     r"|(?<= )`([a-z-]+)`(?![\w/\\]|\.\w)"
 )
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def given(args: Namespace) -> dict[str, Any]:
@@ -18,5 +19,18 @@ def given(args: Namespace) -> dict[str, Any]:
 
 def say(line: str) -> None:
     """Write to standard error, with options spelt as they are typed here."""
-    line = _OPTION.sub(lambda match: f"--{match[1]}" if match[1] else match[0], line)
-    print(line, file=sys.stderr, flush=True)
+    print(_with_flags(inert(line)), file=sys.stderr, flush=True)
+
+
+def show(line: str) -> None:
+    """Write to standard output, likewise."""
+    print(_with_flags(inert(line)), flush=True)
+
+
+def inert(text: str) -> str:
+    """Spell out the characters that a terminal would obey, line ends aside."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def _with_flags(line: str) -> str:
+    return _OPTION.sub(lambda match: f"--{match[1]}" if match[1] else match[0], line)

@@ -3,20 +3,23 @@
 import filecmp
 import warnings
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import combinations
+from operator import call
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 
 from .._data.eval_set import EvalSets
 from .._data.reader import Reader
-from .._data.table import match_names
-from .._methods.settings import options_from, reader_from
+from .._data.table import Table, match_names, suggest
+from .._methods.settings import options_from, reader_from, study_path
 from .._model.model import Model
 from .._privacy.facts import Privacy, public_columns
 from .._privacy.policy import SitePolicy, simulated_policy
-from .._privacy.study import read_privacy
+from .._privacy.study import Study, read_privacy
 from .._report.report import Report
 from .._report.results import prepare_folder, save_results
 from .._report.text import format_bytes
@@ -24,16 +27,21 @@ from .._server.coordinator import Coordinator
 from .._simulation.in_process import run_in_process
 from .._simulation.splits import file_site_names, iid_split, site_name
 from .._site.site import Site
+from .._utils.typing import Array
 from .._utils.validation import check_count
-from .terminal import given, say
+from .terminal import given, say, show
 
 _MAX_SITES = 10_000
 _SITES_SHOWN = 25
 
+_Rows: TypeAlias = tuple[Table, Array]
+
 
 def run(args: Namespace) -> None:
-    reader = reader_from(given(args), log=say)
-    privacy = read_privacy(args.method, args.privacy, "--privacy FILE")
+    budget = args.privacy or (args.study if args.method == "private" else None)
+    privacy = read_privacy(args.method, budget, "--study FILE or --privacy FILE")
+    study, files = study_path(args.study, args.privacy), [*args.files, *args.test]
+    reader = reader_from(given(args), files, Study.of(study), log=say)
     if (
         privacy
         and (columns := public_columns(privacy))
@@ -44,12 +52,16 @@ def run(args: Namespace) -> None:
             "alone chooses the columns. Remove it there."
         )
     options = options_from(
-        given(args), "--", privacy=privacy, preprocess=not args.no_preprocess
+        given(args),
+        "--",
+        privacy=privacy,
+        study=study,
+        preprocess=not args.no_preprocess,
     )
-    coordinator = Coordinator(
-        options, EvalSets(map(reader.test_rows, args.test)), log=say
-    )
-    sites = list(_sites(args, reader, _policy(args, privacy)))
+    policy, names = _policy(args, privacy), _site_names(args)
+    tables, tests = _read(args, reader, is_private=privacy is not None)
+    coordinator = Coordinator(options, EvalSets(tests), log=say)
+    sites = list(_sites(args, names, tables, policy))
     prepare_folder(args.out)
     run_in_process(coordinator, sites)
     model, report = coordinator.model, coordinator.report
@@ -57,7 +69,7 @@ def run(args: Namespace) -> None:
         report.warnings += [
             f"{a} and {b} are the same table, so its rows count twice, and are not "
             "protected as stated. Check which files were given."
-            for a, b in combinations([*args.files, *args.test], 2)
+            for a, b in combinations(files, 2)
             if filecmp.cmp(a, b, shallow=False)
         ]
     report.settings["command"] = args.typed
@@ -75,9 +87,7 @@ def _policy(args: Namespace, privacy: Privacy | None) -> SitePolicy | None:
     return SitePolicy(allow_sums=True, min_class_rows=args.min_class_rows)
 
 
-def _sites(
-    args: Namespace, reader: Reader, policy: SitePolicy | None
-) -> Iterator[Site]:
+def _site_names(args: Namespace) -> list[str]:
     paths: list[Path] = args.files
     if args.sites is not None:
         if len(paths) > 1:
@@ -89,16 +99,50 @@ def _sites(
             raise ValueError(
                 f"--sites may be at most {_MAX_SITES:,}; got {args.sites:,}."
             )
-    unseen = set(reader.drop)
-    for path, name in zip(paths, file_site_names(paths), strict=True):
+    return file_site_names(paths)
+
+
+def _read(
+    args: Namespace, reader: Reader, is_private: bool
+) -> tuple[list[_Rows], list[_Rows]]:
+    """Return the sites' rows and the test rows, or raise with all files' problems."""
+    drops = []
+
+    def site_rows(path: Path) -> _Rows:
         say(f"reading {path}")
-        if args.privacy:  # It uses only the columns that its file lists.
-            (table, y), unseen = reader.unchecked_rows(path), set()
-        else:
-            table, y, dropped = reader.training_rows(path)
-            unseen -= dropped
-        if unseen and path is paths[-1]:
-            table.find(min(unseen), "to drop")
+        if is_private:  # It uses only the columns that its file lists.
+            return reader.unchecked_rows(path)
+        table, y, dropped = reader.training_rows(path)
+        drops.append((table, dropped))
+        return table, y
+
+    jobs = [partial(site_rows, path) for path in args.files]
+    jobs += [partial(reader.test_rows, path) for path in args.test]
+    rows = reader.each(call, jobs)
+    if drops:
+        check_drops(args, reader, drops)
+    return rows[: len(args.files)], rows[len(args.files) :]
+
+
+def check_drops(
+    args: Namespace, reader: Reader, tables: Sequence[tuple[Table, set[str]]]
+) -> None:
+    """Name a drop that no table had. The study's may be meant for sites elsewhere."""
+    table = tables[-1][0]
+    for name in sorted(set(reader.drop).difference(*(had for _, had in tables))):
+        if name in (args.drop or ()):
+            table.find(name, "to drop")
+        warnings.warn(
+            f"The study drops {name!r}, which no file has. "
+            f"{suggest(name, table.columns)}",
+            stacklevel=1,
+        )
+
+
+def _sites(
+    args: Namespace, names: list[str], tables: list[_Rows], policy: SitePolicy | None
+) -> Iterator[Site]:
+    for name, (table, y) in zip(names, tables, strict=True):
         if args.sites is None:
             yield Site(table, y, name, policy=policy)
             continue
@@ -111,7 +155,7 @@ def _sites(
 
 
 def _summarise(model: Model, report: Report, out: Path) -> None:
-    print(f"\n{report}")
+    show(f"\n{report}")
     if not report.metrics:
         print("No scores: give --test FILE for them.")
     elif report.confusion and (

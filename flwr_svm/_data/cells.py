@@ -182,8 +182,8 @@ class _Typing:
                 return as_codes(cells)
         elif name not in self.numeric and (pair := _two_spellings(cells)):
             fact = "is read as codes, since two of its values would be one number"
-            way_out = "If it holds numbers, list it under the option `numeric`."
-            self._note(name, f"{fact}, {pair}. {way_out}", fact)
+            way_out = "If it holds numbers, list it under the option `numeric`"
+            self.notes.append(table.warning(name, fact, way_out, f", {pair}"))
             return as_codes(cells)
         if len(found) == 1:
             self.marks[name] = next(iter(found))
@@ -224,11 +224,11 @@ class _Typing:
         ):
             fact = "is read with decimal commas, though other columns have none"
             way_out = (
-                "If 1,2 is a list there, put the column under the option "
-                "`categorical`, and if it is a number, under `numeric`."
+                "If its cells are lists, put the column under the option "
+                "`categorical`, and if they are numbers, under `numeric`"
             )
             for name in sorted(commas - self.numeric):
-                self._note(name, f"{fact}. {way_out}", fact)
+                self.notes.append(self.table.warning(name, fact, way_out))
 
     def _note(self, name: str, fact: str, safe: str, is_warning: bool = True) -> None:
         self.notes.append(self.table.note(name, fact, safe, is_warning))
@@ -242,13 +242,13 @@ class _Typing:
             if len(named) == len(used):
                 return Categories(column.codes, column.names)
             fact = "is read as numbers, since only some of its values have labels"
-            self._note(
-                name,
-                f"{fact}, such as {column.numbers[named[-1]]:g} for "
-                f"{column.names[named[-1]]!r}. List a code for no answer under the "
-                "option `missing`, or the column under `categorical` or `numeric`.",
-                fact,
+            way_out = (
+                "List a code for no answer under the option `missing`, or the column "
+                "under `categorical` or `numeric`"
             )
+            code, label = column.numbers[named[-1]], column.names[named[-1]]
+            detail = f", such as {code:g} for {label!r}"
+            self.notes.append(self.table.warning(name, fact, way_out, detail))
         return np.asarray(column.numbers[column.codes])
 
     def _without_unit(self, name: str, cells: Categories) -> Categories:

@@ -101,7 +101,10 @@ def without_noted_marks(
     is_error = marks != {"."}
     way_out = " Correct them if they should have values." if is_error else ""
     fact = "has cells that count as missing"
-    notes.append(table.note(name, f"{fact}: {found}.{way_out}", fact, is_error))
+    safe = (
+        f"has error values, which count as missing.{way_out[:-1]}" if is_error else fact
+    )
+    notes.append(table.note(name, f"{fact}: {found}.{way_out}", safe, is_error))
     return spelt(cells, lambda text: MISSING if text in marks else text)
 
 

@@ -35,12 +35,11 @@ def doubts(table: Table, vouched: Collection[str]) -> Iterator[Note]:
         elif len(known := column[~np.isnan(column)]) and not table.is_sparse:
             yield from sentinels(table, name, known)
             if name not in vouched and (kind := _no_measure(name, known)):
-                yield table.note(
+                yield table.warning(
                     name,
-                    f"looks like {kind}, such as {known[0]:.0f}, but is read as "
-                    "numbers. List it under the option `drop` or, to keep it, "
-                    "`numeric`.",
-                    f"looks like {kind}, but is read as numbers",
+                    f"is read as numbers, but looks like {kind}",
+                    "List it under the option `drop` or, to keep it, `numeric`",
+                    f", such as {known[0]:.0f}",
                 )
     yield from _unnamed_totals(table)
 
@@ -49,11 +48,11 @@ def emptiness(table: Table, name: str) -> Iterator[Note]:
     n = n_missing(table.columns[name])
     if n and 2 * n >= len(table):
         fact = "is empty" if n == len(table) else "is mostly empty"
-        yield table.note(
+        yield table.warning(
             name,
-            f"{fact}: {n:,} of {len(table):,} cells are missing. If they stand for "
-            "merged cells or formulas, fill in their values.",
             fact,
+            "If it has merged cells or formulas, fill in their values",
+            f": {n:,} of {len(table):,} cells are missing",
         )
 
 
@@ -77,7 +76,8 @@ def sentinels(table: Table, name: str, known: Array) -> Iterator[Note]:
             f"holds {marks} in {np.isin(known, codes[far]).sum():,} cell(s), far from "
             "its other values. If that marks a missing value, use the option "
             f"`missing`={shlex.quote(','.join([*table.conventions.missing, marks]))}",
-            "holds a number that looks like a mark for missing values",
+            "holds a number that looks like a mark for missing values. If it is one, "
+            "list it under the option `missing`",
         )
 
 
@@ -108,12 +108,12 @@ def _compounds(table: Table, name: str, column: Categories) -> Iterator[Note]:
     for kind, pattern in _COMPOUNDS.items():
         found = [text for text in counts if text != MISSING and pattern.fullmatch(text)]
         if 2 * sum(counts[text] for text in found) > counts.total():
-            yield table.note(
+            yield table.warning(
                 name,
-                f"holds {kind}, such as {found[0][:60]!r}, but is read as categories. "
+                f"is read as categories, but holds {kind}",
                 "Give each number a column of its own, or list the column under the "
-                "option `drop` or `categorical`.",
-                f"holds {kind}, but is read as categories",
+                "option `drop` or `categorical`",
+                f", such as {found[0][:60]!r}",
             )
 
 
@@ -130,5 +130,5 @@ def _unnamed_totals(table: Table) -> Iterator[Note]:
         yield Note(
             f"{table.source}, row {table.row_numbers[-1]}: its numbers are the sums of "
             "those above, but it is read as a record. If it holds totals, delete it.",
-            "the last row of its table looks like totals",
+            "the last row of its table looks like totals. If so, delete it",
         )

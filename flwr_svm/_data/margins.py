@@ -57,7 +57,7 @@ def without_margins(
                 Note(
                     f"{table.source}, row {table.row_numbers[index]}: it looks like a "
                     "header, but is read as a record. If it is none, delete it.",
-                    "the first record of its table looks like a header",
+                    "the first record of its table looks like a header. If so, delete it",
                 )
             )
     kinds |= dict.fromkeys(rows.subtotals(end), "totals")

@@ -25,6 +25,7 @@ from .problems import joined
 from .roles import Examined, examine, split_off_label
 from .table import Table, TableError, match_names, renamed, tidy
 
+S = TypeVar("S")
 T = TypeVar("T")
 # One value for all files, or one for each, with that for the rest under None.
 PerFile: TypeAlias = str | Mapping[Path | None, str] | None
@@ -109,7 +110,7 @@ class Reader:
         """
         return self._logged(self._table(path, expected, keeps_empty=True))
 
-    def each(self, read: Callable[[Path], T], paths: Iterable[Path]) -> list[T]:
+    def each(self, read: Callable[[S], T], paths: Iterable[S]) -> list[T]:
         """Read all files, and only then raise, with the problems of them all."""
         results, errors = [], []
         for path in paths:
@@ -254,8 +255,13 @@ class Reader:
             yield file
 
 
-def per_file(settings: Iterable[str], paths: Iterable[Path]) -> dict[Path | None, str]:
-    """Read settings such as "cp1252" and "a.csv=cp1252", where a.csv is of `paths`."""
+def per_file(
+    settings: Iterable[str], paths: Iterable[Path], has_all: bool = True
+) -> dict[Path | None, str]:
+    """Read settings such as "cp1252" and "a.csv=cp1252", where a.csv is of `paths`.
+
+    Unless those are all of a run's files, a setting for another is passed over.
+    """
     paths = list(paths)
     result: dict[Path | None, str] = {}
     for setting in settings:
@@ -269,9 +275,12 @@ def per_file(settings: Iterable[str], paths: Iterable[Path]) -> dict[Path | None
             if left == path.name or Path(left).resolve() == path.resolve()
         }
         if not found and splits and Path(splits[0][0]).suffix:  # A sheet may hold "=".
-            raise ValueError(
+            if not has_all:
+                continue
+            raise TableError(
                 f"{setting!r} is for the file {splits[0][0]!r}, but those given are "
-                f"{[str(path) for path in paths[:10]]}. Name one of them."
+                f"{[str(path) for path in paths[:10]]}. Name one of them.",
+                "it has an option for a file that it does not read",
             )
         result.update(found.items() or [(None, setting)])
     return result

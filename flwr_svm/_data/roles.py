@@ -90,8 +90,7 @@ def examine(
 def _leave_out(found: Examined, name: str, why: str, way_out: str = "") -> None:
     found.left_out[name] = why
     if way_out:
-        fact = f"is left out as {why}"
-        note = found.table.note(name, f"{fact}. {way_out}", fact)
+        note = found.table.warning(name, f"is left out as {why}", way_out)
         found.table = found.table.noting([note])
 
 
@@ -111,7 +110,7 @@ def _leave_out_unnamed(found: Examined) -> None:
         if not name.startswith(UNNAMED) or name in found.left_out:
             continue
         if 5 * distinct(column).counts().total() <= len(table):
-            _leave_out(found, name, "stray notes", "To use it, give it a name.")
+            _leave_out(found, name, "stray notes", "To use it, give it a name")
             continue
         _leave_out(found, name, "unnamed")
         error = TableError(
@@ -136,7 +135,7 @@ def _sort_out_ids(found: Examined, vouched: set[str]) -> None:
         elif name in vouched:
             continue
         elif is_numeric_id(name, column):
-            way_out = "To keep it, list it under the option `numeric`."
+            way_out = "To keep it, list it under the option `numeric`"
             _leave_out(found, name, "an id", way_out)
         elif is_numeric_code(name, column):
             fact = "is read as categories, since it holds a few recurring ids"

@@ -122,6 +122,10 @@ class Table:
         text = f"{self.source}: column {name!r} {fact}"
         return Note(text, f"its column {name!r} {safe}", name, is_warning)
 
+    def warning(self, name: str, fact: str, way_out: str, detail: str = "") -> Note:
+        """Warn of a column. Only `detail` may tell of cells, rows or counts."""
+        return self.note(name, f"{fact}{detail}. {way_out}.", f"{fact}. {way_out}")
+
     def spelling(self, name: str) -> str | None:
         """Return the column that goes by this name, or had it before an alias did."""
         name = tidy(name)

@@ -142,14 +142,19 @@ TUNING_FLAGS = {
 FILE_FLAGS = {
     "names": Flag(list, "for files with no header", "A,B"),
     "encoding": Flag(help="such as cp1252 (default: utf-8)"),
-    "decimal": Flag(str, ". or , where it is ambiguous", "MARK", (".", ",")),
+    "decimal": Flag(str, ". or , where it is ambiguous", "MARK"),
     "sheet": Flag(help="the Excel sheet, where several could be meant"),
+    "missing": Flag(list, "further marks of missing values: --missing=-999,-9", "A,B"),
 }
+PER_FILE = ("encoding", "decimal", "sheet")  # These can be given as FILE=VALUE.
 COLUMN_FLAGS = {
     "label": Flag(str, "the class (default: label)", "COLUMN"),
     "drop": Flag(list, "columns to leave out", "A,B"),
     "categorical": Flag(list, "columns whose values are codes", "A,B"),
+    "numeric": Flag(list, "columns of numbers; their other cells are missing", "A,B"),
+    "skip_unlabelled": Flag(bool, "leave out the rows that have no label"),
 }
+READING_FLAGS = COLUMN_FLAGS | FILE_FLAGS
 
 
 def documented(**parts: str) -> Callable[[T], T]:

@@ -3,24 +3,66 @@
 `given` maps the names in `options` to values, and lacks those left unset.
 """
 
+import re
 import warnings
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from sklearn.svm import SVC, NuSVC
 
+from .._data.table import match_names, split_names, tidy
+from .._privacy.study import Study
+from .._utils.validation import check_count
 from .options import (
-    COLUMN_FLAGS,
     ESTIMATOR_FLAGS,
-    FILE_FLAGS,
+    PER_FILE,
+    READING_FLAGS,
     RUN_FLAGS,
     TUNING_FLAGS,
+    Flag,
     Options,
 )
 from .search.grid import parse_tuning
 
 if TYPE_CHECKING:
     from .._data.reader import Reader
+
+Config: TypeAlias = Mapping[str, Any]
+
+# In a config, the comma before "b.csv=". Any other is part of a value.
+_NEXT_FILE = re.compile(r",\s*(?=[^,=]+\.\w+=)")
+
+
+def choice(config: Config, key: str, options: Collection[str]) -> str:
+    if config[key] not in options:
+        raise ValueError(f"{key} must be one of {list(options)}; got {config[key]!r}.")
+    return str(config[key])
+
+
+def given(config: Config, flags: Mapping[str, Flag]) -> dict[str, Any]:
+    """Return the options that are set. A config has no lists, and no None."""
+    values: dict[str, Any] = {}
+    for name, flag in flags.items():
+        value = config.get(key := name.replace("_", "-"), "")
+        if value == "" or (key, value) == ("class-weight", "none"):
+            continue
+        if flag.type is bool and not isinstance(value, bool):
+            raise ValueError(
+                f"{key} must be true or false, without quotes; got {value!r}."
+            )
+        if flag.type is int and name in RUN_FLAGS and not check_count(value, key, 0):
+            continue
+        if flag.choices:
+            value = choice(config, key, flag.choices)
+        elif flag.type is list:
+            value = split_names(str(value))
+        elif name in PER_FILE:
+            value = _NEXT_FILE.split(str(value))
+        elif flag.type is str and name != "gamma":
+            value = str(value)
+        values[name] = value
+    return values
 
 
 def options_from(given: Mapping[str, Any], prefix: str, **others: Any) -> Options:
@@ -50,8 +92,34 @@ def _estimator(given: Mapping[str, Any], prefix: str) -> Any:
     return (SVC if name == "SVC" else NuSVC)(**params)
 
 
-def reader_from(given: Mapping[str, Any], **others: Any) -> "Reader":
-    from .._data.reader import Reader  # pandas is needed only for files.
+def reader_from(
+    given: Mapping[str, Any],
+    files: Sequence[Path],
+    study: Study | None = None,
+    has_all: bool = True,
+    **others: Any,
+) -> "Reader":
+    """Return the reader of `files`. The lists that are given add to the study's.
 
-    flags = COLUMN_FLAGS | FILE_FLAGS
-    return Reader(**{key: given[key] for key in flags if key in given}, **others)
+    Unless it `has_all` of a run's files, a setting for another is passed over.
+    """
+    from .._data.reader import Reader, per_file  # pandas is needed only for files.
+
+    options = {key: given[key] for key in READING_FLAGS if key in given}
+    for key in options.keys() & PER_FILE:
+        options[key] = per_file(options[key], files, has_all)
+    for key, agreed in (study.reading if study else {}).items():
+        own = options.get(key, agreed)
+        if key == "label" and not match_names([tidy(own)], [agreed]):
+            raise ValueError(
+                f"The option `label` is {own!r}, but the study file has {agreed!r}. "
+                "Leave the option out, or change the file."
+            )
+        options[key] = [*dict.fromkeys(agreed + own)] if type(own) is list else agreed
+    return Reader(**options, **others)
+
+
+def study_path(study: Path | None, privacy: Path | None) -> Path | None:
+    """A privacy file stands in for the study file if it has that file's other keys."""
+    has_more = not study and Study.of(privacy).reading.keys() - {"categorical"}
+    return privacy if has_more else study

@@ -15,7 +15,6 @@ from helpers import (
     CLIENT_APP,
     DATA,
     assert_same_model,
-    command_line,
     needs_data,
 )
 from tables import central_pipeline, patients
@@ -31,22 +30,14 @@ ADULT = (
 
 
 @pytest.fixture
-def cli(tmp_path, monkeypatch, capsys):
+def cli(run):
     """Run a command in a folder that holds a.csv and b.csv, saved differently."""
-    monkeypatch.chdir(tmp_path)
     FRAME[:60].to_csv("a.csv", index=False)
     other = (
         FRAME[60:].iloc[:, ::-1].astype({"outcome": float}).rename(columns=str.title)
     )
     other.to_csv("b.csv", index=False, sep=";", decimal=",")
-
-    def cli(command, *paths, status=0):
-        code = command_line([*command.split(), *map(str, paths)])
-        captured = capsys.readouterr()
-        assert code == status, captured.err
-        return captured
-
-    return cli
+    return run
 
 
 def report():
@@ -240,4 +231,4 @@ def test_backticks_in_a_cell_stay_as_they_are(cli, cell):
     FRAME.assign(age=[cell, *FRAME["age"][1:]]).to_csv("c.csv", index=False)
     error = cli("train c.csv --label outcome --out out", status=1).err
     assert repr(cell) in error
-    assert "--categorical" in error
+    assert "--numeric" in error

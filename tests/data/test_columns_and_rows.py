@@ -188,7 +188,10 @@ def test_one_error_lists_all_files_problems_and_its_way_out_works(tmp_path):
         save(tmp_path, frame.to_csv(index=False), "a.csv"),
         save(
             tmp_path,
-            with_column("full name", [f"Ek {n}x" for n in PULSE]) + "1,2,east,,Ek\n",
+            FRAME.assign(
+                crp=PULSE, **{"full name": [f"Ek {n}x" for n in PULSE]}
+            ).to_csv(index=False)
+            + "1,2,east,,3,Ek\n",
         ),
     ]
     reader = Reader(drop=["old"])

@@ -1,0 +1,123 @@
+"""Whether a site would take part in each method, and what would then leave it."""
+
+import os
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from .._data.table import Table, select
+from .._methods.options import Options
+from .._methods.registry import METHODS
+from .._privacy.accounting import affordable_cost
+from .._privacy.facts import public_columns
+from .._privacy.ledger import Ledger
+from .._privacy.policy import SitePolicy, check_spend
+from .._protocol.message import RefusalError
+from .._protocol.replies import Sends
+from .._report.report import Report
+from .._server.coordinator import Coordinator
+from .._simulation.in_process import run_in_process
+from .._site.gate import Gate
+from .._site.node_config import NodeConfig
+from .._site.site import Site
+from .._utils.typing import Array
+
+_MAX_ROWS = 10_000  # for an estimate; with more rows, a smaller share leaves
+_SET_UP = "column names, class sizes, means, variances and the categories' counts"
+_LEAVES = {
+    "exact": f"raw rows near the margin, with their labels; {_SET_UP}",
+    "pooling": f"its support vectors, which are raw rows; {_SET_UP}",
+    "sums": f"summed losses and gradients, without noise; {_SET_UP}",
+    "private": "its number of columns, and clipped sums with noise",
+}
+
+
+def verdicts(
+    site: NodeConfig, asked: Mapping[str, str], estimator: Any
+) -> Iterator[tuple[str, list[str]]]:
+    """Yield each method, with lines of which the first is the verdict."""
+    for name, method in METHODS.items():
+        try:
+            Gate(site.name, site.policy, None, True).permit(method.sends)
+        except RefusalError as error:
+            yield name, ["refuses", f"Nothing leaves but the reason: {error}."]
+            continue
+        X, y, _ = site.rows({**asked, "method": name}, log=lambda line: None)
+        options = Options(estimator, method=name, preprocess=True)
+        if method.sends is Sends.NOISY_SUMS:
+            verdict, *details = _with_noise(site, X)
+        else:
+            judge = _with_rows if method.sends is Sends.ROWS else _with_sums
+            verdict, *details = judge(site.policy, X, y, options)
+        yield name, [verdict, f"What leaves: {_LEAVES[name]}.", *details]
+
+
+def _with_rows(policy: SitePolicy, X: Table, y: Array, options: Options) -> list[str]:
+    rows = np.sort(np.random.default_rng(0).permutation(len(y))[:_MAX_ROWS])
+    cap = policy.max_row_share
+    try:
+        share = _alone(X[rows], y[rows], options, None).rows_disclosed / len(rows)
+    except ValueError as error:
+        verdict = "takes part" if cap == 1 else "takes part as far as its cap allows"
+        return [verdict, f"Its rows alone give no estimate of their share: {error}"]
+    lines = [
+        f"Share of its rows: about {share:.2f}, by a trial of {options.estimator!r} on "
+        f"{len(rows):,} of them. Other sites' rows and other settings will move that."
+    ]
+    if share > cap:
+        way_out = f"That is over max-row-share = {cap:g}. Raise it, or use sums."
+        return ["would probably stop at its cap", *lines, way_out]
+    if cap < min(1, share + 0.1):
+        return ["takes part, but may reach its cap", *lines]
+    return ["takes part", *lines]
+
+
+def _with_sums(policy: SitePolicy, X: Table, y: Array, options: Options) -> list[str]:
+    classes, counts = np.unique(y, return_counts=True)
+    small = classes[counts < policy.min_class_rows].tolist()
+    lines = [f"It withholds the small classes {small}."] if small else []
+    if policy.allow_sums or policy.max_row_share == 1:
+        return ["takes part", *lines]
+    lines.append("Its sums count against max-row-share, unless it sets allow-sums.")
+    limits = ("allow_raw_rows", "max_row_share", "min_class_rows")  # and no file
+    try:
+        _alone(X, y, options, SitePolicy(**{it: getattr(policy, it) for it in limits}))
+    except ValueError as error:
+        is_cap = "max_row_share" in str(error)
+        verdict = "would probably stop at its cap" if is_cap else "may reach its cap"
+        return [verdict, *lines]
+    return ["takes part", *lines]
+
+
+def _with_noise(site: NodeConfig, X: Table) -> list[str]:
+    lines = []
+    if site.policy.allow_raw_rows or site.policy.allow_sums:
+        lines.append("There is no guarantee while its policy also lets exact data out.")
+    if site.study.epsilon is None:
+        return ["takes part, within the ledger's balance", *lines]
+    privacy = site.study.privacy()
+    try:
+        if columns := public_columns(privacy):
+            select(X, columns.names)
+        cost = affordable_cost(privacy.epsilon, privacy.delta)
+        check_spend(site.policy, spent(site.policy) + cost)
+    except ValueError as error:
+        return ["refuses", f"The reason: {str(error).rstrip('.')}."]
+    return [f"takes part, at the study's epsilon of {privacy.epsilon:g}", *lines]
+
+
+def spent(policy: SitePolicy) -> float:
+    """Read the ledger's total cost. Opening one that is absent would create it."""
+    path = str(policy.ledger)
+    return Ledger(path, {}).spent() if os.path.lexists(path) else 0.0
+
+
+def _alone(X: Table, y: Array, options: Options, policy: SitePolicy | None) -> Report:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        coordinator = Coordinator(options)
+        run_in_process(coordinator, [Site(X, y, "alone", policy=policy)])
+    return coordinator.report

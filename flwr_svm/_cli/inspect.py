@@ -1,0 +1,71 @@
+"""`flwr-svm inspect`."""
+
+from argparse import Namespace
+from collections.abc import Mapping
+from pathlib import Path
+
+from .._data.between_sites import differences
+from .._data.class_spellings import common_classes, labels_like
+from .._data.roles import Examined
+from .._data.summary import Summary, agree, odd_sites
+from .._data.table import TableError
+from .._methods.settings import reader_from
+from .._privacy.study import Study
+from .._simulation.splits import file_site_names
+from .._utils.labels import check_labels, label_type
+from .columns import show_columns
+from .terminal import given, show
+from .train import check_drops
+
+
+def run(args: Namespace) -> None:
+    """Show all that can be read, and then fail if training would."""
+    reader = reader_from(given(args), args.files, Study.of(args.study))
+    names = dict(zip(args.files, file_site_names(args.files), strict=True))
+    sites: dict[str, Examined] = {}
+
+    def read(path: Path) -> None:
+        found = sites[names[path]] = reader.examine(path)
+        show(f"{path}: {len(found.table):,} rows")
+        show_columns(found)
+        show("")
+        if found.problems:
+            raise TableError("", parts=found.problems)
+
+    try:
+        reader.each(read, args.files)
+    except TableError:
+        _compare(sites, are_whole=False)
+        raise
+    check_drops(args, reader, [(it.table, it.dropped) for it in sites.values()])
+    _compare(sites, are_whole=True)
+
+
+def _compare(sites: Mapping[str, Examined], are_whole: bool) -> None:
+    """Print the warnings. If no column was refused, raise where the sites clash."""
+    summaries = {site: Summary.of(it.table, True) for site, it in sites.items()}
+    labels = {s: check_labels(it.y, len(it.y)) for s, it in sites.items() if len(it.y)}
+    if (common := common_classes([it.classes for it in labels.values()])) is not None:
+        labels = {site: labels_like(y, common) for site, y in labels.items()}
+    counts = {
+        site: dict(zip(y.classes.tolist(), y.counts.tolist(), strict=True))
+        for site, y in labels.items()
+    }
+    found = differences(summaries, counts)
+    for text in found:
+        show(f"warning: {text}")
+    if not are_whole:
+        return
+    clashes = [f"Site {s!r}: {why}." for s, why in odd_sites(summaries).items()]
+    kinds = {label_type(y.classes): site for site, y in labels.items()}
+    if len(kinds) > 1:
+        clashes.append(
+            f"The label holds text at {kinds['text']!r} but numbers at "
+            f"{kinds['numeric']!r}. Spell the classes alike, or list their spellings "
+            "under [values] in the study file."
+        )
+    if clashes:
+        raise ValueError("\n".join(clashes))
+    agree(summaries, {site: len(it.table) for site, it in sites.items()}, True)
+    if len(sites) > 1 and not found:
+        show("The sites agree on their columns, and no spelling or scale stands out.")

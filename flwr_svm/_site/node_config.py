@@ -1,0 +1,155 @@
+"""A real site, as its own node config describes it."""
+
+import difflib
+from collections.abc import Callable
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any
+
+from .._data.reader import Reader
+from .._data.table import Table, is_implied, match_names, tidy
+from .._methods.options import READING_FLAGS
+from .._methods.settings import Config, given, reader_from
+from .._privacy.policy import SitePolicy, allows_sums
+from .._privacy.study import Study
+from .._protocol.message import RefusalError
+from .._utils.typing import Array
+from .._utils.validation import DataError
+
+POLICY_KEYS = {field.name.replace("_", "-"): field.name for field in fields(SitePolicy)}
+READING_KEYS = tuple(key.replace("_", "-") for key in READING_FLAGS)
+KEYS = ("site", "data-path", "test-path", "model-path", *POLICY_KEYS, *READING_KEYS)
+_POLICY_PATHS = ("ledger", "send-log", "study")
+
+
+class NodeConfig:
+    """A site's own settings. Of run config it takes only how to read its columns."""
+
+    def __init__(self, node: Config) -> None:
+        _check_keys(node)
+        self._node, self.name = node, str(node["site"])
+        self.data_path = Path(str(node["data-path"])).expanduser()
+        self.test_path = self._path("test-path")
+        self.model_path = self._path("model-path")
+        try:
+            self.study = Study.of(self._path("study"))
+        except ValueError as error:  # Its text has the path.
+            raise DataError(str(error), "its study file cannot be used") from None
+        try:
+            self._own = given(node, READING_FLAGS)
+            self.policy = self._policy()
+        except ValueError as error:
+            raise RefusalError(f"its node config is not valid: {error}") from None
+        self.label: str = self._own.get("label") or self.study.label  # if it pins one
+        self.own_drops: list[str] = self._own.get("drop", [])
+        if self.study.label and not _are_alike(self.label, self.study.label):
+            raise RefusalError(
+                f"its node config has the label {self.label!r}, but its study file "
+                f"{self.study.label!r}; change one of the two"
+            )
+
+    def reader(self, run: Config, log: Callable[[str], None]) -> Reader:
+        """Return the reader of its files. The site's own settings win over a run's."""
+        files = [it for it in (self.data_path, self.test_path) if it]
+        asked = given(run, READING_FLAGS)
+        label, drop = self._label(asked.get("label")), asked.get("drop", [])
+        # By choosing how a file is read, a server can make one row fail. A mark of
+        # missing values cannot.
+        taken = {"missing"}
+        if allows_sums(self.policy):
+            taken |= {
+                "categorical",
+                "numeric",
+                "skip_unlabelled",
+                "encoding",
+                "decimal",
+            }
+            if not (self.own_drops or self.study.drop):  # Names could move the drop.
+                taken.add("names")
+        taken -= {"missing"} if self.study.missing else set()
+        asked = {key: asked[key] for key in taken & asked.keys()}
+        for key, other in (("numeric", "categorical"), ("categorical", "numeric")):
+            own = [*self._own.get(other, ()), *self.study.reading.get(other, ())]
+            names = asked.get(key, [])
+            asked[key] = [it for it in names if not match_names([it], own)]
+        reader_from(
+            self._own, files
+        )  # Only the site's own settings must name its files.
+        reader = reader_from(
+            asked | self._own | {"label": label}, files, self.study, has_all=False
+        )
+        if match_names([label], reader.drop):
+            raise RefusalError(f"its node config drops {label!r}, the run's label")
+        if self.checks_rows(run):
+            reader = replace(reader, drop=[*reader.drop, *drop])
+        return replace(reader, trusts_label=bool(self.label), log=log)
+
+    def checks_rows(self, run: Config) -> bool:
+        """Tell whether a row may decide how a column is read, or cause an error."""
+        return allows_sums(self.policy) and run.get("method") != "private"
+
+    def rows(
+        self, run: Config, log: Callable[[str], None]
+    ) -> tuple[Table, Array, tuple[Table, Array] | None]:
+        """Return the site's features, its labels, and any test rows."""
+        reader, eval_set = self.reader(run, log), None
+        if self.checks_rows(run):
+            X, y, dropped = reader.training_rows(self.data_path)
+            eval_set = reader.test_rows(self.test_path) if self.test_path else None
+        else:
+            X, y = reader.unchecked_rows(self.data_path)
+            found = {name: X.spelling(name) for name in reader.drop}
+            dropped = {it for it in found if found[it] or is_implied(it, X.is_sparse)}
+            X = X.without(set(filter(None, found.values())))
+        # A misspelling must not let a column out.
+        if unseen := set(self.own_drops) - dropped:
+            X.find(min(unseen), "to drop")
+        return X, y, eval_set
+
+    def _label(self, asked: str | None) -> str:
+        if not (label := asked or self.label):
+            raise RefusalError(
+                "it has a table of its own, so run config must set label"
+            )
+        if self.label and not _are_alike(label, self.label):
+            raise RefusalError(
+                f"its node config pins label to {self.label!r}, but the run has "
+                f"{label!r}; change one of the two"
+            )
+        return self.label or label
+
+    def _policy(self) -> SitePolicy:
+        given: dict[str, Any] = {
+            name: self._path(key) if key in _POLICY_PATHS else self._node[key]
+            for key, name in POLICY_KEYS.items()
+            if key in self._node
+        }
+        # A relative ledger would be a new one whenever the node starts elsewhere.
+        if "ledger" in given and not given["ledger"].is_absolute():
+            raise ValueError("it must give ledger as an absolute path")
+        return SitePolicy(**given)
+
+    def _path(self, key: str) -> Path | None:
+        return Path(str(self._node[key])).expanduser() if key in self._node else None
+
+
+def _are_alike(label: str, other: str) -> bool:
+    return bool(match_names([tidy(label)], [tidy(other)]))
+
+
+def _check_keys(node: Config) -> None:
+    """Catch a misspelt limit, which would be no limit. Other apps' keys may stay."""
+    for key in sorted(set(node) - set(KEYS)):
+        table, _, last = key.rpartition(".")
+        if table and last.replace("_", "-") in {*POLICY_KEYS, "drop"} - {"delta"}:
+            raise RefusalError(
+                f"its node config has {last!r} below [{table}], where it has no "
+                "effect; it must stand above the first line in brackets"
+            )
+        if near := difflib.get_close_matches(key.lower(), KEYS, 1, cutoff=0.8):
+            raise RefusalError(
+                f"its node config has the unknown key {key!r}; it must be {near[0]!r}"
+            )
+    for key in ("site", "data-path"):
+        if key not in node:
+            raise RefusalError(f"its node config must set {key}")
