@@ -65,13 +65,11 @@ def _with_rows(policy: SitePolicy, X: Table, y: Array, options: Options) -> list
         return [verdict, f"Its rows alone give no estimate of their share: {error}"]
     lines = [
         f"Share of its rows: about {share:.2f}, by a trial of {options.estimator!r} on "
-        f"{len(rows):,} of them. Other sites' rows and other settings will move that."
+        f"{len(rows):,} of them. Beside other sites' rows it is usually less."
     ]
     if share > cap:
         way_out = f"That is over max-row-share = {cap:g}. Raise it, or use sums."
-        return ["would probably stop at its cap", *lines, way_out]
-    if cap < min(1, share + 0.1):
-        return ["takes part, but may reach its cap", *lines]
+        return ["takes part, but may stop at its cap", *lines, way_out]
     return ["takes part", *lines]
 
 
@@ -86,9 +84,9 @@ def _with_sums(policy: SitePolicy, X: Table, y: Array, options: Options) -> list
     try:
         _alone(X, y, options, SitePolicy(**{it: getattr(policy, it) for it in limits}))
     except ValueError as error:
-        is_cap = "max_row_share" in str(error)
-        verdict = "would probably stop at its cap" if is_cap else "may reach its cap"
-        return [verdict, *lines]
+        if "max_row_share" in str(error):
+            return ["would stop at its cap", *lines]
+        return ["takes part as far as its cap allows", *lines]
     return ["takes part", *lines]
 
 

@@ -23,7 +23,8 @@ def run(args: Namespace) -> None:
     model = load_model(args.model)
     by, copied = model._preprocessor, list(dict.fromkeys(args.copy or ()))
     reader = reader_from(given(args), [args.file], log=say)
-    table = reader.read(args.file, by.header_words if by else copied)
+    words, texts = (by.header_words, by.text_words) if by else (copied, [])
+    table = reader.read(args.file, words, [*texts, *copied])
     cells = [_as_cells(raw_cells(table, name)) for name in copied]
     X = model._features(table)
     machine = model._machine

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .._utils.typing import Array
 from .spelling import (
     MISSING_MARKS,
     NOTED_MARKS,
@@ -113,12 +114,17 @@ def respelt(table: Table) -> Table:
     rules = table.conventions
     if table.is_typed or not (rules.missing or rules.values):
         return table
-    is_mark = _marks(table)
+    is_mark, numbers = _marks(table)
     values = {v: k for k, v in match_names(rules.values, table.columns).items()}
     columns, notes = dict(table.columns), []
     for name, column in table.columns.items():
         agreed = _agreed(rules.values[values[name]]) if name in values else {}
         if not agreed and not rules.missing:
+            continue
+        if not agreed and isinstance(column, np.ndarray) and column.dtype.kind == "f":
+            is_marked = np.isin(column, numbers)
+            columns[name] = np.where(is_marked, np.nan, column)
+            notes += _count_marks(table, name, is_marked)
             continue
         cells = distinct(column)
         marked = np.array(list(map(is_mark, cells.names)), bool)
@@ -132,16 +138,19 @@ def respelt(table: Table) -> Table:
             names[index] = agreed.get(tidy(names[index]), agreed.get(key, names[index]))
         names[marked] = MISSING
         if isinstance(column, Labelled):
-            numbers = np.where(marked, np.nan, column.numbers)
-            columns[name] = replace(column, names=names.tolist(), numbers=numbers)
+            own = np.where(marked, np.nan, column.numbers)
+            columns[name] = replace(column, names=names.tolist(), numbers=own)
         elif isinstance(column, Categories):
             columns[name] = Categories(cells.codes, names.tolist())
         else:
             columns[name] = names[cells.codes]
-        if n := marked[cells.codes].sum():
-            fact = "cell(s) with a mark that is listed as missing"
-            notes.append(table.note(name, f"has {n:,} {fact}.", f"has {fact}", False))
+        notes += _count_marks(table, name, marked[cells.codes])
     return replace(table, columns=columns).noting(notes)
+
+
+def _count_marks(table: Table, name: str, is_marked: Array) -> list[Note]:
+    fact, n = "cell(s) with a mark that is listed as missing", is_marked.sum()
+    return [table.note(name, f"has {n:,} {fact}.", f"has {fact}", False)] if n else []
 
 
 def _agreed(values: Mapping[str, list[str]]) -> dict[str, str]:
@@ -155,8 +164,11 @@ def _agreed(values: Mapping[str, list[str]]) -> dict[str, str]:
     return agreed
 
 
-def _marks(table: Table) -> Callable[[str], bool]:
-    """Return a test for the user's missing marks, by which -999 matches -999.0."""
+def _marks(table: Table) -> tuple[Callable[[str], bool], list[float]]:
+    """Return a test for the user's missing marks, and those that are numbers.
+
+    By that test, -999 matches -999.0.
+    """
     texts = {tidy(mark).casefold() for mark in table.conventions.missing} - {MISSING}
     usual = table.decimal or ("," if table.delimiter == ";" else ".")
 
@@ -164,7 +176,7 @@ def _marks(table: Table) -> Callable[[str], bool]:
         found = (parse([text], mark) for mark in marks)
         return next((float(it[0]) for it in found if it is not None), None)
 
-    numbers = {number(text, ".,") for text in texts} - {None}
+    numbers = [it for text in texts if (it := number(text, ".,")) is not None]
     # Parsing is slow, so only a cell that has some mark's digits is parsed.
     digits = {_digits(f"{it:f}") for it in numbers}
 
@@ -175,7 +187,7 @@ def _marks(table: Table) -> Callable[[str], bool]:
             and number(text, usual + ".,") in numbers
         )
 
-    return is_mark
+    return is_mark, numbers
 
 
 def _digits(text: str) -> str:

@@ -1,7 +1,7 @@
 """Rows that are no records: further headers, totals, and notes below a table."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 from itertools import pairwise
 from typing import cast
@@ -22,6 +22,7 @@ _TOTAL = re.compile(
     r"|(?:min|max|count|overall|sd|std?\.? ?(?:dev)?)\W?",
     re.IGNORECASE,
 )
+_TOTAL_PARTS = ("otal", "OTAL", "umme", "esamt")
 _PROSE = re.compile(
     r"[#*†(=].*|--+.*|.*:|.*[^\W\d]{2}.*[\s:=].*|.*[\s=].*[^\W\d]{3}.*|n ?=.*", re.I
 )
@@ -35,6 +36,14 @@ def text_columns(table: Table) -> dict[str, Array]:
 def is_word(cell: str) -> bool:
     """Tell a heading from a measurement such as <5 or 60 kg."""
     return not re.match(r"\W{0,3}\d", cell)
+
+
+def may_be_totals(firsts: Iterable[Array], last_row: Iterable[str]) -> bool:
+    """Tell whether a table's first two columns, or its last row, speak of totals."""
+    texts = ["\n".join(cells) for cells in firsts]
+    return any(word in text for text in texts for word in _TOTAL_PARTS) or any(
+        _TOTAL.fullmatch(tidy(cell)[:80]) for cell in last_row
+    )
 
 
 def without_margins(
@@ -57,7 +66,8 @@ def without_margins(
                 Note(
                     f"{table.source}, row {table.row_numbers[index]}: it looks like a "
                     "header, but is read as a record. If it is none, delete it.",
-                    "the first record of its table looks like a header. If so, delete it",
+                    "the first record of its table looks like a header. If it is "
+                    "one, delete it",
                 )
             )
     kinds |= dict.fromkeys(rows.subtotals(end), "totals")
@@ -178,7 +188,7 @@ class _Rows:
         """Return the rows that say "total", and add up those above or below them."""
         has_word = np.zeros(end, bool)
         for column in self._columns[:2]:
-            for word in ("otal", "OTAL", "umme", "esamt"):
+            for word in _TOTAL_PARTS:
                 has_word |= np.strings.find(column[:end], word) >= 0
         rows = np.flatnonzero(has_word).tolist()
         if 3 * len(rows) > end + 1:

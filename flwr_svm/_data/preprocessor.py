@@ -58,6 +58,12 @@ class Preprocessor:
         return self.conventions.with_aliases(self.names)
 
     @property
+    def text_words(self) -> list[str]:
+        """The names of the columns whose cells must keep their spelling."""
+        texts = [it.name for it in self.features if it.categories is not None]
+        return self.conventions.with_aliases([*texts, *self.conventions.values])
+
+    @property
     def names(self) -> list[str]:
         return [feature.name for feature in self.features]
 

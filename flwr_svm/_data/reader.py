@@ -5,6 +5,7 @@ import io
 import shlex
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from pathlib import Path
@@ -16,6 +17,7 @@ from .._utils.typing import Array
 from . import formats, sheets, unchecked
 from .archives import check_expansion, inner_suffix, is_archive, open_bytes
 from .cells import as_categories
+from .clean_text import CleanText
 from .conventions import Conventions
 from .delimited import find_delimiter, text_records
 from .distinct import respelt
@@ -76,14 +78,14 @@ class Reader:
         if both := match_names(self.numeric, self.categorical):
             text = f"{min(both)!r} cannot be both `numeric` and `categorical`"
             raise TableError(f"{text}. List it under one.", text)
-        table = self._table(path, self._header_words)
+        table = self._table(path, self._header_words, [self.label, *self.categorical])
         return examine(
             table, self.label, self.drop, self.categorical, self.skip_unlabelled
         )
 
     def test_rows(self, path: Path) -> tuple[Table, Array]:
         """Return a file's other columns, which a model will type, and its labels."""
-        table = self._table(path, self._header_words)
+        table = self._table(path, self._header_words, [self.label, *self.categorical])
         found = split_off_label(
             table, self.label, self.categorical, self.skip_unlabelled
         )
@@ -103,12 +105,18 @@ class Reader:
         )
         return table, np.array(labels.names, object)[labels.codes]
 
-    def read(self, path: Path, expected: Collection[str]) -> Table:
+    def read(
+        self,
+        path: Path,
+        expected: Collection[str],
+        as_text: Collection[str] | None = None,
+    ) -> Table:
         """Read a row for every record, even an empty one, to predict its label.
 
-        `expected` names help to find the header.
+        `expected` names help to find the header. Naming the columns whose spelling
+        matters, `as_text`, lets the others be read faster.
         """
-        return self._logged(self._table(path, expected, keeps_empty=True))
+        return self._logged(self._table(path, expected, as_text, keeps_empty=True))
 
     def each(self, read: Callable[[S], T], paths: Iterable[S]) -> list[T]:
         """Read all files, and only then raise, with the problems of them all."""
@@ -145,7 +153,11 @@ class Reader:
         return renamed(table, self.conventions)
 
     def _table(
-        self, path: Path, expected: Collection[str], keeps_empty: bool = False
+        self,
+        path: Path,
+        expected: Collection[str],
+        as_text: Collection[str] | None,
+        keeps_empty: bool = False,
     ) -> Table:
         layout = Layout(
             str(path),
@@ -156,7 +168,7 @@ class Reader:
         )
         with self._explaining(path):
             check_expansion(path)
-            table = self._read(path, layout)
+            table = self._read(path, layout, as_text)
         if not len(table):
             raise TableError(
                 f"{path} is empty: it must have at least one row of data.",
@@ -200,7 +212,9 @@ class Reader:
                 f"its file cannot be read: {system_cause or 'it is not well-formed'}",
             ) from None
 
-    def _read(self, path: Path, layout: Layout) -> Table:
+    def _read(
+        self, path: Path, layout: Layout, as_text: Collection[str] | None
+    ) -> Table:
         suffix = inner_suffix(path)
         if suffix in formats.PARQUET:
             return formats.read_parquet(path)
@@ -222,8 +236,19 @@ class Reader:
                 head[0] = head[0].removeprefix("\ufeff")
             delimiter = find_delimiter(head, layout.expected, len(self.names))
             layout.has_quotes = all(line[0] == '"' for line in head if line.strip())
-            table = layout.tabulate(text_records(path, chain(head, file), delimiter))
-            return replace(table, delimiter=delimiter)
+
+            def tabulate(lines: Iterable[str]) -> Table:
+                table = deepcopy(layout).tabulate(text_records(path, lines, delimiter))
+                return replace(table, delimiter=delimiter)
+
+            if as_text is not None and len(head) == HEAD_ROWS:
+                decimal = _for_file(self.decimal, path)
+                clean = CleanText(path, self._encoding(path), delimiter, decimal)
+                if found := clean.read(
+                    tabulate, self._folded([*as_text, *self.values])
+                ):
+                    return found
+            return tabulate(chain(head, file))
 
     def _read_unchecked(self, path: Path) -> Table:
         names, words = list(map(tidy, self.names)), self._folded(self._header_words)

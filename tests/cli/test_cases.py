@@ -107,7 +107,7 @@ def test_totals_are_skipped(train):
         ("dot-missing", USUAL, 2, 0, 2),
         ("percent", USUAL, 2, 0, 2),
         ("duplicate-headers", f"{USUAL} --drop Complete?,Complete?.1", 2, 0, 2),
-        ("category-named-name-or-id", USUAL, 1, 1, 2),
+        ("category-named-name-or-id", USUAL, 1, 2, 2),
         ("label-01-vs-truefalse", BOTH, 1, 0, 2),
         ("codes-label-type", "a.csv b.csv", 1, 0, 3),
         ("r-write-table", USUAL, 2, 0, 2),
@@ -186,9 +186,9 @@ def test_one_error_with_one_cure(train):
     assert list(columns(train("one-error-a-run", f"{USUAL} {cure}")[2])) == ["age"]
 
 
-def test_a_cell_beside_the_table(train):
-    found = [
-        train("excel-late-stray-cell", f"{name}.xlsx --sites 3 --label outcome")[1]
-        for name in "ab"
-    ]
-    assert ["beside the table" in warnings for warnings in found] == [True, False]
+@pytest.mark.parametrize("name", ["a.xlsx", "b.xlsx"])
+def test_a_cell_beside_the_table(train, name):
+    arguments = f"{name} --sites 3 --label outcome"
+    _, warnings, model = train("excel-late-stray-cell", arguments)
+    assert "beside the table" in warnings
+    assert list(columns(model)) == ["age", "score"]
