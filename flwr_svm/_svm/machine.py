@@ -64,6 +64,12 @@ class Machine:
         """
         n_classes = len(self.classes)
         edges = [0, *np.cumsum(self.rows.y.present().counts).tolist()]
+        if self.params.kernel == "linear":  # A class's vectors add up to weights.
+            parts = [slice(*ends) for ends in pairwise(edges)]
+            weights = np.array([self.rows.X[it].T @ self.alpha[it] for it in parts])
+            for block in blocks(len(X), n_classes**2):
+                yield block, X[block] @ weights
+            return
         kernel = kernel_against(self.rows.X, self.params)
         for block in blocks(len(X), max(len(self.rows), n_classes**2)):
             gram = kernel(X[block])
