@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from operator import methodcaller
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -92,23 +92,22 @@ class Preprocessor:
     ) -> Array:
         """Encode typed columns. `on_new` is told where one has unknown categories."""
         result = np.zeros((len(table), self.n_features_out))
-        start = 0
-        for feature in self.in_output_order:
+        numeric = [it for it in self.features if it.categories is None]
+        start = len(numeric)
+        if numeric:
+            _standardise(table, numeric, result[:, :start])
+        for feature in self.in_output_order[start:]:
             column = table.columns[feature.name]
             if not feature.width:
                 continue
-            if isinstance(column, Categories):
-                index = {name: i for i, name in enumerate(feature.categories or ())}
-                known = [index.get(category_for(it, index), -1) for it in column.names]
-                codes = np.array(known, int)[column.codes]
-                if (codes < 0).any():
-                    on_new(feature.name, column, codes < 0)
-                rows = np.flatnonzero(codes >= 0)
-                result[rows, start + codes[rows]] = 1
-            else:
-                result[:, start] = np.nan_to_num(
-                    (column - feature.centre) / feature.scale
-                )
+            assert isinstance(column, Categories)
+            index = {name: i for i, name in enumerate(feature.categories or ())}
+            known = [index.get(category_for(it, index), -1) for it in column.names]
+            codes = np.array(known, int)[column.codes]
+            if (codes < 0).any():
+                on_new(feature.name, column, codes < 0)
+            rows = np.flatnonzero(codes >= 0)
+            result[rows, start + codes[rows]] = 1
             start += feature.width
         return result
 
@@ -325,6 +324,19 @@ def plain_matrix(table: Table) -> Array:
             )
         arrays.append(column)
     return np.column_stack(arrays) if arrays else np.empty((len(table), 0))
+
+
+def _standardise(table: Table, features: list[Feature], out: Array) -> None:
+    """Turn columns into rows a block at a time, which stays in the cache."""
+    columns = cast(list[Array], [table.columns[it.name] for it in features])
+    centres, scales = np.array([(it.centre, it.scale) for it in features]).T[..., None]
+    step = max(256, 2**16 // len(features))
+    for start in range(0, len(table), step):
+        block = np.array([column[start : start + step] for column in columns], float)
+        block -= centres
+        block /= scales
+        is_finite = np.isfinite(block).all()
+        out[start : start + step] = (block if is_finite else np.nan_to_num(block)).T
 
 
 def _warn_of_new(table: Table, name: str, column: Categories, is_new: Array) -> None:
