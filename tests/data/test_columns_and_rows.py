@@ -42,7 +42,7 @@ HEADER, _, BODY = CSV.partition("\n")
         ([97, 99, 41], {}, [97, 99, 41], ""),
         ([19991231, 20240229], {}, [19991231, 20240229], "looks like dates"),
         (["135/85", "90/60"], {}, ["135/85", "90/60"], "two numbers"),
-        (["2,4", "1"], {}, [2.4, 1], "is a list"),
+        (["2,4", "1"], {}, [2.4, 1], "are lists"),
         (["", "", "5"], {}, [None, None, 5], "mostly empty: 8 of 12"),
     ],
 )
@@ -188,7 +188,10 @@ def test_one_error_lists_all_files_problems_and_its_way_out_works(tmp_path):
         save(tmp_path, frame.to_csv(index=False), "a.csv"),
         save(
             tmp_path,
-            with_column("full name", [f"Ek {n}x" for n in PULSE]) + "1,2,east,,Ek\n",
+            FRAME.assign(
+                crp=PULSE, **{"full name": [f"Ek {n}x" for n in PULSE]}
+            ).to_csv(index=False)
+            + "1,2,east,,3,Ek\n",
         ),
     ]
     reader = Reader(drop=["old"])
