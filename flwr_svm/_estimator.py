@@ -1,13 +1,15 @@
 """The federation as a scikit-learn classifier."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
 from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import NotFittedError
 from sklearn.svm import SVC
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import (
     check_consistent_length,
@@ -26,6 +28,7 @@ from ._privacy.study import Study
 from ._simulation.in_process import simulate
 from ._simulation.splits import iid_split, site_name
 from ._site.studied import categorical_in, respelt_by
+from ._svm.params import asks_for_probabilities
 from ._svm.tasks import CLASSIFICATION
 from ._utils.labels import as_cells
 from ._utils.typing import Array, DPHook, StrPath
@@ -101,6 +104,9 @@ class FederatedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         max_pool_size: int | None = None,
         n_landmarks: int | None = None,
         secure_aggregation: bool = False,
+        probability: bool = False,
+        validation: str | Sequence[str] | None = None,
+        positive: Any = None,
         dp_hook: DPHook | None = None,
         policy: SitePolicy | None = None,
         random_state: Any = None,
@@ -117,6 +123,9 @@ class FederatedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.max_pool_size = max_pool_size
         self.n_landmarks = n_landmarks
         self.secure_aggregation = secure_aggregation
+        self.probability = probability
+        self.validation = validation
+        self.positive = positive
         self.dp_hook = dp_hook
         self.policy = policy
         self.random_state = random_state
@@ -210,6 +219,26 @@ class FederatedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         """Return decision values, with the shape and signs of the estimator's."""
         check_is_fitted(self, "model_")
         return self.model_.decision_function(self._check_rows(X))
+
+    def _has_probabilities(self) -> bool:
+        if not self.probability and not asks_for_probabilities(self.estimator):
+            raise AttributeError("predict_proba needs probability=True.")
+        return True
+
+    @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
+    def predict_proba(self, X: Any) -> Array:
+        """Return each class's probability, of shape (n_samples, n_classes)."""
+        return np.asarray(np.exp(self.predict_log_proba(X)))
+
+    @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
+    def predict_log_proba(self, X: Any) -> Array:
+        """Return the logarithm of `predict_proba`."""
+        check_is_fitted(self, "model_")
+        if not hasattr(self.model_, "predict_log_proba"):
+            raise NotFittedError(
+                "It was fitted without probability=True. Fit it again."
+            )
+        return np.asarray(self.model_.predict_log_proba(self._check_rows(X)))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

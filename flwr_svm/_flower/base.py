@@ -87,6 +87,11 @@ class StrategyBase:
     def report_(self) -> Report:
         return self._run.report
 
+    def _only_score(self, model: Model) -> None:
+        """Make the runs to come score a saved model, and train none."""
+        self._new_run = partial(self._new_run, model=model, checkpoint=None)
+        self._run = self._new_run()
+
     def _begin(self) -> None:
         if self._last_round is not None:
             self._run, self._waiter = self._new_run(), self._new_waiter()

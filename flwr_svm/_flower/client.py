@@ -27,7 +27,8 @@ class SVMClient(NumPyClient):
     ----------
     X : {array-like, sparse matrix, DataFrame} of shape (n_samples, n_features)
         The site's training rows, in the same order every time that the client is
-        built during a run. There may be none. A DataFrame's columns are matched by
+        built during a run. With None for `X` and `y`, the site only scores its
+        `eval_set`, in a run of any method. A DataFrame's columns are matched by
         name, and may hold text and missing values if the server preprocesses.
     y : array-like of shape (n_samples,)
         Their labels: strings, booleans or whole numbers.
@@ -37,7 +38,7 @@ class SVMClient(NumPyClient):
         Flower's `context.state`. Required with `dp_hook`, and with a policy that caps
         the share of rows, has an identity key or keeps its ledger in memory.
     eval_set : tuple (X_test, y_test), default=None
-        The site's test rows. Only their confusion counts leave it.
+        The site's test rows. Only confusion counts and histograms of scores leave.
     dp_hook : callable, default=None
         `hook(X, y) -> X`, applied to the rows that leave. The site then answers
         only `method="pooling"`. Each row is hooked once and the result kept in

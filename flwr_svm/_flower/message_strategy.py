@@ -1,6 +1,6 @@
 """The strategy for Flower's Message API."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -34,7 +34,7 @@ class FedSVM(StrategyBase, Strategy):
         The share of the sites that a training round asks, and the fewest. Set-up
         asks all, and so do the last rounds of "exact".
     fraction_evaluate, min_evaluate_nodes : float and int, default=1.0 and 2
-        The same for scoring each new model at the sites. 0.0 turns that off.
+        The same for scoring the last model at the sites. 0.0 turns that off.
     min_available_nodes : int, default=2
         The number of sites to wait for before the first round. Set it to all of them.
 
@@ -62,6 +62,9 @@ class FedSVM(StrategyBase, Strategy):
         max_pool_size: int | None = None,
         n_landmarks: int | None = None,
         secure_aggregation: bool = False,
+        probability: bool = False,
+        validation: str | Sequence[str] | None = None,
+        positive: Any = None,
         eval_set: Any = None,
         checkpoint: StrPath | None = None,
         fraction_train: float = 1.0,
@@ -203,7 +206,7 @@ class FedSVM(StrategyBase, Strategy):
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> list[Message]:
-        """Send a new model to the sites that have test rows, or keep a copy."""
+        """Send the last model to the sites that have test rows, or keep a copy."""
         requests = self._evaluation_requests(
             server_round,
             partial(_nodes, grid),
@@ -216,11 +219,11 @@ class FedSVM(StrategyBase, Strategy):
     def aggregate_evaluate(
         self, server_round: int, replies: Iterable[Message]
     ) -> MetricRecord | None:
-        """Score the sites' summed confusion counts."""
+        """Score on all the sites' test rows."""
         if not self._is_evaluating:
             return None
         total = self._run.receive_evaluations(*_open(replies))
-        return MetricRecord(dict(total.defined_scores())) if total else None
+        return MetricRecord(dict(total.defined)) if total else None
 
     def _messages(
         self,

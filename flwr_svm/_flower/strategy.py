@@ -50,7 +50,7 @@ class FedSVM(StrategyBase, Strategy):
         The share of the sites that a training round asks, and the fewest. Set-up
         asks all, and so do the last rounds of "exact".
     fraction_evaluate, min_evaluate_clients : float and int, default=1.0 and 2
-        The same for scoring each new model at the sites. 0.0 turns that off.
+        The same for scoring the last model at the sites. 0.0 turns that off.
     min_available_clients : int, default=2
         The number of sites to wait for before the first round. Set it to all of
         them: the certificate cannot speak for a site that never connected.
@@ -88,6 +88,9 @@ class FedSVM(StrategyBase, Strategy):
         max_pool_size: int | None = None,
         n_landmarks: int | None = None,
         secure_aggregation: bool = False,
+        probability: bool = False,
+        validation: str | Sequence[str] | None = None,
+        positive: Any = None,
         eval_set: Any = None,
         checkpoint: StrPath | None = None,
         fraction_fit: float = 1.0,
@@ -176,7 +179,7 @@ class FedSVM(StrategyBase, Strategy):
     def configure_evaluate(
         self, server_round: int, parameters: Parameters, client_manager: ClientManager
     ) -> list[tuple[ClientProxy, EvaluateIns]]:
-        """Send a new model to the sites that have test rows, or keep a copy."""
+        """Send the last model to the sites that have test rows, or keep a copy."""
         clients: dict[str, ClientProxy] = {}
         requests = self._evaluation_requests(
             server_round,
@@ -197,7 +200,7 @@ class FedSVM(StrategyBase, Strategy):
         results: list[tuple[ClientProxy, EvaluateRes]],
         failures: list[tuple[ClientProxy, EvaluateRes] | BaseException],
     ) -> tuple[float | None, Scalars]:
-        """Score the sites' summed confusion counts. The loss is the error rate."""
+        """Score on all the sites' test rows. The loss is the error rate."""
         replies = []
         for client, result in results:
             keys = sorted(key for key in result.metrics if key.startswith(ARRAY_PREFIX))
@@ -210,7 +213,7 @@ class FedSVM(StrategyBase, Strategy):
             return None, {}
         scored = [(client, result) for client, result in results if result.num_examples]
         extra = _aggregate(self.evaluate_metrics_aggregation_fn, scored)
-        return total.error_rate, {**total.defined_scores(), **extra}
+        return total.loss, {**total.defined, **extra}
 
 
 def model_from_parameters(parameters: Parameters | NDArrays | ArrayRecord) -> Model:

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from .._data.census import Census
 from .._data.preprocessor import Preprocessor
 from .._protocol.layout import Layout
@@ -15,6 +17,7 @@ from .._svm.machine import Machine
 from .._svm.params import Params
 from .._svm.rows import Rows
 from .._svm.tasks import task_of
+from .._utils.typing import Array
 from .options import Options
 from .pool import Pool, Upload
 
@@ -33,18 +36,29 @@ class Federation:
         self.pool = Pool()  # a search by rows leaves it to the training
         self.forgetful: set[str] = set()  # sites that would noise a repeat afresh
         self._total: Census | None = None
+        self._earlier: tuple[list[Any], dict[str, Array]] | None = None
 
     def enter(self, site: str, census: Census) -> None:
-        self.censuses[site], self._total = census, None
+        self.censuses[site], self._total, self._earlier = census, None, None
 
     def remove(self, site: str) -> None:
         del self.censuses[site]
-        self._total = None
+        self._total = self._earlier = None
 
     @property
     def total(self) -> Census:
         self._total = self._total or Census.total(self.censuses.values())
         return self.masked_total or self._total
+
+    def n_earlier(self, site: str, classes: Array) -> Array:
+        """Count for each class the sites that have it, and joined before this one."""
+        if self._earlier is None or self._earlier[0] != classes.tolist():
+            has = np.array(
+                [np.isin(classes, it.classes) for it in self.censuses.values()]
+            )
+            counts = zip(self.censuses, np.cumsum(has, axis=0) - has, strict=True)
+            self._earlier = classes.tolist(), dict(counts)
+        return self._earlier[1][site]
 
     def have_rows(self, sites: Iterable[str]) -> bool:
         """Masked sums are always over all sites, and so over all rows."""
@@ -75,6 +89,10 @@ class Progress:
     loss: float | None = None
     epsilon: float | None = None
     delta: float | None = None
+    sigmoids: Array | None = None  # if the method calibrates the model itself
+    # If it trains them beside the model: one without each fold, or each site.
+    fold_models: list[Expansion] = field(default_factory=list)
+    site_models: dict[str, Expansion] = field(default_factory=dict)
 
 
 class ServerHalf(ABC):

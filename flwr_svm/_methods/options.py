@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T", bound=type)
 
+VALIDATIONS = CV, SITE_OUT, ALONE = "cv", "leave-one-site-out", "each-site-alone"
+
 
 @dataclass(frozen=True)
 class Flag:
@@ -101,6 +103,32 @@ class Options:
     sites need an `identity_key` and a study file with the classes and the roster.""",
         Flag(bool, "mask all sums, so that the server sees only totals"),
     )
+    probability: bool = _option(
+        False,
+        """bool, default=False
+    Whether the model gets `predict_proba`, from a sigmoid that is fitted to out-of-fold
+    decision values, at no cost in rows. `SVC(probability=True)` means the same.""",
+        Flag(bool, "fit probabilities too"),
+    )
+    validation: Any = _option(
+        None,
+        """str or list of str, default=None
+    Scores from the training rows, for `report_.validation`: any of "cv" (five folds),
+    "leave-one-site-out" and "each-site-alone". They cost no further row.""",
+        Flag(list, "any of cv, leave-one-site-out, each-site-alone", "KINDS"),
+    )
+    positive: Any = _option(
+        None,
+        """label, default=None
+    The class of interest, for sensitivity, precision and the curves. None stands for
+    the later of two classes, or the mean over several.""",
+        Flag(str, "the class of interest (default: the later of two)", "CLASS"),
+    )
+
+    @property
+    def needs_folds(self) -> bool:
+        """Whether any option rests on out-of-fold values."""
+        return self.probability or bool({CV, ALONE} & {*(self.validation or ())})
 
     @classmethod
     def among(cls, values: Mapping[str, Any]) -> Self:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.metaestimators import available_if
 
 from .._data.preprocessor import (
     Preprocessor,
@@ -14,16 +15,28 @@ from .._data.preprocessor import (
     to_features,
     write_preprocessor,
 )
-from .._protocol.message import INTEGERS, MalformedError, Message, compose, take
+from .._protocol.message import FLOATS, INTEGERS, MalformedError, Message, compose, take
+from .._svm.calibration import log_probabilities
 from .._svm.expansion import Expansion
 from .._svm.machine import Machine
 from .._svm.params import Params
+from .._svm.scores import grid_for, judge
 from .._svm.solver import MAX_ERROR, origin_for, solve
 from .._utils.files import replacing
 from .._utils.labels import Labels
 from .._utils.typing import Array, StrPath
 
 FORMAT_VERSION = 2
+NO_PROBABILITIES = (
+    "This model has no probabilities: they are fitted on the training rows, and cannot "
+    "be added later. Train again with probability=True, or --probability."
+)
+
+
+def _is_calibrated(model: "Model") -> bool:
+    if model._sigmoids is None:
+        raise AttributeError(NO_PROBABILITIES)
+    return True
 
 
 class Model:
@@ -44,10 +57,14 @@ class Model:
     """
 
     def __init__(
-        self, machine: Machine | Expansion, preprocessor: Preprocessor | None = None
+        self,
+        machine: Machine | Expansion,
+        preprocessor: Preprocessor | None = None,
+        sigmoids: Array | None = None,
     ) -> None:
         self._machine = machine
         self._preprocessor = preprocessor
+        self._sigmoids = sigmoids
 
     @property
     def classes_(self) -> Array:
@@ -88,6 +105,22 @@ class Model:
         estimator had `decision_function_shape="ovo"`.
         """
         return self._machine.decision_function(self._features(X))
+
+    @available_if(_is_calibrated)  # type: ignore[untyped-decorator]
+    def predict_proba(self, X: Any) -> Array:
+        """Return each class's probability, if the model was trained with `probability`.
+
+        As with `SVC`, the likeliest class need not be the one that `predict` gives.
+        """
+        return np.asarray(np.exp(self.predict_log_proba(X)))
+
+    @available_if(_is_calibrated)  # type: ignore[untyped-decorator]
+    def predict_log_proba(self, X: Any) -> Array:
+        """Return the logarithm of `predict_proba`."""
+        assert self._sigmoids is not None
+        return log_probabilities(
+            self._sigmoids, judge(self._machine, self._features(X))[1]
+        )
 
     def save(self, path: StrPath) -> None:
         """Write the model to `path`. A failed write leaves an older file as it was.
@@ -150,10 +183,10 @@ class _NewerFormatError(ValueError):
 
 def model_to_message(model: Model) -> Message:
     content = model._machine.to_message() | write_preprocessor(model._preprocessor)
-    # Format 2 differs only where labels are long, or columns have units or conventions.
-    # Earlier releases read the rest.
+    content |= {} if model._sigmoids is None else compose(sigmoids=model._sigmoids)
+    # What format 1 can hold is written in it, so that earlier releases read it.
     is_plain = model._preprocessor is None or model._preprocessor.is_plain
-    is_new = "label_codes" in content or not is_plain
+    is_new = bool({"label_codes", "sigmoids"} & content.keys()) or not is_plain
     return compose(format_version=1 + is_new) | content
 
 
@@ -168,7 +201,10 @@ def model_from_message(message: Message) -> Model:
     machine, preprocessor = kind.from_message(message), read_preprocessor(message)
     if preprocessor and preprocessor.n_features_out != machine.n_features:
         raise MalformedError("'preprocessor' does not fit 'rows'")
-    return Model(machine, preprocessor)
+    if "sigmoids" not in message:
+        return Model(machine, preprocessor)
+    n_columns = grid_for(machine).n_columns
+    return Model(machine, preprocessor, take(message, "sigmoids", FLOATS, n_columns, 2))
 
 
 def load_model(path: StrPath) -> Model:

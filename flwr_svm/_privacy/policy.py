@@ -142,6 +142,15 @@ def allows_sums(policy: SitePolicy | None) -> bool:
     return policy is None or policy.allow_sums or policy.allow_raw_rows
 
 
+def allows_histograms(policy: SitePolicy | None) -> bool:
+    """Unmasked, a fine one is close to a list of rows, and no cap could count it."""
+    if policy is None or policy.allow_sums:
+        return True
+    return policy.allow_raw_rows and (
+        policy.max_row_share == 1 or bool(policy.identity_key)
+    )
+
+
 def check_sums_allowed(policy: SitePolicy | None) -> None:
     if not allows_sums(policy):
         raise RefusalError(

@@ -4,7 +4,7 @@ from typing import Any, cast
 
 from .integers import Integers
 from .keys import KeyList
-from .layout import DenseLayout, Layout, layout_to_json
+from .layout import DenseLayout, Layout, layout_to_json, read_sums
 from .message import MalformedError, Message, compose, nest
 
 
@@ -28,7 +28,7 @@ class Aggregator:
 
     def add(self, site: str, reply: Message) -> None:
         """Take in a site's sums, or raise `MalformedError` and take none."""
-        self.parts[site] = {k: it.read(reply, k) for k, it in self._layout.items()}
+        self.parts[site] = read_sums(self._layout, reply)
 
     def total(self) -> dict[str, Any]:
         """Add in the order of the sites' names, so that rounding is always the same."""

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from .._utils.typing import Array
-from .layout import GRID, Counts, DenseLayout, Fractions, Noisy, Reals
+from .layout import GRID, Counts, DenseLayout, Fractions, Noisy, Reals, Sparse
 from .message import UNSIGNED, MalformedError, Message, take
 
 WORDS = 8
+MAX_SPARSE = 2**23
 _ONE = 2**256  # in a wide entry
 # Every site adds this to one entry. Any other total shows masks that did not cancel.
 _KNOWN = 0x5555_5555_5555_5555
@@ -39,6 +40,7 @@ class Integers:
     @classmethod
     def encode(cls, layout: DenseLayout, sums: Message, n_sites: int) -> "Integers":
         """Never fails for a value, since that would tell of one site's rows."""
+        sums = {name: _whole(layout.get(name), it) for name, it in sums.items()}
         if {k: it.shape for k, it in sums.items()} != {
             k: it.shape for k, it in layout.items()
         }:
@@ -126,7 +128,21 @@ class Integers:
                 if isinstance(kind, Reals | Noisy):
                     values = values / _scale(kind, n_sites)
             sums[name] = values.reshape(kind.shape)
+            if isinstance(kind, Sparse):
+                sums[name] = np.array(
+                    [places := np.flatnonzero(values), values[places]]
+                )
         return sums
+
+
+def _whole(kind: Counts | None, values: Array) -> Array:
+    if not isinstance(kind, Sparse):
+        return values
+    if len(kind.shape) != 1 or kind.shape[0] > MAX_SPARSE or values.shape[:1] != (2,):
+        raise MalformedError("its layout is not that of the reply")
+    # Folding, unlike refusing, cannot tell of a row.
+    whole = np.bincount(values[0] % kind.shape[0], values[1], kind.shape[0])
+    return whole.astype(np.int64)
 
 
 def _is_wide(kind: Counts) -> bool:

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .._utils.typing import Array
-from .message import FLOATS, MalformedError, Message, take, take_counts
+from .message import FLOATS, MalformedError, Message, section, take, take_counts
 
 
 @dataclass(frozen=True)
@@ -64,6 +64,24 @@ class Noisy(Counts):
 
 
 @dataclass(frozen=True)
+class Sparse(Counts):
+    """A long vector of counts, most of them zero, held as a row of places and a row of
+    counts. Only under masks does it travel whole."""
+
+    def read(self, reply: Message, name: str) -> Array:
+        pairs = take_counts(reply, name, 2, None)
+        if (pairs[0] >= self.shape[0]).any():
+            raise MalformedError(f"the array {name!r} has a place beyond its end")
+        return pairs
+
+    @staticmethod
+    def add(parts: Sequence[Array]) -> Array:
+        places, counts = np.concatenate(parts, axis=1)
+        places, group = np.unique(places, return_inverse=True)
+        return np.array([places, np.bincount(group, counts, len(places))], np.int64)
+
+
+@dataclass(frozen=True)
 class Keyed:
     """A sum whose entries are known by name, such as a class, and not by place.
 
@@ -74,7 +92,7 @@ class Keyed:
     add: Callable[[Sequence[Any]], Any]
 
     def read(self, reply: Message, name: str) -> Any:
-        return self.parse(reply)
+        return self.parse(section(reply, name))
 
 
 # Sums are rounded to this grid and noised as integers, since the low bits of
@@ -85,7 +103,17 @@ GRID = 2.0**-30
 Layout: TypeAlias = Mapping[str, Counts | Keyed]
 DenseLayout: TypeAlias = Mapping[str, Counts]
 
-_KINDS = {it.__name__: it for it in (Counts, Reals, Fractions, Noisy)}
+_KINDS = {it.__name__: it for it in (Counts, Reals, Fractions, Noisy, Sparse)}
+
+
+def read_sums(layout: Layout, reply: Message) -> dict[str, Any]:
+    """Return a site's sums, or raise `MalformedError`."""
+    return {name: kind.read(reply, name) for name, kind in layout.items()}
+
+
+def nested(prefix: str, layout: Layout) -> dict[str, Counts | Keyed]:
+    """Rename a layout's sums as `nest` does a message's."""
+    return {f"{prefix}.{name}": kind for name, kind in layout.items()}
 
 
 def layout_to_json(layout: Layout) -> str:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 Metrics = dict[str, float | None]
+Intervals = dict[str, tuple[float, float]]
 
 
 @dataclass(kw_only=True)
@@ -34,7 +35,7 @@ class RoundReport(Traffic):
     """One round, with the evaluation that followed it."""
 
     round: int
-    stage: str  # "set-up", "tuning" or "training"
+    stage: str  # "set-up", "tuning", "training", "calibration" or "validation"
     pool_size: int = 0
     n_support: int = 0
     loss: float | None = None  # what "sums" minimises
@@ -50,6 +51,9 @@ class SiteReport(Traffic):
 
     n_rows: int | None = None
     metrics: Metrics | None = None
+    n_test_rows: int | None = None
+    intervals: Intervals = field(default_factory=dict)
+    undefined: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(kw_only=True)
@@ -114,7 +118,13 @@ class ReportFields(Traffic):
     delta: float | None = None
     warnings: list[str] = field(default_factory=list)
     metrics: Metrics | None = None
+    n_test_rows: int | None = None
+    intervals: Intervals = field(default_factory=dict)
+    undefined: dict[str, str] = field(default_factory=dict)  # why a score is None
+    positive: Any = None
     confusion: dict[str, list[Any]] | None = None
+    curves: dict[str, Any] = field(default_factory=dict)
+    validation: dict[str, Any] = field(default_factory=dict)
     tuning: TuningReport | None = None
     secure_aggregation: MaskingReport | None = None
     settings: dict[str, Any] = field(default_factory=dict)

@@ -25,7 +25,7 @@ from .._protocol.message import (
 from .._report.fields import versions
 from .._report.report import Report
 from .._report.text import progress_line
-from .._svm.metrics import Confusion
+from .._svm.assessment import Assessment
 from .._utils.typing import Array, StrPath
 from .checkpoint import Checkpoint
 from .envelope import Envelope
@@ -34,7 +34,7 @@ from .history import Round
 from .introduction import Introduction
 from .roster import ChangedDataError
 from .scorer import Scorer
-from .stages import plan
+from .stages import plan, plan_evaluation
 
 
 class Coordinator:
@@ -48,8 +48,14 @@ class Coordinator:
         accept_failures: bool = True,
         checkpoint: StrPath | None = None,
         log: Callable[[str], None] | None = None,
+        model: Model | None = None,
     ) -> None:
-        self._run, self._stages = plan(options, eval_set, accept_failures)
+        """With a `model`, the sites only score it."""
+        self._run, self._stages = (
+            plan_evaluation(options, model)
+            if model
+            else plan(options, eval_set, accept_failures)
+        )
         self._stage = self._stages[0]
         self.roster, self._history = self._run.roster, self._run.history
         self.num_rounds = sum(stage.max_rounds for stage in self._stages)
@@ -80,7 +86,7 @@ class Coordinator:
                 "Run with ServerConfig(num_rounds=strategy.num_rounds), here "
                 f"{self.num_rounds}." + self.roster.missing_text()
             )
-        return Model(self._run.machine, self.roster.sites.preprocessor)
+        return self._run.model
 
     @property
     def report(self) -> Report:
@@ -96,7 +102,7 @@ class Coordinator:
         report.secure_aggregation = (
             keyring.report if (keyring := self._run.keyring) else None
         )
-        report.warnings += self._scorer.notes
+        self._scorer.fill(report)
         self._history.fill(report, self.roster.name_of)
         return report
 
@@ -150,20 +156,19 @@ class Coordinator:
     def evaluation_requests(
         self, nodes: Collection[str], sample: Collection[str] | None = None
     ) -> dict[str, list[Array]]:
-        """Send a new model to `sample` for scores, and the last to all who keep it."""
+        """Send the last model to `sample` for scores, and to all who keep it."""
         requests = {}
-        if self.has_model and self._is_under_way:
-            examiners = nodes if sample is None else sample
-            requests = self._scorer.requests(self.model, nodes, examiners, self.done)
+        if self.has_model and self.done and self._is_under_way:
+            requests = self._scorer.requests(nodes, nodes if sample is None else sample)
         if not requests:
             self._announce()
         return requests
 
     def receive_evaluations(
         self, replies: Iterable[Envelope], why_silent: Callable[[str], str] = no_reply
-    ) -> Confusion | None:
-        """Return the total of the sites' confusion counts."""
-        total = self._scorer.receive(replies, why_silent, self.model.classes_)
+    ) -> Assessment | None:
+        """Return the scores over all the sites' test rows."""
+        total = self._scorer.receive(replies, why_silent)
         self._save()
         self._announce()
         return total
@@ -176,6 +181,8 @@ class Coordinator:
         if not self.roster.is_admitted(node):
             return self._run.invite()
         site, history = self.roster.name_of(node), self._history
+        if self.roster.introductions[site].is_validator:
+            return None
         if (request := self._stage.request(site)) is None:
             return None
         request |= compose(purpose=self._stage.name)

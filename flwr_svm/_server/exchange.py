@@ -114,6 +114,8 @@ class Exchange:
                 ids = read_ids(reply, self._roster.sites.censuses[site])
             n_sent = len(np.atleast_1d(reply.get("rows", [])))
             self._history.count_rows(node, site, ids, n_sent)
-            if str(reply.get("kind")) == Sends.SUMS and "n_features" not in reply:
+            is_counted = self._history.latest.stage in ("tuning", "training")
+            is_counted &= "n_features" not in reply and "ranks" not in reply
+            if str(reply.get("kind")) == Sends.SUMS and is_counted:
                 width = max(1, self._roster.sites.censuses[site].n_features)
                 self._history.in_sums[site] += n_floats(reply) / width

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from .._protocol.message import Message, compose, nest, section, take_text
-from .._report.fields import RoundReport, SiteReport, Traffic
+from .._protocol.message import Message, compose, section, take_text
+from .._report.fields import Metrics, RoundReport, SiteReport, Traffic
 from .._report.report import Report
 from .._svm.metrics import Confusion
 from .._utils.typing import Array
@@ -23,8 +23,7 @@ class Round:
     traffic: dict[str, Traffic] = field(default_factory=lambda: defaultdict(Traffic))
     failures: dict[str, str] = field(default_factory=dict)
     figures: dict[str, Any] = field(default_factory=dict)  # fields of `RoundReport`
-    confusion: Confusion | None = None
-    site_confusions: dict[str, Confusion] = field(default_factory=dict)
+    metrics: Metrics | None = None
 
 
 class History:
@@ -50,14 +49,14 @@ class History:
         traffic.rows_sent += n_sent
 
     def fill(self, report: Report, name_of: Callable[[str], str]) -> None:
-        """Add the counts and scores to a report."""
+        """Add the counts and the rounds' scores to a report."""
         per_site = defaultdict(SiteReport, report.per_site)
         for number, record in enumerate(self.rounds, start=1):
             entry = RoundReport(
                 round=number,
                 stage=record.stage,
                 **record.figures,
-                metrics=record.confusion.scores() if record.confusion else None,
+                metrics=record.metrics,
                 failed_sites=dict(
                     sorted(
                         (name_of(node), why) for node, why in record.failures.items()
@@ -71,14 +70,6 @@ class History:
                     total._add(record.traffic[node])
             report.per_round.append(entry)
             report.failed_sites |= entry.failed_sites
-        if self.rounds and self.latest.confusion:
-            report.metrics = self.latest.confusion.scores()
-            report.confusion = {
-                "labels": self.latest.confusion.labels.tolist(),
-                "counts": self.latest.confusion.counts.tolist(),
-            }
-            for site, confusion in self.latest.site_confusions.items():
-                per_site[site].metrics = confusion.scores()
         report.rounds = len(self.rounds)
         report.per_site = dict(sorted(per_site.items()))
 
@@ -89,6 +80,7 @@ class History:
                 "traffic": [(name_of(n), asdict(t)) for n, t in record.traffic.items()],
                 "failures": {name_of(n): why for n, why in record.failures.items()},
                 "figures": record.figures,
+                "metrics": record.metrics,
             }
             for record in self.rounds
         ]
@@ -96,9 +88,6 @@ class History:
         state |= compose(in_sums=json.dumps(self.in_sums))
         for index, ids in enumerate(self.disclosed.values()):
             state[f"ids.{index}"] = ids
-        for index, record in enumerate(self.rounds):
-            if record.confusion:
-                state |= nest(f"scores.{index}", record.confusion.to_message())
         return state
 
     def restore(self, state: Message, node_of: Callable[[str], str]) -> None:
@@ -110,6 +99,9 @@ class History:
             record.failures = {node_of(s): why for s, why in saved["failures"].items()}
             for site, counts in saved["traffic"]:
                 record.traffic[node_of(site)]._add(Traffic(**counts))
-            if scores := section(state, f"scores.{index}"):
-                record.confusion = Confusion.from_message(scores, scores["labels"])
+            record.metrics = saved.get("metrics")
+            if scores := section(state, f"scores.{index}"):  # as format 1 has them
+                record.metrics = Confusion.from_message(
+                    scores, scores["labels"]
+                ).scores()
             self.rounds.append(record)

@@ -33,6 +33,8 @@ class Introduction:
     checksum: int | None = None  # None if it may send nothing exact about its rows
     has_test_rows: bool = False
     tests_on_training_rows: bool = False
+    is_validator: bool = False  # whether it has nothing but test rows
+    withholds_histograms: bool = False
     keeps_model: bool = False
     has_hook: bool = False
     is_forgetful: bool = False  # whether it would draw new noise for a repeated request

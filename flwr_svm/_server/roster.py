@@ -101,7 +101,8 @@ class Roster:
             }
             self.nodes[name] = node
             self.keyless.discard(node)
-            self.sites.enter(name, census)
+            if not introduction.is_validator:
+                self.sites.enter(name, census)
             self.sites.forgetful |= {name} if introduction.is_forgetful else set()
             self.introductions[name] = introduction
         return refused
@@ -132,7 +133,8 @@ class Roster:
                 del sites[name]
                 self.sites.remove(name)
         for name, site in sites.items() if self._classes is not None else ():
-            self.sites.enter(name, census_like(site.census, self._classes))
+            if not site.is_validator:
+                self.sites.enter(name, census_like(site.census, self._classes))
         self.note((), refused)
         return refused
 
@@ -150,7 +152,8 @@ class Roster:
 
     def _count_as_trained(self) -> None:
         for name, introduction in self.introductions.items():
-            self.sites.enter(name, self._as_trained(name, introduction))
+            if not introduction.is_validator:
+                self.sites.enter(name, self._as_trained(name, introduction))
 
     def _as_trained(self, name: str, introduction: Introduction) -> Census:
         census, summary = introduction.census, introduction.summary
@@ -184,6 +187,15 @@ class Roster:
             for node in (*self.nodes.values(), *self._failures)
             if len(self._failures.get(node, ())) < PATIENCE
         }
+
+    @property
+    def validators(self) -> set[str]:
+        return {site for site, it in self.introductions.items() if it.is_validator}
+
+    @property
+    def awaited_trainers(self) -> set[str]:
+        """The sites, by name, whose sums or rows a step should wait for."""
+        return set(map(self.name_of, self.awaited)) - self.validators
 
     @property
     def resting(self) -> dict[str, str]:

@@ -1,13 +1,14 @@
-"""Scoring each round's model, and handing the last one to the sites."""
+"""Scoring on test rows, and handing the last model to the sites."""
 
 from collections.abc import Callable, Collection, Iterable
-from functools import partial
 
-from .._model.model import Model, model_to_message
+from .._model.model import model_to_message
 from .._protocol.aggregator import Aggregator
-from .._protocol.layout import Counts, Keyed
 from .._protocol.message import Message, compose
-from .._svm.metrics import Confusion
+from .._report.fields import SiteReport
+from .._report.report import Report
+from .._svm.assessment import Assessment
+from .._svm.scores import ClassScoring, Judged
 from .._svm.tasks import task_of
 from .._utils.typing import Array
 from .envelope import Envelope
@@ -16,59 +17,121 @@ from .stages.base import Run
 
 
 class Scorer:
-    """Uses the server's test rows if there are any, and the sites' besides."""
+    """The server's test rows score every round's model, and the sites' the last one.
+
+    An exchange with real sites takes seconds, whatever it carries.
+    """
 
     def __init__(self, run: Run, exchange: Exchange) -> None:
         self._run, self._exchange = run, exchange
+        self._judged: tuple[object, list[Judged]] = None, []  # by the latest machine
+        self._own: Assessment | None = None  # on the server's test rows
+        self._of_sites: Assessment | None = None
+        self._by_site: dict[str, Assessment] = {}
+        self._sums: Aggregator | None = None
         self._examiners: set[str] = set()  # the nodes that were asked for scores
-        self._masked: Aggregator | None = None
-        self.notes: list[str] = []
-        self._scored: object = None  # the latest model that the sites have scored
+        self._notes: list[str] = []
 
     def score(self) -> None:
-        run, record = self._run, self._run.history.latest
-        if run.machine and run.machine is self._scored:
-            previous = run.history.rounds[-2]
-            record.confusion = previous.confusion
-            record.site_confusions = previous.site_confusions
-        elif run.machine and run.test_rows:
-            score = partial(task_of(run.params).score, run.machine)
-            record.confusion = Confusion.total(
-                [score(*it) for it in run.test_rows.values()]
-            )
+        run = self._run
+        if run.machine is None or not run.test_rows:
+            return
+        if self._judged[0] is not run.machine:
+            parts = [Judged.by(run.machine, *it) for it in run.test_rows.values()]
+            self._judged = run.machine, parts
+        scoring = self._scoring(is_masked=False)
+        sums = Aggregator(scoring.layout)
+        for name, judged in zip(run.test_rows, self._judged[1], strict=True):
+            sums.add(name, scoring.sums(judged))
+        self._own = scoring.assess(sums.total(), self._positive)
+        run.history.latest.metrics = self._own.metrics
 
     def requests(
-        self,
-        model: Model,
-        nodes: Collection[str],
-        sample: Collection[str],
-        is_final: bool,
+        self, nodes: Collection[str], sample: Collection[str]
     ) -> dict[str, list[Array]]:
-        """Ask `sample` to score a new model, and give the last to all who keep it."""
-        requests, content = {}, model_to_message(model) | compose(purpose="scores")
-        roster, is_new = self._run.roster, self._run.machine is not self._scored
-        self._examiners, self._masked = set(), None
-        content |= self._run.preamble
-        if self._run.keyring and is_new and sample and self._can_mask():
-            classes = self._run.study.listed_classes
-            assert classes is not None
-            layout = {"confusion": Counts((len(classes) + 1, len(classes)))}
-            self._masked = self._run.aggregator(layout, "scores")
-            content |= (
-                compose(listed=classes, score=True, keep=is_final)
-                | self._masked.request
-            )
+        """Ask `sample` to score the last model, and give it to all who keep it."""
+        run, roster = self._run, self._run.roster
+        content = run.preamble | model_to_message(run.model) | compose(purpose="scores")
+        if run.keyring and sample and self._can_mask():
+            self._sums = run.aggregator(self._scoring(is_masked=True).layout, "scores")
             self._examiners = set(roster.nodes.values())
+            content |= compose(score=True, keep=True) | self._sums.request
             return self._exchange.send(dict.fromkeys(self._examiners, content), nodes)
+        self._sums, requests = Aggregator(self._scoring(is_masked=False).layout), {}
         for site, node in roster.nodes.items():
-            score = (
-                roster.introductions[site].has_test_rows and node in sample and is_new
-            )
-            keep = roster.introductions[site].keeps_model and is_final
-            if (score or keep) and node in nodes:
-                requests[node] = content | compose(score=score, keep=keep)
+            said = roster.introductions[site]
+            score = said.has_test_rows and node in sample
+            if (score or said.keeps_model) and node in nodes:
+                requests[node] = content | compose(score=score, keep=said.keeps_model)
                 self._examiners |= {node} if score else set()
         return self._exchange.send(requests, nodes)
+
+    def receive(
+        self, replies: Iterable[Envelope], why_silent: Callable[[str], str]
+    ) -> Assessment | None:
+        """Return the scores over all the sites' test rows."""
+        run, sums = self._run, self._sums
+        assert sums is not None
+
+        def read(node: str, reply: Message) -> None:
+            if node in self._examiners:
+                sums.add(run.roster.name_of(node), reply)
+
+        self._exchange.read(replies, why_silent, read)
+        if is_partial := len(sums.parts) < len(self._examiners):
+            absent = sorted({*map(run.roster.name_of, self._examiners)} - {*sums.parts})
+            self._notes.append(
+                f"The test rows of {absent} were not scored. Score the saved model "
+                "again with model-file, or flwr-svm evaluate."
+            )
+        if not sums.parts or sums.lacking or (is_partial and not run.accept_failures):
+            return None
+        scoring = self._scoring(is_masked=bool(run.keyring))
+        self._of_sites = scoring.assess(sums.total(), self._positive)
+        self._by_site = {
+            site: scoring.assess(it, self._positive)
+            for site, it in sums.parts.items()
+            if it
+        }
+        run.history.latest.metrics = (self._own or self._of_sites).metrics
+        return self._of_sites
+
+    def fill(self, report: Report) -> None:
+        report.warnings += self._notes
+        if machine := self._run.machine:
+            place = (
+                1
+                if self._positive is None and len(machine.classes) == 2
+                else self._positive
+            )
+            report.positive = None if place is None else machine.classes[place].item()
+        for site, it in self._by_site.items():
+            entry = report.per_site.setdefault(site, SiteReport())
+            entry.metrics, entry.intervals = it.metrics, it.intervals
+            entry.undefined, entry.n_test_rows = it.undefined, it.n_rows
+        if not (result := self._own or self._of_sites) or not result.n_rows:
+            return
+        report.metrics, report.intervals = result.metrics, result.intervals
+        report.undefined, report.confusion = result.undefined, result.confusion
+        report.n_test_rows = result.n_rows
+        if result.curves:  # They take the place of any from cross-validation.
+            report.curves = {"source": "test"} | result.curves
+        if result.n_lacking:
+            report.warnings.append(
+                f"The curves, their areas and the probabilities' scores lack "
+                f"{result.n_lacking:,} test row(s), which sites withheld: for "
+                "min_class_rows, or for max_row_share without allow_sums."
+            )
+
+    @property
+    def _positive(self) -> int | None:
+        assert self._run.machine is not None
+        return self._run.positive_among(self._run.machine.classes)
+
+    def _scoring(self, is_masked: bool) -> ClassScoring:
+        run = self._run
+        assert run.machine is not None
+        return task_of(run.params).scoring(run.machine, run.sigmoids, is_masked)
 
     def _can_mask(self) -> bool:
         run = self._run
@@ -76,38 +139,10 @@ class Scorer:
         n_sites = len({*run.study.test_sites, *run.study.validators})
         if run.options.privacy or not n_sites:
             return False
-        return n_sites >= run.keyring.key_list().max_colluding + 2
-
-    def receive(
-        self,
-        replies: Iterable[Envelope],
-        why_silent: Callable[[str], str],
-        classes: Array,
-    ) -> Confusion | None:
-        """Return the total of the sites' confusion counts."""
-        run, parse = self._run, partial(Confusion.from_message, classes=classes)
-        sums = self._masked or Aggregator({"scores": Keyed(parse, Confusion.total)})
-
-        def read(node: str, reply: Message) -> None:
-            if node in self._examiners:
-                sums.add(run.roster.name_of(node), reply)
-
-        self._exchange.read(replies, why_silent, read)
-        if self._masked:
-            if sums.lacking:
-                return None
-            listed = run.study.listed_classes
-            assert listed is not None
-            masked = Confusion(listed, sums.total()["confusion"][:-1])
-            self._scored = run.machine
-            if not run.test_rows:
-                run.history.latest.confusion = masked
-            return masked
-        is_partial = len(sums.parts) < len(self._examiners)
-        if not sums.parts or (is_partial and not run.accept_failures):
-            return None
-        record, self._scored = run.history.latest, run.machine
-        record.site_confusions = {site: it["scores"] for site, it in sums.parts.items()}
-        total: Confusion = sums.total()["scores"]
-        record.confusion = record.confusion if run.test_rows else total
-        return total
+        needed = run.keyring.key_list().max_colluding + 2
+        if n_sites < needed:
+            self._notes.append(
+                f"The sites' test rows were not scored: the study lists {n_sites} "
+                f"site(s) with any, and a masked total needs {needed}."
+            )
+        return n_sites >= needed

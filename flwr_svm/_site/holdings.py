@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from .._data.checksum import digest
+from .._data.class_spellings import labels_like
 from .._data.eval_set import check_eval_set
 from .._data.preprocessor import as_table, is_table
 from .._data.table import Table
@@ -79,7 +80,12 @@ class Holdings:
         pair, name = self._given[2], f"eval_set at site {self._site!r}"
         if isinstance(pair, tuple | list) and len(pair) == 2:
             pair = studied.respelt_by(self.study, pair[0], pair[1], name)
-        return check_eval_set(pair, name)
+        rows, classes = check_eval_set(pair, name), self.study.listed_classes
+        return (
+            rows
+            if rows is None or classes is None
+            else (rows[0], labels_like(rows[1], classes))
+        )
 
     @cached_property
     def digest(self) -> bytes:

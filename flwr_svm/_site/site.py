@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from .._data.class_spellings import labels_like
+from .._data.census import Census
 from .._data.preprocessor import Preprocessor, read_preprocessor
-from .._data.table import MAX_NOTES, Table
+from .._data.table import MAX_NOTES
 from .._data.totals import DenseCensus
 from .._methods.base import Method
 from .._methods.registry import METHODS, SEARCHES
 from .._model.model import model_from_message
 from .._privacy.noise import GaussianNoise, check_length
-from .._privacy.policy import SitePolicy, allows_sums
+from .._privacy.policy import SitePolicy, allows_histograms, allows_sums
 from .._privacy.study import Study
+from .._protocol.layout import read_sums
 from .._protocol.message import (
     BOOLEANS,
     FLOATS,
@@ -29,14 +30,15 @@ from .._protocol.message import (
     take_text,
 )
 from .._protocol.replies import NoisySumsReply, Sends, SumsReply
+from .._svm.rows import Rows
 from .._svm.tasks import task_of
-from .._utils.labels import Labels
 from .._utils.typing import Array, DPHook, StrPath
 from .._utils.validation import MAX_NAME_LENGTH, is_site_name
 from .data import SiteData, without_small_classes
 from .gate import Gate
 from .holdings import Holdings
 from .outgoing import Outgoing, logger
+from .scoring import calibration_sums, judge_test_rows, validation_sums
 from .studied import check_classes, check_columns
 from .unchecked import no_rows
 
@@ -70,6 +72,11 @@ class Site:
             )
         if not isinstance(policy, SitePolicy | None):
             raise ValueError(f"policy must be a SitePolicy or None; got {policy!r}.")
+        if X is None and y is None:
+            X, y = np.empty((0, 0)), np.empty(0)
+        self._is_validator = (
+            eval_set is not None and np.size(y) == 0 and allows_sums(policy)
+        )
         study = Study.of(policy and policy.study)
         self.name, self._policy, self._has_study = name, policy, bool(study)
         self.gate = Gate(name, policy, dp_hook, keeps_memory, study)
@@ -89,6 +96,11 @@ class Site:
         gate = self.gate
         if purpose == "scores":
             return self._evaluate(request)
+        is_outside = "only_scores" in request or (
+            self._is_validator and not gate.masking
+        )
+        if purpose == "set-up" and is_outside:
+            return self._introduce_validator(request)
         method = stage = _find(METHODS, name := take_text(request, "method"))
         if purpose == "tuning" and method.sends is not Sends.NOISY_SUMS:
             stage = _find(SEARCHES, take_text(request, "search"))
@@ -113,6 +125,8 @@ class Site:
         if gate.masks:  # The server may not choose in which fold a site begins.
             own |= compose(rank=gate.masks.rank)
         rows = data.rows(read_preprocessor(request), distinct=stage.sends is Sends.ROWS)
+        if purpose in ("calibration", "validation"):
+            return self._judge(purpose, rows, request | own)
         return gate.release(
             stage.site(rows, request | own), request, data, held.all_rows
         )
@@ -140,18 +154,51 @@ class Site:
                 "categories; prepare the data first, and set preprocess=False"
             )
         moments = "none" if has_hook else take_text(request, "moments")
-        facts = compose(keeps_model=self._model_path is not None, has_hook=has_hook)
+        facts = self._facts() | compose(has_hook=has_hook)
         if held.test_rows:
-            is_small = held.test_rows[1].counts < held.fewest
             facts |= compose(
-                has_test_rows=not is_small.all(),
-                n_rare_test_classes=is_small.sum(),
-                tests_on_training_rows=held.all_rows.equals(*held.test_rows),
+                tests_on_training_rows=held.all_rows.equals(*held.test_rows)
             )
         if not has_hook:
             facts |= compose(checksum=data.checksum)
             facts |= compose(notes=data.notes[:MAX_NOTES]) if data.notes else {}
         return SumsReply(data.describe(preprocess, moments), facts)
+
+    def _facts(self) -> Message:
+        """Return what the server must know to plan the scores."""
+        facts, held = compose(keeps_model=self._model_path is not None), self._held
+        if not allows_histograms(self._policy):
+            facts |= compose(withholds_histograms=True)
+        if held.test_rows:
+            is_small = held.test_rows[1].counts < held.fewest
+            facts |= compose(
+                has_test_rows=not is_small.all(), n_rare_test_classes=is_small.sum()
+            )
+        return facts
+
+    def _introduce_validator(self, request: Message) -> Outgoing:
+        """Whatever the method, a site that only scores needs to allow only sums."""
+        self.gate.permit(Sends.SUMS)
+        self.gate.log_policy()
+        self._holdings(request)
+        empty = Census.total([]).to_message() | compose(is_validator=True)
+        if self.gate.masking:
+            return self.gate.release_key(empty, request, None)
+        return self.gate.release_counts(SumsReply(empty, self._facts()), 0)
+
+    def _judge(self, purpose: str, rows: Rows, request: Message) -> Outgoing:
+        """Add up the training rows' out-of-fold values."""
+        self.gate.permit(Sends.SUMS, purpose, takes_hook=False)
+        if not allows_histograms(self._policy):
+            raise RefusalError(
+                f"{purpose} sends histograms of its rows' scores, which its cap cannot "
+                "count; it must set allow_sums (allow-sums=true in node config)"
+            )
+        if purpose == "calibration":
+            sums = calibration_sums(rows, request)
+        else:
+            sums = validation_sums(rows, request, self.gate.masks is not None)
+        return self.gate.release_counts(SumsReply(sums), int(rows.copies.sum()))
 
     def _offer_key(self, request: Message) -> Outgoing:
         assert self.gate.masking is not None
@@ -221,40 +268,28 @@ class Site:
         if not request.get("score", True):
             return Outgoing({})
         self.gate.permit(Sends.SUMS)
-        held, machine = self._holdings(request), model._machine
-        if self.gate.masks:
-            classes = take(request, "listed", LABELS, None)
-            check_classes(held.study, classes)
-            counts = np.zeros((len(classes) + 1, len(classes)), np.int64)
-            if (
-                held.test_rows
-                and self.name in self.gate.masks.identity.roster.groups["test"]
-            ):
-                from .._data.cells import label_codes
-
-                X, y = held.test_rows
-                predicted = Labels(
-                    machine.predict_codes(model._features(X)), machine.classes
-                )
-                true = label_codes(y.classes, classes)[y.codes]
-                np.add.at(counts, (true, predicted.codes_in(classes)), 1)
+        held, masks, machine = self._holdings(request), self.gate.masks, model._machine
+        scoring = task_of(machine.params).scoring(machine, model._sigmoids, bool(masks))
+        if masks:  # They hide small counts, so every row is in.
+            is_listed = self.name in masks.identity.roster.groups["test"]
+            judged = judge_test_rows(model, held.test_rows if is_listed else None)
             return self.gate.release_counts(
-                SumsReply(compose(confusion=counts)), 1, ["test"]
+                SumsReply(scoring.sums(judged)), 1, ["test"]
             )
         if held.test_rows is None:
             raise RefusalError("it has no test rows")
         X, y, _ = without_small_classes(*held.test_rows, held.fewest)
         if not len(y):
             raise RefusalError("no class of its test rows has min_class_rows rows")
-        if not isinstance(X, Table) and X.shape[1] != model.n_features_in_:
-            raise RefusalError(
-                f"its eval_set has {X.shape[1]} features, but must have the "
-                f"{model.n_features_in_} of the training rows"
-            )
-        y = labels_like(y, machine.classes) if isinstance(X, Table) or held.study else y
-        scores = task_of(machine.params).score(machine, model._features(X), y)
-        reply = self.gate.release_counts(SumsReply(scores.to_message()), len(y))
-        return replace(reply, loss=scores.error_rate, metrics=scores.defined_scores())
+        sums = scoring.sums(
+            judge_test_rows(model, (X, y)),
+            allows_histograms(self._policy),
+            len(held.test_rows[1]) - len(y),
+        )
+        # Flower's own history takes the scores that follow from these sums.
+        own = scoring.assess(read_sums(scoring.layout, sums), None)
+        reply = self.gate.release_counts(SumsReply(sums), len(y))
+        return replace(reply, loss=own.loss, metrics=own.defined)
 
 
 def _find(known: Mapping[str, Method], name: str) -> Method:

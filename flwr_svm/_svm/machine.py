@@ -95,6 +95,18 @@ class Machine:
         score = _ovr_scores if breaks_ties else _votes
         return self._reduced(X, lambda values: score(values).argmax(axis=1))
 
+    def judge(self, X: Array) -> tuple[Array, Array]:
+        """Return `predict_codes`, and values of one class against the rest."""
+        is_binary = len(self.classes) == 2
+        score = _ovr_scores if self.params.break_ties and not is_binary else _votes
+
+        def both(values: Array) -> Array:
+            own = values[:, 1, :1] if is_binary else _ovr_scores(values)
+            return np.column_stack([score(values).argmax(axis=1), own])
+
+        result = self._reduced(X, both)
+        return result[:, 0].astype(np.int64), result[:, 1:]
+
     def decision_function(self, X: Array) -> Array:
         """Return decision values with the shape and signs of `SVC`'s."""
         if len(self.classes) == 2:

@@ -59,10 +59,6 @@ class Confusion:
             "f1_macro": float(np.mean(2 * hits[seen] / (true + predicted)[seen])),
         }
 
-    def defined_scores(self) -> dict[str, float]:
-        """Leave out the undefined scores, which Flower's `metrics` cannot hold."""
-        return {name: it for name, it in self.scores().items() if it is not None}
-
     def to_message(self) -> Message:
         return compose(labels=self.labels, confusion=self.counts)
 

@@ -102,6 +102,10 @@ class Params:
             )
 
 
+def asks_for_probabilities(estimator: Any) -> bool:
+    return getattr(estimator, "probability", False) in (True, np.True_)
+
+
 def _plain(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
@@ -116,13 +120,6 @@ def _check_estimator(estimator: Any) -> None:
         raise ValueError(
             f"kernel={estimator.kernel!r} is not supported, because every site must "
             f"compute the kernel from its name. Use one of {KERNELS}."
-        )
-    probability = getattr(estimator, "probability", False)
-    if probability and probability != "deprecated":
-        raise ValueError(
-            "probability=True is not supported, because its calibration needs all "
-            "rows in one place. Leave it out and use decision_function, or wrap "
-            "FederatedSVC in CalibratedClassifierCV."
         )
     if estimator.break_ties and estimator.decision_function_shape == "ovo":
         raise ValueError(
@@ -146,7 +143,9 @@ def _check_estimator(estimator: Any) -> None:
     # scikit-learn checks parameters only in fit, before it looks at the data. Its
     # error for a parameter is a TypeError too; that for these empty data is not.
     try:
-        clone(estimator).fit([], [])
+        with warnings.catch_warnings():  # `probability` is ours to honour.
+            warnings.simplefilter("ignore", FutureWarning)
+            clone(estimator).fit([], [])
     except ValueError as error:
         if isinstance(error, TypeError):
             raise

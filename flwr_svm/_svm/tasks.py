@@ -10,9 +10,9 @@ from .._utils.typing import Array
 from .._utils.validation import MAX_CLASSES
 from .expansion import Expansion
 from .machine import Machine
-from .metrics import Confusion
 from .params import Params
 from .rows import Rows
+from .scores import ClassScoring, grid_for
 from .solver import largest_nu
 
 
@@ -30,8 +30,10 @@ class Task(ABC):
         """Return by how much each row, left out of the fit, breaks its optimality."""
 
     @abstractmethod
-    def score(self, machine: Machine | Expansion, X: Array, y: Labels) -> Confusion:
-        """Return the sums over test rows from which the scores follow."""
+    def scoring(
+        self, machine: Machine | Expansion, sigmoids: Array | None, is_masked: bool
+    ) -> ClassScoring:
+        """Return the sums over test rows from which a model's scores follow."""
 
 
 class Classification(Task):
@@ -64,8 +66,10 @@ class Classification(Task):
         margins = machine.margins(rows) - slack[rows.y.codes_in(machine.classes)]
         return np.asarray(1 - margins.min(axis=1))
 
-    def score(self, machine: Machine | Expansion, X: Array, y: Labels) -> Confusion:
-        return Confusion.of(y, Labels(machine.predict_codes(X), machine.classes))
+    def scoring(
+        self, machine: Machine | Expansion, sigmoids: Array | None, is_masked: bool
+    ) -> ClassScoring:
+        return ClassScoring(machine.classes, grid_for(machine), sigmoids, not is_masked)
 
 
 CLASSIFICATION = Classification()

@@ -1,5 +1,7 @@
 """The server half: fit the sites' support vectors beside its own, and keep the new."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from ..._data.census import Census
@@ -22,6 +24,9 @@ class Pooling(ServerHalf):
         super().__init__(params, sites, options)
         self._limit = options.max_pool_size
         self.settings = {"max_pool_size": self._limit}
+        # Folds need all the rows that have left, each with its site.
+        self._keeps_rows = options.probability or bool(options.validation)
+        self.settings |= {"keeps_rows": True} if self._keeps_rows else {}
         self._reduced = ReducedPool(self._limit) if self._limit else None
         self._machine: Machine | None = None
         self._is_stuck, self._pool_size = False, 0
@@ -55,10 +60,16 @@ class Pooling(ServerHalf):
             raise MalformedError("it holds fewer rows than ids")
         if rows:
             check_range(self.params.resolved(census.n_features, np.inf), rows)
-        return Upload(ids, single_rows(rows.X, rows.y))
+        return Upload(
+            ids, single_rows(rows.X, rows.y), facts=compose(copies=rows.copies)
+        )
 
     def update(self, replies: Replies) -> bool:
         uploads = replies.uploads
+        for site, new in uploads.items() if self._keeps_rows else ():
+            fresh = np.flatnonzero(~np.isin(new.ids, self.sites.pool.ids(site)))
+            rows = replace(new.rows, copies=new.facts["copies"])[fresh]
+            self.sites.pool.add(site, Upload(new.ids[fresh], rows))
         parts = [self._vectors, *(upload.rows for upload in uploads.values())]
         if not any(parts):
             return False
@@ -83,6 +94,8 @@ class Pooling(ServerHalf):
 
     def state(self) -> Message:
         state = self._vectors.to_message() | compose(pool_size=self._pool_size)
+        if self._keeps_rows:
+            state |= nest("pool", self.sites.pool.state())
         if self._machine:
             state |= nest("machine", self._machine.to_message())
         return state | (self._reduced.state() if self._reduced else {})
@@ -90,6 +103,8 @@ class Pooling(ServerHalf):
     def restore(self, state: Message) -> None:
         self._vectors = Rows.from_message(state)
         self._pool_size = int(state["pool_size"])
+        if self._keeps_rows:
+            self.sites.pool.restore(section(state, "pool"))
         if machine := section(state, "machine"):
             self._machine = Machine.from_message(machine)
         if self._reduced:

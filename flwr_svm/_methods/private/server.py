@@ -18,12 +18,14 @@ from ..._privacy.facts import (
 )
 from ..._protocol.layout import Layout, Noisy
 from ..._protocol.message import Message, compose, nest, section
+from ..._svm.calibration import fit_sigmoid
 from ..._svm.expansion import Expansion, Scaling, check_params, orthonormal_basis
 from ..._svm.params import Params
+from ..._svm.ranks import Grid
 from ..._utils.typing import Array
 from ..base import Federation, Progress, Replies, ServerHalf
 from ..options import Options
-from .site import GRADIENT, unfold_triangle
+from .site import GRADIENT, N_BINS, unfold_triangle
 
 # Every landmark adds noise, so small data get fewer: one for each unit of noise.
 MIN_LANDMARKS, MAX_LANDMARKS = 64, 256
@@ -32,6 +34,7 @@ MOMENTUM = 0.8
 SHARES = {"centre": (0.02, 0.04), "spread": (0.04,), "gram": (0.10,)}
 # A class drowns below this many times the noise that the whole budget would add.
 SMALL_CLASS = 50
+CALIBRATION_SHARE = 0.08  # It takes the place of one step.
 MIN_THRIFT = 0.01  # A step with less of its planned budget would be all noise.
 LOST_STEP = (
     "A step was paid for but lost, since a site left or the run was resumed. The later "
@@ -59,17 +62,19 @@ class Private(ServerHalf):
         self._facts = options.privacy
         self._classes = listed_classes(self._facts.classes)
         params.check_class_weight(self._classes)
-        self._n_steps = (options.max_rounds or 0) - len(SHARES)
+        last = {"calibration": (CALIBRATION_SHARE,)} if options.probability else {}
+        self._shares = SHARES | last
+        self._n_steps = (options.max_rounds or 0) - len(self._shares)
         if self._n_steps < 1:
             raise ValueError(
-                f"method='private' needs max_rounds of {len(SHARES) + 1} or more; got "
-                f"{options.max_rounds}."
+                f"method='private' needs max_rounds of {len(self._shares) + 1} or "
+                f"more; got {options.max_rounds}."
             )
         # A hair less than all, so that rounding cannot pass a cap of the same size.
         self._budget = affordable_cost(self._facts.epsilon, self._facts.delta) * (
             1 - 1e-9
         )
-        self._stages = [*SHARES, *[GRADIENT] * self._n_steps]
+        self._stages = [*SHARES, *[GRADIENT] * self._n_steps, *last]
         self._run = secrets.token_hex(16)  # so that no site takes this run for a repeat
         self._charged: dict[str, float] = {}
         self._notes: list[str] = []
@@ -82,6 +87,7 @@ class Private(ServerHalf):
         self._n = self._n_weighted = self._rate = 0.0
         self._weights = self._velocity = np.empty(0)
         self._iterates: list[Array] = []
+        self._sigmoids: Array | None = None
         self._columns = columns = public_columns(self._facts)
         self.settings = {
             "epsilon": self._facts.epsilon,
@@ -90,7 +96,7 @@ class Private(ServerHalf):
             "bounds": public_bounds(self._facts, 0) if columns else self._facts.bounds,
             "columns": columns and columns.to_json(),
             "max_rounds": options.max_rounds,
-        }
+        } | ({"probability": True} if last else {})
         self._ask_to_reserve(self._stages)
 
     def agree(self) -> Census:
@@ -120,6 +126,7 @@ class Private(ServerHalf):
             | compose(costs=costs, classes=self._classes)
             | self._scaling.to_message()
             | self._broadcast
+            | (compose(coef=self._average().coef) if stage == "calibration" else {})
         )
 
     def ask_anew(self) -> None:
@@ -143,6 +150,8 @@ class Private(ServerHalf):
             shapes = {"counts": self._classes.shape, "total": (d,)}
         elif stage == "spread":
             shapes = {"spread": (d,)}
+        elif stage == "calibration":
+            shapes = {stage: (2, N_BINS)}
         elif stage == "gram":
             size = self._broadcast["basis"].shape[1]
             shapes = {"gram": (size * (size + 1) // 2,)}
@@ -165,6 +174,7 @@ class Private(ServerHalf):
             "spread": self._spread,
             "gram": self._gram,
             GRADIENT: self._step,
+            "calibration": self._calibrate,
         }
         learn[self._stages.pop(0)](*(factor * it for it in replies.sums.values()))
         self._settled = dict(self._charged)
@@ -184,6 +194,7 @@ class Private(ServerHalf):
             notes=list(self._notes),
             epsilon=epsilon,
             delta=facts.delta,
+            sigmoids=self._sigmoids,
         )
 
     def state(self) -> Message:
@@ -195,6 +206,7 @@ class Private(ServerHalf):
             | compose(n_sites=self._n_sites, thrift=self._thrift)
             | self._scaling.to_message()
             | nest("broadcast", self._broadcast)
+            | ({} if self._sigmoids is None else compose(sigmoids=self._sigmoids))
         )
 
     def restore(self, state: Message) -> None:
@@ -208,6 +220,7 @@ class Private(ServerHalf):
         self._velocity, self._iterates = state["velocity"], list(state["iterates"])
         self._scaling = Scaling.from_message(state)
         self._broadcast = section(state, "broadcast")
+        self._sigmoids = state.get("sigmoids")
         self._thrift = float(state.get("thrift", 1))
         self._ask_to_reserve(self._stages[1:])
         if self.sites.is_masked and self._stages:
@@ -219,8 +232,8 @@ class Private(ServerHalf):
         self.setup_request = compose(run=self._run, cost=cost, names=names)
 
     def _costs(self, stage: str) -> Array:
-        step_share = (1 - sum(map(sum, SHARES.values()))) / self._n_steps
-        shares = np.array(SHARES.get(stage, [step_share]))
+        step_share = (1 - sum(map(sum, self._shares.values()))) / self._n_steps
+        shares = np.array(self._shares.get(stage, [step_share]))
         return np.asarray(self._budget * self._thrift * shares)
 
     def _centre(self, counts: Array, total: Array) -> None:
@@ -293,6 +306,21 @@ class Private(ServerHalf):
         W = self._broadcast["W"] + self._rate * (slope + MOMENTUM * self._velocity)
         self._broadcast["W"] = W
         self._iterates.append(W)
+
+    def _calibrate(self, counts: Array) -> None:
+        """Fit one sigmoid for all classes, on the rows that the model was trained on.
+
+        The noise has kept it from fitting them too closely.
+        """
+        n_classes = len(self._classes)
+        deviation = self._noise * np.sqrt((1 + (n_classes > 2)) / CALIBRATION_SHARE)
+        # Noise in an empty bin far out would flatten the sigmoid.
+        others, own = np.where(counts > 2 * deviation, counts, 0)
+        grid = Grid(n_classes, False, N_BINS)
+        line = fit_sigmoid(
+            grid.centres(np.arange(N_BINS)), own, others * (n_classes - 1)
+        )
+        self._sigmoids = np.tile([max(0, line[0]), line[1]], (grid.n_columns, 1))
 
     def _average(self) -> Expansion:
         """Make the model: the mean of the later half of the steps."""

@@ -20,12 +20,14 @@ from ..._protocol.message import (
 from ..._protocol.replies import NoisySumsReply
 from ..._svm.expansion import Scaling, hinge
 from ..._svm.kernels import BLOCK_CELLS
+from ..._svm.ranks import Grid
 from ..._svm.rows import Rows
 from ..._utils.typing import Array
 
 # The stage that sums residuals, against the gradient. Ledgers and checkpoints hold this
 # word, so it cannot change.
 GRADIENT = "pull"
+N_BINS = 16  # for probabilities; each bin adds noise
 
 
 def answer(rows: Rows, request: Message) -> NoisySumsReply:
@@ -52,6 +54,13 @@ def answer(rows: Rows, request: Message) -> NoisySumsReply:
                 for block, Z in _blocks(X, scaling, d)
             )
             sums = {"spread": (spread, np.sqrt(d) / 2)}
+        elif stage == "calibration":
+            sums = {
+                stage: (
+                    _histograms(rows, request),
+                    1.0 if n_classes == 2 else np.sqrt(2),
+                )
+            }
         else:
             sums = {stage: (_model_sum(stage, rows, request), 1.0)}
     return NoisySumsReply(
@@ -93,16 +102,41 @@ def _model_sum(stage: str, rows: Rows, request: Message) -> Array:
     else:
         raise MalformedError("it names no known stage")
     for block, Z in _blocks(X, scaling, max(d, *basis.shape, len(weights))):
-        if len(landmarks):
-            lengths = np.add.outer((Z * Z).sum(axis=1), (landmarks**2).sum(axis=1))
-            Z = np.exp(-gamma * (lengths - 2 * _product(Z, landmarks.T)))
-        features = _cut(_product(np.column_stack([Z, np.ones(len(Z))]), basis), 0)
+        features = _cut(_product(_terms(Z, landmarks, gamma), basis), 0)
         if stage == "gram":
             other = features
         else:
             other = _cut(hinge(_product(features, W), codes[block])[1], 1)
         total += features.T @ (factors[block, None] * other)
     return fold_triangle(total) if stage == "gram" else total
+
+
+def _histograms(rows: Rows, request: Message) -> Array:
+    """Count decision values by bin: those of a row's own class, and of the others.
+
+    A row adds one to a single bin or, with several classes, one to its own class's
+    histogram and one in all to the others'.
+    """
+    scaling, n_classes = Scaling.from_message(request), len(rows.y.classes)
+    landmarks = take(request, "landmarks", FLOATS, None, d := len(scaling.centre))
+    gamma = float(take(request, "gamma", FLOATS))
+    coef = take(request, "coef", FLOATS, (len(landmarks) or d) + 1, n_classes)
+    grid, total = Grid(n_classes, False, N_BINS), np.zeros((2, N_BINS))
+    for block, Z in _blocks(rows.X, scaling, max(d, *coef.shape)):
+        values = _product(_terms(Z, landmarks, gamma), coef) / np.sqrt(2)
+        is_own = rows.y.codes[block, None] == np.arange(n_classes)
+        if n_classes == 2:
+            values, is_own = np.diff(values), is_own[:, 1:]
+        shares = rows.copies[block, None] / np.where(is_own, 1, n_classes - 1)
+        np.add.at(total, (is_own.astype(np.int64), grid.bins(values)), shares)
+    return total
+
+
+def _terms(Z: Array, landmarks: Array, gamma: float) -> Array:
+    if len(landmarks):
+        lengths = np.add.outer((Z * Z).sum(axis=1), (landmarks**2).sum(axis=1))
+        Z = np.exp(-gamma * (lengths - 2 * _product(Z, landmarks.T)))
+    return np.column_stack([Z, np.ones(len(Z))])
 
 
 def _blocks(X: Array, scaling: Scaling, width: int) -> Iterator[tuple[slice, Array]]:

@@ -14,6 +14,7 @@ from ..._svm.tasks import task_of
 from ..._utils.typing import Array
 from ..base import Federation, Progress, Replies, ServerHalf
 from ..options import Options
+from .folds import fold_request
 from .grid import Tuning, candidates, check_grid
 
 MAX_ROUNDS = 16
@@ -151,14 +152,5 @@ class Search(ServerHalf):
         self._pruned_in[is_hopeless & (self._pruned_in == 0)] = self._round
 
     def _fold_request(self, site: str) -> Message:
-        """Start each site on another fold, so that rare classes reach all folds."""
-        request = compose(
-            search=self.tuning.method, cv=self.tuning.cv, classes=self._classes
-        )
-        if self.sites.is_masked:  # Each site goes by its place among the keys.
-            return request
-        names = list(self.sites.censuses)
-        offsets = np.zeros(len(self._classes), np.int64)
-        for earlier in names[: names.index(site)]:
-            offsets += np.isin(self._classes, self.sites.censuses[earlier].classes)
-        return request | compose(offsets=offsets)
+        folds = fold_request(self.sites, site, self._classes, self.tuning.cv)
+        return folds | compose(search=self.tuning.method)

@@ -2,10 +2,25 @@
 
 import numpy as np
 
-from ..._protocol.message import LABELS, MalformedError, Message, take, take_counts
+from ..._protocol.message import (
+    LABELS,
+    MalformedError,
+    Message,
+    compose,
+    take,
+    take_counts,
+)
 from ..._svm.rows import Rows
 from ..._utils.typing import Array
+from ..base import Federation
 from .grid import MAX_FITS
+
+
+def fold_request(sites: Federation, site: str, classes: Array, cv: int) -> Message:
+    """Start each site on another fold, so that rare classes reach all folds."""
+    if sites.is_masked:  # Each site goes by its place among the keys.
+        return compose(cv=cv, classes=classes)
+    return compose(cv=cv, classes=classes, offsets=sites.n_earlier(site, classes))
 
 
 def make_folds(rows: Rows, request: Message, least: int = 1) -> tuple[Array, Array]:

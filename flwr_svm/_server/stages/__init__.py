@@ -5,20 +5,23 @@ from typing import Any
 
 import numpy as np
 
-from ..._methods.options import Options
+from ..._methods.options import CV, VALIDATIONS, Options
 from ..._methods.registry import METHODS, SEARCHES
 from ..._methods.search.grid import as_tuning
+from ..._model.model import Model
 from ..._privacy.study import Study
 from ..._protocol.keys import MAX_MASKED_FOLDS
 from ..._protocol.replies import Sends
 from ..._report.fields import as_plain_json
-from ..._svm.params import Params
+from ..._svm.params import Params, asks_for_probabilities
 from ..._utils.validation import check_count
 from ..roster import Roster
 from .base import Run, Stage
+from .evaluation import Evaluation
 from .setup import SetUp
 from .training import Training
 from .tuning import Tuning
+from .validation import Calibration, Validation, check_positive
 
 
 def plan(
@@ -55,7 +58,28 @@ def plan(
             if (it := vars(options)[key])
         }
     )
-    return run, [setup(run, training.half, later[0].half, eval_set), *later]
+    stages: list[Stage] = [setup(run, training.half, later[0].half, eval_set), *later]
+    if options.probability and not is_noisy:  # That pays for it from its own budget.
+        stages.append(Calibration(run, training))
+    if options.validation:
+        stages.append(Validation(run, training))
+    return run, stages
+
+
+def plan_evaluation(options: Options, model: Model) -> tuple[Run, list[Stage]]:
+    """Return a run that trains nothing, and so ends with the scores of `model`."""
+    is_masked, study = options.secure_aggregation, Study.of(options.study)
+    roster = Roster(sizes_are_secret=is_masked, is_masked=is_masked)
+    options = replace(options, privacy=None)
+    run = Run(options, model._machine.params, roster, True, study)
+    run.machine, run.sigmoids = model._machine, model._sigmoids
+    roster.sites.preprocessor = model._preprocessor
+    if is_masked:
+        from ..keyring import Keyring
+
+        run.keyring = Keyring(roster, study, needs_all=True)
+    check_positive(run, model.classes_)
+    return run, [Evaluation(run)]
 
 
 def _checked(options: Options, study: Study) -> Options:
@@ -70,7 +94,7 @@ def _checked(options: Options, study: Study) -> Options:
                 f"{option} applies only to method={' or '.join(map(repr, owners))}; "
                 f"got method={name!r}. Change the method, or leave it out."
             )
-    for option in ("preprocess", "secure_aggregation"):
+    for option in ("preprocess", "secure_aggregation", "probability"):
         if not isinstance(value := vars(options)[option], bool | np.bool_):
             raise ValueError(f"{option} must be True or False; got {value!r}.")
     tune = as_tuning(options.tune)
@@ -86,6 +110,8 @@ def _checked(options: Options, study: Study) -> Options:
     return replace(
         options,
         tune=tune,
+        probability=options.probability or asks_for_probabilities(options.estimator),
+        validation=_validations(options),
         max_rounds=check_count(limit, "max_rounds"),
     )
 
@@ -103,3 +129,23 @@ def _check_maskable(method: str, tune: Any) -> None:
             f"With secure_aggregation, tuning takes the search 'sums' and at most "
             f"{MAX_MASKED_FOLDS} folds; got {tune.method!r} and {tune.cv}."
         )
+
+
+def _validations(options: Options) -> list[str]:
+    given = options.validation
+    kinds = [given] if isinstance(given, str) or not np.iterable(given) else list(given)
+    kinds = [] if given is None else kinds
+    if any(it not in VALIDATIONS for it in kinds):
+        raise ValueError(f"validation takes any of {list(VALIDATIONS)}; got {given!r}.")
+    if kinds and options.method == "private":
+        raise ValueError(
+            "validation is refused with method='private': it would send figures about "
+            "single sites, or the training rows' scores, without noise. Score on test "
+            "rows at the server or at an outside validator."
+        )
+    if options.secure_aggregation and (own := [it for it in kinds if it != CV]):
+        raise ValueError(
+            f"validation={own[0]!r} gives figures about single sites, which "
+            f"secure_aggregation is there to hide. Use {CV!r}."
+        )
+    return kinds

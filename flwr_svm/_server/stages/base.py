@@ -6,9 +6,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
+import numpy as np
+
 from ..._methods.base import Method, Replies
 from ..._methods.options import Options
 from ..._methods.pool import Upload
+from ..._model.model import Model
 from ..._privacy.study import Study
 from ..._protocol.aggregator import Aggregator
 from ..._protocol.layout import Layout
@@ -39,6 +42,21 @@ class Run:
     test_rows: dict[str, tuple[Array, Labels]] = field(default_factory=dict)
     invite: Callable[[], Message] = dict  # for any node that is not yet a site
     machine: Machine | Expansion | None = None  # a new object whenever it has changed
+    sigmoids: Array | None = None
+
+    @property
+    def model(self) -> Model:
+        assert self.machine is not None
+        return Model(self.machine, self.roster.sites.preprocessor, self.sigmoids)
+
+    def positive_among(self, classes: Array) -> int | None:
+        """Return the place of the class that the user named, however it is spelt."""
+        if (positive := self.options.positive) is None:
+            return None
+        from ..._data.cells import label_codes
+
+        code = int(label_codes(np.array([positive], object), classes)[0])
+        return None if code < 0 else code
 
     @cached_property
     def preamble(self) -> Message:
@@ -98,12 +116,12 @@ class Stage(ABC):
     def fill(self, report: Report) -> None:
         """Add its part to a report."""
 
-    @abstractmethod
     def state(self) -> Message:
         """Return its part of a checkpoint. The names are part of that format."""
+        return {}
 
-    @abstractmethod
-    def restore(self, state: Message) -> None: ...
+    def restore(self, state: Message) -> None:  # noqa: B027
+        """Carry on from `state`. A stage that saved nothing starts again."""
 
 
 class MethodStage(Stage):

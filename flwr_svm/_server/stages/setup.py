@@ -16,6 +16,7 @@ from ..._utils.validation import warn_of_twins
 from .. import audit
 from ..introduction import hook_text, withholding_notes
 from .base import Run, Stage
+from .validation import check_folds, check_positive
 
 SETUP_ROUNDS = 2  # The second is only for sites that failed in the first.
 
@@ -68,6 +69,8 @@ class SetUp(Stage):
     def _conclude(self) -> None:
         self._shape = self._shape or self._agree()
         self._prepare_test_rows(*self._shape)
+        check_positive(self.run, self._shape[0])
+        check_folds(self.run)
         self.is_done = True
 
     def _check(self) -> None:

@@ -3,10 +3,12 @@
 import json
 import warnings
 from collections import Counter
+from functools import cached_property
 
 from sklearn.exceptions import ConvergenceWarning
 
 from ..._methods.base import Method, Progress
+from ..._methods.held_out.server import HeldOut, HeldOutOfPool
 from ..._protocol.message import Message, compose, nest, section
 from ..._protocol.replies import Sends
 from ..._report.report import Report
@@ -83,11 +85,14 @@ class Training(MethodStage):
             self.method.sends is Sends.NOISY_SUMS and self.half.progress().is_finished
         )
 
+    @cached_property
+    def held_out(self) -> HeldOut:
+        """The source of out-of-fold values, once the training is done."""
+        kind = HeldOutOfPool if self._sends_rows else HeldOut
+        return kind(self.half.progress(), self.run.params, self.run.roster.sites)
+
     def _may_ask(self, site: str) -> bool:
         return site not in self._asked or site not in self.run.roster.sites.forgetful
-
-    def _awaited(self) -> set[str]:
-        return set(map(self.run.roster.name_of, self.run.roster.awaited))
 
     def _is_due(self) -> bool:
         """Sums over fewer sites are of another problem, so they wait for the rest."""
@@ -97,7 +102,9 @@ class Training(MethodStage):
             return not self.run.roster.missing
         if self._sends_rows or self._rounds_left < self._max_steps - self._n_steps:
             return True
-        return not any(map(self._may_ask, self._awaited() - self._held))
+        return not any(
+            map(self._may_ask, self.run.roster.awaited_trainers - self._held)
+        )
 
     def _step(self) -> None:
         replies, self._asked = self._collect(), set()
@@ -109,7 +116,7 @@ class Training(MethodStage):
                 True,
                 set(),
             )
-            self.run.machine = progress.machine
+            self.run.machine, self.run.sigmoids = progress.machine, progress.sigmoids
             if progress.is_finished:
                 self._finish(progress)
             elif progress.why_stuck:
@@ -118,7 +125,7 @@ class Training(MethodStage):
             self._is_closing = True
         else:
             self._content.update(replies.sites)
-            if self._content >= self._awaited():
+            if self._content >= self.run.roster.awaited_trainers:
                 if not self._sends_rows:  # Its sums stopped only as its sites did.
                     missing = self.run.roster.missing_text()
                     raise ValueError(f"No site answers any more.{missing}")
@@ -128,6 +135,7 @@ class Training(MethodStage):
         roster, reason = self.run.roster, progress.why_uncertified
         if progress.machine is None:
             raise ValueError(f"{reason or 'No model fits.'}{roster.missing_text()}")
+        self.run.sigmoids = progress.sigmoids
         self._was_over, self._converged = not self.method.certifies, True
         if self.method.certifies:
             if sites := audit.unconfirmed(roster):
@@ -202,6 +210,10 @@ class Training(MethodStage):
                 for site, census in roster.sites.censuses.items()
                 if self._steps_of[site] or site not in missing
             )
+        if self.is_done and self.method.sends is Sends.NOISY_SUMS:
+            report.warnings += [
+                "The model has no probabilities: the budget for them was lost."
+            ] * (self.run.options.probability and self.run.sigmoids is None)
         if gone := [site for site in roster.unreturned if site in missing]:
             report.warnings.append(
                 f"This run resumed without {gone}, but the checkpoint and the model "

@@ -23,7 +23,8 @@ class Tuning(MethodStage):
         """Wait for stragglers: scores from different sets of sites do not compare."""
         roster, held, self.has_progress = self.run.roster, self._held, True
         awaited = roster.awaited if self.run.accept_failures else roster.nodes.values()
-        is_due = all(site in held for site, n in roster.nodes.items() if n in awaited)
+        wanted = {site for site, node in roster.nodes.items() if node in awaited}
+        is_due = wanted - roster.validators <= held
         if self.run.keyring:
             is_due = self._has_masked_total()
         try:

@@ -1,0 +1,66 @@
+"""The site half: its rows' out-of-fold values, from the federation or from itself."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..._protocol.message import FLOATS, Message, take, take_counts
+from ..._svm.calibration import N_FOLDS
+from ..._svm.expansion import Expansion
+from ..._svm.machine import Machine
+from ..._svm.params import Params
+from ..._svm.rows import Rows
+from ..._svm.scores import Judged
+from ..._svm.solver import as_given, solve
+from ..._utils.labels import Labels
+from ..._utils.typing import Array
+from ..search.folds import make_folds
+
+MAX_OWN_ROWS = 10_000  # A site's own models take a sample of no more.
+
+
+def out_of_fold(rows: Rows, machine: Machine | Expansion, request: Message) -> Judged:
+    """Judge the rows that the server does not hold."""
+    if isinstance(machine, Machine):
+        rows = rows[~np.isin(np.arange(len(rows)), take_counts(request, "known", None))]
+        return Judged.by(machine, rows.X, rows.y, rows.copies)
+    judged = Judged.by(machine, rows.X, rows.y, rows.copies)
+    folds = make_folds(rows, request, int(request["min_class_rows"]))[1]
+    for fold in np.unique(folds[folds >= 0]):
+        coef = take(request, f"fold.{fold}.coef", FLOATS, *machine.coef.shape)
+        judged.put(folds == fold, replace(machine, coef=coef), rows.X)
+    return judged
+
+
+def alone(rows: Rows, params: Params, classes: Array) -> Judged | None:
+    """Cross-validate a model of these rows alone; None if they are too few to fold."""
+    own, _, sizes = rows.class_totals()
+    if len(own) < 2 or sizes.min() < N_FOLDS:
+        return None
+    places = Labels.of(own).codes_in(classes)
+    values = np.full((len(rows), 1 if len(classes) == 2 else len(classes)), -0.5)
+    judged = Judged(rows.y, np.zeros(len(rows), np.int64), values, rows.copies)
+    folds, rng = deal(rows.y, N_FOLDS), np.random.default_rng(0)
+    if (folds < 0).any() or (places < 0).any():
+        return None
+    for fold in np.unique(folds):
+        rest, held = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
+        sample = rows[np.sort(rng.permutation(rest)[:MAX_OWN_ROWS])]
+        if np.count_nonzero(sample.y.counts) < len(own):
+            return None
+        predicted, found = solve(*as_given(params, sample)).machine.judge(rows.X[held])
+        judged.predicted[held] = places[predicted]
+        if len(own) == 2 < len(classes):  # Spread the one value as votes would be.
+            lean = found / (3 * (1 + np.abs(found)))
+            found = np.hstack([(found < 0) - lean, (found >= 0) + lean])
+        judged.values[np.ix_(held, places if len(classes) > 2 else places[:1])] = found
+    return judged
+
+
+def deal(y: Labels, n_folds: int) -> Array:
+    """Shuffle each class evenly into folds. A class's only row gets -1."""
+    order = np.random.default_rng(0).permutation(len(y))
+    order = order[np.argsort(y.codes[order], kind="stable")]
+    folds = np.empty(len(y), np.int64)
+    folds[order] = np.arange(len(y)) % n_folds
+    return np.where(y.counts[y.codes] > 1, folds, -1)

@@ -1,0 +1,67 @@
+"""What a site adds up about a model: on its test rows, and out of fold."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from .._data.class_spellings import labels_like
+from .._data.table import Table
+from .._methods.held_out.site import alone, out_of_fold
+from .._model.model import Model, model_from_message
+from .._protocol.message import Message, RefusalError, compose, nest, section, take_text
+from .._svm.calibration import N_BINS
+from .._svm.expansion import Expansion
+from .._svm.params import Params
+from .._svm.ranks import Grid
+from .._svm.rows import Rows
+from .._svm.scores import ClassScoring, Judged, grid_for
+from .._utils.labels import Labels
+from .._utils.typing import Array
+
+
+def judge_test_rows(model: Model, rows: tuple[Table | Array, Labels] | None) -> Judged:
+    if rows is None:
+        return Judged.by(
+            model._machine, np.empty((0, 0)), Labels.of(model.classes_[:0])
+        )
+    X, y = rows
+    if not isinstance(X, Table) and X.shape[1] != model.n_features_in_:
+        raise RefusalError(
+            f"its eval_set has {X.shape[1]} features, but must have the "
+            f"{model.n_features_in_} of the training rows"
+        )
+    y = labels_like(y, model.classes_) if isinstance(X, Table) else y
+    return Judged.by(model._machine, model._features(X), y)
+
+
+def calibration_sums(rows: Rows, request: Message) -> Message:
+    machine = model_from_message(request)._machine
+    judged = out_of_fold(rows, machine, request)
+    codes = judged.y.codes_in(machine.classes)
+    judged, codes = judged[codes >= 0], codes[codes >= 0]
+    grid = replace(grid_for(machine), n_bins=N_BINS, intercept=None)
+    return compose(ranks=grid.count(judged.values, codes, judged.copies))
+
+
+def validation_sums(rows: Rows, request: Message, is_masked: bool) -> Message:
+    model, sums = model_from_message(request), compose()
+    machine, classes = model._machine, model.classes_
+    if is_masked and (request.get("with_others") or "own_params" in request):
+        raise RefusalError("under masks it gives no figure about itself alone")
+    if request.get("with_cv"):
+        scoring = ClassScoring(classes, grid_for(machine), model._sigmoids)
+        sums |= nest("cv", scoring.sums(out_of_fold(rows, machine, request)))
+    if request.get("with_others"):
+        given = section(request, "others")  # There is none if they lack a class.
+        others, own_rows = (
+            (type(machine).from_message(given), rows) if given else (machine, rows[:0])
+        )
+        judged = Judged.by(others, own_rows.X, own_rows.y, own_rows.copies)
+        sums |= nest("others", ClassScoring(classes, grid_for(others)).sums(judged))
+    if "own_params" in request:
+        if isinstance(machine, Expansion) and len(rows):
+            rows = replace(rows, X=machine.scaling(rows.X))
+        own = alone(rows, Params.from_json(take_text(request, "own_params")), classes)
+        scoring = ClassScoring(classes, Grid.fine(len(classes), len(classes) > 2, None))
+        sums |= nest("alone", scoring.sums(own or judge_test_rows(model, None)))
+    return sums

@@ -1,0 +1,249 @@
+"""A classifier's scores: the sums over rows, and what follows from their totals."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from .._protocol.layout import Counts, Keyed, Layout, Reals
+from .._protocol.message import Message, compose, nest
+from .._utils.labels import Labels
+from .._utils.typing import Array
+from .assessment import Assessment
+from .calibration import log_probabilities
+from .curves import N_GROUPS, curves_of
+from .expansion import Expansion
+from .machine import Machine
+from .metrics import Confusion
+from .ranks import Grid, Ranking
+
+AREAS, SHARES, LOSSES = (
+    ("roc_auc", "average_precision"),
+    ("sensitivity", "specificity"),
+    ("brier", "log_loss"),
+)
+
+
+@dataclass(frozen=True)
+class Judged:
+    """Rows, each with what a model makes of it."""
+
+    y: Labels
+    predicted: Array  # places among the classes
+    values: Array  # (n_rows, 1) for two classes, else (n_rows, n_classes)
+    copies: Array
+
+    @classmethod
+    def by(
+        cls,
+        machine: Machine | Expansion,
+        X: Array,
+        y: Labels,
+        copies: Array | None = None,
+    ) -> "Judged":
+        copies = np.ones(len(y)) if copies is None else copies
+        return cls(y, *judge(machine, X), copies)
+
+    def __getitem__(self, index: Array) -> "Judged":
+        return Judged(*(part[index] for part in vars(self).values()))
+
+    def put(self, index: Array, machine: Machine | Expansion, X: Array) -> None:
+        """Let another model of the same classes judge some of the rows."""
+        self.predicted[index], self.values[index] = judge(machine, X[index])
+
+
+def judge(machine: Machine | Expansion, X: Array) -> tuple[Array, Array]:
+    n_classes = len(machine.classes)
+    if not X.shape[0]:  # It may not even know the number of features.
+        return np.empty(0, np.int64), np.empty((0, 1 if n_classes == 2 else n_classes))
+    if isinstance(machine, Machine):
+        return machine.judge(X)
+    values = machine.scores(X) / np.sqrt(2)
+    return values.argmax(axis=1), np.diff(values) if n_classes == 2 else values
+
+
+def grid_for(machine: Machine | Expansion) -> Grid:
+    n_classes, intercept = len(machine.classes), None
+    if n_classes == 2 and isinstance(machine, Machine):
+        intercept = float(machine.intercept[1, 0])
+    elif n_classes == 2 and isinstance(machine, Expansion):
+        intercept = float(np.diff(machine.coef[-1])[0] / np.sqrt(2))
+    return Grid.fine(
+        n_classes, n_classes > 2 and isinstance(machine, Machine), intercept
+    )
+
+
+@dataclass(frozen=True)
+class ClassScoring:
+    """Which sums a site adds up. The server and the sites each build it alike."""
+
+    classes: Array
+    grid: Grid
+    sigmoids: Array | None = None
+    names_labels: bool = False  # even those that the model lacks; masks rule that out
+
+    @property
+    def layout(self) -> Layout:
+        n_classes = len(self.classes)
+        layout: dict[str, Counts | Keyed] = {
+            "confusion": Counts((n_classes + 1, n_classes))
+        }
+        if self.names_labels:
+            parse = partial(Confusion.from_message, classes=self.classes)
+            layout = {"named": Keyed(parse, Confusion.total)}
+        layout |= {"ranks": self.grid.kind, "lacking": Counts(())}
+        if self.sigmoids is not None:
+            layout["losses"] = Reals((2, 2), is_signed=False)
+            layout["groups"] = Reals(
+                (self.grid.n_columns, 3, N_GROUPS), is_signed=False
+            )
+        return layout
+
+    def sums(
+        self, rows: Judged, has_curves: bool = True, n_lacking: int = 0
+    ) -> Message:
+        """Without `has_curves`, the rows count only in the confusion matrix."""
+        n_classes, codes = len(self.classes), rows.y.codes_in(self.classes)
+        if self.names_labels:
+            named = Confusion.of(rows.y, Labels(rows.predicted, self.classes))
+            sums = nest("named", named.to_message())
+        else:
+            sums = compose(confusion=np.zeros((n_classes + 1, n_classes), np.int64))
+            np.add.at(
+                sums["confusion"], (codes, rows.predicted), rows.copies.astype(int)
+            )
+        n_lacking += 0 if has_curves else int(rows.copies.sum())
+        is_kept = (codes >= 0) & has_curves
+        rows, codes = rows[is_kept], codes[is_kept]
+        sums |= compose(
+            ranks=self.grid.count(rows.values, codes, rows.copies), lacking=n_lacking
+        )
+        if self.sigmoids is None:
+            return sums
+        logs = log_probabilities(self.sigmoids, rows.values)
+        truth = codes[:, None] == np.arange(n_classes)
+        chances, own = (it[:, -self.grid.n_columns :] for it in (np.exp(logs), truth))
+        # scikit-learn's log loss stops at the smallest step of a float.
+        losses = ((chances - own) ** 2).sum(axis=1), np.minimum(-logs[truth], 36.04365)
+        groups = np.minimum(chances * N_GROUPS, N_GROUPS - 1).astype(np.int64)
+        return sums | compose(
+            losses=[[rows.copies @ it, rows.copies @ it**2] for it in losses],
+            groups=np.array(
+                [
+                    [np.bincount(at, rows.copies * it, N_GROUPS) for it in (1, p, hits)]
+                    for at, p, hits in zip(groups.T, chances.T, own.T, strict=True)
+                ],
+                np.float64,
+            ),
+        )
+
+    def assess(self, total: Mapping[str, Any], positive: int | None) -> Assessment:
+        """`positive` is a class's place. By default it is the second of two classes,
+        while several count alike."""
+        positive = 1 if positive is None and len(self.classes) == 2 else positive
+        confusion, counts, labels = self._confusion(total)
+        result = Assessment(n_rows=int(counts.sum()))
+        if not result.n_rows:
+            return result
+        result.metrics, result.loss = confusion.scores(), confusion.error_rate
+        if result.metrics["cohen_kappa"] is None:
+            result.leave_out("all rows have one class, and are given it", "cohen_kappa")
+        result.confusion = {"labels": labels, "counts": confusion.counts.tolist()}
+        result.n_lacking = int(total["lacking"])
+        result.enter_share("accuracy", 1 - result.loss, result.n_rows)
+        sizes = confusion.counts.sum(axis=1)
+        _enter_shares(result, "balanced_accuracy", confusion.counts.diagonal(), sizes)
+        if n_unknown := int(counts[-1].sum()):
+            reason = f"{n_unknown:,} row(s) have a class that the model lacks"
+            result.leave_out(reason, *AREAS, *SHARES, *(LOSSES * ("losses" in total)))
+            return result
+        codes = list(range(len(self.classes))) if positive is None else [positive]
+        rankings = {code: self.grid.ranking(total["ranks"], code) for code in codes}
+        rankings = {code: it for code, it in rankings.items() if it.has_both}
+        if total["ranks"].size:
+            self._enter_areas(result, list(rankings.values()), positive)
+        else:
+            result.leave_out(_NOT_ALLOWED, *AREAS)
+        self._enter_rates(result, counts[:-1], codes)
+        if "losses" in total and (n_rows := total["groups"][0, 0].sum()):
+            for name, (loss, squares) in zip(LOSSES, total["losses"], strict=True):
+                result.enter_mean(name, loss, squares, n_rows)
+        elif "losses" in total:
+            result.leave_out(_NOT_ALLOWED, *LOSSES)
+        result.curves = curves_of(
+            self.classes, self.grid, rankings, self.sigmoids, total
+        )
+        return result
+
+    def _confusion(
+        self, total: Mapping[str, Any]
+    ) -> tuple[Confusion, Array, list[Any]]:
+        """Also return counts over the model's classes, with one row for all others."""
+        n_classes = len(self.classes)
+        if not self.names_labels:
+            counts, labels = total["confusion"], self.classes.tolist()
+            labels += ["other"] * bool(counts[-1].any())
+            square = np.pad(counts, [(0, 0), (0, 1)])[: len(labels), : len(labels)]
+            return Confusion(np.arange(len(labels)), square), counts, labels
+        named: Confusion = total["named"]
+        places = Labels.of(named.labels).codes_in(self.classes)
+        counts = np.zeros((n_classes + 1, n_classes + 1), np.int64)
+        np.add.at(counts, np.ix_(places, places), named.counts)
+        return named, counts[:, :-1], named.labels.tolist()
+
+    def _enter_areas(
+        self, result: Assessment, rankings: Sequence[Ranking], positive: int | None
+    ) -> None:
+        if not rankings:
+            reason = "the rows are all of one class"
+            if positive is not None and len(self.classes) > 2:
+                reason = "the rows are all of the positive class, or none is"
+            if result.n_lacking:
+                reason = f"{reason}, once the sites have withheld {result.n_lacking:,}"
+            result.leave_out(reason, *AREAS)
+            return
+        # A row that is confused spoils two classes' curves, so their errors go in
+        # pairs.
+        factor = min(2, len(rankings)) / len(rankings) ** 2
+        areas, variances = zip(*(it.roc_auc() for it in rankings), strict=True)
+        variance = None if None in variances else factor * sum(variances)
+        result.enter("roc_auc", np.mean(areas), variance)
+        areas, variances = zip(
+            *(it.average_precision() for it in rankings), strict=True
+        )
+        if len(rankings) == 1:
+            result.enter_share(
+                "average_precision", areas[0], rankings[0].positives.sum()
+            )
+        else:
+            result.enter("average_precision", np.mean(areas), factor * sum(variances))
+
+    def _enter_rates(self, result: Assessment, counts: Array, codes: list[int]) -> None:
+        hits, sizes = counts.diagonal(), counts.sum(axis=1)
+        others = counts.sum() - sizes
+        rejected = others - counts.sum(axis=0) + hits
+        for name, good, rows, lack in (
+            ("sensitivity", hits, sizes, "no row is"),
+            ("specificity", rejected, others, "every row is"),
+        ):
+            if rows[codes].any():
+                _enter_shares(result, name, good[codes], rows[codes])
+            else:
+                result.leave_out(f"{lack} of the positive class", name)
+
+
+_NOT_ALLOWED = (
+    "no site's policy lets histograms of its scores out; they need allow_sums"
+)
+
+
+def _enter_shares(result: Assessment, name: str, hits: Array, sizes: Array) -> None:
+    """Enter the mean of some classes' shares, as one share of as much variance."""
+    hits, sizes = hits[sizes > 0], sizes[sizes > 0]
+    mean, padded = np.mean(hits / sizes), (hits + 0.5) / (sizes + 1)
+    variance = (padded * (1 - padded) / sizes).sum() / len(sizes) ** 2
+    result.enter_share(
+        name, float(mean), padded.mean() * (1 - padded.mean()) / variance
+    )
