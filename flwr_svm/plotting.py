@@ -5,7 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from ._report.findings import CURVES, SCORE_NAMES, by_site, main_score
+from ._report.report import Report
 from ._utils.labels import check_labels
+from ._utils.typing import StrPath
 from ._utils.validation import check_features
 
 try:
@@ -19,7 +22,7 @@ except ImportError as error:
         name=error.name,
     ) from error
 
-__all__ = ["plot_decision_regions", "plot_scores"]
+__all__ = ["plot_curve", "plot_decision_regions", "plot_scores", "plot_sites"]
 
 # Okabe and Ito's colours, which stay distinct under colour blindness. Each class
 # has its own marker as well.
@@ -34,6 +37,7 @@ _COLOURS = (
     "#000000",
 )
 _MARKERS = "o^sDvPX*"
+_DASHES = ("-", "--", ":", "-.")
 _GRID = 400
 
 
@@ -136,6 +140,87 @@ def plot_scores(
     ax.set_xlabel(metric, parse_math=False)
     ax.spines[["top", "right"]].set_visible(False)
     return ax
+
+
+def plot_curve(
+    report: Report | StrPath, kind: str = "roc", *, ax: Axes | None = None
+) -> Axes:
+    """Draw one of a report's curves, as its page does.
+
+    Parameters
+    ----------
+    report : Report, or the path of a report.json
+        From a run with test rows or `validation="cv"`.
+    kind : {"roc", "precision_recall", "calibration"}, default="roc"
+        The last needs a run with `probability=True`.
+    ax : matplotlib Axes, default=None
+        Where to draw. None makes a new figure.
+    """
+    curves = _opened(report).curves
+    if kind not in (known := [it for it in CURVES if it in curves]):
+        raise ValueError(
+            f"The report has the curves {known}, but not {kind!r}. Curves need test "
+            "rows or validation='cv', and 'calibration' needs probability=True too."
+        )
+    title, across, up = CURVES[kind]
+    ax = _axes(ax, title)
+    if kind != "precision_recall":
+        ax.plot([0, 1], [0, 1], color="0.7", linewidth=1)
+    for place, (label, points) in enumerate(curves[kind].items()):
+        marker = _MARKERS[place] if kind == "calibration" else ""
+        style = {"color": _COLOURS[place], "linestyle": _DASHES[place % len(_DASHES)]}
+        ax.plot(points["x"], points["y"], marker=marker, label=f" {label}", **style)
+    ax.set(
+        xlabel=across, ylabel=up, xlim=(-0.01, 1.01), ylim=(-0.01, 1.01), aspect="equal"
+    )
+    if len(curves[kind]) > 1:
+        for text in ax.legend(frameon=False).get_texts():
+            text.set_parse_math(False)
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def plot_sites(
+    report: Report | StrPath, metric: str | None = None, *, ax: Axes | None = None
+) -> Axes:
+    """Draw a forest plot: each site's score and its interval, alone and federated.
+
+    Parameters
+    ----------
+    report : Report, or the path of a report.json
+        From a run with `validation`, or with test rows at the sites.
+    metric : str, default=None
+        A key of `report_.metrics`. None stands for "roc_auc", if the sites have one.
+    ax : matplotlib Axes, default=None
+        Where to draw. None makes a new figure.
+    """
+    report = _opened(report)
+    sites, metric = by_site(report), metric or main_score(report)
+    points: dict[str, list[tuple[float, ...]]] = {}
+    for row, own in enumerate(sites.values()):
+        for it in own:
+            found = points.setdefault(it.source, [])
+            found += [(row, *point)] if (point := it.point(metric)) else []
+    if not any(points.values()):
+        raise ValueError(
+            f"No site in the report has the score {metric!r}. Scores by site need "
+            "validation, or test rows at the sites, in a run without masks."
+        )
+    ax = _axes(ax, None)
+    for place, (source, found) in enumerate(points.items()):
+        rows, values, low, high = np.reshape(found, (-1, 4)).T
+        rows = rows + 0.7 * ((place + 0.5) / len(points) - 0.5)
+        ax.hlines(rows, low, high, color=_COLOURS[place])
+        ax.plot(values, rows, _MARKERS[place], color=_COLOURS[place], label=source)
+    ax.set_yticks(range(len(sites)), list(sites), parse_math=False)
+    ax.set(xlabel=SCORE_NAMES[metric], ylim=(len(sites) - 0.5, -0.5))
+    ax.legend(frameon=False, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def _opened(report: Report | StrPath) -> Report:
+    return report if isinstance(report, Report) else Report.load(report)
 
 
 def _axes(ax: Axes | None, title: str | None) -> Axes:

@@ -35,9 +35,13 @@ def public_names():
         home = import_module(f"flwr_svm{module}")
         for name in set(home.__all__) - {"__version__"}:
             yield f"{module}.{name}".lstrip("."), (it := getattr(home, name))
-            for method, member in vars(it).items() if inspect.isclass(it) else ():
+            for method in vars(it) if inspect.isclass(it) else ():
                 is_own = name in ("Model", "Report") or method in ("fit", "start")
-                if is_own and inspect.isfunction(member) and method[0] != "_":
+                if (
+                    is_own
+                    and callable(member := getattr(it, method))
+                    and method[0] != "_"
+                ):
                     yield f"{module}.{name}.{method}".lstrip("."), member
 
 

@@ -134,6 +134,33 @@ class ReportFields(Traffic):
     per_site: dict[str, SiteReport] = field(default_factory=dict)
 
 
+def with_parts(content: dict[str, Any]) -> dict[str, Any]:
+    """Turn the nested parts of a report's JSON back into objects."""
+
+    def with_pairs(entry: dict[str, Any]) -> dict[str, Any]:
+        pairs = {name: tuple(it) for name, it in entry.get("intervals", {}).items()}
+        return entry | {"intervals": pairs}
+
+    parts: dict[str, Any] = {
+        "per_site": {
+            k: SiteReport(**with_pairs(it)) for k, it in content["per_site"].items()
+        },
+        "per_round": [
+            RoundReport(
+                **it
+                | {"per_site": {k: Traffic(**v) for k, v in it["per_site"].items()}}
+            )
+            for it in content["per_round"]
+        ],
+    }
+    if tuning := content["tuning"]:
+        candidates = [CandidateReport(**it) for it in tuning["candidates"]]
+        parts["tuning"] = TuningReport(**tuning | {"candidates": candidates})
+    if masking := content.get("secure_aggregation"):
+        parts["secure_aggregation"] = MaskingReport(**masking)
+    return with_pairs(content) | parts
+
+
 def as_plain_json(content: dict[str, Any]) -> dict[str, Any]:
     """Replace NumPy's arrays and numbers, and tuples, by what JSON would give back."""
     return dict(

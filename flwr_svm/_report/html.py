@@ -3,18 +3,15 @@
 import json
 from collections.abc import Iterator
 from itertools import accumulate
-from xml.etree.ElementTree import Element, tostring
+from xml.etree.ElementTree import tostring
 
-from .elements import Content, line_chart, shaded, table, tag
+from . import html_scores
+from .charts import line_chart
+from .elements import Content, aside, shaded, table, tag
 from .fields import ReportFields, TuningReport
+from .findings import SCORE_NAMES
 from .text import format_bytes
 
-SCORE_NAMES = {
-    "accuracy": "Accuracy",
-    "balanced_accuracy": "Balanced accuracy",
-    "cohen_kappa": "Cohen's kappa",
-    "f1_macro": "Macro F1",
-}
 STYLE = """
 :root { color-scheme: light }
 body { font: 16px/1.5 system-ui, sans-serif; color: #1c2430; background: #fff;
@@ -30,7 +27,10 @@ h1 { margin: .5rem 0 0 } h2 { margin: 2.2rem 0 .4rem; font-size: 1.25rem }
   margin: .7rem 0 }
 .warning { border-color: #d55e00; background: #fff6ee }
 figure { margin: 0 } figcaption span { margin-left: .9rem; white-space: nowrap }
-figcaption i { display: inline-block; width: 1.4rem; margin: 0 .3rem .25rem 0 }
+.key { height: .9rem; margin: 0 .3rem -.1rem 0 } figcaption span { display: inline-block
+} .square { grid-template-columns: repeat(auto-fill, minmax(min(17rem, 100%), 1fr));
+  align-items: end } .forest { max-width: 44rem } svg .guide { stroke: #9aa5b1 }
+.tiles small { color: #55606e }
 svg text { font-size: 13px; fill: #55606e; text-anchor: middle }
 svg .end { text-anchor: end } svg line { stroke: #dde3ea }
 svg polyline { fill: none; stroke-width: 2 }
@@ -67,9 +67,12 @@ def render(report: ReportFields) -> str:
     body = tag(
         "body",
         *_summary(report),
-        *_convergence(report),
-        *_confusion(report),
+        *html_scores.scores(report),
+        *html_scores.curves(report),
+        *html_scores.sites(report),
+        *html_scores.confusion(report),
         *_sites(report),
+        *_convergence(report),
         *(_tuning(report.tuning) if report.tuning else ()),
         *_settings(report),
     )
@@ -77,28 +80,17 @@ def render(report: ReportFields) -> str:
     return f"<!DOCTYPE html>\n{tostring(page, 'unicode', method='html')}\n"
 
 
-def _aside(text: str) -> Element:
-    return tag("p", text, class_="aside")
-
-
 def _score(value: float | None) -> str:
     return "none" if value is None else f"{value:.3f}"
 
 
 def _summary(report: ReportFields) -> Iterator[Content]:
-    yield tag("h1", "Training report")
-    yield _aside(
-        f"Method {report.method!r}, {len(report.per_site):,} site(s), {report.rounds} "
-        f"rounds. {report.status}"
-    )
-    if report.metrics:
-        tiles = (
-            tag("div", tag("b", _score(value)), SCORE_NAMES[name])
-            for name, value in report.metrics.items()
-        )
-        yield tag("div", *tiles, class_="tiles")
-    else:
-        yield tag("p", "There are no scores, because the run had no test rows.")
+    is_evaluation = report.method == "evaluation"
+    yield tag("h1", "Evaluation report" if is_evaluation else "Training report")
+    yield from html_scores.headline(report)
+    method = "" if is_evaluation else f"Method {report.method!r}, "
+    rounds = "" if is_evaluation else f", {report.rounds} rounds"
+    yield tag("p", f"{method}{len(report.per_site):,} site(s){rounds}. {report.status}")
     left = "No row left its site."
     if report.rows_disclosed and report.n_rows:
         left = (
@@ -108,7 +100,8 @@ def _summary(report: ReportFields) -> Iterator[Content]:
     promise = "No privacy is guaranteed."
     if report.epsilon is not None:
         promise = f"Each row is protected at ε = {report.epsilon:.3g}."
-    yield tag("p", tag("b", f"{left} {promise}"), f" {report.privacy}", class_="lead")
+    details = f" {report.privacy} {report.secure_aggregation or ''}"
+    yield tag("p", tag("b", f"{left} {promise}"), details, class_="lead")
     for warning in report.warnings:
         yield tag("p", warning, class_="warning")
     for site, reason in report.failed_sites.items():
@@ -117,7 +110,8 @@ def _summary(report: ReportFields) -> Iterator[Content]:
 
 
 def _convergence(report: ReportFields) -> Iterator[Content]:
-    rounds = report.per_round
+    if len(rounds := report.per_round) < 2:
+        return
     totals = list(accumulate(it.rows_disclosed for it in rounds))
     scores = {
         SCORE_NAMES[name]: {
@@ -157,22 +151,7 @@ def _convergence(report: ReportFields) -> Iterator[Content]:
     yield tag("details", tag("summary", "Every round"), table(header, lines))
 
 
-def _confusion(report: ReportFields) -> Iterator[Content]:
-    if not report.confusion:
-        return
-    labels = list(map(str, report.confusion["labels"]))
-    lines: Iterator[list[Content]] = (
-        [label, *(shaded(f"{count:,}", count / max(1, sum(row))) for count in row)]
-        for label, row in zip(labels, report.confusion["counts"], strict=True)
-    )
-    yield tag("h2", "Confusion matrix")
-    yield _aside("Test rows, with true classes down and predicted ones across.")
-    yield table(["True class", *labels], lines, "heat")
-
-
 def _sites(report: ReportFields) -> Iterator[Content]:
-    has_scores = any(site.metrics for site in report.per_site.values())
-    names = list(SCORE_NAMES) if has_scores else []
     lines: list[list[Content]] = []
     for name, site in report.per_site.items():
         bar = None
@@ -186,18 +165,12 @@ def _sites(report: ReportFields) -> Iterator[Content]:
                 "not sent" if site.n_rows is None else f"{site.n_rows:,}",
                 tag("span", f"{site.rows_disclosed:,}", bar),
                 format_bytes(site.bytes_up),
-                *(_score(site.metrics[it]) if site.metrics else "" for it in names),
             ]
         )
-    yield tag("h2", "Sites")
-    if report.epsilon is not None:
-        yield _aside("With this method, sites send neither their size nor any score.")
-    elif not has_scores:
-        yield _aside(
-            "There are no scores by site, because none had test rows of its own."
-        )
-    header = ["Site", "Rows", "Disclosed", "Sent", *map(SCORE_NAMES.__getitem__, names)]
-    yield table(header, lines)
+    yield tag("h2", "What left each site")
+    if report.epsilon is not None or report.secure_aggregation:
+        yield aside("In this run, no site sends its own size or any score of its own.")
+    yield table(["Site", "Training rows", "Disclosed", "Sent"], lines)
 
 
 def _tuning(tuning: TuningReport) -> Iterator[Content]:
@@ -217,7 +190,7 @@ def _tuning(tuning: TuningReport) -> Iterator[Content]:
     gammas = dict.fromkeys(it.params.get("gamma") for it in tuning.candidates)
     yield tag("h2", "Tuning")
     yield tag("p", f"{tuning}.")
-    yield _aside(
+    yield aside(
         "Scores in brackets are the last of a candidate that was pruned."
         + " The search by sums gives estimates." * (tuning.method == "sums")
     )
@@ -244,4 +217,4 @@ def _settings(report: ReportFields) -> Iterator[Content]:
         if value is not None
     )
     yield table((), lines, "plain")
-    yield _aside(", ".join(f"{name} {it}" for name, it in report.versions.items()))
+    yield aside(", ".join(f"{name} {it}" for name, it in report.versions.items()))

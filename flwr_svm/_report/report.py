@@ -2,11 +2,13 @@
 
 import json
 from dataclasses import asdict
+from pathlib import Path
+from typing import Self
 
 from .._utils.files import replacing
 from .._utils.typing import StrPath
-from .fields import ReportFields
-from .text import format_bytes, format_metrics
+from .fields import ReportFields, with_parts
+from .text import format_bytes, score_lines
 
 FORMAT_VERSION = 2
 
@@ -19,6 +21,22 @@ class Report(ReportFields):
         content = {"format_version": FORMAT_VERSION, **asdict(self)}
         with replacing(path) as file:
             file.write(json.dumps(content, indent=2, allow_nan=False).encode() + b"\n")
+
+    @classmethod
+    def load(cls, path: StrPath) -> Self:
+        """Read a report that `save` wrote, in this or an earlier release."""
+        try:
+            content = json.loads(Path(path).read_text(encoding="utf-8-sig"))
+            if (version := content.pop("format_version")) <= FORMAT_VERSION:
+                return cls(**with_parts(content))
+        except (ValueError, TypeError, KeyError, AttributeError) as error:
+            raise ValueError(
+                f"{path} is cut short, damaged or not a flwr-svm report.json."
+            ) from error
+        raise ValueError(
+            f"{path} has report format {version}, but this flwr-svm reads formats up "
+            f"to {FORMAT_VERSION}. Upgrade flwr-svm."
+        )
 
     def save_html(self, path: StrPath) -> None:
         """Write the report as one page that opens offline. It holds no rows."""
@@ -41,8 +59,7 @@ class Report(ReportFields):
         lines += self.warnings
         if self.tuning:
             lines.append(f"Tuning: {self.tuning}.")
-        if self.metrics:
-            lines.append(f"Test scores: {format_metrics(self.metrics)}.")
+        lines += score_lines(self)
         lines += [
             f"Site {site!r} failed: {why}" for site, why in self.failed_sites.items()
         ]

@@ -1,6 +1,22 @@
 """Parts of a report as text."""
 
 from .fields import Metrics, ReportFields
+from .findings import SCORE_NAMES, overall
+
+_SHORT = {
+    "accuracy": "accuracy",
+    "balanced_accuracy": "balanced",
+    "cohen_kappa": "kappa",
+    "f1_macro": "F1",
+}
+_WITH_INTERVALS = (
+    "roc_auc",
+    "average_precision",
+    "sensitivity",
+    "specificity",
+    "brier",
+    "log_loss",
+)
 
 
 def format_bytes(count: int) -> str:
@@ -8,12 +24,26 @@ def format_bytes(count: int) -> str:
 
 
 def format_metrics(metrics: Metrics) -> str:
-    short = {"balanced_accuracy": "balanced", "cohen_kappa": "kappa", "f1_macro": "F1"}
     return ", ".join(
-        f"{short.get(name, name)} {value:.3f}"
-        for name, value in metrics.items()
-        if value is not None
+        f"{short} {value:.3f}"
+        for name, short in _SHORT.items()
+        if (value := metrics.get(name)) is not None
     )
+
+
+def score_lines(report: ReportFields) -> list[str]:
+    """Give the scores on test rows and by cross-validation, with what is lacking."""
+    lines = []
+    for it in overall(report):
+        title = "Test scores" if it.source == "Test rows" else it.source
+        if brief := format_metrics(it.metrics):
+            lines.append(f"{title}: {brief}.")
+        shown = [name for name in _WITH_INTERVALS if it.metrics.get(name) is not None]
+        lines += [f"  {SCORE_NAMES[name]} {it.text(name)}" for name in shown]
+        lines += [f"  {reason}" for reason in it.reasons()]
+    if lines and report.positive is not None:
+        lines.append(f"The positive class is {report.positive!r}; intervals are 95%.")
+    return lines
 
 
 def progress_line(report: ReportFields) -> str:
@@ -31,6 +61,8 @@ def progress_line(report: ReportFields) -> str:
         parts.append(f"{format_bytes(last.bytes_up)} up, no rows")
     else:
         parts.append(f"{report.rows_disclosed:,} rows out (+{last.rows_disclosed:,})")
+    if last.stage in ("calibration", "validation"):
+        parts.append(last.stage)
     if last.stage == "tuning":
         parts.append(f"tuning: {report.tuning}")
     if last.n_support:

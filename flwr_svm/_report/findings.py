@@ -1,0 +1,115 @@
+"""What a reader wants of a report, for its text, its page and its plots alike."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from .._methods.options import ALONE, CV, SITE_OUT
+from .fields import Intervals, Metrics, ReportFields
+
+SCORE_NAMES = {
+    "roc_auc": "ROC AUC",
+    "sensitivity": "Sensitivity",
+    "specificity": "Specificity",
+    "accuracy": "Accuracy",
+    "balanced_accuracy": "Balanced accuracy",
+    "average_precision": "Average precision",
+    "f1_macro": "Macro F1",
+    "cohen_kappa": "Cohen's kappa",
+    "brier": "Brier score",
+    "log_loss": "Log loss",
+}
+# Each kind of curve: its title, and the names of its axes.
+CURVES = {
+    "roc": ("ROC curve", "1 - specificity", "Sensitivity"),
+    "precision_recall": ("Precision and recall", "Recall", "Precision"),
+    "calibration": ("Calibration", "Predicted probability", "Observed share"),
+}
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Scores on one set of rows, in the order in which to show them."""
+
+    source: str
+    n_rows: int | None
+    metrics: Metrics
+    intervals: Intervals
+    undefined: dict[str, str]
+
+    @classmethod
+    def of(cls, source: str, entry: dict[str, Any]) -> "Scores":
+        metrics = {name: entry[name] for name in SCORE_NAMES if name in entry}
+        return cls(
+            source, entry["n_rows"], metrics, entry["intervals"], entry["undefined"]
+        )
+
+    def text(self, name: str) -> str:
+        """Give a score with its interval."""
+        if (value := self.metrics.get(name)) is None:
+            return "none"
+        return f"{value:.3f} {self.interval(name)}".strip()
+
+    def interval(self, name: str) -> str:
+        return (
+            "({:.3f} to {:.3f})".format(*it) if (it := self.intervals.get(name)) else ""
+        )
+
+    def point(self, name: str) -> tuple[float, float, float] | None:
+        """Give a score and its interval's ends, if there is one."""
+        if (value := self.metrics.get(name)) is None:
+            return None
+        return value, *self.intervals.get(name, (value, value))
+
+    def reasons(self) -> list[str]:
+        by_reason: dict[str, list[str]] = {}
+        for name, reason in self.undefined.items():
+            by_reason.setdefault(reason, []).append(SCORE_NAMES[name])
+        return [f"No {', '.join(names)}: {why}." for why, names in by_reason.items()]
+
+
+def overall(report: ReportFields) -> list[Scores]:
+    """Return the scores on test rows and by cross-validation, where there are any."""
+    found = [_on_test_rows(report)] if report.metrics else []
+    if CV in report.validation:
+        found.append(Scores.of("Cross-validation", report.validation[CV]))
+    return found
+
+
+def by_site(report: ReportFields) -> dict[str, list[Scores]]:
+    """Return each site's scores: alone, federated, left out, and on its test rows."""
+    validation, sites = report.validation, {}
+    for site, own in report.per_site.items():
+        alone = validation.get(ALONE, {}).get(site)
+        joint = (
+            alone["federated"]
+            if alone
+            else validation.get(CV, {}).get("sites", {}).get(site)
+        )
+        entries = {
+            "Alone": alone,
+            "Federated": joint,
+            "Left out": validation.get(SITE_OUT, {}).get(site),
+        }
+        found = [Scores.of(source, it) for source, it in entries.items() if it]
+        if found := found + ([_on_test_rows(own)] if own.metrics else []):
+            sites[site] = found
+    return sites
+
+
+def main_score(report: ReportFields) -> str:
+    """Name the score by which to compare the sites."""
+    known = {
+        name
+        for scores in by_site(report).values()
+        for it in scores
+        for name, value in it.metrics.items()
+        if value is not None
+    }
+    return next((it for it in ("roc_auc", "accuracy") if it in known), "accuracy")
+
+
+def _on_test_rows(fields: Any) -> Scores:
+    extras = {"intervals": fields.intervals, "undefined": fields.undefined}
+    return Scores.of(
+        "Test rows", fields.metrics | extras | {"n_rows": fields.n_test_rows}
+    )

@@ -1,0 +1,150 @@
+"""The sections of report.html that judge the model."""
+
+from collections.abc import Iterator
+
+from .charts import curve_chart, forest_plot
+from .elements import Content, aside, shaded, table, tag
+from .fields import ReportFields
+from .findings import CURVES, SCORE_NAMES, Scores, by_site, main_score, overall
+
+N_TILES, MAX_SITES_DRAWN = 4, 40
+_SOURCES = {
+    "Alone": "a model of the site's own rows, cross-validated there",
+    "Federated": "the federation's out-of-fold score on the site's training rows",
+    "Left out": "a model of the other sites' rows, as an estimate of how it would travel",
+    "Test rows": "the final model on the site's own test rows",
+}
+_COLUMNS = {
+    "probability": "Probability from",
+    "decision_value": "Decision value",
+    "sensitivity": "Sensitivity",
+    "specificity": "Specificity",
+    "ppv": "Positive predictive value",
+    "npv": "Negative predictive value",
+}
+
+
+def headline(report: ReportFields) -> Iterator[Content]:
+    if not (found := overall(report)):
+        yield tag(
+            "p",
+            "There are no overall scores: the run had neither test rows nor "
+            "cross-validation.",
+        )
+        return
+    first = found[0]
+    known = [name for name, value in first.metrics.items() if value is not None]
+    tiles = (
+        tag(
+            "div",
+            SCORE_NAMES[name],
+            tag("b", f"{first.metrics[name]:.3f}"),
+            tag("small", first.interval(name)),
+        )
+        for name in known[:N_TILES]
+    )
+    yield tag("div", *tiles, class_="tiles")
+    of_class = "Scores by class are means over all classes."
+    if report.positive is not None:
+        of_class = f"The positive class is {report.positive!r}."
+    yield aside(
+        f"{_source(first)}, with 95% intervals. "
+        f"{of_class * ('sensitivity' in first.metrics)}"
+    )
+
+
+def scores(report: ReportFields) -> Iterator[Content]:
+    if not (found := overall(report)):
+        return
+    names = [name for name in SCORE_NAMES if any(name in it.metrics for it in found)]
+    yield tag("h2", "Scores")
+    yield table(
+        ["", *map(_source, found)],
+        ([SCORE_NAMES[name], *(it.text(name) for it in found)] for name in names),
+    )
+    for it in found:
+        yield from map(aside, it.reasons())
+
+
+def curves(report: ReportFields) -> Iterator[Content]:
+    if not (kinds := [kind for kind in CURVES if kind in report.curves]):
+        return
+    charts = (
+        curve_chart(
+            CURVES[kind],
+            {
+                k: list(zip(it["x"], it["y"], strict=True))
+                for k, it in report.curves[kind].items()
+            },
+            has_diagonal=kind != "precision_recall",
+            has_dots=kind == "calibration",
+        )
+        for kind in kinds
+    )
+    classes = list(report.curves[kinds[0]])
+    source = "test rows" if report.curves["source"] == "test" else "out-of-fold values"
+    which = (
+        f"{classes[0]!r} against the rest"
+        if len(classes) == 1
+        else "each class against the rest; of many, those with the lowest AUC"
+    )
+    yield tag("h2", "Curves")
+    yield aside(f"On {source}: {which}.")
+    yield tag("div", *charts, class_="charts square")
+    if lines := report.curves.get("thresholds"):
+        keys = [key for key in _COLUMNS if key in lines[0]]
+        yield tag("h2", "Thresholds")
+        yield aside(
+            "A row counts as positive from the threshold on. The model's own is a "
+            "decision value of 0."
+        )
+        cells = (
+            ["none" if it[k] is None else f"{it[k]:.2f}" for k in keys] for it in lines
+        )
+        yield table([_COLUMNS[key] for key in keys], cells)
+
+
+def sites(report: ReportFields) -> Iterator[Content]:
+    if not (found := by_site(report)):
+        return
+    name = main_score(report)
+    sources = list(dict.fromkeys(it.source for own in found.values() for it in own))
+    points = {
+        site: {it.source: it.point(name) for it in own} for site, own in found.items()
+    }
+    yield tag("h2", "Scores by site")
+    if len(points) <= MAX_SITES_DRAWN and any(
+        any(it.values()) for it in points.values()
+    ):
+        yield tag("div", forest_plot(SCORE_NAMES[name], points), class_="forest")
+    yield aside(" ".join(f"{source}: {_SOURCES[source]}." for source in sources))
+    texts = {
+        site: {it.source: it.text(name) for it in own} for site, own in found.items()
+    }
+    lines = (
+        [site, *(own.get(it, "") for it in sources)] for site, own in texts.items()
+    )
+    yield table([SCORE_NAMES[name], *sources], lines)
+    for site, own in found.items():
+        for it in own:
+            if name in it.undefined:
+                yield aside(f"{site}, {it.source.lower()}: {it.undefined[name]}.")
+
+
+def confusion(report: ReportFields) -> Iterator[Content]:
+    if not report.confusion:
+        return
+    labels = list(map(str, report.confusion["labels"]))
+    lines: Iterator[list[Content]] = (
+        [label, *(shaded(f"{count:,}", count / max(1, sum(row))) for count in row)]
+        for label, row in zip(labels, report.confusion["counts"], strict=True)
+    )
+    yield tag("h2", "Confusion matrix")
+    yield aside("Test rows, with true classes down and predicted ones across.")
+    yield table(["True class", *labels], lines, "heat")
+
+
+def _source(scores: Scores) -> str:
+    return (
+        f"{scores.source} (n = {scores.n_rows:,})" if scores.n_rows else scores.source
+    )
