@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from .._report.report import Report
 from .._server.coordinator import Coordinator
 from .._simulation.in_process import run_in_process
 from .._site.gate import Gate
+from .._site.holdings import Holdings
 from .._site.node_config import NodeConfig
 from .._site.site import Site
 from .._utils.typing import Array
@@ -39,19 +41,28 @@ def verdicts(
     site: NodeConfig, asked: Mapping[str, str], estimator: Any
 ) -> Iterator[tuple[str, list[str]]]:
     """Yield each method, with lines of which the first is the verdict."""
+    policy = site.policy
+    gate = Gate(site.name, policy, None, True, site.study)
+    unmasked = Gate(
+        site.name, replace(policy, identity_key=None), None, True, site.study
+    )
     for name, method in METHODS.items():
-        try:
-            Gate(site.name, site.policy, None, True).permit(method.sends)
+        try:  # A gate with a key lets sums out only for a request that has masks.
+            (gate if method.sends is Sends.ROWS else unmasked).permit(method.sends)
         except RefusalError as error:
             yield name, ["refuses", f"Nothing leaves but the reason: {error}."]
             continue
         X, y, _ = site.rows({**asked, "method": name}, log=lambda line: None)
-        options = Options(estimator, method=name, preprocess=True)
+        options = Options(estimator, method=name, study=site.study, preprocess=True)
         if method.sends is Sends.NOISY_SUMS:
             verdict, *details = _with_noise(site, X)
         else:
             judge = _with_rows if method.sends is Sends.ROWS else _with_sums
-            verdict, *details = judge(site.policy, X, y, options)
+            rows = Holdings(site.name, (X, y, None), site.study, policy).all_rows
+            assert isinstance(rows.X, Table)
+            verdict, *details = judge(policy, rows.X, rows.y.values(), options)
+        if gate.masking:
+            details.append("Only in a run with secure aggregation, and under masks.")
         yield name, [verdict, f"What leaves: {_LEAVES[name]}.", *details]
 
 

@@ -8,11 +8,13 @@ from .._data.between_sites import differences
 from .._data.class_spellings import common_classes, labels_like
 from .._data.roles import Examined
 from .._data.summary import Summary, agree, odd_sites
-from .._data.table import TableError
+from .._data.table import Table, TableError
 from .._methods.settings import reader_from
 from .._privacy.study import Study
 from .._simulation.splits import file_site_names
+from .._site.holdings import Holdings
 from .._utils.labels import check_labels, label_type
+from .._utils.validation import DataError
 from .columns import show_columns
 from .terminal import given, show
 from .train import check_drops
@@ -20,7 +22,8 @@ from .train import check_drops
 
 def run(args: Namespace) -> None:
     """Show all that can be read, and then fail if training would."""
-    reader = reader_from(given(args), args.files, Study.of(args.study))
+    study = Study.of(args.study)
+    reader = reader_from(given(args), args.files, study)
     names = dict(zip(args.files, file_site_names(args.files), strict=True))
     sites: dict[str, Examined] = {}
 
@@ -31,6 +34,15 @@ def run(args: Namespace) -> None:
         show("")
         if found.problems:
             raise TableError("", parts=found.problems)
+        try:  # The study's lists bind the classes and categories.
+            rows = Holdings(
+                names[path], (found.table, found.y, None), study, None
+            ).all_rows
+        except DataError as error:
+            text = str(error).removeprefix(f"{path}: ")
+            raise TableError(f"{path}: {text}") from None
+        assert isinstance(rows.X, Table)
+        found.table, found.y = rows.X, rows.y.values()
 
     try:
         reader.each(read, args.files)

@@ -19,7 +19,7 @@ from .._utils.validation import DataError
 POLICY_KEYS = {field.name.replace("_", "-"): field.name for field in fields(SitePolicy)}
 READING_KEYS = tuple(key.replace("_", "-") for key in READING_FLAGS)
 KEYS = ("site", "data-path", "test-path", "model-path", *POLICY_KEYS, *READING_KEYS)
-_POLICY_PATHS = ("ledger", "send-log", "study")
+_POLICY_PATHS = ("ledger", "send-log", "study", "identity-key")
 
 
 class NodeConfig:
