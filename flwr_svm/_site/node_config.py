@@ -64,8 +64,9 @@ class NodeConfig:
                 "encoding",
                 "decimal",
             }
-            if not (self.own_drops or self.study.drop):  # Names could move the drop.
+            if "drop" not in self._node and not self.study.drop:  # or it could move
                 taken.add("names")
+        taken -= {key.replace("-", "_") for key in self._node}  # even if it is empty
         taken -= {"missing"} if self.study.missing else set()
         asked = {key: asked[key] for key in taken & asked.keys()}
         for key, other in (("numeric", "categorical"), ("categorical", "numeric")):
@@ -150,6 +151,6 @@ def _check_keys(node: Config) -> None:
             raise RefusalError(
                 f"its node config has the unknown key {key!r}; it must be {near[0]!r}"
             )
-    for key in ("site", "data-path"):
-        if key not in node:
+    for key in ("site", "data-path", *{"label"}.intersection(node)):
+        if node.get(key, "") == "":
             raise RefusalError(f"its node config must set {key}")
