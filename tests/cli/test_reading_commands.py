@@ -87,9 +87,10 @@ def test_the_study_file_joins_two_spellings(run, clean):
     assert_same_model(load_model("out/model.npz"), clean, FRAME, atol=0)
     predicted = run("predict out/model.npz b.csv").out.split()[1:]
     assert predicted == clean.predict(B).tolist()
-    assert "Leave the option out" in run(
-        "train a.csv --study study.toml --label ward --out out", status=1
-    ).err
+    assert (
+        "Leave the option out"
+        in run("train a.csv --study study.toml --label ward --out out", status=1).err
+    )
     assert "no file has" in run("train a.csv --study study.toml --out out").err
 
 
@@ -186,7 +187,9 @@ ROWS = 'allow-raw-rows = true\nsend-log = "HERE/sent"\n'
 def test_check_judges_each_method(check, lines, expected):
     Path("study.toml").write_text(STUDY)
     output = check(lines)
-    verdicts = dict(re.findall(r"^  (\w+): (\w+)", output.partition("Methods")[2], re.M))
+    verdicts = dict(
+        re.findall(r"^  (\w+): (\w+)", output.partition("Methods")[2], re.M)
+    )
     assert verdicts == dict(
         zip(["exact", "pooling", "sums", "private"], expected.split(), strict=True)
     )
@@ -195,11 +198,17 @@ def test_check_judges_each_method(check, lines, expected):
 
 def test_check_estimates_the_share_of_rows(check, run):
     output = check(ROWS + 'drop = "ward"\n[other]\napp = 1')
-    for line in (r"ward +left out \(dropped", r"max-row-share +1.0 \(default", "other.app"):
+    for line in (
+        r"ward +left out \(dropped",
+        r"max-row-share +1.0 \(default",
+        "other.app",
+    ):
         assert re.search(line, output)
     run("train a.csv --sites 3 --label outcome --drop ward --out out")
     share = json.loads(Path("out/report.json").read_text())["rows_disclosed"] / 120
-    assert float(re.search(r"about ([\d.]+)", output)[1]) == pytest.approx(share, abs=0.2)
+    assert float(re.search(r"about ([\d.]+)", output)[1]) == pytest.approx(
+        share, abs=0.2
+    )
 
 
 def test_check_reads_the_ledger(check, tmp_path):
