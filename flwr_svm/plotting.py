@@ -168,7 +168,10 @@ def plot_curve(
         ax.plot([0, 1], [0, 1], color="0.7", linewidth=1)
     for place, (label, points) in enumerate(curves[kind].items()):
         marker = _MARKERS[place] if kind == "calibration" else ""
-        style = {"color": _COLOURS[place], "linestyle": _DASHES[place % len(_DASHES)]}
+        style: dict[str, Any] = {
+            "color": _COLOURS[place],
+            "linestyle": _DASHES[place % len(_DASHES)],
+        }
         ax.plot(points["x"], points["y"], marker=marker, label=f" {label}", **style)
     ax.set(
         xlabel=across, ylabel=up, xlim=(-0.01, 1.01), ylim=(-0.01, 1.01), aspect="equal"

@@ -5,6 +5,9 @@ Connections use TLS, and the SuperNodes authenticate. Needs openssl and ssh-keyg
 example:
   python simulations/deploy.py a.csv b.csv --label y --out run \\
       --node allow-raw-rows=true --run C=10
+  python simulations/deploy.py a.csv b.csv c.csv --label y --out run --masks study.toml
+  \\
+      --node allow-sums=true --run method=sums
   python simulations/deploy.py --clear link.db
 """
 
@@ -169,6 +172,24 @@ class Deployment(Servers):
             *("--node-config", self.write(name, node_config)),
         )
 
+    def agree_on(self, study, sites):
+        """Do what sites do before a masked run: make keys, and list the public halves.
+
+        Returns what to add to each site's node config, and to run config.
+        """
+        lines, configs = [Path(study).read_text(encoding="utf-8-sig"), "[sites]"], {}
+        path = self.folder / "agreed.toml"
+        for index, site in enumerate(sites):
+            key = self.folder / f"identity-{index}"
+            self.call("ssh-keygen", "-t", "ed25519", "-N", "", "-f", key)
+            public = key.with_suffix(".pub").read_text().strip()
+            lines.append(
+                f"{json.dumps(site, ensure_ascii=False)} = {json.dumps(public)}"
+            )
+            configs[site] = {"study": str(path), "identity-key": str(key)}
+        path.write_text("\n".join(lines), encoding="utf-8")
+        return configs, {"secure-aggregation": True, "study-file": str(path)}
+
     def has_succeeded(self):
         """Ask how the last run ended: `flwr run` exits with 0 even if it failed."""
         runs = json.loads(self.call("flwr", "ls", "--format", "json"))["runs"]
@@ -223,13 +244,23 @@ def parse_arguments():
     add("files", nargs="+", type=Path, metavar="FILE")
     add("--label", default="label", metavar="COLUMN")
     add("--out", type=Path, required=True, metavar="DIR")
+    add(
+        "--masks",
+        type=Path,
+        metavar="STUDY",
+        help="use secure aggregation, with a study file to which the roster is added",
+    )
     pairs = {"type": setting, "action": "append", "default": [], "metavar": "KEY=VALUE"}
     add("--run", help="a key of run config", **pairs)
     add("--node", help="a key of every node config; {site} is its name", **pairs)
     args = parser.parse_args()
-    for path in args.files:
+    for path in filter(None, [*args.files, args.masks]):
         if not path.is_file():
             parser.error(f"there is no file {path}")
+    if args.masks and "sites" in tomllib.loads(args.masks.read_text("utf-8-sig")):
+        parser.error(
+            f"{args.masks} has [sites], but this script makes the keys; remove it"
+        )
     app = tomllib.loads((APP / "pyproject.toml").read_text())["tool"]["flwr"]["app"]
     for key in dict(args.run).keys() - app["config"].keys():
         parser.error(f"run config has no key {key!r}; see docs/configuration.md")
@@ -242,15 +273,18 @@ def main():
     with tempfile.TemporaryDirectory() as folder, Deployment(folder) as deployment:
         print(f"Starting a SuperLink and {len(args.files)} SuperNodes", flush=True)
         deployment.start_superlink()
-        sites = zip(file_site_names(args.files), args.files, strict=True)
+        names, keys, masks = file_site_names(args.files), {}, {}
+        if args.masks:
+            keys, masks = deployment.agree_on(args.masks, names)
+        sites = zip(names, args.files, strict=True)
         for index, (site, path) in enumerate(sites):
-            config = {"site": site, "data-path": str(path)}
+            config = {"site": site, "data-path": str(path), **keys.get(site, {})}
             for key, value in args.node:
                 is_text = isinstance(value, str)
                 config[key] = value.replace("{site}", site) if is_text else value
             deployment.start_supernode(f"node-{index}", with_absolute_paths(config))
         config = {"label": args.label, "min-sites": len(args.files), **dict(args.run)}
-        config = with_absolute_paths(config | {"out-dir": str(args.out)})
+        config = with_absolute_paths(config | masks | {"out-dir": str(args.out)})
         for line in deployment.run(APP, config):
             print(line, end="", flush=True)
         return 0 if deployment.has_succeeded() else 1
@@ -258,7 +292,7 @@ def main():
 
 def with_absolute_paths(config):
     """The servers work in a folder of their own, which goes when they stop."""
-    endings = ("-path", "-file", "-dir", "-log", "ledger")
+    endings = ("-path", "-file", "-dir", "-log", "-key", "ledger", "study")
     return {
         key: str(Path(value).resolve()) if key.endswith(endings) else value
         for key, value in config.items()

@@ -17,13 +17,23 @@ def client_fn(context: Context) -> SVMClient:
 
 
 def _simulated_client(context: Context) -> SVMClient:
-    from .task import load_site_rows  # A real site starts often, and needs none of it.
+    # A real site starts often, and needs none of this.
+    from .._simulation.made_up import made_up_policy
+    from .task import load_site_rows, simulated_study
 
     index = int(context.node_config["partition-id"])
     n_sites = int(context.node_config["num-partitions"])
     X, y, name = load_site_rows(context.run_config, index, n_sites, log_for(context))
     noise = noise_from(context.run_config)
     policy = simulated_policy(privacy_from(context.run_config))
+    if context.run_config.get("secure-aggregation") is True:
+        policy = made_up_policy(
+            policy, simulated_study(context.run_config, n_sites), name
+        )
+    if context.run_config.get("model-file"):
+        return SVMClient(
+            None, None, name, state=context.state, eval_set=(X, y), policy=policy
+        )
     return SVMClient(X, y, name, state=context.state, dp_hook=noise, policy=policy)
 
 

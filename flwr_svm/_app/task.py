@@ -1,7 +1,7 @@
 """The app's data, built in or from files, and its split over simulated sites."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from sklearn.preprocessing import StandardScaler
 from .._data.eval_set import EvalSets
 from .._flower import logger
 from .._methods.settings import Config, choice
+from .._privacy.study import Study
 from .._protocol.message import RefusalError
 from .._simulation.splits import (
     dirichlet_split,
@@ -22,7 +23,7 @@ from .._simulation.splits import (
 )
 from .._utils.typing import Array
 from .._utils.validation import check_count
-from .config import number, paths_from, reader_from
+from .config import number, paths_from, reader_from, study_from
 
 
 def has_tables(config: Config) -> bool:
@@ -62,7 +63,7 @@ def load_site_rows(
         )
     else:
         X, _, y, _ = _load(name, seed)
-    if config["split"] == "iid":
+    if config["split"] == "iid" or n_sites == 1:
         sites = iid_split(len(y), n_sites, seed)
     elif config["split"] == "dirichlet":
         sites = dirichlet_split(y, n_sites, number(config, "dirichlet-alpha"), seed)
@@ -70,6 +71,26 @@ def load_site_rows(
         sites = one_class_split(y, n_sites, seed)
     rows = np.flatnonzero(sites == index)
     return X[rows], y[rows], site_name(index, n_sites)
+
+
+def simulated_study(config: Config, n_sites: int) -> Study:
+    """Return the study of a masked simulation: with keys, and lists from the data."""
+    return _simulated_study(tuple(sorted(config.items())), n_sites)
+
+
+@lru_cache(maxsize=2)
+def _simulated_study(items: tuple[tuple[str, Any], ...], n_sites: int) -> Study:
+    from .._simulation.made_up import made_up_study
+
+    config = dict(items)
+    paths = paths_from(config, "files")
+    names = [site_name(index, n_sites) for index in range(n_sites)]
+    names = file_site_names(paths) if len(paths) > 1 and n_sites else names
+    tables = (
+        load_site_rows(config, index, 1, lambda line: None)[:2]
+        for index in range(0 if config["method"] == "private" else max(1, len(paths)))
+    )
+    return made_up_study(Study.of(study_from(config)), names, tables)
 
 
 def _data_keys(config: Config) -> tuple[str, int]:

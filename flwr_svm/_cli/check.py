@@ -8,6 +8,8 @@ from typing import Any
 
 from .._methods.settings import options_from
 from .._privacy.accounting import affordable_cost, epsilon_of
+from .._privacy.identity import Identity
+from .._privacy.ledger import Ledger
 from .._protocol.message import RefusalError
 from .._site.node_config import KEYS, POLICY_KEYS, NodeConfig
 from .columns import show_columns, show_table
@@ -28,6 +30,8 @@ def run(args: Namespace) -> None:
         asked = {"label": args.label or ""}
         show(f"Site {site.name!r}")
         _show_policy(site, node)
+        if site.policy.identity_key:
+            _show_roster(site)
         _show_table(site, asked)
         _show_ledger(site)
         show("\nMethods")
@@ -91,8 +95,30 @@ def _show_policy(site: NodeConfig, node: Mapping[str, Any]) -> None:
             show(f"  warning: the folder of {key} does not exist. Create it.")
 
 
+def _show_roster(site: NodeConfig) -> None:
+    assert site.policy.identity_key is not None
+    identity = Identity(site.name, site.policy.identity_key, site.study)
+    roster, needed = identity.roster, site.policy.max_colluding + 2
+    show(f"\nRoster {roster.fingerprint}")
+    show("  Compare this fingerprint with every other site, outside Flower.")
+    show(f"  Its identity-key is the one listed for {site.name!r}.")
+    for group, sites in roster.groups.items():
+        lack = f" (too few for a total: it needs {needed})" * (0 < len(sites) < needed)
+        show(f"  With {group} rows: {', '.join(sorted(sites)) or 'none'}{lack}")
+    if record := identity.other_roster():
+        show(
+            "  warning: it has sent sums under another roster, and refuses to under "
+            "this one: two totals would give away the sites in which they differ. To "
+            f"accept that, delete {record}."
+        )
+
+
 def _show_table(site: NodeConfig, asked: Mapping[str, str]) -> None:
     reader = site.reader(asked, log=lambda line: None)
+    if site.data_path is None:
+        _, _, test = site.rows(asked, log=lambda line: None)
+        show(f"\nTable {site.test_path}: {len(test[1]) if test else 0:,} test rows")
+        return
     if site.checks_rows(asked):
         found = reader.examine(site.data_path)
         show(f"\nTable {site.data_path}: {len(found.table):,} rows")
@@ -104,7 +130,7 @@ def _show_table(site: NodeConfig, asked: Mapping[str, str]) -> None:
             show(f"  Test rows: {len(test[1]):,}, whose counts and scores may leave.")
         return
     table, _ = reader.unchecked_rows(site.data_path)
-    kept = site.rows(asked, log=lambda line: None)[0].columns
+    kept = (site.rows(asked, log=lambda line: None)[0] or table).columns
     listed = [*site.study.categories]
     listed += site.study.bounds if isinstance(site.study.bounds, dict) else ()
     used = {table.spelling(name) for name in listed}
@@ -131,3 +157,15 @@ def _show_ledger(site: NodeConfig) -> None:
         f"{policy.max_epsilon:g}, at delta {policy.delta:g}. "
         f"One more run can have up to {left:.3g}."
     )
+    if policy.identity_key:
+        alone = Ledger(str(path), {}).spent(if_masks_fail=True) if cost else 0.0
+        show(
+            f"  If the masks had failed: epsilon {epsilon_of(alone, policy.delta):.3g}."
+        )
+    if policy.identity_key and site.study.epsilon and site.study.delta:
+        n_honest = max(1, len(site.study.sites) - policy.max_colluding)
+        run = affordable_cost(site.study.epsilon, site.study.delta)
+        show(
+            f"  A run of the study costs epsilon {epsilon_of(run, policy.delta):.3g}, "
+            f"or {epsilon_of(run * n_honest, policy.delta):.3g} if the masks fail."
+        )

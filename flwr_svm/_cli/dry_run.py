@@ -28,7 +28,10 @@ from .._site.site import Site
 from .._utils.typing import Array
 
 _MAX_ROWS = 10_000  # for an estimate; with more rows, a smaller share leaves
-_SET_UP = "column names, class sizes, means, variances and the categories' counts"
+_SET_UP = (
+    "column names, class sizes, means, variances and the categories' counts; for "
+    "probabilities or validation, histograms of scores"
+)
 _LEAVES = {
     "exact": f"raw rows near the margin, with their labels; {_SET_UP}",
     "pooling": f"its support vectors, which are raw rows; {_SET_UP}",
@@ -42,6 +45,12 @@ def verdicts(
 ) -> Iterator[tuple[str, list[str]]]:
     """Yield each method, with lines of which the first is the verdict."""
     policy = site.policy
+    if site.data_path is None:
+        leaves = (
+            "What leaves: confusion counts and histograms of the final model's scores."
+        )
+        yield "any", ["takes part as an outside validator", leaves]
+        return
     gate = Gate(site.name, policy, None, True, site.study)
     unmasked = Gate(
         site.name, replace(policy, identity_key=None), None, True, site.study
@@ -53,6 +62,7 @@ def verdicts(
             yield name, ["refuses", f"Nothing leaves but the reason: {error}."]
             continue
         X, y, _ = site.rows({**asked, "method": name}, log=lambda line: None)
+        assert X is not None
         options = Options(estimator, method=name, study=site.study, preprocess=True)
         if method.sends is Sends.NOISY_SUMS:
             verdict, *details = _with_noise(site, X)

@@ -28,6 +28,11 @@ examples:
   flwr-svm predict run/model.npz new.csv > predictions.csv
   flwr-svm predict run/model.npz new.xlsx --copy patient_id --decision-values
 """
+EVALUATE_EXAMPLES = """\
+examples:
+  flwr-svm evaluate run/model.npz geneva.csv lugano.csv --label diagnosis
+  flwr-svm evaluate run/model.npz new.csv --label y --positive ill --out scores
+"""
 INSPECT_EXAMPLES = """\
 examples:
   flwr-svm inspect zurich.csv basel.xlsx --label diagnosis
@@ -106,10 +111,27 @@ def parser() -> argparse.ArgumentParser:
     add("model", type=Path, metavar="MODEL", help="a model.npz")
     add("file", type=Path, metavar="FILE", help="a table with the model's columns")
     add("--decision-values", action="store_true", help="add the decision values")
+    add("--probabilities", action="store_true", help="add each class's probability")
     _add_flags(
         predict, {"copy": Flag(list, "columns to carry over, such as an id", "A,B")}
     )
     _add_reading(predict, FILE_FLAGS)
+
+    evaluate = command(
+        "evaluate",
+        "score a trained model",
+        "Score a saved model on labelled files, each as a site, with no training.",
+        EVALUATE_EXAMPLES,
+    )
+    add = evaluate.add_argument
+    add("model", type=Path, metavar="MODEL", help="a model.npz")
+    add("files", nargs="+", type=Path, metavar="FILE", help="one table for each site")
+    add("--out", type=Path, metavar="DIR", help="for report.json and report.html")
+    _add_flags(evaluate, {"positive": RUN_FLAGS["positive"]})
+    labels = {
+        key: READING_FLAGS[key] for key in ("label", "categorical", "skip_unlabelled")
+    }
+    _add_reading(evaluate, labels | FILE_FLAGS)
 
     inspect = command(
         "inspect",

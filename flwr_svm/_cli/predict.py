@@ -12,7 +12,9 @@ import numpy as np
 from .._data.distinct import raw_cells
 from .._data.table import told_apart
 from .._methods.settings import reader_from
-from .._model.model import Model, load_model
+from .._model.model import NO_PROBABILITIES, Model, load_model
+from .._svm.calibration import log_probabilities
+from .._svm.scores import judge
 from .._utils.typing import Array
 from .terminal import given, inert, say
 
@@ -21,6 +23,8 @@ _PLAIN_NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
 
 def run(args: Namespace) -> None:
     model = load_model(args.model)
+    if args.probabilities and model._sigmoids is None:
+        raise ValueError(NO_PROBABILITIES)
     by, copied = model._preprocessor, list(dict.fromkeys(args.copy or ()))
     reader = reader_from(given(args), [args.file], log=say)
     words, texts = (by.header_words, by.text_words) if by else (copied, [])
@@ -33,6 +37,11 @@ def run(args: Namespace) -> None:
     if args.decision_values:
         values = machine.decision_function(X).reshape(len(X), -1)
         columns |= dict(zip(_decision_names(model), values.T, strict=True))
+    if args.probabilities:
+        assert model._sigmoids is not None
+        chances = np.exp(log_probabilities(model._sigmoids, judge(machine, X)[1]))
+        headings = (f"probability_{label}" for label in model.classes_.tolist())
+        columns |= dict(zip(headings, chances.T, strict=True))
     names = told_apart([*columns, *copied])[len(columns) :]
     columns = dict(zip(names, cells, strict=True)) | columns
     writer = csv.writer(sys.stdout, lineterminator="\n")

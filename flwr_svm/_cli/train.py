@@ -23,12 +23,11 @@ from .._privacy.study import Study, read_privacy
 from .._report.report import Report
 from .._report.results import prepare_folder, save_results
 from .._report.text import format_bytes
-from .._server.coordinator import Coordinator
-from .._simulation.in_process import run_in_process
+from .._simulation.in_process import simulate
 from .._simulation.splits import file_site_names, iid_split, site_name
-from .._site.site import Site
 from .._utils.typing import Array
 from .._utils.validation import check_count
+from .evaluate import show_site_scores
 from .terminal import given, say, show
 
 _MAX_SITES = 10_000
@@ -60,10 +59,9 @@ def run(args: Namespace) -> None:
     )
     policy, names = _policy(args, privacy), _site_names(args)
     tables, tests = _read(args, reader, is_private=privacy is not None)
-    coordinator = Coordinator(options, EvalSets(tests), log=say)
-    sites = list(_sites(args, names, tables, policy))
     prepare_folder(args.out)
-    run_in_process(coordinator, sites)
+    parts = list(_parts(args, names, tables))
+    coordinator = simulate(options, parts, EvalSets(tests), policy, log=say)
     model, report = coordinator.model, coordinator.report
     if privacy:  # Such sites tell the server nothing by which to compare them.
         report.warnings += [
@@ -139,25 +137,26 @@ def check_drops(
         )
 
 
-def _sites(
-    args: Namespace, names: list[str], tables: list[_Rows], policy: SitePolicy | None
-) -> Iterator[Site]:
+def _parts(
+    args: Namespace, names: list[str], tables: list[_Rows]
+) -> Iterator[tuple[str, Table, Array]]:
     for name, (table, y) in zip(names, tables, strict=True):
         if args.sites is None:
-            yield Site(table, y, name, policy=policy)
+            yield name, table, y
             continue
         owner = iid_split(len(y), args.sites, check_count(args.seed, "--seed", 0))
         for index in range(args.sites):
             rows = np.flatnonzero(owner == index)
-            yield Site(
-                table[rows], y[rows], site_name(index, args.sites), policy=policy
-            )
+            yield site_name(index, args.sites), table[rows], y[rows]
 
 
 def _summarise(model: Model, report: Report, out: Path) -> None:
     show(f"\n{report}")
-    if not report.metrics:
-        print("No scores: give --test FILE for them.")
+    if not report.metrics and not report.validation:
+        own_rows = (
+            "" if report.epsilon else ", or --validation cv, which needs no test rows"
+        )
+        print(f"No scores: give --test FILE for them{own_rows}.")
     elif report.confusion and (
         unknown := set(report.confusion["labels"]) - set(model.classes_.tolist())
     ):
@@ -166,6 +165,7 @@ def _summarise(model: Model, report: Report, out: Path) -> None:
             "Their rows count as errors.",
             stacklevel=1,
         )
+    show_site_scores(report)
     shown = dict(list(report.per_site.items())[:_SITES_SHOWN])
     width = max(4, *map(len, shown))
     print(f"\n{'site':{width}} {'rows':>10} {'rows out':>10} {'sent':>10}")

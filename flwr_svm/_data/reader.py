@@ -23,6 +23,7 @@ from .delimited import find_delimiter, text_records
 from .distinct import respelt
 from .layout import HEAD_ROWS, Layout
 from .libsvm import is_libsvm, read_libsvm
+from .preprocessor import Preprocessor
 from .problems import joined
 from .roles import Examined, examine, split_off_label
 from .table import Table, TableError, match_names, renamed, tidy
@@ -60,6 +61,13 @@ class Reader:
     @property
     def conventions(self) -> Conventions:
         return Conventions.of(vars(self))
+
+    def like(self, columns: Preprocessor | None) -> "Reader":
+        """Add a model's marks and spellings, so that a label is read as it was."""
+        rules = self.conventions | (columns.conventions if columns else Conventions())
+        return replace(
+            self, missing=rules.missing, aliases=rules.aliases, values=rules.values
+        )
 
     def training_rows(self, path: Path) -> tuple[Table, Array, set[str]]:
         """Return a file's typed features, its labels, and which of `drop` it had."""

@@ -11,7 +11,7 @@ N_TILES, MAX_SITES_DRAWN = 4, 40
 _SOURCES = {
     "Alone": "a model of the site's own rows, cross-validated there",
     "Federated": "the federation's out-of-fold score on the site's training rows",
-    "Left out": "a model of the other sites' rows, as an estimate of how it would travel",
+    "Left out": "a model of the other sites' rows, an estimate of how it travels",
     "Test rows": "the final model on the site's own test rows",
 }
 _COLUMNS = {

@@ -7,15 +7,21 @@ from .._utils.files import check_writable, replacing_together
 from .report import Report
 
 
-def prepare_folder(folder: Path) -> None:
+def prepare_folder(folder: Path, has_model: bool = True) -> None:
     """Call this first, so that a bad path fails before any row has left its site."""
     folder.mkdir(parents=True, exist_ok=True)
     check_writable(folder, ["model.npz", "report.json", "report.html"])
+    if not has_model and (folder / "model.npz").exists():
+        raise ValueError(
+            f"{folder} holds a model, whose training report the new one would replace. "
+            "Choose another folder."
+        )
 
 
-def save_results(folder: Path, model: Model, report: Report) -> None:
-    """Replace the three files together, so that none stands beside another run's."""
+def save_results(folder: Path, model: Model | None, report: Report) -> None:
+    """Replace the files together, so that none stands beside another run's."""
     with replacing_together(folder) as drafts:
-        model.save(drafts / "model.npz")
+        if model:
+            model.save(drafts / "model.npz")
         report.save(drafts / "report.json")
         report.save_html(drafts / "report.html")

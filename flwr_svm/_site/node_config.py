@@ -10,7 +10,7 @@ from .._data.reader import Reader
 from .._data.table import Table, is_implied, match_names, tidy
 from .._methods.options import READING_FLAGS
 from .._methods.settings import Config, given, reader_from
-from .._privacy.policy import SitePolicy, allows_sums
+from .._privacy.policy import SitePolicy, allows_sums, check_sums_allowed
 from .._privacy.study import Study
 from .._protocol.message import RefusalError
 from .._utils.typing import Array
@@ -28,7 +28,7 @@ class NodeConfig:
     def __init__(self, node: Config) -> None:
         _check_keys(node)
         self._node, self.name = node, str(node["site"])
-        self.data_path = Path(str(node["data-path"])).expanduser()
+        self.data_path = self._path("data-path")  # A validator has none.
         self.test_path = self._path("test-path")
         self.model_path = self._path("model-path")
         try:
@@ -91,9 +91,17 @@ class NodeConfig:
 
     def rows(
         self, run: Config, log: Callable[[str], None]
-    ) -> tuple[Table, Array, tuple[Table, Array] | None]:
+    ) -> tuple[Table | None, Array | None, tuple[Table, Array] | None]:
         """Return the site's features, its labels, and any test rows."""
         reader, eval_set = self.reader(run, log), None
+        if self.data_path is None or run.get("model-file"):
+            check_sums_allowed(self.policy)
+            path = self.test_path or self.data_path
+            assert path is not None
+            X, y = reader.test_rows(path)
+            for name in self.own_drops:  # Not even a model may make it read these.
+                X = X.without([X.find(name, "to drop")])
+            return None, None, (X, y)
         if self.checks_rows(run):
             X, y, dropped = reader.training_rows(self.data_path)
             eval_set = reader.test_rows(self.test_path) if self.test_path else None

@@ -1,0 +1,61 @@
+"""`flwr-svm evaluate`."""
+
+from argparse import Namespace
+
+from .._methods.options import Options
+from .._methods.settings import reader_from
+from .._model.model import load_model
+from .._privacy.study import Study
+from .._report.findings import SCORE_NAMES, by_site, main_score
+from .._report.report import Report
+from .._report.results import prepare_folder, save_results
+from .._server.coordinator import Coordinator
+from .._simulation.in_process import run_in_process
+from .._simulation.splits import file_site_names
+from .._site.site import Site
+from .columns import show_table
+from .terminal import given, say, show
+
+_SITES_SHOWN = 25
+
+
+def run(args: Namespace) -> None:
+    model = load_model(args.model)
+    coordinator = Coordinator(
+        Options(study=args.study, positive=args.positive), model=model
+    )
+    reader = reader_from(given(args), args.files, Study.of(args.study), log=say)
+    reader = reader.like(model._preprocessor)
+    tests = zip(
+        file_site_names(args.files),
+        reader.each(reader.test_rows, args.files),
+        strict=True,
+    )
+    if args.out:
+        prepare_folder(args.out, has_model=False)
+    run_in_process(coordinator, [Site(None, None, name, rows) for name, rows in tests])
+    report = coordinator.report
+    report.settings["command"] = args.typed
+    show(str(report))
+    if len(args.files) > 1:
+        show_site_scores(report)
+    if args.out:
+        save_results(args.out, None, report)
+        show(f"\nReport:  {args.out / 'report.html'}")
+
+
+def show_site_scores(report: Report) -> None:
+    if not (sites := dict(list(by_site(report).items())[:_SITES_SHOWN])):
+        return
+    name = main_score(report)
+    texts = {
+        site: {it.source: it.text(name) for it in own} for site, own in sites.items()
+    }
+    sources = list(dict.fromkeys(source for own in texts.values() for source in own))
+    rows = [(site, *(own.get(it, "") for it in sources)) for site, own in texts.items()]
+    show("")
+    show_table([(SCORE_NAMES[name], *sources), *rows], "<" * (1 + len(sources)))
+    for site, own in sites.items():
+        for it in own:
+            if name in it.undefined:
+                show(f"  {site}, {it.source.lower()}: {it.undefined[name]}.")
