@@ -98,13 +98,12 @@ class NodeConfig:
             check_sums_allowed(self.policy)
             path = self.test_path or self.data_path
             assert path is not None
-            X, y = reader.test_rows(path)
-            for name in self.own_drops:  # Not even a model may make it read these.
-                X = X.without([X.find(name, "to drop")])
-            return None, None, (X, y)
+            return None, None, self._test_rows(reader, path)
         if self.checks_rows(run):
             X, y, dropped = reader.training_rows(self.data_path)
-            eval_set = reader.test_rows(self.test_path) if self.test_path else None
+            eval_set = (
+                self._test_rows(reader, self.test_path) if self.test_path else None
+            )
         else:
             X, y = reader.unchecked_rows(self.data_path)
             found = {name: X.spelling(name) for name in reader.drop}
@@ -114,6 +113,11 @@ class NodeConfig:
         if unseen := set(self.own_drops) - dropped:
             X.find(min(unseen), "to drop")
         return X, y, eval_set
+
+    def _test_rows(self, reader: Reader, path: Path) -> tuple[Table, Array]:
+        """Not even a model of the server's choosing may read a dropped column."""
+        X, y = reader.test_rows(path)
+        return X.without(set(filter(None, map(X.spelling, self.own_drops)))), y
 
     def _label(self, asked: str | None) -> str:
         if not (label := asked or self.label):
@@ -159,6 +163,11 @@ def _check_keys(node: Config) -> None:
             raise RefusalError(
                 f"its node config has the unknown key {key!r}; it must be {near[0]!r}"
             )
-    for key in ("site", "data-path", *{"label"}.intersection(node)):
+    table = (
+        "test-path"
+        if {"data-path", "test-path"} & {*node} == {"test-path"}
+        else "data-path"
+    )
+    for key in ("site", table, *{"label"}.intersection(node)):
         if node.get(key, "") == "":
             raise RefusalError(f"its node config must set {key}")

@@ -216,7 +216,7 @@ class Site:
                     f"it has no {group} rows, but its study file counts on them; "
                     "correct test_sites and validators at every site"
                 )
-        for note in held.all_rows.notes:
+        for note in () if identity.is_made_up else held.all_rows.notes:
             logger.warning("Site %r: %s.", self.name, note)
         outline = held.all_rows.outline(bool(take(request, "preprocess", BOOLEANS)))
         facts = compose(keeps_model=self._model_path is not None)

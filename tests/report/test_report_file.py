@@ -7,7 +7,7 @@ import pytest
 from helpers import FORMATS, Node, run
 from sklearn.svm import SVC
 
-from flwr_svm import FedSVM
+from flwr_svm import FedSVM, Report
 
 
 def paths(content, prefix=""):
@@ -19,7 +19,7 @@ def paths(content, prefix=""):
     return set() if content is None else {prefix}
 
 
-def test_format_1_is_still_written(tmp_path):
+def test_every_field_of_format_1_is_still_written(tmp_path):
     stored = json.loads((FORMATS / "report-1.json").read_text())
     X = pd.read_csv(FORMATS / "patients.csv")
     y = X.pop("outcome")
@@ -29,6 +29,26 @@ def test_format_1_is_still_written(tmp_path):
     strategy.report_.save(tmp_path / "report.json")
     new = json.loads((tmp_path / "report.json").read_text())
     assert paths(stored) <= paths(new)
-    for name in ("format_version", "certified", "n_rows", "confusion"):
+    for name in ("certified", "n_rows", "confusion"):
         assert new[name] == stored[name]
-    assert new["metrics"] == pytest.approx(stored["metrics"])
+    assert {it: new["metrics"][it] for it in stored["metrics"]} == pytest.approx(
+        stored["metrics"]
+    )
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_report_opens_whole(version, tmp_path):
+    stored = json.loads((FORMATS / f"report-{version}.json").read_text())
+    report = Report.load(FORMATS / f"report-{version}.json")
+    report.save(tmp_path / "report.json")
+    report.save_html(tmp_path / "report.html")
+    again = json.loads((tmp_path / "report.json").read_text())
+    assert paths(stored) == paths(again)
+    assert f"accuracy {stored['metrics']['accuracy']:.3f}" in str(report)
+
+
+def test_a_damaged_or_newer_report_is_named(tmp_path):
+    for text, message in (("{", "damaged"), ('{"format_version": 99}', "Upgrade")):
+        (tmp_path / "report.json").write_text(text)
+        with pytest.raises(ValueError, match=message):
+            Report.load(tmp_path / "report.json")
