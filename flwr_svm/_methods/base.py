@@ -73,6 +73,8 @@ class Progress:
     notes: list[str] = field(default_factory=list)
     pool_size: int = 0
     loss: float | None = None
+    n_landmarks: int | None = None
+    kernel_explained: float | None = None
     epsilon: float | None = None
     delta: float | None = None
 

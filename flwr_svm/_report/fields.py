@@ -112,6 +112,8 @@ class ReportFields(Traffic):
     n_rows: int | None = None
     epsilon: float | None = None
     delta: float | None = None
+    n_landmarks: int | None = None  # of "sums" with the rbf kernel
+    kernel_explained: float | None = None  # the share of k(x, x) that they span
     warnings: list[str] = field(default_factory=list)
     metrics: Metrics | None = None
     confusion: dict[str, list[Any]] | None = None

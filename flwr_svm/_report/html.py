@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element, tostring
 
 from .elements import Content, line_chart, shaded, table, tag
 from .fields import ReportFields, TuningReport
-from .text import format_bytes
+from .text import format_bytes, landmarks_line
 
 SCORE_NAMES = {
     "accuracy": "Accuracy",
@@ -109,6 +109,8 @@ def _summary(report: ReportFields) -> Iterator[Content]:
     if report.epsilon is not None:
         promise = f"Each row is protected at ε = {report.epsilon:.3g}."
     yield tag("p", tag("b", f"{left} {promise}"), f" {report.privacy}", class_="lead")
+    if report.kernel_explained is not None:
+        yield _aside(landmarks_line(report))
     for warning in report.warnings:
         yield tag("p", warning, class_="warning")
     for site, reason in report.failed_sites.items():

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from .._utils.files import replacing
 from .._utils.typing import StrPath
 from .fields import ReportFields
-from .text import format_bytes, format_metrics
+from .text import format_bytes, format_metrics, landmarks_line
 
 FORMAT_VERSION = 2
 
@@ -39,6 +39,8 @@ class Report(ReportFields):
         ]
         lines += map(str, filter(None, [self.privacy, self.secure_aggregation]))
         lines += self.warnings
+        if self.kernel_explained is not None:
+            lines.append(landmarks_line(self))
         if self.tuning:
             lines.append(f"Tuning: {self.tuning}.")
         if self.metrics:

@@ -38,3 +38,8 @@ def progress_line(report: ReportFields) -> str:
     if last.metrics:
         parts.append(format_metrics(last.metrics))
     return f"round {last.round}: " + " | ".join(parts)
+
+
+def landmarks_line(report: ReportFields) -> str:
+    share = f"{report.kernel_explained:.0%}"
+    return f"{report.n_landmarks:,} landmarks explain about {share} of the kernel."

@@ -165,3 +165,5 @@ class MethodStage(Stage):
         report.privacy = f"{progress.privacy} {report.privacy}".strip()
         report.warnings += progress.notes
         report.epsilon, report.delta = progress.epsilon, progress.delta
+        report.n_landmarks = progress.n_landmarks
+        report.kernel_explained = progress.kernel_explained
