@@ -6,9 +6,8 @@ from .._data.preprocessor import read_preprocessor
 from .._data.summary import MAX_FEATURES
 from .._methods.search.grid import MAX_FITS
 from .._protocol.message import Message, RefusalError
+from .._svm.expansion import MAX_LANDMARKS
 from .._utils.validation import MAX_CLASSES
-
-MAX_LANDMARKS = 8192
 
 # By an array's name, in any section of a request: what it counts, along which axis,
 # and the most that there may be.
@@ -17,6 +16,8 @@ _LIMITS = {
     "intercept": ("classes", 0, MAX_CLASSES),
     "seeds": ("classes", 0, MAX_CLASSES),
     "landmarks": ("landmarks", 0, MAX_LANDMARKS),
+    "stand_ins": ("stand-ins", 0, 2 * (MAX_LANDMARKS + MAX_CLASSES)),
+    "probes": ("probes", -1, 256),
     "frequencies": ("landmarks", -1, MAX_LANDMARKS),
     "basis": ("terms", -1, MAX_LANDMARKS + 1),
     "gammas": ("candidates", 0, MAX_FITS),

@@ -19,6 +19,7 @@ from .kernels import blocks, kernel_against
 from .params import Params
 
 UNBOUNDED = 1e150
+MAX_LANDMARKS = 8192
 
 
 @dataclass(frozen=True)

@@ -116,7 +116,7 @@ def test_a_site_that_dies_or_sends_nonsense_does_not_stop_the_run():
     X, y = blobs(900)
     nodes = nodes_of(X, y, 4)
     nodes[0].tamper = fails_in(range(5, 99))
-    nodes[1].tamper = lambda _, message: message.update(pull=np.ones(3))
+    nodes[1].tamper = lambda _, message: message.update(gradient=np.ones(3))
     strategy = FedSVM(method="sums")
     run(strategy, nodes)
     assert strategy.report_.missing_sites == ["s0", "s1"]

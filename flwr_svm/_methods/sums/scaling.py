@@ -1,4 +1,4 @@
-"""What the server makes of the sites' moments: a scaling, and made-up rows."""
+"""The scaling under which the sites take their sums, and bounds on those sums."""
 
 from dataclasses import replace
 
@@ -10,48 +10,46 @@ from ..._svm.expansion import UNBOUNDED, Scaling
 from ..._svm.params import Params
 from ..._utils.typing import Array
 
-N_LANDMARKS = 512
-N_DRAWS = 4000
-
 
 def standardised(
     census: Census, preprocessor: Preprocessor | None, rescale: bool = True
 ) -> tuple[Scaling, Census]:
     """Return the scaling that standardises the rows, and their census after it."""
-    mean, deviation = _moments(census)
+    zeros = np.zeros(census.n_features)
+    mean, variance = zeros + census.mean, zeros + census.variance
     centre = mean
-    scale = np.where(rescale, standard_scale(mean, deviation**2, census.n_rows), 1.0)
+    scale = np.where(rescale, standard_scale(mean, variance, census.n_rows), 1.0)
     if preprocessor and preprocessor.imputes:  # One-hot features stay 0 or 1.
-        centre, scale = np.zeros_like(mean), np.ones_like(mean)
-    bound = np.full(len(mean), UNBOUNDED)
-    return Scaling(centre, scale, -bound, bound), replace(
-        census, mean=(mean - centre) / scale, variance=(deviation / scale) ** 2
+        centre, scale = zeros, zeros + 1
+    scaling = Scaling(centre, scale, zeros - UNBOUNDED, zeros + UNBOUNDED)
+    return scaling, rescaled(census, scaling)
+
+
+def rescaled(census: Census, scaling: Scaling) -> Census:
+    return replace(
+        census,
+        mean=(census.mean - scaling.centre) / scaling.scale,
+        variance=(np.sqrt(census.variance) / scaling.scale) ** 2,
     )
 
 
-def made_up_rows(
-    census: Census, scaling: Scaling, params: Params
-) -> tuple[Array, Array]:
-    """Return rows with the true moments, and the landmarks that the first of them give.
-
-    They stand in for the true Gram matrix, from which a site's rows could be rebuilt.
-    """
-    mean, deviation = _moments(census)
-    draws = mean + deviation * np.random.default_rng(0).normal(
-        size=(N_DRAWS, len(mean))
-    )
-    return draws, scaling(draws[: N_LANDMARKS if params.kernel == "rbf" else 0])
+def moment_bound(scaled: Census) -> float:
+    """Bound any rows' sum of a scaled feature, or of a product of two."""
+    return float(2 * scaled.n_rows * (1 + (scaled.variance + scaled.mean**2).max()))
 
 
-def term_size(scaling: Scaling, census: Census, params: Params) -> float:
+def term_size(scaled: Census, params: Params) -> float:
     """Bound the root mean square length of the rows' orthonormal features."""
     if params.kernel == "rbf":
         return float(np.sqrt(2))
-    mean, deviation = _moments(census)
-    squares = (deviation**2 + (mean - scaling.centre) ** 2) / scaling.scale**2
-    return float(np.sqrt(1 + squares.sum()))
+    return float(np.sqrt(1 + (scaled.variance + scaled.mean**2).sum()))
 
 
-def _moments(census: Census) -> tuple[Array, Array]:
-    zeros = np.zeros(census.n_features)
-    return zeros + census.mean, zeros + np.sqrt(census.variance)
+def gradient_bound(W: Array, weight: float, size: float) -> float:
+    """Bound each entry of any rows' gradient at `W`, by Cauchy and Schwarz.
+
+    `weight` is the rows' number times their largest weight, and `size` bounds the root
+    mean square length of their orthonormal features.
+    """
+    score = size * np.linalg.norm(W, axis=-2).max()
+    return float(2 * weight * size * (W.shape[-1] - 1) * (1 + np.sqrt(2) * score))

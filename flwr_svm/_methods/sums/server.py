@@ -1,25 +1,30 @@
-"""The server half: L-BFGS on the total of the sites' losses."""
+"""The server half: a survey for landmarks, then L-BFGS on the total of the losses."""
 
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
-from ..._data.census import Census
 from ..._protocol.layout import Layout, Reals
 from ..._protocol.message import Message, compose, nest, section
-from ..._svm.expansion import Expansion, check_params, orthonormal_basis
+from ..._svm.expansion import MAX_LANDMARKS, Expansion, check_params
 from ..._svm.params import Params
 from ..._utils.typing import Array
+from ..._utils.validation import check_count
 from ..base import Federation, Progress, Replies, ServerHalf
 from ..options import Options
-from .landmarks import N_DRAWS, made_up_rows, standardised, term_size
-from .lbfgs import LBFGS
+from .descent import Descent, rehearsed
+from .landmarks import needed_landmarks
+from .loss import LossSums
+from .notes import approximation_notes
+from .scaling import gradient_bound, rescaled, standardised, term_size
+from .sizing import exposure_notes, is_held_back, size_of_run
+from .spaces import LandmarkSpace, LinearSpace
+from .stand_ins import StandIns, blind_stand_ins
+from .survey import Survey
 
-# About this share of the rows ends up inside the margin, and so adds curvature.
-ACTIVE_SHARE = 0.2
-TOLERANCE = 1e-4
+# The run has converged when a step would gain under this times `tol` of the objective.
+TOL_FACTOR = 0.1
 PRIVACY = (
     "Only sums over rows leave the sites. That is data minimisation, and gives no "
     "formal guarantee."
@@ -32,133 +37,184 @@ class Sums(ServerHalf):
     def __init__(self, params: Params, sites: Federation, options: Options) -> None:
         super().__init__(params, sites, options)
         check_params(params, "sums")
+        self._n_landmarks = _checked_landmarks(options.n_landmarks, params)
+        self._max_rounds = options.max_rounds or 0
         self.setup_request = compose(moments="features")
-        self._heard: set[str] = set()  # the sites of the latest step
-        self._n_replies: Counter[str] = Counter()
+        self._survey: Survey | None = None  # while it is under way
+        self._stand_ins: StandIns | None = None
+        self._heard: set[str] = set()  # the sites of the latest gradient
+        self._n_sent: Counter[str] = Counter()  # by site: the numbers in its sums
+        self._is_held_back = False
+        self._explained: float | None = None
 
     def start(self) -> None:
-        census = self.sites.total
-        scaling, scaled = standardised(census, self.sites.preprocessor)
-        params = self.params.resolved(census.n_features, scaled.cell_variance)
-        draws, landmarks = made_up_rows(census, scaling, params)
-        self._basis = basis = orthonormal_basis(params, landmarks)
-        coef = np.zeros((len(basis), len(census.classes)))
-        self._blank = Expansion(params, census.classes, scaling, landmarks, coef)
-        gram = sum(terms.T @ terms for _, terms in self._blank.blocks(draws)) / N_DRAWS
+        census, sites = self.sites.total, self.sites
+        scaling, self._scaled = standardised(census, sites.preprocessor)
+        params = self.params.resolved(census.n_features, self._scaled.cell_variance)
         self._weights = params.C * self.params.class_weights(
             census.classes, census.counts
         )
-        curvature = (
-            ACTIVE_SHARE * (self._weights @ census.counts) * basis.T @ gram @ basis
-        )
-        # This sets the first step alone, at which every row is inside every margin.
-        scale = ACTIVE_SHARE / (len(census.classes) - 1)
-        self._inverse_hessian = (
-            np.linalg.inv(np.eye(len(curvature)) + curvature) * scale
-        )
-        self._search = LBFGS(basis.T @ coef, self._inverse_hessian.__matmul__)
+        coef = np.zeros((census.n_features + 1, len(census.classes)))
+        no_landmarks = np.empty((0, census.n_features))
+        self._blank = Expansion(params, census.classes, scaling, no_landmarks, coef)
+        if params.kernel == "linear":
+            self._descent = Descent(LinearSpace(self._scaled), coef)
+            return
+        size = size_of_run(sites, self._max_rounds, self._n_landmarks, sites.is_masked)
+        self._is_held_back = is_held_back(sites, self._max_rounds, self._n_landmarks)
+        self._survey = Survey.plan(sites, self._scaled, [params], size)
+        self._end_survey()
 
     def request(self, site: str) -> Message:
-        trial = self._expansion(self._search.trial)
-        return trial.to_message() | compose(class_weights=self._weights)
+        if self._survey:
+            return self._survey.request() | self._blank.scaling.to_message()
+        trial = replace(self._blank, coef=self._descent.trial)
+        request = trial.to_message() | compose(class_weights=self._weights)
+        return request | self._probes
 
     def layout(self) -> Layout:
+        if self._survey:
+            return self._survey.layout()
         census = self.sites.total
+        size = term_size(rescaled(census, self._blank.scaling), self.params)
         weight = self._weights.max() * census.n_rows
-        size = term_size(self._blank.scaling, census, self.params)
-        bound = gradient_bound(self._search.trial, weight, size)
-        return {
-            "loss": Reals((), is_signed=False),
-            "gradient": Reals(self._blank.coef.shape, bound),
-        }
+        bound = gradient_bound(self._descent.search.trial, weight, size)
+        names = ["loss", "curvature", *(("probed", "n_probed") if self._probes else ())]
+        totals = dict.fromkeys(names, Reals((), is_signed=False))
+        return totals | {"gradient": Reals(self._blank.coef.shape, bound)}
 
     def update(self, replies: Replies) -> bool:
-        self._n_replies.update(replies.sites)
+        sums = replies.sums
+        size = sum(map(np.size, sums.values()))
+        self._n_sent.update(dict.fromkeys(replies.sites, size))
         if not self.sites.have_rows(replies.sites):
             return False
-        search, sums = self._search, replies.sums
+        if self._survey:
+            self._survey.update(sums)
+            self._end_survey()
+            return True
         if set(replies.sites) != self._heard:
             self._heard = set(replies.sites)
-            search.forget_value()
-        W = search.trial
-        search.tell(
-            np.vdot(W, W) / 2 + sums["loss"], W + self._basis.T @ sums["gradient"]
-        )
+            self._descent.search.forget_value()
+        self._descent.tell(LossSums(*(sums[name] for name in LossSums._fields)))
+        if sums.get("n_probed"):  # The constant feature is no part of the kernel.
+            self._explained = float(
+                np.clip(sums["probed"] / sums["n_probed"] - 1, 0, 1)
+            )
         return True
 
     def progress(self) -> Progress:
         if not self._heard:
             return Progress(PRIVACY)
-        search = self._search
+        search = self._descent.search
         return Progress(
             PRIVACY,
-            # The first step's length is a guess, but no model at all would be worse.
-            self._expansion(search.best if search.best.any() else search.trial),
-            is_finished=search.expected_gain < TOLERANCE,
+            replace(self._blank, coef=self._descent.best),
+            is_finished=search.expected_gain < TOL_FACTOR * self.params.tol,
             notes=self._notes(),
-            loss=float(search.value),
+            loss=float(search.value) if np.isfinite(search.value) else None,
+            n_landmarks=len(self._blank.landmarks) or None,
+            kernel_explained=self._explained,
         )
 
     def state(self) -> Message:
-        return (
-            compose(basis=self._basis, class_weights=self._weights)
-            | compose(inverse_hessian=self._inverse_hessian)
-            | compose(sites=list(self._n_replies), heard=sorted(self._heard))
-            | compose(n_replies=list(self._n_replies.values()))
+        state = (
+            compose(class_weights=self._weights, is_held_back=self._is_held_back)
+            | compose(sites=list(self._n_sent), n_sent=list(self._n_sent.values()))
+            | compose(heard=sorted(self._heard))
             | nest("blank", self._blank.to_message())
-            | nest("search", self._search.state())
         )
+        if self._survey:
+            return state | nest("survey", self._survey.state())
+        if self._stand_ins:
+            state |= nest("stand_ins", self._stand_ins.to_message())
+        if self._explained is not None:
+            state |= compose(explained=self._explained)
+        return state | nest("search", self._descent.state())
 
     def restore(self, state: Message) -> None:
-        self._basis, self._weights = state["basis"], state["class_weights"]
-        self._heard = set(state["heard"].tolist())
-        sites, counts = state["sites"].tolist(), state["n_replies"].tolist()
-        self._n_replies = Counter(dict(zip(sites, counts, strict=True)))
-        self._blank = Expansion.from_message(section(state, "blank"))
-        self._inverse_hessian = state["inverse_hessian"]
-        self._search = LBFGS(np.empty(0), self._inverse_hessian.__matmul__)
-        self._search.restore(section(state, "search"))
+        self._blank = blank = Expansion.from_message(section(state, "blank"))
+        census = self.sites.total.of_classes(blank.classes)
+        self._scaled = rescaled(census, blank.scaling)
+        self._weights, self._heard = state["class_weights"], {*state["heard"].tolist()}
+        self._is_held_back = bool(state.get("is_held_back", False))
+        self._explained = float(state["explained"]) if "explained" in state else None
+        is_format_1 = "basis" in state
+        sent = state["n_replies"] * blank.coef.size if is_format_1 else state["n_sent"]
+        self._n_sent.update(
+            dict(zip(state["sites"].tolist(), sent.tolist(), strict=True))
+        )
+        if saved := section(state, "survey"):
+            self._survey = Survey.restored(self._scaled, [blank.params], saved)
+            return
+        # Format 1 kept its weights in another basis, so only its best model carries on.
+        start = state["basis"] @ state["search.best"] if is_format_1 else blank.coef
+        if len(blank.landmarks):
+            self._stand_ins = (
+                blind_stand_ins(self._scaled, len(blank.landmarks))
+                if is_format_1
+                else StandIns(**section(state, "stand_ins"))
+            )
+            space, _ = self._space(self._stand_ins)
+            self._descent = Descent(space, space.weights(start))
+        else:
+            self._descent = Descent(LinearSpace(self._scaled), start)
+        if not is_format_1:
+            self._descent.restore(section(state, "search"))
+
+    @property
+    def _probes(self) -> Message:
+        """They ride with the first gradient, to measure what the landmarks explain."""
+        space = self._descent.space
+        if isinstance(space, LandmarkSpace) and self._explained is None:
+            return compose(probes=space.probes)
+        return {}
+
+    def _end_survey(self) -> None:
+        """Once it is done, fix the landmarks, and start from what it has shown."""
+        if not (self._survey and self._survey.is_done):
+            return
+        (self._stand_ins, landmarks), self._survey = self._survey.result(), None
+        if not self._n_landmarks:
+            penalty = float(self._weights @ self._scaled.counts)
+            landmarks = needed_landmarks(landmarks, self._blank.params, penalty)
+        coef = np.zeros((len(landmarks) + 1, len(self._weights)))
+        self._blank = replace(self._blank, landmarks=landmarks, coef=coef)
+        space, features = self._space(self._stand_ins)
+        start = rehearsed(space, features, self._stand_ins, self._weights)
+        self._descent = Descent(space, start)
+
+    def _space(self, stand_ins: StandIns) -> tuple[LandmarkSpace, Array]:
+        space = LandmarkSpace(self._blank.params, self._blank.landmarks)
+        weights = stand_ins.weights * self._weights[stand_ins.codes]
+        return space, space.meet(stand_ins, weights)
 
     def _notes(self) -> list[str]:
-        size = self._blank.coef.size
-        sent = {site: size * count for site, count in self._n_replies.items()}
-        notes = exposure_notes(self.sites.censuses, self._blank.n_features, sent)
-        classes = self.sites.total.classes
-        if unknown := np.setdiff1d(classes, self._blank.classes).tolist():
+        blank, classes = self._blank, self.sites.total.classes
+        notes = exposure_notes(self.sites.censuses, blank.n_features, self._n_sent)
+        if self._explained is not None:
+            notes += approximation_notes(
+                self._explained, len(blank.landmarks), self._is_held_back
+            )
+        if unknown := np.setdiff1d(classes, blank.classes).tolist():
             notes.append(
                 f"The model lacks the classes {unknown}, whose sites joined after "
                 "set-up. Run again with all sites."
             )
         return notes
 
-    def _expansion(self, W: Array) -> Expansion:
-        return replace(self._blank, coef=self._basis @ W)
 
-
-def gradient_bound(W: Array, weight: float, size: float) -> float:
-    """Bound each entry of any rows' gradient at `W`, by Cauchy and Schwarz.
-
-    `weight` is the rows' number times their largest weight, and `size` bounds the root
-    mean square length of their orthonormal features.
-    """
-    score = size * np.linalg.norm(W, axis=-2).max()
-    return float(2 * weight * size * (W.shape[-1] - 1) * (1 + np.sqrt(2) * score))
-
-
-def exposure_notes(
-    sites: Mapping[str, Census],
-    n_features: int,
-    n_sent: Mapping[str, int],
-    when: str = "",
-) -> list[str]:
-    """Name the sites whose sums, `n_sent` numbers each, could determine their rows."""
-    exposed = [
-        site
-        for site, count in sorted(n_sent.items())
-        if 0 < sites[site].n_rows * n_features < count
-    ]
-    note = (
-        f"Rows could be reconstructed at {len(exposed)} small site(s), which sent more "
-        f"numbers{when} than their tables hold: {', '.join(exposed)}."
-    )
-    return [note] if exposed else []
+def _checked_landmarks(n_landmarks: int | None, params: Params) -> int | None:
+    if n_landmarks is None:
+        return None
+    if (count := check_count(n_landmarks, "n_landmarks")) > MAX_LANDMARKS:
+        raise ValueError(
+            f"n_landmarks may be at most {MAX_LANDMARKS:,}; got {count:,}. For a "
+            "kernel that needs more, use method='exact'."
+        )
+    if params.kernel == "linear":
+        raise ValueError(
+            f"n_landmarks={count} has no use with the linear kernel. Leave it out, or "
+            "use kernel='rbf'."
+        )
+    return count

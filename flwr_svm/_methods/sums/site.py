@@ -1,23 +1,130 @@
-"""The site half: the loss of the server's trial model, and its gradient."""
+"""The site half: the sums of the survey, and then a trial model's loss and gradient."""
+
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from ..._protocol.message import FLOATS, Message, compose, take
+from ..._protocol.message import (
+    FLOATS,
+    LABELS,
+    MalformedError,
+    Message,
+    compose,
+    take,
+    take_counts,
+    take_text,
+)
 from ..._protocol.replies import SumsReply
-from ..._svm.expansion import Expansion, hinge
+from ..._svm.expansion import Expansion, Scaling
+from ..._svm.kernels import blocks, kernel_against
+from ..._svm.params import Params
 from ..._svm.rows import Rows
+from ..._utils.typing import Array
+from .loss import loss_sums
+from .sizing import PRODUCT_CELLS
+
+MOMENTS, KERNEL_SUMS = "class moments", "kernel sums"
 
 
 def answer(rows: Rows, request: Message) -> SumsReply:
+    if "step" not in request:
+        return SumsReply(model_sums(rows, request))
+    steps = {MOMENTS: class_moments, KERNEL_SUMS: kernel_sums}
+    if (step := take_text(request, "step")) not in steps:
+        raise MalformedError("it names no known step")
+    return SumsReply(steps[step](rows, request))
+
+
+def model_sums(rows: Rows, request: Message) -> Message:
+    """Sum the loss, and the squared scores of any probes."""
     model = Expansion.from_message(request)
-    weights = take(request, "class_weights", FLOATS, len(model.classes))
-    loss, gradient = 0.0, np.zeros_like(model.coef)
+    class_weights = take(request, "class_weights", FLOATS, len(model.classes))
+    sums = compose(loss=0.0, gradient=np.zeros_like(model.coef), curvature=0.0)
+    probes = None
+    if "probes" in request:
+        probes = take(request, "probes", FLOATS, len(model.coef), None)
+        sums |= compose(probed=0.0, n_probed=0.0)
     if rows:
         # A site that joined late may have a class that the model lacks.
         codes = rows.y.codes_in(model.classes)
-        weights = weights[codes] * (codes >= 0)
+        copies = rows.copies * (codes >= 0)
+        weights = class_weights[codes] * copies
         for block, terms in model.blocks(rows.X):
-            losses, residuals = hinge(terms @ model.coef, codes[block])
-            loss += weights[block] @ losses
-            gradient -= 2 * terms.T @ (weights[block, None] * residuals)
-    return SumsReply(compose(loss=loss, gradient=gradient))
+            part = loss_sums(terms, model.coef, codes[block], weights[block])._asdict()
+            if probes is not None:
+                part["probed"] = copies[block] @ ((terms @ probes) ** 2).sum(axis=1)
+                part["n_probed"] = copies[block].sum()
+            for name, value in part.items():
+                sums[name] += value
+    return sums
+
+
+def class_moments(rows: Rows, request: Message) -> Message:
+    """Sum each class's scaled rows and their squares, and each group's products.
+
+    A class or a group with fewer rows than the request names is left out.
+    """
+    scaling, members = Scaling.from_message(request), _members(rows, request)
+    groups = take_counts(request, "groups", len(members)) - 1
+    for_mean, for_products = take_counts(request, "fewest_rows", 2)
+    d, n_groups = len(scaling.centre), int(groups.max(initial=-1)) + 1
+    if n_groups * d * (d + 1) // 2 > PRODUCT_CELLS:
+        raise MalformedError("it asks for too many covariances")
+    sizes = np.array([len(it) * (len(it) >= for_mean) for it in members])
+    has_products = np.array(
+        [it >= 0 and sizes[groups == it].sum() >= for_products for it in groups]
+    )
+    counts, (sums, squares) = np.zeros(len(sizes)), np.zeros((2, len(sizes), d))
+    products = np.zeros((n_groups, d, d))
+    for code in np.flatnonzero(sizes):
+        for Z, copies in _scaled_blocks(rows, members[code], scaling, d):
+            counts[code] += copies.sum()
+            sums[code] += copies @ Z
+            squares[code] += copies @ Z**2
+            if has_products[code]:
+                products[groups[code]] += Z.T @ (copies[:, None] * Z)
+    reply = compose(counts=counts, sums=sums, squares=squares)
+    if n_groups:
+        reply |= compose(
+            product_counts=counts * has_products,
+            product_sums=sums * has_products[:, None],
+            products=products[:, *np.triu_indices(d)],
+        )
+    return reply
+
+
+def kernel_sums(rows: Rows, request: Message) -> Message:
+    """For each gamma, sum the kernel between each stand-in and its class's rows."""
+    scaling, members = Scaling.from_message(request), _members(rows, request)
+    sizes = take_counts(request, "sizes", len(members))
+    fewest = take_counts(request, "fewest_rows", len(members))
+    points = take(request, "stand_ins", FLOATS, sizes.sum(), len(scaling.centre))
+    params = Params.from_json(take_text(request, "params"))
+    gammas = take(request, "gammas", FLOATS, None)
+    sums, ends = np.zeros((len(gammas), len(points))), sizes.cumsum()
+    for own, size, end, least in zip(members, sizes, ends, fewest, strict=True):
+        if not size or len(own) < max(least, 1):
+            continue
+        for total, gamma in zip(sums[:, end - size : end], gammas, strict=True):
+            kernel = kernel_against(
+                points[end - size : end], replace(params, gamma=gamma)
+            )
+            width = max(size, points.shape[1])
+            for Z, copies in _scaled_blocks(rows, own, scaling, width):
+                total += copies @ kernel(Z)
+    return compose(kernel_sums=sums)
+
+
+def _members(rows: Rows, request: Message) -> list[Array]:
+    """Return the places of the rows of each class that the request names."""
+    classes = take(request, "classes", LABELS, None)
+    codes = rows.y.codes_in(classes) if rows else np.empty(0)
+    return [np.flatnonzero(codes == code) for code in range(len(classes))]
+
+
+def _scaled_blocks(
+    rows: Rows, places: Array, scaling: Scaling, width: int
+) -> Iterator[tuple[Array, Array]]:
+    for block in blocks(len(places), width):
+        yield scaling(rows.X[places[block]]), rows.copies[places[block]]

@@ -14,9 +14,10 @@ from ...._svm.params import Params
 from ...._utils.typing import Array
 from ...base import Federation, Replies
 from ...options import Options
-from ...sums.landmarks import made_up_rows, standardised, term_size
 from ...sums.lbfgs import LBFGS
-from ...sums.server import ACTIVE_SHARE, exposure_notes, gradient_bound
+from ...sums.scaling import gradient_bound, standardised, term_size
+from ...sums.sizing import exposure_notes
+from ...sums.stand_ins import blind_stand_ins
 from ..base import Search
 from .site import count_frequencies, draw_frequencies, terms_for
 
@@ -24,7 +25,7 @@ from .site import count_frequencies, draw_frequencies, terms_for
 # closest to those of `SVC` on eight data sets.
 SQUARED_HINGE_FACTOR = 4
 PRECONDITIONER_ROWS, PRECONDITIONER_RANK = 256, 32
-TOLERANCE = 1e-3
+TOLERANCE, ACTIVE_SHARE = 1e-3, 0.2
 MAX_COLUMNS = 4096  # trials times classes; a message then stays under 70 MB
 
 
@@ -74,8 +75,9 @@ class SearchBySums(Search):
                 f"limit is {MAX_COLUMNS:,}. Use a coarser grid, or fewer folds."
             )
         self._n_features = census.n_features
-        self._term_size = term_size(scaling, census, self.params)
-        draws, landmarks = made_up_rows(census, scaling, self.params)
+        self._term_size = term_size(scaled, self.params)
+        draws = blind_stand_ins(scaled, 512).points
+        landmarks = draws[: 512 * (self.params.kernel == "rbf")]
         self._space = scaling.to_message() | compose(
             params=self.params.to_json(),
             class_weights=self.params.class_weights(census.classes, census.counts),
@@ -88,7 +90,7 @@ class SearchBySums(Search):
         self._weight = self._space["class_weights"].max() * census.n_rows
         n_training = self._space["class_weights"] @ census.counts * (cv - 1) / cv
         self._bases: dict[float, Array | None] = {}
-        spectra, sample = {}, scaling(draws[:PRECONDITIONER_ROWS])
+        spectra, sample = {}, draws[:PRECONDITIONER_ROWS]
         for gamma in {cell.get("gamma", 1.0) for cell in self._cells}:
             n_frequencies = count_frequencies(sample, replace(self.params, gamma=gamma))
             terms = terms_for(self._space, gamma, 2 * n_frequencies + 1)(sample)
