@@ -37,6 +37,7 @@ class Search(ServerHalf):
         check_grid(self.tuning, params)
         self.is_finished = False
         self._round = self._pool_size = 0
+        self._n_preparing = 0  # the rounds that came before the first trial
         self._absent: set[str] = set()  # sites that some step went without
         self._classes: Array = np.empty(0)
         self._cells: list[dict[str, float]] = []
@@ -138,7 +139,8 @@ class Search(ServerHalf):
                 self.tuning.scoring
             ]
             self._scores[index] = 0.0 if score is None else score
-        if self._round < FIRST_PRUNING or np.isnan(self._scores).all():
+        age = self._round - self._n_preparing
+        if age < FIRST_PRUNING or np.isnan(self._scores).all():
             return
         error = float(np.clip(1 - self._scores[self.best], 0, 1))
         by_class = counts[self.best].sum(axis=1)
@@ -146,7 +148,7 @@ class Search(ServerHalf):
         if self.tuning.scoring != "accuracy":  # Such scores hang on the rarest class.
             n_rows = len(by_class) * by_class.min()
         noise = 2 * np.sqrt((error * (1 - error) + 1 / max(n_rows, 1)) / max(n_rows, 1))
-        gap = min(0.25, 0.05 + 2 * error) / (self._round - 2) + noise + slack
+        gap = min(0.25, 0.05 + 2 * error) / (age - 2) + noise + slack
         is_hopeless = self._scores < self._scores[self.best] - gap
         self._pruned_in[is_hopeless & (self._pruned_in == 0)] = self._round
 

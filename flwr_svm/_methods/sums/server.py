@@ -186,8 +186,7 @@ class Sums(ServerHalf):
 
     def _space(self, stand_ins: StandIns) -> tuple[LandmarkSpace, Array]:
         space = LandmarkSpace(self._blank.params, self._blank.landmarks)
-        weights = stand_ins.weights * self._weights[stand_ins.codes]
-        return space, space.meet(stand_ins, weights)
+        return space, space.meet(stand_ins, self._weights)
 
     def _notes(self) -> list[str]:
         blank, classes = self._blank, self.sites.total.classes

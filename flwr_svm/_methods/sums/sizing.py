@@ -14,7 +14,7 @@ from ..._data.census import Census
 from ..._utils.typing import Array
 from ..base import Federation
 
-BLIND_LANDMARKS, MOST_LANDMARKS = 512, 2048
+FEWEST_LANDMARKS, BLIND_LANDMARKS, MOST_LANDMARKS = 64, 512, 2048
 STAND_INS_PER_LANDMARK = 4
 CELLS_PER_LANDMARK, CELLS_PER_KERNEL_SUM = 8, 2
 ROWS_PER_MEAN = 5
@@ -43,10 +43,18 @@ def size_of_run(
         n_rows = min(it.n_rows for it in sites.censuses.values() if it.n_rows)
         n_rows /= len(total.classes) - 1
     allowed = int(n_rows * total.n_features / CELLS_PER_LANDMARK)
-    held = max(64, LANDMARK_CELLS // total.n_features)
     if allowed < BLIND_LANDMARKS or not has_time:
-        return Size(min(BLIND_LANDMARKS, held), False)
-    return Size(min(allowed, held, MOST_LANDMARKS, max(64, 2 * total.n_rows)), True)
+        return Size(min(BLIND_LANDMARKS, _most_held(total)), False)
+    return Size(within_reason(min(allowed, MOST_LANDMARKS), total), True)
+
+
+def within_reason(n_landmarks: int, total: Census) -> int:
+    """Cut a number of well placed landmarks to what the rows need, and memory holds."""
+    return min(n_landmarks, _most_held(total), max(FEWEST_LANDMARKS, 2 * total.n_rows))
+
+
+def _most_held(total: Census) -> int:
+    return max(FEWEST_LANDMARKS, LANDMARK_CELLS // total.n_features)
 
 
 def is_held_back(sites: Federation, max_rounds: int, n_landmarks: int | None) -> bool:

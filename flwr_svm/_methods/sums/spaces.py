@@ -70,8 +70,9 @@ class LandmarkSpace:
         self._factor = cholesky(kernel, lower=True, overwrite_a=True)
         self._values, self._vectors = np.empty(0), np.empty((self.n_terms, 0))
 
-    def meet(self, stand_ins: StandIns, weights: Array) -> Array:
-        """Take the mean square from weighted stand-ins, and return their features."""
+    def meet(self, stand_ins: StandIns, class_weights: Array) -> Array:
+        """Take the mean square from the stand-ins, and return their features."""
+        weights = stand_ins.weights * class_weights[stand_ins.codes]
         terms = np.ones((len(weights), self.n_terms))
         kernel = kernel_against(self.landmarks, self._params)
         for block in blocks(len(terms), max(self.landmarks.shape)):

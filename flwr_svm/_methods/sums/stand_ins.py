@@ -30,13 +30,18 @@ class StandIns:
         return dict(vars(self))
 
 
-def blind_stand_ins(scaled: Census, n_landmarks: int) -> StandIns:
+def blind_rows(scaled: Census, n: int) -> Array:
     """Draw from the features' means and variances alone, as set-up gives them."""
-    n = max(2 * n_landmarks, min(N_BLIND, STAND_IN_CELLS // scaled.n_features))
     points = np.random.default_rng(0).normal(size=(n, scaled.n_features))
     points *= np.sqrt(scaled.variance)
     points += scaled.mean
-    return StandIns(points, np.full(n, -1), np.full(n, scaled.n_rows / n))
+    return points
+
+
+def blind_stand_ins(scaled: Census, n_landmarks: int) -> StandIns:
+    n = max(2 * n_landmarks, min(N_BLIND, STAND_IN_CELLS // scaled.n_features))
+    weights = np.full(n, scaled.n_rows / n)
+    return StandIns(blind_rows(scaled, n), np.full(n, -1), weights)
 
 
 def class_stand_ins(

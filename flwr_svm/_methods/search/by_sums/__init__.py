@@ -1,8 +1,4 @@
-"""The search that sends no rows: each trial is fitted from sums, as in "sums".
-
-Landmarks cannot follow a sharp kernel, so they would underrate a large gamma. Unless
-"sums" itself is to train the winner, the kernel is made of random Fourier features.
-"""
+"""The search that sends no rows: each trial is fitted from sums, as in "sums"."""
 
 from ...._protocol.replies import Sends
 from ...base import Method

@@ -1,46 +1,39 @@
-"""The server half: one L-BFGS search for each trial, all in the same messages."""
+"""The server half: one survey, then a descent for each trial, in the same messages."""
 
 import warnings
 from collections import Counter
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
 
 import numpy as np
 
 from ...._protocol.layout import Counts, Layout, Reals
 from ...._protocol.message import Message, compose, nest, section
-from ...._svm.expansion import orthonormal_basis
 from ...._svm.params import Params
 from ...._utils.typing import Array
 from ...base import Federation, Replies
 from ...options import Options
-from ...sums.lbfgs import LBFGS
+from ...sums.descent import rehearsed
+from ...sums.landmarks import needed_landmarks
 from ...sums.scaling import gradient_bound, standardised, term_size
-from ...sums.sizing import exposure_notes
-from ...sums.stand_ins import blind_stand_ins
+from ...sums.sizing import Size, exposure_notes, size_of_run, within_reason
+from ...sums.spaces import LandmarkSpace, LinearSpace
+from ...sums.survey import Survey
 from ..base import Search
-from .site import count_frequencies, draw_frequencies, terms_for
+from .fourier import FourierSpace, draw_frequencies
+from .trials import Trials
 
-# The squared hinge gradients harder than the hinge. With C divided by this, scores came
-# closest to those of `SVC` on eight data sets.
+# The squared hinge is steeper than the hinge, so it stands for `SVC` at a smaller C.
 SQUARED_HINGE_FACTOR = 4
-PRECONDITIONER_ROWS, PRECONDITIONER_RANK = 256, 32
-TOLERANCE, ACTIVE_SHARE = 1e-3, 0.2
-MAX_COLUMNS = 4096  # trials times classes; a message then stays under 70 MB
-
-
-@dataclass
-class _Trial:
-    candidate: int
-    fold: int
-    C: float
-    gamma: float
-    search: LBFGS
-    counts: Array  # of its fold, at the best point so far
+# A gradient holds up to this many numbers, if that leaves it the fewest landmarks.
+GRADIENT_CELLS, FEWEST_LANDMARKS = 3072, 256
+# Landmarks underrate a narrow kernel, so Fourier features stand for `SVC` better. But
+# it takes thousands of them, and a gradient has one for each class.
+FOURIER_CLASSES = 3
+MAX_COLUMNS = 4096  # trials times classes; a message then stays under 40 MB
 
 
 class SearchBySums(Search):
-    """Trials that differ only in C share their evaluations: the loss is the same."""
+    """Scores each candidate by a model that is fitted from sums."""
 
     privacy = "Tuning sends sums over rows and confusion counts, but no rows."
 
@@ -54,9 +47,9 @@ class SearchBySums(Search):
                 "rows. To allow that, use Tuning(method='exact'), --tune-method exact "
                 "or tune-method='exact'."
             )
-        self._is_for_sums = options.method == "sums"
-        self._trials: list[_Trial] = []
-        self._asked: list[list[_Trial]] = []  # one list for each gamma
+        self._options, self._is_for_sums = options, options.method == "sums"
+        self._survey: Survey | None = None  # while it is under way
+        self._groups: list[Trials] = []  # one for each gamma
         self._heard: set[str] = set()
         self._numbers_sent: Counter[str] = Counter()
         self._n_features = 0
@@ -66,65 +59,49 @@ class SearchBySums(Search):
         """Begin, even after `restore`: trials are large to save, and cost no rows."""
         census, preprocessor = self.sites.total, self.sites.preprocessor
         # The search must see the features as the winner will.
-        scaling, scaled = standardised(census, preprocessor, self._is_for_sums)
-        self._list_candidates(scaled if self._is_for_sums else census)
-        n_classes, cv = len(census.classes), self.tuning.cv
-        if (n_columns := len(self._cells) * cv * n_classes) > MAX_COLUMNS:
+        scaling, self._scaled = standardised(census, preprocessor, self._is_for_sums)
+        self._list_candidates(self._scaled if self._is_for_sums else census)
+        n_columns = len(self._cells) * self.tuning.cv * len(census.classes)
+        if n_columns > MAX_COLUMNS:
             raise ValueError(
                 f"Candidates times folds times classes make {n_columns:,}, but the "
                 f"limit is {MAX_COLUMNS:,}. Use a coarser grid, or fewer folds."
             )
         self._n_features = census.n_features
-        self._term_size = term_size(scaled, self.params)
-        draws = blind_stand_ins(scaled, 512).points
-        landmarks = draws[: 512 * (self.params.kernel == "rbf")]
-        self._space = scaling.to_message() | compose(
-            params=self.params.to_json(),
-            class_weights=self.params.class_weights(census.classes, census.counts),
+        self._weights = self.params.class_weights(census.classes, census.counts)
+        gammas = sorted({cell.get("gamma", 1.0) for cell in self._cells})
+        self._kernels = [replace(self.params, gamma=gamma) for gamma in gammas]
+        self._common = scaling.to_message() | compose(
+            params=self.params.to_json(), gammas=gammas, class_weights=self._weights
         )
-        if self._is_for_sums:
-            self._space |= compose(landmarks=landmarks) if len(landmarks) else {}
+        has_room = not self._is_for_sums and len(census.classes) <= FOURIER_CLASSES
+        if self.params.kernel == "rbf" and has_room:
+            self._common |= compose(frequencies=draw_frequencies(census.n_features))
         elif self.params.kernel == "rbf":
-            self._space |= compose(frequencies=draw_frequencies(census.n_features))
-
-        self._weight = self._space["class_weights"].max() * census.n_rows
-        n_training = self._space["class_weights"] @ census.counts * (cv - 1) / cv
-        self._bases: dict[float, Array | None] = {}
-        spectra, sample = {}, draws[:PRECONDITIONER_ROWS]
-        for gamma in {cell.get("gamma", 1.0) for cell in self._cells}:
-            n_frequencies = count_frequencies(sample, replace(self.params, gamma=gamma))
-            terms = terms_for(self._space, gamma, 2 * n_frequencies + 1)(sample)
-            basis = None
-            if "landmarks" in self._space:
-                basis = orthonormal_basis(replace(self.params, gamma=gamma), landmarks)
-            self._bases[gamma] = basis
-            spectra[gamma] = _spectrum(terms if basis is None else terms @ basis)
-        for index, cell in enumerate(self._cells):
-            C = cell["C"] / (1 if self._is_for_sums else SQUARED_HINGE_FACTOR)
-            values, vectors = spectra[gamma := cell.get("gamma", 1.0)]
-            curvature = (n_classes - 1) * (1 + ACTIVE_SHARE * C * n_training * values)
-            for fold in range(cv):
-                search = LBFGS(
-                    np.zeros((len(vectors), n_classes)),
-                    partial(_precondition, curvature, vectors),
-                )
-                counts = np.zeros((n_classes, n_classes), np.int64)
-                self._trials.append(_Trial(index, fold, C, gamma, search, counts))
-        self._choose_trials()
+            size = self._size()
+            self._survey = Survey.plan(self.sites, self._scaled, self._kernels, size)
+        self._begin_trials()
 
     def request(self, site: str) -> Message:
-        return self._fold_request(site) | self._space | self._points
+        request = self._fold_request(site) | self._common
+        return request | (self._survey.request() if self._survey else self._points)
 
     def layout(self) -> Layout:
+        if self._survey:
+            return self._survey.layout()
         layout: dict[str, Counts] = {}
-        for index, trials in enumerate(self._asked):
-            W = np.array([trial.search.trial for trial in trials])
-            bound = gradient_bound(W, self._weight, self._term_size)
-            layout |= {
-                f"{index}.losses": Reals((len(trials),), is_signed=False),
-                f"{index}.gradients": Reals(self._points[f"{index}.coef"].shape, bound),
-                f"{index}.counts": Counts((len(trials), *trials[0].counts.shape)),
-            }
+        n_classes, size = len(self._classes), term_size(self._scaled, self.params)
+        weight = self._weights.max() * self.sites.total.n_rows
+        for index, group in enumerate(self._groups):
+            if n_asked := len(group.asked):
+                bound = gradient_bound(group.trial_weights, weight, size)
+                shape = self._points[f"{index}.coef"].shape
+                layout |= {
+                    f"{index}.losses": Reals((n_asked,), is_signed=False),
+                    f"{index}.curvatures": Reals((n_asked,), is_signed=False),
+                    f"{index}.gradients": Reals(shape, bound),
+                    f"{index}.counts": Counts((n_asked, n_classes, n_classes)),
+                }
         return layout
 
     def _notes(self) -> list[str]:
@@ -148,45 +125,75 @@ class SearchBySums(Search):
         self._n_features = int(state["n_features"])
         self._unscored = state["unscored"].tolist()
 
+    def _size(self) -> Size:
+        """Take the landmarks that "sums" would, as far as the messages have room.
+
+        The trials give away far more than a survey does, so a search for `SVC` surveys
+        however small the sites are.
+        """
+        options, sites = self._options, self.sites
+        room = max(FEWEST_LANDMARKS, GRADIENT_CELLS // (len(self._classes) - 1))
+        if not self._is_for_sums:
+            return Size(within_reason(room, sites.total), surveys=True)
+        rounds = options.max_rounds or 0
+        size = size_of_run(sites, rounds, options.n_landmarks, sites.is_masked)
+        return replace(size, n_landmarks=min(size.n_landmarks, room))
+
+    def _begin_trials(self) -> None:
+        """Do so once any survey is done."""
+        if self._survey and not self._survey.is_done:
+            return
+        self._groups = list(map(self._trials_of, range(len(self._kernels))))
+        self._survey, self._n_preparing = None, self._round
+        self._choose_trials()
+
+    def _trials_of(self, index: int) -> Trials:
+        kernel, scaled, weights = self._kernels[index], self._scaled, self._weights
+        penalties = {
+            candidate: cell["C"] / (1 if self._is_for_sums else SQUARED_HINGE_FACTOR)
+            for candidate, cell in enumerate(self._cells)
+            if cell.get("gamma", 1.0) == kernel.gamma
+        }
+        if self._survey:
+            stand_ins, landmarks = self._survey.result(index)
+            largest = max(penalties.values()) * float(weights @ scaled.counts)
+            space = LandmarkSpace(kernel, needed_landmarks(landmarks, kernel, largest))
+            features = space.meet(stand_ins, weights)
+            starts = {
+                candidate: rehearsed(space, features, stand_ins, C * weights)
+                for candidate, C in penalties.items()
+            }
+            return Trials(space, penalties, starts, self.tuning.cv)
+        plain = (
+            FourierSpace(kernel, self._common["frequencies"], scaled)
+            if "frequencies" in self._common
+            else LinearSpace(scaled)
+        )
+        starts = dict.fromkeys(penalties, np.zeros((plain.n_terms, len(weights))))
+        return Trials(plain, penalties, starts, self.tuning.cv)
+
     def _learn(self, replies: Replies) -> bool:
-        if set(replies.sites) != self._heard:
-            self._heard = set(replies.sites)
-            for trial in self._trials:
-                trial.search.forget_value()
-        for index, trials in enumerate(self._asked):
-            sums = section(dict(replies.sums), str(index))
-            self._numbers_sent.update(
-                dict.fromkeys(replies.sites, sums["gradients"].size)
-            )
-            self._step(trials, **sums)
-        counts = np.array([trial.counts for trial in self._trials])
-        counts = counts.reshape(len(self._cells), -1, *counts.shape[1:])
+        size = sum(map(np.size, replies.sums.values()))
+        self._numbers_sent.update(dict.fromkeys(replies.sites, size))
+        if self._survey:
+            self._survey.update(replies.sums)
+            self._begin_trials()
+            return False
+        has_changed, self._heard = set(replies.sites) != self._heard, set(replies.sites)
+        shape = len(self._cells), self.tuning.cv, len(self._classes), len(self._classes)
+        counts = np.zeros(shape, np.int64)
+        for index, group in enumerate(self._groups):
+            if has_changed:
+                group.forget_values()
+            if group.asked:
+                group.step(**section(dict(replies.sums), str(index)))
+            for trial in group.trials:
+                counts[trial.candidate, trial.fold] = trial.counts
         if np.isnan(self._scores).all():
             self._check_classes(counts[0].sum(axis=2))
         self._rank(counts.sum(axis=1))
         self._choose_trials()
-        return not self._asked
-
-    def _step(
-        self, trials: list[_Trial], losses: Array, gradients: Array, counts: Array
-    ) -> None:
-        """Tell each trial its own result, and then a better one from another C."""
-        gradients = np.concatenate(
-            [gradients, -gradients.sum(axis=2, keepdims=True)], axis=2
-        )
-        if (basis := self._bases[trials[0].gamma]) is not None:
-            gradients = basis.T @ gradients
-        points = [trial.search.trial for trial in trials]
-        sizes = np.array([np.vdot(W, W) / 2 for W in points])
-        folds = np.array([trial.fold for trial in trials])
-        for own, trial in enumerate(trials):
-            values = np.where(folds == trial.fold, sizes + trial.C * losses, np.inf)
-            for at in (own, int(values.argmin())):
-                if trial.search.trial is points[at] or values[at] < trial.search.value:
-                    trial.search.trial = points[at]
-                    trial.search.tell(values[at], points[at] + trial.C * gradients[at])
-                    if trial.search.best is points[at]:
-                        trial.counts = counts[at]
+        return not self._points
 
     def _check_classes(self, sizes: Array) -> None:
         """A class in one fold alone is never trained on when it is validated."""
@@ -205,32 +212,6 @@ class SearchBySums(Search):
         return [note] if self._unscored else []
 
     def _choose_trials(self) -> None:
-        groups: dict[float, list[_Trial]] = {}
-        for trial in self._trials:
-            is_open = trial.search.expected_gain > TOLERANCE
-            if is_open and not self._pruned_in[trial.candidate]:
-                groups.setdefault(trial.gamma, []).append(trial)
-        self._asked, self._points = list(groups.values()), compose(gammas=list(groups))
-        for index, (gamma, trials) in enumerate(groups.items()):
-            coef = np.array([trial.search.trial for trial in trials])
-            if (basis := self._bases[gamma]) is not None:
-                coef = basis @ coef
-            # Only differences between scores matter, so one class need not travel.
-            points = compose(
-                coef=coef[..., :-1] - coef[..., -1:], folds=[it.fold for it in trials]
-            )
-            self._points |= nest(str(index), points)
-
-
-def _spectrum(terms: Array) -> tuple[Array, Array]:
-    """Return the leading eigenvalues and eigenvectors of the terms' mean square."""
-    terms = terms.astype(np.float64)
-    values, mixes = np.linalg.eigh(terms @ terms.T)
-    kept = np.flatnonzero(values > 1e-12 * values[-1])[-PRECONDITIONER_RANK:]
-    return values[kept] / len(terms), terms.T @ mixes[:, kept] / np.sqrt(values[kept])
-
-
-def _precondition(curvature: Array, vectors: Array, gradient: Array) -> Array:
-    """Divide by the curvature along each vector, and by the least of it elsewhere."""
-    excess = (1 - curvature[0] / curvature)[:, None] * (vectors.T @ gradient)
-    return np.asarray((gradient - vectors @ excess) / curvature[0])
+        self._points: Message = {}
+        for index, group in enumerate(self._groups):
+            self._points |= nest(str(index), group.ask(self._pruned_in == 0))
