@@ -89,18 +89,23 @@ def _model_sum(stage: str, rows: Rows, request: Message) -> Array:
         total = np.zeros((basis.shape[1], basis.shape[1]))
     elif stage == GRADIENT:
         W = take(request, "W", FLOATS, basis.shape[1], len(weights))
-        total = np.zeros_like(W)
+        total, to_scores = np.zeros_like(W), _Product(W)
     else:
         raise MalformedError("it names no known stage")
+    to_landmarks, to_features = _Product(landmarks.T), _Product(basis)
+    squares = (landmarks**2).sum(axis=1)
     for block, Z in _blocks(X, scaling, max(d, *basis.shape, len(weights))):
+        terms = np.ones((len(Z), len(basis)))
         if len(landmarks):
-            lengths = np.add.outer((Z * Z).sum(axis=1), (landmarks**2).sum(axis=1))
-            Z = np.exp(-gamma * (lengths - 2 * _product(Z, landmarks.T)))
-        features = _cut(_product(np.column_stack([Z, np.ones(len(Z))]), basis), 0)
+            distances = np.add.outer((Z * Z).sum(axis=1), squares)
+            distances -= 2 * to_landmarks(Z)
+            Z = np.exp(-gamma * distances)
+        terms[:, :-1] = Z
+        features = _cut(to_features(terms), 0)
         if stage == "gram":
             other = features
         else:
-            other = _cut(hinge(_product(features, W), codes[block])[1], 1)
+            other = _cut(hinge(to_scores(features), codes[block])[1], 1)
         total += features.T @ (factors[block, None] * other)
     return fold_triangle(total) if stage == "gram" else total
 
@@ -113,24 +118,40 @@ def _blocks(X: Array, scaling: Scaling, width: int) -> Iterator[tuple[slice, Arr
 
 
 def _cut(vectors: Array, shortest: float) -> Array:
-    """Scale each row longer than `shortest` to length 1; zero any that overflows."""
-    vectors = vectors / np.maximum(_lengths(vectors), shortest)
-    return np.where(_lengths(vectors) <= 1 + 1e-9, vectors, 0.0)  # NaN fails this too.
+    """Scale each row longer than `shortest` to length 1; zero any that is extreme."""
+    return _divided(vectors, np.maximum(_lengths(vectors), shortest))
 
 
-def _product(A: Array, B: Array) -> Array:
-    """Multiply matrices so that a row's result is the same wherever it stands.
+class _Product:
+    """Multiplies rows by a matrix, so that a row's result is the same wherever it is.
 
     BLAS rounds differently in different parts of a block. A server could send values
     that magnify this, and one added row would then change the terms of all that it
     displaces. Integer vectors no longer than 2²⁶ multiply without any rounding.
     """
-    factors = []
-    for vectors in (A, np.ascontiguousarray(B.T)):
-        unit = _cut(vectors, 0)
-        factors.append((np.trunc(unit * 2.0**26), _lengths(vectors) / 2.0**26))
-    (a, a_scale), (b, b_scale) = factors
-    return np.asarray(a @ b.T * a_scale * b_scale.T)
+
+    def __init__(self, matrix: Array) -> None:
+        self._columns, self._scales = _as_integers(np.ascontiguousarray(matrix.T))
+
+    def __call__(self, vectors: Array) -> Array:
+        rows, scales = _as_integers(vectors)
+        product: Array = rows @ self._columns.T
+        product *= scales
+        product *= self._scales.T
+        return product
+
+
+def _as_integers(vectors: Array) -> tuple[Array, Array]:
+    """Split each row into whole numbers, and the size of their unit."""
+    scales = _lengths(vectors) / 2.0**26
+    integers = _divided(vectors, scales)
+    return np.trunc(integers, out=integers), scales
+
+
+def _divided(vectors: Array, lengths: Array) -> Array:
+    """Zero the rows whose length is NaN, or may have lost to overflow or underflow."""
+    is_sound = (lengths > 1e-140) & (lengths < 1e140)
+    return np.where(is_sound, vectors * (1 / lengths), 0.0)
 
 
 def _lengths(vectors: Array) -> Array:
