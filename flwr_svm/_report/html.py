@@ -10,7 +10,7 @@ from .charts import line_chart
 from .elements import Content, aside, shaded, table, tag
 from .fields import ReportFields, TuningReport
 from .findings import SCORE_NAMES
-from .text import format_bytes
+from .text import format_bytes, landmarks_line
 
 STYLE = """
 :root { color-scheme: light }
@@ -102,6 +102,8 @@ def _summary(report: ReportFields) -> Iterator[Content]:
         promise = f"Each row is protected at ε = {report.epsilon:.3g}."
     details = f" {report.privacy} {report.secure_aggregation or ''}"
     yield tag("p", tag("b", f"{left} {promise}"), details, class_="lead")
+    if report.kernel_explained is not None:
+        yield aside(landmarks_line(report))
     for warning in report.warnings:
         yield tag("p", warning, class_="warning")
     for site, reason in report.failed_sites.items():

@@ -8,7 +8,7 @@ from typing import Self
 from .._utils.files import replacing
 from .._utils.typing import StrPath
 from .fields import ReportFields, with_parts
-from .text import format_bytes, score_lines
+from .text import format_bytes, landmarks_line, score_lines
 
 FORMAT_VERSION = 2
 
@@ -57,6 +57,8 @@ class Report(ReportFields):
         ]
         lines += map(str, filter(None, [self.privacy, self.secure_aggregation]))
         lines += self.warnings
+        if self.kernel_explained is not None:
+            lines.append(landmarks_line(self))
         if self.tuning:
             lines.append(f"Tuning: {self.tuning}.")
         lines += score_lines(self)

@@ -5,7 +5,7 @@ bound last of all. So whatever a server puts in a request, adding or removing a 
 moves a sum by at most the sensitivity stated here.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -98,15 +98,16 @@ def _model_sum(stage: str, rows: Rows, request: Message) -> Array:
         total = np.zeros((basis.shape[1], basis.shape[1]))
     elif stage == GRADIENT:
         W = take(request, "W", FLOATS, basis.shape[1], len(weights))
-        total = np.zeros_like(W)
+        total, to_scores = np.zeros_like(W), _Product(W)
     else:
         raise MalformedError("it names no known stage")
+    terms, to_features = _terms(landmarks, gamma), _Product(basis)
     for block, Z in _blocks(X, scaling, max(d, *basis.shape, len(weights))):
-        features = _cut(_product(_terms(Z, landmarks, gamma), basis), 0)
+        features = _cut(to_features(terms(Z)), 0)
         if stage == "gram":
             other = features
         else:
-            other = _cut(hinge(_product(features, W), codes[block])[1], 1)
+            other = _cut(hinge(to_scores(features), codes[block])[1], 1)
         total += features.T @ (factors[block, None] * other)
     return fold_triangle(total) if stage == "gram" else total
 
@@ -122,8 +123,9 @@ def _histograms(rows: Rows, request: Message) -> Array:
     gamma = float(take(request, "gamma", FLOATS))
     coef = take(request, "coef", FLOATS, (len(landmarks) or d) + 1, n_classes)
     grid, total = Grid(n_classes, False, N_BINS), np.zeros((2, N_BINS))
+    terms, to_values = _terms(landmarks, gamma), _Product(coef)
     for block, Z in _blocks(rows.X, scaling, max(d, *coef.shape)):
-        values = _product(_terms(Z, landmarks, gamma), coef) / np.sqrt(2)
+        values = to_values(terms(Z)) / np.sqrt(2)
         is_own = rows.y.codes[block, None] == np.arange(n_classes)
         if n_classes == 2:
             values, is_own = np.diff(values), is_own[:, 1:]
@@ -132,11 +134,18 @@ def _histograms(rows: Rows, request: Message) -> Array:
     return total
 
 
-def _terms(Z: Array, landmarks: Array, gamma: float) -> Array:
-    if len(landmarks):
-        lengths = np.add.outer((Z * Z).sum(axis=1), (landmarks**2).sum(axis=1))
-        Z = np.exp(-gamma * (lengths - 2 * _product(Z, landmarks.T)))
-    return np.column_stack([Z, np.ones(len(Z))])
+def _terms(landmarks: Array, gamma: float) -> Callable[[Array], Array]:
+    """Return the map from rows to their kernel values, followed by a 1."""
+    to_landmarks, squares = _Product(landmarks.T), (landmarks**2).sum(axis=1)
+
+    def terms(Z: Array) -> Array:
+        if len(landmarks):
+            distances = np.add.outer((Z * Z).sum(axis=1), squares)
+            distances -= 2 * to_landmarks(Z)
+            Z = np.exp(-gamma * distances)
+        return np.column_stack([Z, np.ones(len(Z))])
+
+    return terms
 
 
 def _blocks(X: Array, scaling: Scaling, width: int) -> Iterator[tuple[slice, Array]]:
@@ -147,24 +156,40 @@ def _blocks(X: Array, scaling: Scaling, width: int) -> Iterator[tuple[slice, Arr
 
 
 def _cut(vectors: Array, shortest: float) -> Array:
-    """Scale each row longer than `shortest` to length 1; zero any that overflows."""
-    vectors = vectors / np.maximum(_lengths(vectors), shortest)
-    return np.where(_lengths(vectors) <= 1 + 1e-9, vectors, 0.0)  # NaN fails this too.
+    """Scale each row longer than `shortest` to length 1; zero any that is extreme."""
+    return _divided(vectors, np.maximum(_lengths(vectors), shortest))
 
 
-def _product(A: Array, B: Array) -> Array:
-    """Multiply matrices so that a row's result is the same wherever it stands.
+class _Product:
+    """Multiplies rows by a matrix, so that a row's result is the same wherever it is.
 
     BLAS rounds differently in different parts of a block. A server could send values
     that magnify this, and one added row would then change the terms of all that it
     displaces. Integer vectors no longer than 2²⁶ multiply without any rounding.
     """
-    factors = []
-    for vectors in (A, np.ascontiguousarray(B.T)):
-        unit = _cut(vectors, 0)
-        factors.append((np.trunc(unit * 2.0**26), _lengths(vectors) / 2.0**26))
-    (a, a_scale), (b, b_scale) = factors
-    return np.asarray(a @ b.T * a_scale * b_scale.T)
+
+    def __init__(self, matrix: Array) -> None:
+        self._columns, self._scales = _as_integers(np.ascontiguousarray(matrix.T))
+
+    def __call__(self, vectors: Array) -> Array:
+        rows, scales = _as_integers(vectors)
+        product: Array = rows @ self._columns.T
+        product *= scales
+        product *= self._scales.T
+        return product
+
+
+def _as_integers(vectors: Array) -> tuple[Array, Array]:
+    """Split each row into whole numbers, and the size of their unit."""
+    scales = _lengths(vectors) / 2.0**26
+    integers = _divided(vectors, scales)
+    return np.trunc(integers, out=integers), scales
+
+
+def _divided(vectors: Array, lengths: Array) -> Array:
+    """Zero the rows whose length is NaN, or may have lost to overflow or underflow."""
+    is_sound = (lengths > 1e-140) & (lengths < 1e140)
+    return np.where(is_sound, vectors * (1 / lengths), 0.0)
 
 
 def _lengths(vectors: Array) -> Array:

@@ -1,57 +1,63 @@
-"""What the server makes of the sites' moments: a scaling, and made-up rows."""
+"""Choosing landmarks among the stand-ins."""
 
 from dataclasses import replace
 
 import numpy as np
+from scipy.linalg.lapack import dpstrf
 
-from ..._data.census import Census, standard_scale
-from ..._data.preprocessor import Preprocessor
-from ..._svm.expansion import UNBOUNDED, Scaling
 from ..._svm.params import Params
 from ..._utils.typing import Array
+from .stand_ins import StandIns, matched_weights, own_kernel
 
-N_LANDMARKS = 512
-N_DRAWS = 4000
-
-
-def standardised(
-    census: Census, preprocessor: Preprocessor | None, rescale: bool = True
-) -> tuple[Scaling, Census]:
-    """Return the scaling that standardises the rows, and their census after it."""
-    mean, deviation = _moments(census)
-    centre = mean
-    scale = np.where(rescale, standard_scale(mean, deviation**2, census.n_rows), 1.0)
-    if preprocessor and preprocessor.imputes:  # One-hot features stay 0 or 1.
-        centre, scale = np.zeros_like(mean), np.ones_like(mean)
-    bound = np.full(len(mean), UNBOUNDED)
-    return Scaling(centre, scale, -bound, bound), replace(
-        census, mean=(mean - centre) / scale, variance=(deviation / scale) ** 2
-    )
+# A landmark is near more rows if it lies inside their cloud than if it is one of them,
+# and the more so the more features there are. So it moves this share of the way to the
+# mean of its neighbours or, if its class has no covariance, to that of its class.
+TO_NEIGHBOURS, TO_CLASS = 0.4, 0.8
 
 
-def made_up_rows(
-    census: Census, scaling: Scaling, params: Params
-) -> tuple[Array, Array]:
-    """Return rows with the true moments, and the landmarks that the first of them give.
+def place_landmarks(
+    stand_ins: StandIns,
+    params: Params,
+    n_landmarks: int,
+    has_covariance: Array,
+    kernel_sums: Array,
+) -> tuple[StandIns, Array]:
+    """Return the stand-ins with the weights that `kernel_sums` imply, and landmarks.
 
-    They stand in for the true Gram matrix, from which a site's rows could be rebuilt.
+    `kernel_sums` has an entry for each stand-in. A class that has only zeros there
+    keeps its equal weights.
     """
-    mean, deviation = _moments(census)
-    draws = mean + deviation * np.random.default_rng(0).normal(
-        size=(N_DRAWS, len(mean))
+    places, weights = np.empty_like(stand_ins.points), stand_ins.weights.copy()
+    for code, is_shaped in enumerate(has_covariance):
+        own = stand_ins.codes == code
+        points = stand_ins.points[own]
+        if not is_shaped:
+            places[own] = points + TO_CLASS * (points.mean(axis=0) - points)
+            continue
+        kernel = own_kernel(points, params)
+        if kernel_sums[own].any():
+            weights[own] = weights[own].sum() * matched_weights(
+                kernel, kernel_sums[own]
+            )
+        kernel *= weights[own]
+        means = kernel @ points / kernel.sum(axis=1, keepdims=True)
+        places[own] = points + TO_NEIGHBOURS * (means - points)
+    # The first to arrive are a draw without replacement, with odds of the root weight.
+    arrivals = np.random.default_rng(0).exponential(size=len(weights)) / np.sqrt(
+        weights
     )
-    return draws, scaling(draws[: N_LANDMARKS if params.kernel == "rbf" else 0])
+    chosen = np.argsort(arrivals)[:n_landmarks]
+    return replace(stand_ins, weights=weights), places[chosen]
 
 
-def term_size(scaling: Scaling, census: Census, params: Params) -> float:
-    """Bound the root mean square length of the rows' orthonormal features."""
-    if params.kernel == "rbf":
-        return float(np.sqrt(2))
-    mean, deviation = _moments(census)
-    squares = (deviation**2 + (mean - scaling.centre) ** 2) / scaling.scale**2
-    return float(np.sqrt(1 + squares.sum()))
+def needed_landmarks(landmarks: Array, params: Params, penalty: float) -> Array:
+    """Drop those that the others all but span, by a Cholesky factor with pivots.
 
-
-def _moments(census: Census) -> tuple[Array, Array]:
-    zeros = np.zeros(census.n_features)
-    return zeros + census.mean, zeros + np.sqrt(census.variance)
+    `penalty` is C times the rows' total weight. A direction whose variance is far below
+    its inverse costs more in the regulariser than it could gain in the loss.
+    """
+    kernel = own_kernel(landmarks, params)
+    np.fill_diagonal(kernel, 1)  # Rounding must not choose the first pivot.
+    negligible = max(1e-8, min(1e-3, 1 / penalty) * (1 - kernel.mean()))
+    _, pivots, rank, _ = dpstrf(kernel.T, tol=negligible, overwrite_a=True)
+    return np.asarray(landmarks[np.sort(pivots[:rank] - 1)])

@@ -1,0 +1,55 @@
+"""The scaling under which the sites take their sums, and bounds on those sums."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..._data.census import Census, standard_scale
+from ..._data.preprocessor import Preprocessor
+from ..._svm.expansion import UNBOUNDED, Scaling
+from ..._svm.params import Params
+from ..._utils.typing import Array
+
+
+def standardised(
+    census: Census, preprocessor: Preprocessor | None, rescale: bool = True
+) -> tuple[Scaling, Census]:
+    """Return the scaling that standardises the rows, and their census after it."""
+    zeros = np.zeros(census.n_features)
+    mean, variance = zeros + census.mean, zeros + census.variance
+    centre = mean
+    scale = np.where(rescale, standard_scale(mean, variance, census.n_rows), 1.0)
+    if preprocessor and preprocessor.imputes:  # One-hot features stay 0 or 1.
+        centre, scale = zeros, zeros + 1
+    scaling = Scaling(centre, scale, zeros - UNBOUNDED, zeros + UNBOUNDED)
+    return scaling, rescaled(census, scaling)
+
+
+def rescaled(census: Census, scaling: Scaling) -> Census:
+    return replace(
+        census,
+        mean=(census.mean - scaling.centre) / scaling.scale,
+        variance=(np.sqrt(census.variance) / scaling.scale) ** 2,
+    )
+
+
+def moment_bound(scaled: Census) -> float:
+    """Bound any rows' sum of a scaled feature, or of a product of two."""
+    return float(2 * scaled.n_rows * (1 + (scaled.variance + scaled.mean**2).max()))
+
+
+def term_size(scaled: Census, params: Params) -> float:
+    """Bound the root mean square length of the rows' orthonormal features."""
+    if params.kernel == "rbf":
+        return float(np.sqrt(2))
+    return float(np.sqrt(1 + (scaled.variance + scaled.mean**2).sum()))
+
+
+def gradient_bound(W: Array, weight: float, size: float) -> float:
+    """Bound each entry of any rows' gradient at `W`, by Cauchy and Schwarz.
+
+    `weight` is the rows' number times their largest weight, and `size` bounds the root
+    mean square length of their orthonormal features.
+    """
+    score = size * np.linalg.norm(W, axis=-2).max()
+    return float(2 * weight * size * (W.shape[-1] - 1) * (1 + np.sqrt(2) * score))
