@@ -39,6 +39,11 @@ def distinct(column: Column) -> Categories:
     cells = column.astype(object)
     if column.dtype == object and pd.api.types.infer_dtype(cells) != "string":
         cells[:] = list(map(cell_text, cells))  # or True and 1 would count as equal
+    if column.dtype.kind in "OTU":  # pandas 2 compares strings only up to a NUL.
+        for row in [
+            n for n, it in enumerate(cells) if isinstance(it, str) and "\0" in it
+        ]:
+            cells[row] = cell_text(cells[row]).replace("\0", "\ufffd")
     codes, values = pd.factorize(cells, use_na_sentinel=False)
     texts = map(str.strip if column.dtype.kind == "T" else cell_text, values)
     return Categories(codes, [MISSING if t in MISSING_MARKS else t for t in texts])

@@ -185,7 +185,9 @@ class Preprocessor:
                 str(item["name"]),
                 float(item["centre"]),
                 float(item["scale"]),
-                tuple(item["categories"]) if item["categories"] is not None else None,
+                None
+                if item["categories"] is None
+                else tuple(map(str, item["categories"])),
             )
             for item in content["features"]
         )

@@ -8,7 +8,7 @@ from flwr.common import NDArrays, Scalar, ndarray_to_bytes
 
 from .._privacy.ledger import IN_MEMORY
 from .._privacy.policy import SitePolicy
-from .._site.outgoing import Outgoing, tell_operator
+from .._site.outgoing import LoggedError, Outgoing, logged, refusal, tell_operator
 from .._site.site import Site
 from .._utils.typing import DPHook, StrPath
 from .._utils.validation import DataError
@@ -80,7 +80,10 @@ class SVMClient(NumPyClient):
         except DataError as error:  # Flower sends an exception's text to the server.
             tell_operator(site, error)
             text = f"Site {site!r} cannot take part: {error.safe}."
-            raise DataError(f"{text} The site's log has more.", error.safe) from None
+            send_log = policy.send_log if policy else None
+            logged(refusal(error), send_log)
+            kind = LoggedError if send_log else DataError
+            raise kind(f"{text} The site's log has more.", error.safe) from None
         if (
             state is None
             and policy

@@ -7,7 +7,7 @@ from pathlib import Path
 from flwr.app import ConfigRecord, Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 
-from .._site.outgoing import logged, refusal, tell_operator
+from .._site.outgoing import LoggedError, logged, refusal, tell_operator
 from . import ACTION, SITE_KEY
 from .client import SVMClient
 from .records import from_record, to_record
@@ -58,12 +58,16 @@ def _handle(
             )
         site = client._site.name
         if masking := client._site.gate.masking:
-            masking.run_config = repr(sorted(context.run_config.items()))
+            masking.run_config = context.run_config
         request = from_record(message.content.array_records["arrays"])
         arrays = client.fit(request, {})[0]
     except Exception as error:
         tell_operator(site, error)
-        log = context.node_config.get("send-log")
+        log = (
+            None
+            if isinstance(error, LoggedError)
+            else context.node_config.get("send-log")
+        )
         arrays = logged(
             refusal(error), Path(str(log)).expanduser() if log else None
         ).arrays

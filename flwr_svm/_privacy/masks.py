@@ -1,7 +1,7 @@
 """Pairwise masks that cancel in the total (Bonawitz et al., CCS 2017)."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import hashes, hmac
@@ -79,19 +79,42 @@ def check_keys(identity: Identity, keys: KeyList, max_colluding: int) -> None:
         )
 
 
-def add_masks(
-    values: Integers, site: str, secret: X25519PrivateKey, keys: KeyList, binding: bytes
-) -> None:
-    """Add one stream for each later site, and subtract one for each earlier."""
-    zeros, stream = bytes(values.n_bytes), bytearray(values.n_bytes)
+def shared_secrets(
+    site: str, secret: X25519PrivateKey, keys: KeyList
+) -> dict[str, bytes]:
+    """Return a secret for each peer, and one under `site` that nobody shares."""
+    shared = {site: secret.private_bytes_raw()}
     for peer in keys.keys:
-        if peer.site != site:
-            shared = secret.exchange(X25519PublicKey.from_public_bytes(peer.public))
-            key = _derived(shared, digest(binding, *sorted([site, peer.site])))
-            # No key serves twice, so the nonce can be fixed.
-            cipher = Cipher(algorithms.ChaCha20(key, bytes(16)), None)
-            cipher.encryptor().update_into(zeros, stream)
-            values.add_stream(stream, subtract=peer.site < site)
+        try:
+            if peer.site != site:
+                public = X25519PublicKey.from_public_bytes(peer.public)
+                shared[peer.site] = secret.exchange(public)
+        except ValueError:
+            raise RefusalError(f"the key of {peer.site!r} is not valid") from None
+    return shared
+
+
+def add_masks(
+    values: Integers, site: str, secrets: Mapping[str, bytes], binding: bytes
+) -> None:
+    """Add one stream for each later site, and subtract one for each earlier.
+
+    Sums out of range spoil the total. Were they left out, a server could choose a bound
+    that only one site keeps.
+    """
+    zeros, stream = bytes(values.n_bytes), bytearray(values.n_bytes)
+
+    def stream_with(peer: str) -> bytearray:
+        key = _derived(secrets[peer], digest(binding, *sorted([site, peer])))
+        # No key serves twice, so the nonce can be fixed.
+        cipher = Cipher(algorithms.ChaCha20(key, bytes(16)), None)
+        cipher.encryptor().update_into(zeros, stream)
+        return stream
+
+    if values.is_over:
+        values.spoil(stream_with(site))
+    for peer in secrets.keys() - {site}:
+        values.add_stream(stream_with(peer), subtract=peer < site)
 
 
 def _statement(identity: Identity, run: str, key: SignedKey) -> bytes:

@@ -70,6 +70,23 @@ class Integers:
         )
         return result
 
+    @classmethod
+    def failed(cls, layout: DenseLayout) -> "Integers":
+        """Stand in for sums that could not be worked out."""
+        result = cls(layout)
+        result._narrow[-2:] = _KNOWN, 1
+        return result
+
+    @property
+    def is_over(self) -> bool:
+        return bool(self._narrow[-1])
+
+    def spoil(self, stream: bytes | bytearray) -> None:
+        """Add a mask that never cancels, to all but the two entries that say so."""
+        checks = self._narrow[-2:].copy()
+        self.add_stream(stream, subtract=False)
+        self._narrow[-2:] = checks
+
     @property
     def n_bytes(self) -> int:
         return self._narrow.nbytes + 4 * self._halves.size
@@ -109,8 +126,9 @@ class Integers:
             )
         if n_over:
             raise WrongTotalError(
-                f"The sums of {n_over} site(s) passed their public bound, so the total "
-                "was not used. Look for values beyond 1e30, and scale or remove them."
+                f"The sums of {n_over} site(s) passed their public bound, or failed as "
+                "their logs say, so the total was not used. Look for values beyond "
+                "1e30, and scale or remove them."
             )
         narrow = self._narrow.astype(np.int64)
         wide, sums = self.to_message()["masked_wide"], {}

@@ -73,7 +73,7 @@ def twin_notes(roster: Roster, tests: Mapping[str, tuple[Array, Labels]]) -> lis
     """Name the sites and the test files that seem to hold one and the same table."""
     groups: dict[Hashable, list[str]] = defaultdict(list)
     for site, it in sorted(roster.introductions.items()):
-        for key in _keys(roster.sites.censuses[site], [it.checksum]):
+        for key in _keys(roster.sites.censuses.get(site, it.census), [it.checksum]):
             groups[key].append(f"site {site!r}")
     for name, (X, y) in tests.items():
         checksums = [checksum([X], y), checksum(X.T, y)]  # as an array, and as a table

@@ -130,8 +130,8 @@ class Roster:
         for name in list(sites):
             if objection := self._objection(name, sites[name]):
                 refused[self.nodes.pop(name)] = objection
-                del sites[name]
-                self.sites.remove(name)
+                if not sites.pop(name).is_validator:
+                    self.sites.remove(name)
         for name, site in sites.items() if self._classes is not None else ():
             if not site.is_validator:
                 self.sites.enter(name, census_like(site.census, self._classes))

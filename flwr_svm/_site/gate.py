@@ -148,6 +148,16 @@ class Gate:
             message | self.masks.over_exact(reply.sums, groups), n_examples=1
         )
 
+    def unless_failing(self, answer: Callable[[], Outgoing], group: str) -> Outgoing:
+        """Under masks a failure is masked too: a refusal could depend on the rows."""
+        try:
+            return answer()
+        except Exception as error:
+            if not self.masks or isinstance(error, RefusalError):
+                raise
+            message = compose(kind=Sends.SUMS) | self.masks.over_exact(None, [group])
+            return Outgoing(message, n_examples=1, error=error)
+
     def release_key(
         self, public: Message, request: Message, data: bytes | None
     ) -> Outgoing:

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
+from .._methods.options import READING_FLAGS
+from .._methods.settings import Config, given
 from .._privacy.identity import Identity
 from .._privacy.masks import (
     VERSION,
@@ -15,6 +17,7 @@ from .._privacy.masks import (
     data_tag,
     digest,
     message_fields,
+    shared_secrets,
     signed_key,
 )
 from .._privacy.study import Study
@@ -39,7 +42,7 @@ class Masks:
     keys: KeyList
     layout: DenseLayout
     binding: bytes  # a hash of all that the site was told
-    _secret: X25519PrivateKey
+    _secrets: dict[str, bytes]
     _memory: Message
 
     @property
@@ -51,8 +54,8 @@ class Masks:
         layout = {name: Noisy(it.shape) for name, it in steps.items()}
         return self._over(Integers.encode(layout, steps, len(self.keys.keys)))
 
-    def over_exact(self, sums: Message, groups: Collection[str]) -> Message:
-        """Mask sums without noise, over "training" rows, "test" rows or both."""
+    def over_exact(self, sums: Message | None, groups: Collection[str]) -> Message:
+        """Mask sums over "training" or "test" rows. None stands for a failure."""
         roster, needed = self.identity.roster, self.keys.max_colluding + 2
         if absent := sorted(set(roster.keys) - set(self.keys.sites)):
             raise RefusalError(
@@ -66,7 +69,9 @@ class Masks:
                     f"with max_colluding={needed - 2} a total needs {needed}"
                 )
         self.identity.commit_to_roster()
-        values = Integers.encode(self.layout, sums, len(self.keys.keys))
+        values = Integers.failed(self.layout)
+        if sums is not None:
+            values = Integers.encode(self.layout, sums, len(self.keys.keys))
         # Two replies under the same masks would show their difference.
         entry = self.binding + digest(*message_fields(values.to_message()))
         earlier = self._memory.get("masks.replies", np.empty((0, 64), np.uint8))
@@ -80,7 +85,7 @@ class Masks:
         return self._over(values)
 
     def _over(self, values: Integers) -> Message:
-        add_masks(values, self.identity.site, self._secret, self.keys, self.binding)
+        add_masks(values, self.identity.site, self._secrets, self.binding)
         return values.to_message()
 
 
@@ -89,7 +94,7 @@ class Masking:
 
     def __init__(self, identity: Identity, study: Study, max_colluding: int) -> None:
         self.identity, self._study, self._max_colluding = identity, study, max_colluding
-        self.run_config = ""  # by which a server may affect how a file is read
+        self.run_config: Config = {}  # by which a server may affect how a file is read
 
     def offer_key(
         self, request: Message, memory: Message, data: bytes | None
@@ -105,12 +110,12 @@ class Masking:
         key = signed_key(self.identity, run, secret, self._max_colluding)
         offer = compose(key=str(key), roster=self.identity.roster.fingerprint)
         if data is not None:
-            offer |= compose(data_tag=data_tag(self.identity, data))
+            offer |= compose(data_tag=self._tag(data))
             memory.setdefault("masks.data", offer["data_tag"])
         return offer
 
     def has_changed(self, memory: Message, data: bytes) -> bool:
-        tag = data_tag(self.identity, data)
+        tag = self._tag(data)
         return str(memory.setdefault("masks.data", np.array(tag))) != tag
 
     def open(self, purpose: str, request: Message, memory: Message) -> Masks | None:
@@ -127,11 +132,16 @@ class Masking:
         listed = {k: sorted(map(str, it)) for k, it in study.categories.items()}
         lists = json.dumps([sorted(map(str, study.classes)), listed], sort_keys=True)
         # The request holds the keys, their number that may collude, and the layout.
-        binding = digest(
-            VERSION, purpose, lists, self.run_config, *message_fields(request)
-        )
+        config = repr(sorted(self.run_config.items()))
+        binding = digest(VERSION, purpose, lists, config, *message_fields(request))
         layout = layout_from_json(take_text(request, "masks.layout"))
-        return Masks(self.identity, keys, layout, binding, secret, memory)
+        secrets = shared_secrets(self.identity.site, secret, keys)
+        return Masks(self.identity, keys, layout, binding, secrets, memory)
+
+    def _tag(self, data: bytes) -> str:
+        """It changes with a mark of missing values, whether or not a cell has that."""
+        reading = given(self.run_config, READING_FLAGS)
+        return data_tag(self.identity, digest(data, repr(reading)))
 
 
 def _secret(run: str, memory: Message) -> X25519PrivateKey | None:

@@ -24,6 +24,10 @@ from .._utils.validation import DataError
 logger = logging.getLogger("flwr.svm")
 
 
+class LoggedError(DataError):
+    """An error whose text may leave, and is in the send log if there is one."""
+
+
 @dataclass(frozen=True)
 class Outgoing:
     """A reply, with all that a carrier may send beside it."""

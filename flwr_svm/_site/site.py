@@ -118,18 +118,21 @@ class Site:
         if self._has_changed(held.data(method.sends), request):
             return Outgoing(compose(changed=True))
         data = held.data(stage.sends)
+        self._check_listed("training")
         if purpose == "set-up":
             describe = self._describe_densely if gate.masks else self._describe
             return gate.release_counts(describe(data, request), len(data.y))
-        own = compose(min_class_rows=held.min_class_rows)
+        rows = data.rows(read_preprocessor(request), distinct=stage.sends is Sends.ROWS)
+        own = request | compose(min_class_rows=held.min_class_rows)
         if gate.masks:  # The server may not choose in which fold a site begins.
             own |= compose(rank=gate.masks.rank)
-        rows = data.rows(read_preprocessor(request), distinct=stage.sends is Sends.ROWS)
-        if purpose in ("calibration", "validation"):
-            return self._judge(purpose, rows, request | own)
-        return gate.release(
-            stage.site(rows, request | own), request, data, held.all_rows
-        )
+
+        def answer() -> Outgoing:
+            if purpose in ("calibration", "validation"):
+                return self._judge(purpose, rows, own)
+            return gate.release(stage.site(rows, own), request, data, held.all_rows)
+
+        return gate.unless_failing(answer, "training")
 
     def _holdings(self, request: Message) -> Holdings:
         """A site with no study file of its own takes the server's."""
@@ -205,22 +208,29 @@ class Site:
         held, identity = self._held, self.gate.masking.identity
         if not held.study.classes:
             raise RefusalError("under masks its study file must list the classes")
-        # The others count on its rows to hide theirs, and zeros would hide nobody.
-        for group, has_rows in (
-            ("training", len(held.all_rows.y)),
-            ("test", held.test_rows),
-        ):
-            is_listed = self.name in identity.roster.groups[group]
-            if is_listed and not has_rows and not identity.is_made_up:
-                raise RefusalError(
-                    f"it has no {group} rows, but its study file counts on them; "
-                    "correct test_sites and validators at every site"
-                )
+        self._check_listed("training")
+        self._check_listed("test")
         for note in () if identity.is_made_up else held.all_rows.notes:
             logger.warning("Site %r: %s.", self.name, note)
         outline = held.all_rows.outline(bool(take(request, "preprocess", BOOLEANS)))
         facts = compose(keeps_model=self._model_path is not None)
         return self.gate.release_key(outline | facts, request, held.digest)
+
+    def _check_listed(self, group: str) -> None:
+        """The others count on its rows to hide theirs, and zeros would hide nobody."""
+        if not self.gate.masking or self.gate.masking.identity.is_made_up:
+            return
+        has_rows = (
+            self._held.test_rows if group == "test" else len(self._held.all_rows.y)
+        )
+        if (
+            not has_rows
+            and self.name in self.gate.masking.identity.roster.groups[group]
+        ):
+            raise RefusalError(
+                f"it has no {group} rows, but its study file counts on them; correct "
+                "test_sites and validators at every site"
+            )
 
     def _describe_densely(self, data: SiteData, request: Message) -> SumsReply:
         columns = Preprocessor.from_json(take_text(request, "columns"))
@@ -271,11 +281,18 @@ class Site:
         held, masks, machine = self._holdings(request), self.gate.masks, model._machine
         scoring = task_of(machine.params).scoring(machine, model._sigmoids, bool(masks))
         if masks:  # They hide small counts, so every row is in.
-            is_listed = self.name in masks.identity.roster.groups["test"]
-            judged = judge_test_rows(model, held.test_rows if is_listed else None)
-            return self.gate.release_counts(
-                SumsReply(scoring.sums(judged)), 1, ["test"]
+            self._check_listed("test")
+            rows = (
+                held.test_rows
+                if self.name in masks.identity.roster.groups["test"]
+                else None
             )
+
+            def answer() -> Outgoing:
+                sums = scoring.sums(judge_test_rows(model, rows))
+                return self.gate.release_counts(SumsReply(sums), 1, ["test"])
+
+            return self.gate.unless_failing(answer, "test")
         if held.test_rows is None:
             raise RefusalError("it has no test rows")
         X, y, _ = without_small_classes(*held.test_rows, held.fewest)

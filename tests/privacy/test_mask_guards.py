@@ -12,13 +12,21 @@ from hypothesis import strategies as st
 from masks import Consortium
 from sklearn.svm import SVC
 
-from flwr_svm import FedSVM, Privacy, serverapp
+from flwr_svm import FederatedSVC, FedSVM, Privacy, serverapp
+from flwr_svm._flower.records import from_record
 from flwr_svm._privacy.ledger import Ledger
 from flwr_svm._protocol.aggregator import MaskedAggregator
 from flwr_svm._protocol.integers import Integers, WrongTotalError
 from flwr_svm._protocol.keys import KeyList
-from flwr_svm._protocol.layout import Counts, Fractions, Noisy, Reals, layout_from_json
-from flwr_svm._protocol.message import nest, section
+from flwr_svm._protocol.layout import (
+    Counts,
+    Fractions,
+    Noisy,
+    Reals,
+    layout_from_json,
+    layout_to_json,
+)
+from flwr_svm._protocol.message import nest, section, unpack
 from flwr_svm._site import gate
 
 pytestmark = pytest.mark.filterwarnings("ignore:The data are too small")
@@ -178,6 +186,62 @@ def test_scores_need_masks_and_enough_sites_with_test_rows(tmp_path):
     request = opened(list(nodes[0].evaluations.values())[-1][0].parameters)
     bare = {k: it for k, it in request.items() if not k.startswith("masks.")}
     assert "only masked sums" in str(ask(nodes[0].svm_client(), bare)["refusal"])
+
+
+def test_the_server_cannot_leave_sites_out_of_a_total(exact):
+    moments = {"step": "class moments", "groups": [0, 0], "fewest_rows": [1000, 0]}
+    layout = {"counts": Reals((2,), 1e3)} | dict.fromkeys(
+        ["sums", "squares"], Reals((2, 4), 1e3)
+    )
+
+    def replies(layout):
+        changes = moments | {"masks.layout": layout_to_json(layout)}
+        return [exact.ask(index, **changes) for index in range(4)]
+
+    assert exact.total(replies(layout), layout)["counts"].sum() == len(Y)
+    # With a bound that some sites pass, even the other entries are noise.
+    layout["counts"] = Reals((2,), 16)
+    words = np.sum([it["masked"] for it in replies(layout)], axis=0)
+    assert 0 < words[-1] <= 4
+    assert len(np.unique(words[:-2] >> np.uint64(32))) == len(words) - 2
+    honest = np.sum(
+        [it["masked"] for it in replies(layout | {"counts": Reals((2,), 1e3)})], axis=0
+    )
+    assert not (words[2:-2] == honest[2:-2]).any()
+
+
+def test_a_failure_on_the_rows_is_masked_too(exact):
+    replies = [exact.ask(index, step="no such step") for index in range(4)]
+    assert all("refusal" not in it for it in replies)
+    with pytest.raises(WrongTotalError, match=r"4 site.*failed"):
+        exact.total(replies)
+
+
+def test_a_site_that_lacks_its_listed_test_rows_gives_no_zeros(tmp_path):
+    sites = Consortium(tmp_path, test_sites=["s0", "s1", "s2"])
+    nodes = sites.nodes(X, Y)
+    nodes[0].options["eval_set"] = X, Y
+    strategy = FedSVM(method="sums", secure_aggregation=True, study=sites.study)
+    strategy._only_score(FederatedSVC().fit(X, Y).model_)
+    run(strategy, nodes)
+    assert strategy.report_.metrics is None
+    assert "no test rows" in strategy.report_.failed_sites["s1"]
+
+
+def test_the_tag_of_the_data_does_not_show_whether_a_mark_occurs(tmp_path):
+    sites, tags = Consortium(tmp_path), set()
+    for mark in ("63", "64", "64"):
+        replies = []
+        grid = grid_of(
+            sites.nodes(X, Y),
+            run_config={"missing": mark},
+            network=lambda it, seen=replies: seen.extend(it) or it,
+        )
+        serverapp.FedSVM(
+            method="sums", secure_aggregation=True, study=sites.study, max_rounds=1
+        ).start(grid)
+        tags.add(str(unpack(from_record(replies[0].content["arrays"]))["data_tag"]))
+    assert len(tags) == 2
 
 
 def ledger_of(begun):

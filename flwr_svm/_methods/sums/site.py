@@ -67,7 +67,7 @@ def class_moments(rows: Rows, request: Message) -> Message:
     """
     scaling, members = Scaling.from_message(request), _members(rows, request)
     groups = take_counts(request, "groups", len(members)) - 1
-    for_mean, for_products = take_counts(request, "fewest_rows", 2)
+    for_mean, for_products = _fewest(request, 2)
     d, n_groups = len(scaling.centre), int(groups.max(initial=-1)) + 1
     if n_groups * d * (d + 1) // 2 > PRODUCT_CELLS:
         raise MalformedError("it asks for too many covariances")
@@ -98,7 +98,7 @@ def kernel_sums(rows: Rows, request: Message) -> Message:
     """For each gamma, sum the kernel between each stand-in and its class's rows."""
     scaling, members = Scaling.from_message(request), _members(rows, request)
     sizes = take_counts(request, "sizes", len(members))
-    fewest = take_counts(request, "fewest_rows", len(members))
+    fewest = _fewest(request, len(members))
     points = take(request, "stand_ins", FLOATS, sizes.sum(), len(scaling.centre))
     params = Params.from_json(take_text(request, "params"))
     gammas = take(request, "gammas", FLOATS, None)
@@ -114,6 +114,11 @@ def kernel_sums(rows: Rows, request: Message) -> Message:
             for Z, copies in _scaled_blocks(rows, own, scaling, width):
                 total += copies @ kernel(Z)
     return compose(kernel_sums=sums)
+
+
+def _fewest(request: Message, size: int) -> Array:
+    """Under masks there is no least number: it could leave one site in the total."""
+    return take_counts(request, "fewest_rows", size) * ("rank" not in request)
 
 
 def _members(rows: Rows, request: Message) -> list[Array]:

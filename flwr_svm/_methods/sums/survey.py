@@ -34,7 +34,6 @@ class Survey:
     kernels: Sequence[Params]
     n_landmarks: int
     step: str = ""  # what is to be asked next
-    is_masked: bool = False
     # By class: its covariance or -1, its stand-ins, and its most rows in one reply.
     groups: Array = field(default_factory=lambda: np.empty(0, np.int64))
     sizes: Array = field(default_factory=lambda: np.empty(0, np.int64))
@@ -58,7 +57,6 @@ class Survey:
             kernels,
             size.n_landmarks,
             MOMENTS,
-            sites.is_masked,
             sizing.covariance_groups(seen, d),
             sizing.stand_ins_by_class(seen, size.n_landmarks, d),
             seen.max(axis=0),
@@ -74,12 +72,11 @@ class Survey:
         Under masks none is left out, as only the total is seen.
         """
         request = compose(step=self.step, classes=self.scaled.classes)
-        is_seen = not self.is_masked
         if self.step == MOMENTS:
             for_covariance = sizing.rows_for_covariance(self.scaled.n_features)
             return request | compose(
                 groups=self.groups + 1,
-                fewest_rows=is_seen * np.array([sizing.ROWS_PER_MEAN, for_covariance]),
+                fewest_rows=[sizing.ROWS_PER_MEAN, for_covariance],
             )
         assert self._stand_ins is not None
         return request | compose(
@@ -87,7 +84,7 @@ class Survey:
             gammas=[it.gamma for it in self.kernels],
             stand_ins=self._stand_ins.points[self._is_asked[self._stand_ins.codes]],
             sizes=self.sizes * self._is_asked,
-            fewest_rows=is_seen * self._rows_for_kernel_sums,
+            fewest_rows=self._rows_for_kernel_sums,
         )
 
     def layout(self) -> Layout:
