@@ -4,7 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from ._estimator import FederatedOneClassSVM as FederatedOneClassSVM
     from ._estimator import FederatedSVC as FederatedSVC
+    from ._estimator import FederatedSVR as FederatedSVR
     from ._flower.client import SVMClient as SVMClient
     from ._flower.strategy import FedSVM as FedSVM
     from ._flower.strategy import model_from_parameters as model_from_parameters
@@ -22,7 +24,9 @@ __version__ = "0.1.0"
 # and a program that only predicts has no use for Flower.
 _HOMES = {
     "FedSVM": "._flower.strategy",
+    "FederatedOneClassSVM": "._estimator",
     "FederatedSVC": "._estimator",
+    "FederatedSVR": "._estimator",
     "GaussianNoise": "._privacy.noise",
     "Model": "._model.model",
     "Report": "._report.report",

@@ -8,6 +8,7 @@ import numpy as np
 from ._report.findings import CURVES, SCORE_NAMES, by_site, main_score
 from ._report.report import Report
 from ._utils.labels import check_labels
+from ._utils.matrices import dense
 from ._utils.typing import StrPath
 from ._utils.validation import check_features
 
@@ -58,7 +59,7 @@ def plot_decision_regions(
         The title.
     """
     names = getattr(X, "columns", ["Feature 1", "Feature 2"])
-    X = check_features(X)
+    X = dense(check_features(X))
     y = check_labels(y, len(X)).values()
     if X.shape[1] != 2:
         raise ValueError(
@@ -151,8 +152,9 @@ def plot_curve(
     ----------
     report : Report, or the path of a report.json
         From a run with test rows or `validation="cv"`.
-    kind : {"roc", "precision_recall", "calibration"}, default="roc"
-        The last needs a run with `probability=True`.
+    kind : {"roc", "precision_recall", "calibration", "agreement"}, default="roc"
+        "calibration" needs a run with `probability=True`. "agreement" is the one curve
+        of regression: observed against predicted values.
     ax : matplotlib Axes, default=None
         Where to draw. None makes a new figure.
     """
@@ -165,17 +167,18 @@ def plot_curve(
     title, across, up = CURVES[kind]
     ax = _axes(ax, title)
     if kind != "precision_recall":
-        ax.plot([0, 1], [0, 1], color="0.7", linewidth=1)
+        start = next(iter(curves[kind].values()))["x"][0]
+        ax.axline((start, start), slope=1, color="0.7", linewidth=1)
     for place, (label, points) in enumerate(curves[kind].items()):
-        marker = _MARKERS[place] if kind == "calibration" else ""
+        marker = _MARKERS[place] if kind in ("calibration", "agreement") else ""
         style: dict[str, Any] = {
             "color": _COLOURS[place],
             "linestyle": _DASHES[place % len(_DASHES)],
         }
         ax.plot(points["x"], points["y"], marker=marker, label=f" {label}", **style)
-    ax.set(
-        xlabel=across, ylabel=up, xlim=(-0.01, 1.01), ylim=(-0.01, 1.01), aspect="equal"
-    )
+    ax.set(xlabel=across, ylabel=up)
+    if kind != "agreement":
+        ax.set(xlim=(-0.01, 1.01), ylim=(-0.01, 1.01), aspect="equal")
     if len(curves[kind]) > 1:
         for text in ax.legend(frameon=False).get_texts():
             text.set_parse_math(False)

@@ -15,6 +15,7 @@ from scipy.spatial.distance import pdist
 from scipy.special import lambertw
 from sklearn.utils import check_random_state
 
+from ._utils.matrices import dense
 from ._utils.typing import Array
 from ._utils.validation import check_count, check_features
 
@@ -97,7 +98,7 @@ def sample_sensitivity(
     (0.84, True)
     """
     m, k, gamma = _plan(m, gamma)
-    X, y = check_features(X), np.asarray(y)
+    X, y = dense(check_features(X)), np.asarray(y)
     if y.shape[:1] != X.shape[:1]:
         raise ValueError(f"y has shape {y.shape}, but X has {len(X)} rows.")
     if check_count(n, "n") >= len(X):
@@ -132,15 +133,15 @@ def support_vector_distance(a: Any, b: Any) -> float:
     >>> support_vector_distance([[0, 0], [9, 9]], [[9, 9], [3, 4]])
     5.0
     """
-    a = check_features(a, "a")
-    b = check_features(b, "b", a.shape[1] or None)
+    a = dense(check_features(a, "a"))
+    b = dense(check_features(b, "b", a.shape[1] or None))
     unshared = set(map(tuple, a.tolist())) ^ set(map(tuple, b.tolist()))
     return float(pdist(list(unshared)).max()) if len(unshared) > 1 else 0.0
 
 
 def variance_sensitivity(X: Any) -> Array:
     """Return each feature's variance: a rule of thumb with no theory behind it."""
-    X = check_features(X)
+    X = dense(check_features(X))
     if len(X) < 2:
         raise ValueError(f"A variance needs two or more rows; X has {len(X)}.")
     return np.asarray(X.var(axis=0))

@@ -61,7 +61,7 @@ def reader_from(config: Config, log: Callable[[str], None]) -> "Reader":
     """Return the reader of the server's test files and of simulated sites' tables."""
     files = paths_from(config, "files")
     return settings.reader_from(
-        given(config, READING_FLAGS),
+        given(config, READING_FLAGS | ESTIMATOR_FLAGS),
         [*files, *paths_from(config, "test-file")],
         Study.of(study_from(config)),
         has_all=bool(files),

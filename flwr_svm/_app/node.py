@@ -15,7 +15,10 @@ _HAS_READ = "flwr-svm.has-read"
 
 def real_client(context: Context) -> SVMClient:
     site, run = NodeConfig(context.node_config), context.run_config
-    if not run["label"] and not run.get("study-file"):  # It has a built-in set.
+    has_label = (
+        run["label"] or run.get("study-file") or run["estimator"] == "OneClassSVM"
+    )
+    if not has_label:  # The server has a built-in set.
         raise RefusalError("it has a table of its own, so run config must set label")
     X, y, eval_set = site.rows(run, log_for(context))
     return SVMClient(

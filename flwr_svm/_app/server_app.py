@@ -12,9 +12,9 @@ from .._methods.settings import Config
 from .._model.model import Model, load_model
 from .._privacy.noise import check_length
 from .._report.results import prepare_folder, save_results
-from .._utils.validation import check_count, check_fraction, check_seconds
+from .._utils.validation import NO_WEIGHTS, check_count, check_fraction, check_seconds
 from .config import noise_from, options_from, paths_from
-from .task import has_tables, load_test_rows, simulated_study
+from .task import has_tables, load_test_rows, may_have_tables, simulated_study
 
 app = ServerApp()
 
@@ -29,12 +29,23 @@ def strategy_from(
             "model-file scores the sites' rows, and so takes no test-file. For that "
             "file, use flwr-svm evaluate."
         )
+    if (
+        model
+        and (kind := model._machine.params.kind.__name__) not in ("SVC", "NuSVC")
+        and config["estimator"] != kind
+    ):
+        raise ValueError(
+            f"model-file holds a model of {kind}, and the sites must know that to read "
+            f"their tables. Set estimator={kind!r}."
+        )
+    if config["weight"] and config["method"] == "private":
+        raise ValueError(f"{NO_WEIGHTS}.")
     noise = noise_from(config)
     if noise and eval_set and not has_tables(config):  # Sites refuse less legibly.
         check_length(noise, eval_set[0].shape[1])
     preprocess = config["preprocess"]
     options = options_from(
-        config, has_tables(config) if preprocess == "auto" else preprocess
+        config, may_have_tables(config) if preprocess == "auto" else preprocess
     )
     if options["secure_aggregation"] and _is_simulated(config):
         options["study"] = simulated_study(config, 0)

@@ -5,13 +5,20 @@ from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
-from sklearn.datasets import load_breast_cancer, load_digits, make_classification
+from sklearn import svm
+from sklearn.datasets import (
+    load_breast_cancer,
+    load_diabetes,
+    load_digits,
+    make_classification,
+)
 from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import StandardScaler
 
 from .._data.eval_set import EvalSets
 from .._flower import logger
-from .._methods.settings import Config, choice
+from .._methods.options import ESTIMATOR_FLAGS
+from .._methods.settings import Config, choice, estimator_name, given
 from .._privacy.study import Study
 from .._protocol.message import RefusalError
 from .._simulation.splits import (
@@ -31,10 +38,15 @@ def has_tables(config: Config) -> bool:
     return bool(config["label"] or config["files"] or config.get("study-file"))
 
 
+def may_have_tables(config: Config) -> bool:
+    """Real sites can train `OneClassSVM` with no `label`."""
+    return has_tables(config) or config["estimator"] == "OneClassSVM"
+
+
 def load_test_rows(config: Config) -> Any:
     """Return the server's test rows, having checked the keys that the sites read."""
     data = _data_keys(config)
-    if not has_tables(config):
+    if not may_have_tables(config):
         _, X, _, y = _load(*data)
         return X, y
     reader = reader_from(config, logger.warning)
@@ -90,12 +102,19 @@ def _simulated_study(items: tuple[tuple[str, Any], ...], n_sites: int) -> Study:
         load_site_rows(config, index, 1, lambda line: None)[:2]
         for index in range(0 if config["method"] == "private" else max(1, len(paths)))
     )
-    return made_up_study(Study.of(study_from(config)), names, tables)
+    return made_up_study(
+        Study.of(study_from(config)),
+        names,
+        tables,
+        getattr(svm, estimator_name(given(config, ESTIMATOR_FLAGS)))(),
+    )
 
 
 def _data_keys(config: Config) -> tuple[str, int]:
     choice(config, "split", ("iid", "dirichlet", "one-class"))
-    name = choice(config, "dataset", ("tutorial", "breast-cancer", "digits"))
+    name = choice(
+        config, "dataset", ("tutorial", "breast-cancer", "digits", "diabetes")
+    )
     return name, check_count(config["seed"], "seed", least=0)
 
 
@@ -113,9 +132,12 @@ def _load(name: str, seed: int) -> tuple[Array, Array, Array, Array]:
             random_state=seed,
         )
     else:
-        X, y = (load_digits if name == "digits" else load_breast_cancer)(
-            return_X_y=True
-        )
+        loaders = {
+            "breast-cancer": load_breast_cancer,
+            "digits": load_digits,
+            "diabetes": load_diabetes,
+        }
+        X, y = loaders[name](return_X_y=True)
     X, X_test, y, y_test = train_test_split(X, y, test_size=0.2, random_state=seed)
     if name == "breast-cancer":  # Its features differ in scale by a factor of 1e5.
         scaler = StandardScaler().fit(X)

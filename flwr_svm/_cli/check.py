@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from .._methods.settings import options_from
+from .._methods.settings import estimator_name, options_from
 from .._privacy.accounting import affordable_cost, epsilon_of
 from .._privacy.identity import Identity
 from .._privacy.ledger import Ledger
@@ -19,15 +19,16 @@ from .terminal import given, show
 
 def run(args: Namespace) -> None:
     node = _read(args.config)
-    estimator = options_from(given(args), "--").estimator
+    estimator = options_from(given(args), "--", preprocess=True).estimator
+    kind = estimator_name(given(args), "--")
     try:
         site = NodeConfig(node)
-        if not site.label and not args.label:
+        if not site.label and not args.label and kind != "OneClassSVM":
             raise ValueError(
                 f"{args.config} pins no label, so a run may choose any column. Add a "
                 'line such as label = "outcome", or name the run\'s with --label.'
             )
-        asked = {"label": args.label or ""}
+        asked = {"label": args.label or "", "estimator": kind}
         show(f"Site {site.name!r}")
         _show_policy(site, node)
         if site.policy.identity_key:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from sklearn.base import is_classifier
 from sklearn.exceptions import ConvergenceWarning
 
 from .._data.table import Table, select
@@ -25,6 +26,8 @@ from .._site.gate import Gate
 from .._site.holdings import Holdings
 from .._site.node_config import NodeConfig
 from .._site.site import Site
+from .._svm.params import Params
+from .._svm.tasks import task_of
 from .._utils.typing import Array
 
 _MAX_ROWS = 10_000  # for an estimate; with more rows, a smaller share leaves
@@ -55,7 +58,10 @@ def verdicts(
     unmasked = Gate(
         site.name, replace(policy, identity_key=None), None, True, site.study
     )
-    for name, method in METHODS.items():
+    params = Params.from_estimator(estimator)
+    task, asked = task_of(params), {**asked, "estimator": params.kind.__name__}
+    for name in task.methods:
+        method = METHODS[name]
         try:  # A gate with a key lets sums out only for a request that has masks.
             (gate if method.sends is Sends.ROWS else unmasked).permit(method.sends)
         except RefusalError as error:
@@ -68,7 +74,9 @@ def verdicts(
             verdict, *details = _with_noise(site, X)
         else:
             judge = _with_rows if method.sends is Sends.ROWS else _with_sums
-            rows = Holdings(site.name, (X, y, None), site.study, policy).all_rows
+            rows = Holdings(
+                site.name, (X, y, None, None), site.study, policy, task
+            ).all_rows
             assert isinstance(rows.X, Table)
             verdict, *details = judge(policy, rows.X, rows.y.values(), options)
         if gate.masking:
@@ -96,7 +104,9 @@ def _with_rows(policy: SitePolicy, X: Table, y: Array, options: Options) -> list
 
 def _with_sums(policy: SitePolicy, X: Table, y: Array, options: Options) -> list[str]:
     classes, counts = np.unique(y, return_counts=True)
-    small = classes[counts < policy.min_class_rows].tolist()
+    small = classes[counts < policy.min_class_rows].tolist() * is_classifier(
+        options.estimator
+    )
     lines = [f"It withholds the small classes {small}."] if small else []
     if policy.allow_sums or policy.max_row_share == 1:
         return ["takes part", *lines]

@@ -24,7 +24,12 @@ def run(args: Namespace) -> None:
     coordinator = Coordinator(
         Options(study=args.study, positive=args.positive), model=model
     )
-    reader = reader_from(given(args), args.files, Study.of(args.study), log=say)
+    reader = reader_from(
+        given(args) | {"estimator": model._machine.params.kind.__name__},
+        args.files,
+        Study.of(args.study),
+        log=say,
+    )
     reader = reader.like(model._preprocessor)
     tests = zip(
         file_site_names(args.files),

@@ -4,6 +4,8 @@ from argparse import Namespace
 from collections.abc import Mapping
 from pathlib import Path
 
+from sklearn import svm
+
 from .._data.between_sites import differences
 from .._data.class_spellings import common_classes, labels_like
 from .._data.roles import Examined
@@ -13,6 +15,8 @@ from .._methods.settings import reader_from
 from .._privacy.study import Study
 from .._simulation.splits import file_site_names
 from .._site.holdings import Holdings
+from .._svm.params import TASK_OF
+from .._svm.tasks import TASKS
 from .._utils.labels import check_labels, label_type
 from .._utils.validation import DataError
 from .columns import show_columns
@@ -26,6 +30,7 @@ def run(args: Namespace) -> None:
     reader = reader_from(given(args), args.files, study)
     names = dict(zip(args.files, file_site_names(args.files), strict=True))
     sites: dict[str, Examined] = {}
+    task = TASKS[TASK_OF[getattr(svm, reader.estimator)]]
 
     def read(path: Path) -> None:
         found = sites[names[path]] = reader.examine(path)
@@ -36,13 +41,16 @@ def run(args: Namespace) -> None:
             raise TableError("", parts=found.problems)
         try:  # The study's lists bind the classes and categories.
             rows = Holdings(
-                names[path], (found.table, found.y, None), study, None
+                names[path], (found.table, found.y, None, None), study, None, task
             ).all_rows
         except DataError as error:
             text = str(error).removeprefix(f"{path}: ")
             raise TableError(f"{path}: {text}") from None
         assert isinstance(rows.X, Table)
-        found.table, found.y = rows.X, rows.y.values()
+        found.table, found.y = (
+            rows.X,
+            rows.y.values() if task.has_classes else rows.y.codes,
+        )
 
     try:
         reader.each(read, args.files)

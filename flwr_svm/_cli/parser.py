@@ -21,6 +21,7 @@ examples:
   flwr-svm train zurich.csv basel.xlsx bern.csv --label diagnosis --out run
   flwr-svm train all.csv --label y --sites 10 --test test.csv --tune --out run
   flwr-svm train raw.data --names age,job,income --label income -C 10 --out run
+  flwr-svm train a.csv b.csv --label days --estimator SVR --validation cv --out run
   flwr-svm train a.csv b.csv --method private --study study.toml --out run
 """
 PREDICT_EXAMPLES = """\
@@ -141,6 +142,7 @@ def parser() -> argparse.ArgumentParser:
     )
     add = inspect.add_argument
     add("files", nargs="+", type=Path, metavar="FILE", help="one table for each site")
+    _add_flags(inspect, {"estimator": ESTIMATOR_FLAGS["estimator"]})
     _add_reading(inspect, READING_FLAGS)
 
     check = command(

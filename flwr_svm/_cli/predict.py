@@ -14,7 +14,8 @@ from .._data.table import told_apart
 from .._methods.settings import reader_from
 from .._model.model import NO_PROBABILITIES, Model, load_model
 from .._svm.calibration import log_probabilities
-from .._svm.scores import judge
+from .._svm.params import REGRESSION
+from .._svm.tasks import task_of
 from .._utils.typing import Array
 from .terminal import given, inert, say
 
@@ -23,6 +24,16 @@ _PLAIN_NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
 
 def run(args: Namespace) -> None:
     model = load_model(args.model)
+    params = model._machine.params
+    for flag, lacks in (
+        ("decision_values", params.task == REGRESSION),
+        ("probabilities", not task_of(params).has_classes),
+    ):
+        if lacks and vars(args)[flag]:
+            raise ValueError(
+                f"A model for {params.task} has no --{flag.replace('_', '-')}. Leave "
+                "it out."
+            )
     if args.probabilities and model._sigmoids is None:
         raise ValueError(NO_PROBABILITIES)
     by, copied = model._preprocessor, list(dict.fromkeys(args.copy or ()))
@@ -32,14 +43,17 @@ def run(args: Namespace) -> None:
     cells = [_as_cells(raw_cells(table, name)) for name in copied]
     X = model._features(table)
     machine = model._machine
-    classes = _as_cells(map(str, model.classes_.tolist()))
-    columns = {"prediction": classes[machine.predict_codes(X)]}
+    if (task := task_of(machine.params)).has_classes:
+        classes = _as_cells(map(str, machine.classes.tolist()))
+        columns = {"prediction": classes[machine.predict_codes(X)]}
+    else:
+        columns = {"prediction": task.predict(machine, X)}
     if args.decision_values:
         values = machine.decision_function(X).reshape(len(X), -1)
         columns |= dict(zip(_decision_names(model), values.T, strict=True))
     if args.probabilities:
         assert model._sigmoids is not None
-        chances = np.exp(log_probabilities(model._sigmoids, judge(machine, X)[1]))
+        chances = np.exp(log_probabilities(model._sigmoids, machine.judge(X)[1]))
         headings = (f"probability_{label}" for label in model.classes_.tolist())
         columns |= dict(zip(headings, chances.T, strict=True))
     names = told_apart([*columns, *copied])[len(columns) :]
@@ -69,8 +83,8 @@ def _as_cells(texts: Iterable[str]) -> Array:
 
 
 def _decision_names(model: Model) -> list[str]:
-    classes = model.classes_.tolist()
-    if len(classes) == 2:
+    classes = model._machine.classes.tolist()
+    if len(classes) <= 2:
         return ["decision"]
     if model._machine.params.decision_function_shape == "ovr":
         return [f"decision_{label}" for label in classes]

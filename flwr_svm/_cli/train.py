@@ -25,6 +25,7 @@ from .._report.results import prepare_folder, save_results
 from .._report.text import format_bytes
 from .._simulation.in_process import simulate
 from .._simulation.splits import file_site_names, iid_split, site_name
+from .._svm.tasks import task_of
 from .._utils.typing import Array
 from .._utils.validation import check_count
 from .evaluate import show_site_scores
@@ -139,22 +140,25 @@ def check_drops(
 
 def _parts(
     args: Namespace, names: list[str], tables: list[_Rows]
-) -> Iterator[tuple[str, Table, Array]]:
+) -> Iterator[tuple[str, Table, Array, None]]:
     for name, (table, y) in zip(names, tables, strict=True):
         if args.sites is None:
-            yield name, table, y
+            yield name, table, y, None
             continue
         owner = iid_split(len(y), args.sites, check_count(args.seed, "--seed", 0))
         for index in range(args.sites):
             rows = np.flatnonzero(owner == index)
-            yield site_name(index, args.sites), table[rows], y[rows]
+            yield site_name(index, args.sites), table[rows], y[rows], None
 
 
 def _summarise(model: Model, report: Report, out: Path) -> None:
+    task = task_of(model._machine.params)
     show(f"\n{report}")
     if not report.metrics and not report.validation:
         own_rows = (
-            "" if report.epsilon else ", or --validation cv, which needs no test rows"
+            ""
+            if report.epsilon or "validation" not in task.options
+            else ", or --validation cv, which needs no test rows"
         )
         print(f"No scores: give --test FILE for them{own_rows}.")
     elif report.confusion and (
@@ -177,6 +181,7 @@ def _summarise(model: Model, report: Report, out: Path) -> None:
         )
     if len(shown) < len(report.per_site):
         print("(the other sites are in the report)")
-    classes = ", ".join(map(repr, model.classes_.tolist()))
-    print(f"\nClasses: {classes}")
+    print()
+    if task.has_classes:
+        print(f"Classes: {', '.join(map(repr, model.classes_.tolist()))}")
     print(f"Model:   {out / 'model.npz'}\nReport:  {out / 'report.html'}")

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 
 from .._protocol.message import (
     FLOATS,
@@ -13,10 +15,15 @@ from .._protocol.message import (
     compose,
     take,
     take_counts,
+    take_matrix,
+    write_matrix,
 )
-from .._utils.labels import Labels
+from .._utils.labels import Labels, Values
+from .._utils.matrices import NARROW, as_sparse, dense, is_wide
 from .._utils.typing import Array
 from .._utils.validation import MAX_CLASSES
+
+MAX_MOMENTS = 2**24  # columns
 
 
 @dataclass(frozen=True)
@@ -29,15 +36,22 @@ class Census:
     # Of each feature or, where that is all that is needed, of all cells at once.
     mean: Array = field(default_factory=lambda: np.zeros(1))
     variance: Array = field(default_factory=lambda: np.zeros(1))
+    weights: Array | None = None  # (n_classes,): the rows' sample weights, added up
+    target: Array | None = None  # in regression, its mean and variance
 
     @classmethod
-    def of(cls, X: Array, y: Labels, moments: str) -> "Census":
+    def of(
+        cls, X: Array, y: Labels, moments: str, weights: Array | None = None
+    ) -> "Census":
         y = y.present()
         census = cls(X.shape[1], y.classes, y.counts)
+        if weights is not None and len(y):
+            census = replace(census, weights=np.bincount(y.codes, weights))
+        if isinstance(y, Values) and len(y):
+            census = replace(census, target=np.array(moments_of(y.numbers)))
         if moments == "none" or not len(X):
             return census
-        columns = X.T if moments == "features" else X.reshape(1, -1)
-        mean, variance = np.array([moments_of(column) for column in columns]).T
+        mean, variance = _moments(X, moments == "features")
         return replace(census, mean=mean, variance=variance)
 
     @classmethod
@@ -46,15 +60,37 @@ class Census:
         if not parts:
             return cls(0, np.empty(0), np.empty(0, np.int64))
         classes = np.unique(np.concatenate([part.classes for part in parts]))
-        counts = np.zeros(len(classes), np.int64)
+        counts, weights = np.zeros(len(classes), np.int64), np.zeros(len(classes))
         for part in parts:
-            counts[classes.searchsorted(part.classes)] += part.counts
+            counts[places := classes.searchsorted(part.classes)] += part.counts
+            weights[places] += part.totals
+        sizes = np.array([[part.n_rows] for part in parts])
         mean, variance = pooled_moments(
-            np.array([[part.n_rows] for part in parts]),
+            sizes,
             np.array(np.broadcast_arrays(*(part.mean for part in parts))),
             np.array(np.broadcast_arrays(*(part.variance for part in parts))),
         )
-        return cls(parts[0].n_features, classes, counts, mean, variance)
+        total = cls(parts[0].n_features, classes, counts, mean, variance)
+        if any(part.weights is not None for part in parts):
+            total = replace(total, weights=weights)
+        if len(targets := [it.target for it in parts if it.target is not None]) == len(
+            parts
+        ):
+            total = replace(
+                total,
+                target=np.array(pooled_moments(sizes[:, 0], *np.transpose(targets))),
+            )
+        return total
+
+    @property
+    def totals(self) -> Array:
+        """Each class's weight."""
+        return self.counts if self.weights is None else self.weights
+
+    @property
+    def shape(self) -> tuple[int, float, Array | None]:
+        """What `Params.resolved` takes."""
+        return self.n_features, self.cell_variance, self.target
 
     @property
     def cell_variance(self) -> float:
@@ -68,7 +104,25 @@ class Census:
     def of_classes(self, classes: Array) -> "Census":
         """Keep the counts of these classes alone, and the moments of all rows."""
         kept = np.isin(self.classes, classes)
-        return replace(self, classes=self.classes[kept], counts=self.counts[kept])
+        weights = None if self.weights is None else self.weights[kept]
+        return replace(
+            self, classes=self.classes[kept], counts=self.counts[kept], weights=weights
+        )
+
+    def widened(self, n_features: int) -> "Census":
+        """Add columns of zeros."""
+        if len(self.mean) == self.n_features:
+            mean, variance = (
+                np.pad(it, (0, n_features - len(it)))
+                for it in (self.mean, self.variance)
+            )
+        else:  # They are of all cells at once.
+            share = self.n_features / n_features
+            mean, variance = (
+                share * self.mean,
+                share * (self.variance + (1 - share) * self.mean**2),
+            )
+        return replace(self, n_features=n_features, mean=mean, variance=variance)
 
     def matches(self, other: "Census") -> bool:
         return (
@@ -78,12 +132,18 @@ class Census:
         )
 
     def to_message(self) -> Message:
-        return compose(
-            n_features=self.n_features,
-            classes=self.classes,
-            counts=self.counts,
-            mean=self.mean,
-            variance=self.variance,
+        moments = compose(mean=self.mean, variance=self.variance)
+        if len(self.mean) > max(NARROW, 2 * int(np.count_nonzero(self.variance))):
+            moments = write_matrix(
+                "moments", as_sparse(np.array([self.mean, self.variance]))
+            )
+        extras = {"class_totals": self.weights, "target": self.target}
+        return (
+            compose(
+                n_features=self.n_features, classes=self.classes, counts=self.counts
+            )
+            | moments
+            | {name: it for name, it in extras.items() if it is not None}
         )
 
     @classmethod
@@ -96,6 +156,21 @@ class Census:
         if classes.dtype.kind == FLOATS and (classes % 1).any():
             raise MalformedError("the array 'classes' holds fractions")
         n_features = int(take_counts(message, "n_features", least=min(1, len(classes))))
+        if "moments.width" in message:
+            moments = take_matrix(message, "moments")
+            if moments.shape != (2, min(n_features, MAX_MOMENTS)):
+                raise MalformedError(f"moments may be of up to {MAX_MOMENTS:,} columns")
+            message = message | dict(
+                zip(("mean", "variance"), dense(moments), strict=True)
+            )
+        weights, target = (
+            take(message, name, FLOATS, size) if name in message else None
+            for name, size in (("class_totals", len(classes)), ("target", 2))
+        )
+        if (weights is not None and weights.min(initial=0) < 0) or (
+            target is not None and target[1] < 0
+        ):
+            raise MalformedError("its weights or its target's variance are negative")
         mean = take(message, "mean", FLOATS, None)
         variance = take(message, "variance", FLOATS, len(mean))
         if len(mean) not in (1, n_features or 1) or (variance < 0).any():
@@ -108,7 +183,24 @@ class Census:
             take_counts(message, "counts", len(classes), least=1),
             mean,
             variance,
+            weights,
+            target,
         )
+
+
+def _moments(X: Any, by_column: bool) -> Array:
+    """Return a row of means and a row of variances."""
+    if issparse(X) and (is_wide(X) or X.shape[0] * X.shape[1] > MAX_MOMENTS):
+        from sklearn.utils.sparsefuncs import mean_variance_axis
+
+        if by_column:
+            return np.array(mean_variance_axis(X, axis=0))
+        size = X.shape[0] * X.shape[1]
+        mean = X.data.sum() / size
+        squares = ((X.data - mean) ** 2).sum() + (size - X.nnz) * mean**2
+        return np.array([[mean], [squares / size]])
+    columns = dense(X).T if by_column else dense(X).reshape(1, -1)
+    return np.array([moments_of(column) for column in columns]).T
 
 
 def moments_of(values: Array) -> tuple[float, float]:

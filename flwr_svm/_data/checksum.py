@@ -2,11 +2,15 @@
 
 import hashlib
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 
 from .._utils.labels import Labels
+from .._utils.matrices import dense, is_wide
+from .._utils.typing import Array
 from .table import Categories, Column
 
 
@@ -22,6 +26,10 @@ def digest(columns: Iterable[Column], y: Labels) -> bytes:
     result = hashlib.sha256()
     labels = Categories(y.codes, y.classes.tolist()) if y.are_long else y.values()
     for column in (*columns, labels):
+        if issparse(column):
+            for part in _parts(column):
+                result.update(part.tobytes())
+            continue
         if isinstance(column, Categories):
             keys = [zlib.crc32(name.encode()) for name in column.names]
             column = np.array(keys, np.uint32)[column.codes]
@@ -29,3 +37,10 @@ def digest(columns: Iterable[Column], y: Labels) -> bytes:
             column = np.array([zlib.crc32(repr(it).encode()) for it in column.tolist()])
         result.update(np.ascontiguousarray(column).tobytes())
     return result.digest()
+
+
+def _parts(X: Any) -> Iterator[Array]:
+    """Narrow sparse rows get the checksum of their dense form."""
+    if is_wide(X):
+        return iter((X.indptr, X.indices, X.data))
+    return (dense(X[start : start + 256]) for start in range(0, len(X), 256))

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._utils.labels import Labels
+from .._utils.labels import Labels, Values
 from .._utils.typing import Array
 from .census import Census
 from .spelling import as_digit, canonical, category_for, is_number
@@ -35,6 +35,8 @@ def common_classes(lists: Sequence[Array]) -> Array | None:
 
 def labels_like(labels: Labels, classes: Array) -> Labels:
     """Spell and type labels as `classes` are. Return them unchanged if that fails."""
+    if isinstance(labels, Values):
+        return labels
     known = {_spelt(it): it for it in classes.tolist()}
     names = [category_for(_spelt(it), known) for it in labels.classes.tolist()]
     if _is_text(classes) and not known.keys().isdisjoint(names):
@@ -52,7 +54,8 @@ def census_like(census: Census, classes: Array | None) -> Census:
         return census
     own = labels_like(Labels.of(census.classes), classes)
     counts = np.bincount(own.codes, census.counts).astype(np.int64)
-    return replace(census, classes=own.classes, counts=counts)
+    weights = None if census.weights is None else np.bincount(own.codes, census.weights)
+    return replace(census, classes=own.classes, counts=counts, weights=weights)
 
 
 def _is_text(labels: Array) -> bool:

@@ -1,12 +1,16 @@
-"""Reading a label column."""
+"""Reading a column of labels, of targets or of weights."""
 
 import re
+from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
 from .._utils.typing import Array
-from .cells import readings
+from .cells import readings, typed
+from .conventions import Conventions
 from .distinct import as_codes, respelt, without_noted_marks
+from .doubts import doubts
 from .table import MISSING, Categories, Note, Table, TableError
 
 
@@ -24,8 +28,7 @@ def unlabelled(cells: Categories) -> Array:
     return np.asarray(np.array([t == MISSING for t in cells.names], bool)[cells.codes])
 
 
-def as_labels(table: Table, name: str, cells: Categories, as_text: bool) -> Array:
-    """Return labels as whole numbers if they are all such, or else as strings."""
+def _check_filled(table: Table, name: str, cells: Categories) -> None:
     if (rows := table.row_numbers[unlabelled(cells)]).size:
         way_out = ", or leave them out with the option `skip-unlabelled`"
         has_some = len(rows) < len(table)
@@ -37,6 +40,35 @@ def as_labels(table: Table, name: str, cells: Categories, as_text: bool) -> Arra
             column=name,
             cure={"skip-unlabelled": []} if has_some else None,
         )
+
+
+def as_values(table: Table, name: str, cells: Categories) -> tuple[Array, list[Note]]:
+    """Return the numbers of a target, and any doubts about them."""
+    _check_filled(table, name, cells)
+    alone = replace(table, columns={name: cells}, notes=(), conventions=Conventions())
+    alone = typed(alone, numeric=[name])
+    return cast(Array, alone.columns[name]), [*alone.notes, *doubts(alone, {name})]
+
+
+def as_weights(table: Table, name: str) -> Array:
+    cells, _ = label_cells(table, name, False)
+    weights = np.where(unlabelled(cells), -1.0, 0.0)
+    if not weights.any():
+        weights, _ = as_values(table, name, cells)
+    if (rows := table.row_numbers[weights < 0]).size:
+        raise TableError(
+            f"{table.source}: the weight {name!r} is missing or negative in "
+            f"{len(rows):,} row(s), first in row {rows[0]}. Give each row zero or "
+            "more.",
+            f"the weight {name!r} is missing or negative in some of its rows",
+            column=name,
+        )
+    return weights
+
+
+def as_labels(table: Table, name: str, cells: Categories, as_text: bool) -> Array:
+    """Return labels as whole numbers if they are all such, or else as strings."""
+    _check_filled(table, name, cells)
     used, codes = np.unique(cells.codes, return_inverse=True)
     cells = as_codes(Categories(codes, [cells.names[code] for code in used]))
     n_classes = len(cells.present())
@@ -44,7 +76,7 @@ def as_labels(table: Table, name: str, cells: Categories, as_text: bool) -> Arra
         raise TableError(
             f"{table.source}: the label {name!r} has {n_classes:,} different values in "
             f"{len(table):,} rows, but a classifier needs classes that recur. Choose "
-            "another column, or bin this one.",
+            "another column, bin this one, or set `estimator` to SVR.",
             f"its label {name!r} has too many different values",
             column=name,
         )

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from .._utils.validation import check_dense_size
+from .._utils.matrices import NARROW
+from .._utils.validation import check_dense_size, check_features
 from .archives import open_bytes
-from .table import Column, Note, Table, TableError, check_width
+from .table import Column, Note, Table, TableError
 
 _LINE = re.compile(r"[-+.\de]+(\s+qid:\d+)?(\s+\d+:[-+.\deE]+)+\s*(#.*)?")
 
@@ -22,14 +23,16 @@ def read_libsvm(path: Path, label: str) -> Table:
 
     with open_bytes(path) as file:
         X, y = load_svmlight_file(file, zero_based=True)
-    check_width(X.shape[1] - 1, str(path))
+    rows = np.arange(1, len(y) + 1)
+    if X.shape[1] - 1 > NARROW:
+        matrix = check_features(X, str(path))
+        return Table(str(path), {label: y}, rows, is_sparse=True, matrix=matrix)
     check_dense_size(X.shape, str(path))
     dense = X.toarray(order="F")
     columns: dict[str, Column] = {
         str(index): dense[:, index]
         for index in range(0 if dense[:, 0].any() else 1, X.shape[1])
     }
-    rows = np.arange(1, len(y) + 1)
     return Table(str(path), columns | {label: y}, rows, is_sparse=True)
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .._utils.matrices import is_wide, squared_lengths
 from .._utils.typing import Array
 from .census import Census, pooled_moments, standard_scale
 
@@ -48,6 +49,14 @@ def outliers(counts: Array, means: Array, variances: Array) -> Iterator[Outlier]
 
 def contradicts(X: Array, copies: Array, census: Census) -> bool:
     """Tell whether these rows alone spread more than their whole table is said to."""
+    if is_wide(X):
+        most = (
+            4
+            * census.n_rows
+            * census.n_features
+            * np.mean(census.variance + census.mean**2)
+        )
+        return not copies @ squared_lengths(X) <= most
     with np.errstate(all="ignore"):
         squares = copies @ (X - census.mean) ** 2
         squares = squares if len(census.mean) > 1 else squares.mean()

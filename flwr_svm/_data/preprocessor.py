@@ -3,14 +3,14 @@
 import json
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass, field, replace
-from functools import partial
-from operator import methodcaller
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache, partial
 from typing import Any, cast
 
 import numpy as np
 
 from .._protocol.message import Message, compose, take_text
+from .._utils.matrices import dense
 from .._utils.typing import Array
 from .._utils.validation import check_dense_size, check_features
 from .conventions import Conventions
@@ -72,6 +72,10 @@ class Preprocessor:
         return sorted(self.features, key=lambda feature: feature.categories is not None)
 
     @property
+    def n_features_in(self) -> int:
+        return len(self.features)
+
+    @property
     def n_features_out(self) -> int:
         return sum(feature.width for feature in self.features)
 
@@ -112,64 +116,20 @@ class Preprocessor:
         return result
 
     def to_sklearn(self) -> Any:
-        """Return a fitted `ColumnTransformer` that does the same to clean frames."""
-        import pandas as pd
-        from sklearn.compose import ColumnTransformer
-        from sklearn.impute import SimpleImputer
-        from sklearn.pipeline import make_pipeline
-        from sklearn.preprocessing import (
-            FunctionTransformer,
-            OneHotEncoder,
-            StandardScaler,
-        )
+        """Return a fitted transformer that does the same to clean frames."""
+        from .export import column_transformer
 
-        # Two rows at centre ± scale have just the mean and deviation wanted.
-        numbers = {
-            f.name: [f.centre - f.scale, f.centre + f.scale]
-            for f in self.features
-            if f.categories is None
-        }
-        texts = {
-            f.name: np.array([c or "nan" for c in f.categories], object)
-            for f in self.features
-            if f.categories
-        }
-        # Categories are text here, so 3, 3.0 and "3" must all become "3".
-        spellings = (
-            {
-                f"{category}.0": category
-                for categories in texts.values()
-                for category in categories
-                if category.lstrip("-").isdecimal()
-            }
-            | {"None": "nan", "<NA>": "nan"}
-            | {c: c for v in texts.values() for c in v}
-        )
-        encoder = make_pipeline(
-            FunctionTransformer(methodcaller("astype", object)),
-            FunctionTransformer(methodcaller("map", str)),
-            FunctionTransformer(methodcaller("replace", spellings)),
-            OneHotEncoder(
-                categories=list(texts.values()),
-                handle_unknown="warn",
-                sparse_output=False,
-            ),
-        )
-        transformer = ColumnTransformer(
-            [
-                (
-                    "numbers",
-                    make_pipeline(SimpleImputer(), StandardScaler()),
-                    list(numbers),
-                ),
-                ("categories", encoder, list(texts)),
-            ]
-        )
-        frame = pd.DataFrame(numbers | {k: v[[0, 0]] for k, v in texts.items()})
-        return transformer.fit(frame.reindex(columns=self.names))
+        return column_transformer(self.features)
+
+    def to_message(self) -> Message:
+        return self._message
+
+    @cached_property
+    def _message(self) -> Message:
+        return compose(preprocessor=self.to_json())
 
     def to_json(self) -> str:
-        content = {"features": [*map(asdict, self.features)], "imputes": self.imputes}
+        content = {"features": [*map(vars, self.features)], "imputes": self.imputes}
         extras: dict[str, Any] = {
             "units": self.units,
             "conventions": self.conventions.to_dict(),
@@ -178,6 +138,7 @@ class Preprocessor:
         return json.dumps(content | {key: it for key, it in extras.items() if it})
 
     @classmethod
+    @lru_cache(maxsize=2)  # Every request repeats it.
     def from_json(cls, text: str) -> "Preprocessor":
         content = json.loads(text)
         features = tuple(
@@ -261,13 +222,17 @@ class Preprocessor:
 
 
 def read_preprocessor(message: Message) -> Preprocessor | None:
+    if "sparse_width" in message:
+        from .sparse_scaler import SparseScaler
+
+        return SparseScaler.from_message(message)
     if "preprocessor" not in message:
         return None
     return Preprocessor.from_json(take_text(message, "preprocessor"))
 
 
 def write_preprocessor(preprocessor: Preprocessor | None) -> Message:
-    return compose(preprocessor=preprocessor.to_json()) if preprocessor else {}
+    return preprocessor.to_message() if preprocessor else {}
 
 
 def to_features(
@@ -276,7 +241,9 @@ def to_features(
     """Prepare rows for a model, with no preprocessor if its columns had no names."""
     if preprocessor:
         return preprocessor.transform(X, source)
-    if isinstance(X, Table):
+    if isinstance(X, Table) and X.matrix is not None:
+        X, source = X.matrix, X.source
+    elif isinstance(X, Table):
         from .cells import typed
 
         X, source = plain_matrix(typed(X)), X.source
@@ -297,7 +264,9 @@ def as_table(X: Any, source: str, names: list[str] | None = None) -> Table:
     from .cells import from_frame
 
     if not is_table(X):
-        X = check_features(X, source) if hasattr(X, "toarray") else X
+        if hasattr(X, "toarray"):
+            check_dense_size(X.shape, source)
+            X = dense(check_features(X, source))
         cells = np.asarray(X, None if isinstance(X, np.ndarray) else object)
         if cells.ndim != 2 or (names and cells.shape[1] != len(names)):
             raise ValueError(

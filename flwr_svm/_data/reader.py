@@ -14,6 +14,7 @@ from typing import TextIO, TypeAlias, TypeVar
 import numpy as np
 
 from .._utils.typing import Array
+from .._utils.validation import NO_WEIGHTS
 from . import formats, sheets, unchecked
 from .archives import check_expansion, inner_suffix, is_archive, open_bytes
 from .cells import as_categories
@@ -25,7 +26,7 @@ from .layout import HEAD_ROWS, Layout
 from .libsvm import is_libsvm, read_libsvm
 from .preprocessor import Preprocessor
 from .problems import joined
-from .roles import Examined, examine, split_off_label
+from .roles import Examined, Target, examine, split_off_label
 from .table import Table, TableError, match_names, renamed, tidy
 
 S = TypeVar("S")
@@ -54,6 +55,8 @@ class Reader:
     missing: Sequence[str] = ()
     numeric: Sequence[str] = ()
     skip_unlabelled: bool = False
+    weight: str = ""
+    estimator: str = "SVC"  # It decides what kind of label there is.
     # By column: its other names, and the other spellings of each of its values.
     aliases: Mapping[str, Sequence[str]] = field(default_factory=dict)
     values: Mapping[str, Mapping[str, Sequence[str]]] = field(default_factory=dict)
@@ -86,17 +89,19 @@ class Reader:
         if both := match_names(self.numeric, self.categorical):
             text = f"{min(both)!r} cannot be both `numeric` and `categorical`"
             raise TableError(f"{text}. List it under one.", text)
-        table = self._table(path, self._header_words, [self.label, *self.categorical])
-        return examine(
-            table, self.label, self.drop, self.categorical, self.skip_unlabelled
-        )
+        texts = [self.label, self.weight, *self.categorical]
+        table = self._table(path, self._header_words, texts)
+        if self.weight and {table.spelling(self.weight)} & {
+            *map(table.spelling, self.drop)
+        } - {None}:
+            text = f"{self.weight!r} holds the weights, so it cannot be dropped"
+            raise TableError(f"{text}.", text)
+        return examine(table, self._target, self.drop, self.categorical)
 
     def test_rows(self, path: Path) -> tuple[Table, Array]:
         """Return a file's other columns, which a model will type, and its labels."""
         table = self._table(path, self._header_words, [self.label, *self.categorical])
-        found = split_off_label(
-            table, self.label, self.categorical, self.skip_unlabelled
-        )
+        found = split_off_label(table, self._target, self.categorical)
         self._logged(found.table)
         if found.problems:
             raise self._joined(found.problems)
@@ -104,6 +109,8 @@ class Reader:
 
     def unchecked_rows(self, path: Path) -> tuple[Table, Array]:
         """Return a file's columns and labels as they are, whatever its rows hold."""
+        if self.weight:
+            raise TableError(f"{NO_WEIGHTS}.", NO_WEIGHTS)
         with self._explaining(path):
             table = self._with_options(self._read_unchecked(path), path)
         # Notes tell of rows, so the table carries none that could be sent on.
@@ -137,6 +144,16 @@ class Reader:
         if errors:
             raise self._joined(errors)
         return results
+
+    @property
+    def _target(self) -> Target:
+        is_number, is_optional = (
+            self.estimator.endswith("SVR"),
+            self.estimator == "OneClassSVM",
+        )
+        return Target(
+            self.label, self.skip_unlabelled, is_number, is_optional, self.weight
+        )
 
     @property
     def _header_words(self) -> list[str]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._utils.typing import Array
 from .cells import as_categories, typed_where_possible
-from .classes import as_labels, label_cells, unlabelled
+from .classes import as_labels, as_values, as_weights, label_cells, unlabelled
 from .distinct import distinct
 from .doubts import doubts, n_missing
 from .ids import check_anonymous, is_numeric_code, is_numeric_id
@@ -28,14 +28,47 @@ class Examined:
     left_out: dict[str, str] = field(default_factory=dict)  # columns, and why
 
 
+@dataclass(frozen=True)
+class Target:
+    """The columns that are no features, and how the label's is to be read."""
+
+    label: str
+    skip_unlabelled: bool = False
+    is_number: bool = False
+    is_optional: bool = False  # Training then ignores it.
+    weight: str = ""
+
+
 def split_off_label(
-    table: Table, label: str, categorical: Sequence[str], skip_unlabelled: bool
+    table: Table, target: Target, categorical: Sequence[str], is_training: bool = False
 ) -> Examined:
-    label, names = table.find(label, "to use as the label"), list(table.columns)
+    names, label = list(table.columns), table.spelling(target.label)
+    if target.is_optional and (label is None or is_training):
+        if label is None and target.label != "label":
+            fact = f"has no column {target.label!r}, so its rows have no labels"
+            table = table.noting(
+                [
+                    Note(
+                        f"{table.source} {fact}.",
+                        f"its table {fact}",
+                        None,
+                        not is_training,
+                    )
+                ]
+            )
+        return Examined(
+            table.without({label or ""}),
+            np.full(len(table), ""),
+            label or "",
+            names,
+            0,
+            [],
+        )
+    label = table.find(target.label, "to use as the label")
     as_text = label in map(table.spelling, categorical)
     cells, notes = label_cells(table, label, as_text)
     table, is_bare = table.without({label}).noting(notes), unlabelled(cells)
-    if skip_unlabelled and 0 < is_bare.sum() < len(table):
+    if target.skip_unlabelled and 0 < is_bare.sum() < len(table):
         note = Note(
             f"{table.source}: left out {is_bare.sum():,} row(s) without a label, the "
             f"first at row {table.row_numbers[is_bare][0]}.",
@@ -45,25 +78,35 @@ def split_off_label(
         table, cells = table[~is_bare].noting([note]), cells[~is_bare]
     found = Examined(table, np.empty(0), label, names, int(is_bare.sum()), [])
     try:
-        found.y = as_labels(table, label, cells, as_text)
+        if target.is_number:
+            found.y, notes = as_values(table, label, cells)
+            found.table = table.noting(notes)
+        else:
+            found.y = as_labels(table, label, cells, as_text)
     except TableError as error:
         found.problems.append(error)
     return found
 
 
 def examine(
-    table: Table,
-    label: str,
-    drop: Sequence[str],
-    categorical: Sequence[str],
-    skip_unlabelled: bool,
+    table: Table, target: Target, drop: Sequence[str], categorical: Sequence[str]
 ) -> Examined:
     """Type a file's features, leave out its ids, and gather all that is wrong."""
-    found = split_off_label(table, label, categorical, skip_unlabelled)
+    found = split_off_label(table, target, categorical, is_training=True)
+    if target.weight:
+        try:
+            _leave_out(
+                found,
+                own := found.table.find(target.weight, "of weights"),
+                "the weights",
+            )
+            found.table = replace(found.table, weights=as_weights(found.table, own))
+        except TableError as problem:
+            found.problems.append(problem)
     for name in drop:
-        if (own := table.spelling(name)) is not None:
+        if (spelt := table.spelling(name)) is not None:
             found.dropped.add(name)
-            _leave_out(found, own, "dropped")
+            _leave_out(found, spelt, "dropped")
         elif name.startswith(UNNAMED):  # It was skipped already, as stray notes.
             found.dropped.add(name)
     _leave_out_unnamed(found)
@@ -77,8 +120,10 @@ def examine(
         _sort_out_ids(found, texts | numbers)
     table = found.table.without(found.left_out)
     found.table = table.noting(doubts(table, texts | numbers))
-    if not found.problems and all(
-        n_missing(column) == len(table) for column in table.columns.values()
+    if (
+        not found.problems
+        and table.matrix is None
+        and all(n_missing(column) == len(table) for column in table.columns.values())
     ):
         empty = f": {[*table.columns][:5]} are empty" if table.columns else ""
         text = "has no column besides the label to learn from"

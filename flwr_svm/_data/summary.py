@@ -30,7 +30,7 @@ from .table import (
 
 T = TypeVar("T")
 
-MAX_FEATURES = 20_000
+MAX_FEATURES = 120_000
 _MAX_CONVENTIONS_LENGTH = 1_000_000
 
 
@@ -186,14 +186,7 @@ def preprocessed(
         # Put the site's moments in the agreed order; an absent column is all zero.
         own = list(summary.columns)
         if len(census.mean) != len(own):  # They are of all its cells at once.
-            share = len(own) / len(columns)
-            variance = share * (census.variance + (1 - share) * census.mean**2)
-            return replace(
-                census,
-                n_features=len(columns),
-                mean=share * census.mean,
-                variance=variance,
-            )
+            return replace(census, n_features=len(own)).widened(len(columns))
         found, places = match_names(by.names, own), {n: i for i, n in enumerate(own)}
         order = [places[found[name]] if name in found else -1 for name in by.names]
         mean, variance = (

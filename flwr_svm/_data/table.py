@@ -6,15 +6,15 @@ import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
 from .._utils.typing import Array
-from .._utils.validation import DataError
+from .._utils.validation import DataError, check_dense_size
 from .conventions import Conventions
 
-MAX_COLUMNS = 10_000
+MAX_COLUMNS = 100_000
 MAX_NOTES = 30  # of one site, in a report
 MISSING = ""  # the category of a cell that has no value
 UNNAMED = "Unnamed: "  # with its place, the name of a column that has none
@@ -100,6 +100,8 @@ class Table:
     conventions: Conventions = field(default_factory=Conventions)
     units: Mapping[str, str] = field(default_factory=dict)  # taken off the numbers
     notes: tuple[Note, ...] = ()
+    weights: Array | None = None  # of the rows, if a column gave them
+    matrix: Any = None  # the features of a LIBSVM file that is too wide for `columns`
 
     def __len__(self) -> int:
         return len(self.row_numbers)
@@ -108,7 +110,16 @@ class Table:
         columns: dict[str, Column] = {
             name: column[rows] for name, column in self.columns.items()
         }
-        return replace(self, columns=columns, row_numbers=self.row_numbers[rows])
+        weights, matrix = (
+            it if it is None else it[rows] for it in (self.weights, self.matrix)
+        )
+        return replace(
+            self,
+            columns=columns,
+            row_numbers=self.row_numbers[rows],
+            weights=weights,
+            matrix=matrix,
+        )
 
     def noting(self, notes: Iterable[Note]) -> "Table":
         return replace(self, notes=(*self.notes, *notes))
@@ -251,6 +262,17 @@ def is_implied(name: str, is_sparse: bool) -> bool:
 
 def select(table: Table, names: Sequence[str]) -> Table:
     """Return the columns that a model needs, under its names and in its order."""
+    if table.matrix is not None:
+        places = [
+            int(it)
+            for it in names
+            if it.isdecimal() and int(it) < table.matrix.shape[1]
+        ]
+        check_dense_size((len(table), len(places)), table.source)
+        numbered = zip(
+            map(str, places), table.matrix[:, places].toarray().T, strict=True
+        )
+        table = replace(table, columns=table.columns | dict(numbered), matrix=None)
     found = match_names(names, table.columns)
     if absent := [
         n for n in names if n not in found and not is_implied(n, table.is_sparse)

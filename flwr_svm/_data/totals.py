@@ -8,9 +8,9 @@ import numpy as np
 
 from .._protocol.layout import Counts, Fractions, Layout
 from .._protocol.message import Message, compose
-from .._utils.labels import Labels
+from .._utils.labels import Labels, Values
 from .._utils.typing import Array
-from .census import Census
+from .census import Census, moments_of
 from .preprocessor import Feature
 from .summary import ColumnSummary
 
@@ -42,6 +42,8 @@ class DenseCensus:
             "filled": Counts((len(self._numeric),)),
             # Exact, or a variance would be lost in the square of a mean near 1e9.
             "moments": Fractions((len(self._numeric), 2)),
+            "weights": Fractions(self.classes.shape),
+            "target": Fractions((2,)),
             "categories": Counts((n_categories,)),
             "left_out": Counts((len(LEFT_OUT),)),
         }
@@ -49,38 +51,39 @@ class DenseCensus:
     def sums(
         self,
         y: Labels,
+        weights: Array | None,
         columns: Mapping[str, ColumnSummary],
         left_out: Mapping[str, int],
     ) -> Message:
         numbers = [columns[name] for name in self._numeric]
-        moments = np.empty((len(numbers), 2), object)
-        for index, it in enumerate(numbers):
-            mean, variance = np.nan_to_num([it.mean, it.variance], nan=1e300).tolist()
-            square = Fraction(variance) + Fraction(mean) ** 2
-            moments[index] = it.count * Fraction(mean), it.count * square
+        target = ColumnSummary()
+        if isinstance(y, Values) and len(y):
+            target = ColumnSummary(len(y), *moments_of(y.numbers))
+        codes = y.codes_in(self.classes)
         categories = [
             (columns[feature.name].categories or {}).get(category, 0)
             for feature in self.features
             for category in feature.categories or ()
         ]
         return compose(
-            counts=np.bincount(y.codes_in(self.classes), minlength=len(self.classes)),
+            counts=np.bincount(codes, minlength=len(self.classes)),
+            weights=np.bincount(codes, weights, len(self.classes)).astype(np.float64),
+            target=_powers(target),
             filled=np.array([it.count for it in numbers], np.int64),
-            moments=moments,
+            moments=np.array(list(map(_powers, numbers)), object).reshape(-1, 2),
             categories=np.array(categories, np.int64),
             left_out=[left_out[name] for name in LEFT_OUT],
         )
 
-    def read(self, total: Message) -> tuple[Census, dict[str, ColumnSummary]]:
+    def read(
+        self, total: Message, has_target: bool
+    ) -> tuple[Census, dict[str, ColumnSummary]]:
         """Return the classes that have rows, and each column's statistics."""
         numbers = zip(total["filled"].tolist(), total["moments"], strict=True)
         counts, columns = iter(total["categories"].tolist()), {}
         for feature in self.features:
             if feature.categories is None:
-                count, (first, second) = next(numbers)
-                mean, square = first / max(count, 1), second / max(count, 1)
-                variance = max(0.0, float(square - mean**2))
-                columns[feature.name] = ColumnSummary(count, float(mean), variance)
+                columns[feature.name] = _from_powers(*next(numbers))
             else:
                 seen = {it: n for it in feature.categories if (n := next(counts))}
                 columns[feature.name] = ColumnSummary(
@@ -88,11 +91,31 @@ class DenseCensus:
                 )
         has_rows = total["counts"] > 0
         census = Census(len(columns), self.classes[has_rows], total["counts"][has_rows])
+        if (total["weights"] != total["counts"]).any():
+            census = replace(
+                census, weights=total["weights"][has_rows].astype(np.float64)
+            )
+        if has_target:
+            target = _from_powers(census.n_rows, total["target"])
+            census = replace(census, target=np.array([target.mean, target.variance]))
         return census, columns
 
     @property
     def _numeric(self) -> list[str]:
         return [it.name for it in self.features if it.categories is None]
+
+
+def _powers(column: ColumnSummary) -> list[Fraction]:
+    """Return the sum of the values, and that of their squares."""
+    mean, variance = map(
+        Fraction, np.nan_to_num([column.mean, column.variance], nan=1e300).tolist()
+    )
+    return [column.count * mean, column.count * (variance + mean**2)]
+
+
+def _from_powers(count: int, powers: Array) -> ColumnSummary:
+    mean, square = (it / max(count, 1) for it in powers)
+    return ColumnSummary(count, float(mean), max(0.0, float(square - mean**2)))
 
 
 def with_moments(census: Census, columns: Mapping[str, ColumnSummary]) -> Census:

@@ -16,8 +16,9 @@ from itertools import chain
 
 import numpy as np
 
+from .._utils.matrices import NARROW
 from .._utils.typing import Array
-from .table import DELIMITERS, MAX_COLUMNS, Column, Table, check_names, tidy, told_apart
+from .table import DELIMITERS, Column, Table, check_names, tidy, told_apart
 
 _LIBSVM_START = re.compile(r"\s*[-+.\d][^\s;|]*\s+(?:qid|\d+):")
 _LIBSVM_CELL = re.compile(r"(?<!\S)([0-9]{1,9}):(\S*)")
@@ -124,7 +125,7 @@ def _records(
 
 
 def _from_libsvm(source: str, lines: Sequence[str], label: str) -> Table:
-    """Read each line alone. A column that no table could have is left out."""
+    """Read each line alone. Columns beyond `NARROW` are left out."""
     rows = {
         n: it
         for n, line in enumerate(lines, 1)
@@ -133,7 +134,7 @@ def _from_libsvm(source: str, lines: Sequence[str], label: str) -> Table:
     values: dict[int, Array] = defaultdict(lambda: np.zeros(len(rows)))
     for row, line in enumerate(rows.values()):
         for index, text in _LIBSVM_CELL.findall(line):
-            if int(index) <= MAX_COLUMNS:
+            if int(index) <= NARROW:
                 values[int(index)][row] = _number(text)
     columns: dict[str, Column] = {str(it): values[it] for it in sorted(values)}
     columns[label] = np.array([_number(line.split()[0]) for line in rows.values()])

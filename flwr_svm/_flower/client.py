@@ -31,7 +31,8 @@ class SVMClient(NumPyClient):
         `eval_set`, in a run of any method. A DataFrame's columns are matched by
         name, and may hold text and missing values if the server preprocesses.
     y : array-like of shape (n_samples,)
-        Their labels: strings, booleans or whole numbers.
+        Their labels: strings, booleans or whole numbers. In regression any numbers,
+        and for `OneClassSVM` None.
     site : str
         The site's name, which no other site may have.
     state : RecordDict, default=None
@@ -47,6 +48,9 @@ class SVMClient(NumPyClient):
         What may leave the site. None allows everything.
     model_path : path, default=None
         Where the site keeps a copy of the final model.
+    sample_weight : array-like of shape (n_samples,), default=None
+        As in scikit-learn. A row's weight leaves with it, and a row of weight zero
+        never leaves. Not for "private".
 
     Examples
     --------
@@ -66,6 +70,7 @@ class SVMClient(NumPyClient):
         dp_hook: DPHook | None = None,
         policy: SitePolicy | None = None,
         model_path: StrPath | None = None,
+        sample_weight: Any = None,
     ) -> None:
         if dp_hook is not None and state is None:
             raise ValueError(
@@ -75,7 +80,15 @@ class SVMClient(NumPyClient):
             )
         try:
             self._site = Site(
-                X, y, site, eval_set, dp_hook, policy, model_path, state is not None
+                X,
+                y,
+                site,
+                eval_set,
+                dp_hook,
+                policy,
+                model_path,
+                state is not None,
+                sample_weight,
             )
         except DataError as error:  # Flower sends an exception's text to the server.
             tell_operator(site, error)

@@ -21,7 +21,7 @@ from .records import in_order, to_record
 
 @with_shared_docs
 class FedSVM(StrategyBase, Strategy):
-    """Train an `SVC` or `NuSVC` across nodes that use `register_handlers`.
+    """Train any estimator of `sklearn.svm` across nodes that use `register_handlers`.
 
     This is `flwr_svm.FedSVM` for the Message API, and ends at the same model.
     `evaluate_fn` and the configs go to `start`.

@@ -36,7 +36,7 @@ EvaluateFn: TypeAlias = Callable[[int, NDArrays, Scalars], tuple[float, Scalars]
 
 @with_shared_docs
 class FedSVM(StrategyBase, Strategy):
-    """Train an `SVC` or `NuSVC` across `SVMClient` sites.
+    """Train any estimator of `sklearn.svm` across `SVMClient` sites.
 
     Run it for `num_rounds` rounds. Flower cannot end a run early, so the rounds
     left after convergence are empty: nothing is sent or evaluated in them. For

@@ -87,6 +87,8 @@ class Progress:
     notes: list[str] = field(default_factory=list)
     pool_size: int = 0
     loss: float | None = None
+    n_iter: Array | None = None  # of its last fit
+    class_weight: Array | None = None
     n_landmarks: int | None = None
     kernel_explained: float | None = None
     epsilon: float | None = None
@@ -108,7 +110,7 @@ class ServerHalf(ABC):
     def agree(self) -> Census:
         """Return the features and classes of the model to come; raise if none can."""
         total = self.sites.total
-        task_of(self.params).check_trainable(self.params, total.classes, total.counts)
+        task_of(self.params).check_trainable(self.params, total.classes, total.totals)
         return total
 
     @abstractmethod

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 T = TypeVar("T", bound=type)
 
 VALIDATIONS = CV, SITE_OUT, ALONE = "cv", "leave-one-site-out", "each-site-alone"
+MAX_SITES_LEFT_OUT = 100  # Each costs a fit.
 
 
 @dataclass(frozen=True)
@@ -36,9 +37,11 @@ class Options:
 
     estimator: Any = _option(
         None,
-        """SVC or NuSVC, default=None
+        """SVC, NuSVC, SVR, NuSVR or OneClassSVM, default=None
     The model to train, with a linear, poly, rbf or sigmoid kernel. None stands for
-    `SVC()`.""",
+    `SVC()`, or the namesake of a federated estimator. To standardise a regressor's
+    target, wrap it in a `TransformedTargetRegressor` with
+    `transformer=StandardScaler()`.""",
     )
     method: str = _option(
         "exact",
@@ -46,7 +49,8 @@ class Options:
     "exact" ends at the model that `estimator` would fit on all rows, and "pooling" is
     the classic exchange of support vectors; both send raw rows. "sums" sends only sums
     over rows, and "private" only noised ones, with differential privacy. Those two
-    standardise the features, and take only an `SVC` with the rbf or linear kernel.""",
+    standardise the features, and take the rbf or linear kernel, and neither `NuSVC` nor
+    `NuSVR`. "pooling" and "private" only classify.""",
         Flag(help="(default: exact)", choices=("exact", "pooling", "sums", "private")),
     )
     tune: Any = _option(
@@ -121,7 +125,8 @@ class Options:
         None,
         """label, default=None
     The class of interest, for sensitivity, precision and the curves. None stands for
-    the later of two classes, or the mean over several.""",
+    the later of two classes, or the mean over several. In novelty detection it is the
+    outliers' label among the test rows: by default -1 or, if none has that, 1.""",
         Flag(str, "the class of interest (default: the later of two)", "CLASS"),
     )
 
@@ -141,11 +146,13 @@ RUN_FLAGS: dict[str, Flag] = {
 }
 ESTIMATOR_FLAGS = {
     "estimator": Flag(
-        help="(default: NuSVC with --nu, else SVC)", choices=("SVC", "NuSVC")
+        help="(default: NuSVC with --nu, SVR with --epsilon, else SVC)",
+        choices=("SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM"),
     ),
     "kernel": Flag(choices=("linear", "poly", "rbf", "sigmoid")),
-    "C": Flag(float, "the penalty, for SVC"),
-    "nu": Flag(float, "the least share of support vectors, for NuSVC"),
+    "C": Flag(float, "the penalty, for SVC, SVR and NuSVR"),
+    "nu": Flag(float, "the least share of support vectors, in place of C or epsilon"),
+    "epsilon": Flag(float, "the error that SVR ignores, in the target's deviations"),
     "gamma": Flag(help="a number, scale or auto"),
     "degree": Flag(int),
     "coef0": Flag(float),
@@ -159,7 +166,11 @@ TUNING_FLAGS = {
     "tune_nu": Flag(str, "(default: four feasible values)", "A,B"),
     "tune_gamma": Flag(str, "(default: 1/4 to 16 times scale)", "A,B"),
     "tune_scoring": Flag(
-        str, "accuracy (default), balanced_accuracy, cohen_kappa or f1_macro", "SCORE"
+        str,
+        "accuracy (default), balanced_accuracy, cohen_kappa, f1_macro, roc_auc or "
+        "average_precision; for SVR, r2 (default), neg_mean_absolute_error or "
+        "neg_root_mean_squared_error",
+        "SCORE",
     ),
     "tune_cv": Flag(int, "folds (default: 3)", "N"),
     "tune_method": Flag(
@@ -176,7 +187,8 @@ FILE_FLAGS = {
 }
 PER_FILE = ("encoding", "decimal", "sheet")  # These can be given as FILE=VALUE.
 COLUMN_FLAGS = {
-    "label": Flag(str, "the class (default: label)", "COLUMN"),
+    "label": Flag(str, "the class or target (default: label)", "COLUMN"),
+    "weight": Flag(str, "each row's sample weight", "COLUMN"),
     "drop": Flag(list, "columns to leave out", "A,B"),
     "categorical": Flag(list, "columns whose values are codes", "A,B"),
     "numeric": Flag(list, "columns of numbers; their other cells are missing", "A,B"),

@@ -6,20 +6,19 @@ import numpy as np
 
 from .._data.census import Census
 from .._protocol.message import (
-    FLOATS,
     MalformedError,
     Message,
     compose,
     nest,
     section,
-    take,
     take_counts,
     take_labels,
+    take_matrix,
 )
 from .._svm.params import Params
-from .._svm.rows import Rows, stack
+from .._svm.rows import Rows, stack, take_weights
 from .._svm.solver import SCALING_ADVICE, check_kernel_range
-from .._utils.labels import Labels
+from .._utils.labels import Labels, Values
 from .._utils.typing import Array
 
 MAX_POOL_SIZE = 50_000  # The time of a fit grows with the square of this, or faster.
@@ -58,6 +57,8 @@ class Pool:
         """Check new rows. With the earlier ones, they must have the classes `due`."""
         ids = read_ids(reply, census)
         rows = read_rows(reply, census.n_features, census.classes, limit)
+        if rows and isinstance(rows.y, Values) != (census.target is not None):
+            raise MalformedError("its targets are not of the kind that it described")
         if len(rows) != len(ids):
             raise MalformedError(f"it holds {len(rows)} rows but {len(ids)} ids")
         if not set(ids.tolist()).isdisjoint(self.ids(site).tolist()):
@@ -108,15 +109,19 @@ def read_ids(reply: Message, site: Census) -> Array:
 
 def read_rows(reply: Message, n_features: int, classes: Array, limit: int) -> Rows:
     """Return the rows in a reply: at most `limit`, all of the given classes."""
-    X = take(reply, "rows", FLOATS, None, None)
-    if len(X):  # A site without rows may not know how many features there are.
-        take(reply, "rows", FLOATS, None, n_features)
-    if len(X) > limit:
-        raise MalformedError(f"it holds {len(X)} rows, but the limit was {limit}")
-    y = Labels(take_labels(reply, len(X)).codes_in(classes), classes)
+    if len(copies := take_counts(reply, "copies", None, least=1)) > limit:
+        raise MalformedError(f"it holds {len(copies)} rows, but the limit was {limit}")
+    X = take_matrix(reply, "rows")
+    # A site without rows may not know how many features there are.
+    if len(X) != len(copies) or (len(X) and X.shape[1] != n_features):
+        raise MalformedError(
+            f"the array 'rows' has shape {X.shape}, but must have shape "
+            f"{len(copies), n_features}"
+        )
+    y = take_labels(reply, len(X)).among(classes)
     if (y.codes < 0).any():
         raise MalformedError("the array 'labels' holds an unknown class")
-    return Rows(X, y, take_counts(reply, "copies", len(X), least=1).astype(np.float64))
+    return Rows(X, y, copies.astype(np.float64), take_weights(reply, len(X)))
 
 
 def check_range(params: Params, rows: Rows) -> None:
@@ -137,8 +142,5 @@ def unsent_rows(n_rows: int, request: Message) -> Array:
 
 def first_of_each_class(order: Array, y: Labels, quotas: Array) -> Array:
     """Walk the rows in `order`, taking up to a quota of each class (sorted)."""
-    picks = [
-        order[y.codes[order] == code][:quota]
-        for code, quota in zip(np.flatnonzero(y.counts), quotas, strict=True)
-    ]
+    picks = [order[y.codes[order] == code][:quota] for code, quota in enumerate(quotas)]
     return np.concatenate([np.empty(0, np.int64), *picks])

@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from sklearn.svm import SVC, NuSVC
+from sklearn import svm
 
 from .._data.table import match_names, split_names, tidy
 from .._privacy.study import Study
@@ -69,27 +69,47 @@ def options_from(given: Mapping[str, Any], prefix: str, **others: Any) -> Option
     """`prefix` is how the user's options begin: "--" for flags."""
     tuning = {key.removeprefix("tune_"): given.get(key) for key in TUNING_FLAGS}
     return Options(
-        _estimator(given, prefix),
+        _estimator(given, prefix, others.get("preprocess") is True),
         tune=parse_tuning(tuning, f"{prefix}tune-"),
         **{key: given[key] for key in RUN_FLAGS if key in given},
         **others,
     )
 
 
-def _estimator(given: Mapping[str, Any], prefix: str) -> Any:
+def estimator_name(given: Mapping[str, Any], prefix: str = "") -> str:
+    means_nu = "nu" in given and (bool(prefix) or "C" not in given)
+    default = "NuSVC" if means_nu else "SVR" if "epsilon" in given else "SVC"
+    return str(given.get("estimator", default))
+
+
+def _estimator(given: Mapping[str, Any], prefix: str, preprocess: bool) -> Any:
     """scikit-learn checks the parameters when the run starts."""
-    params = {key: given[key] for key in ESTIMATOR_FLAGS if key in given}
-    means_nu = "nu" in params and (bool(prefix) or "C" not in params)
-    name = params.pop("estimator", "NuSVC" if means_nu else "SVC")
-    if (other := "nu" if name == "SVC" else "C") in params:
-        advice = f"Give {prefix}C for SVC or {prefix}nu for NuSVC."
+    kind = getattr(svm, name := estimator_name(given, prefix))
+    params = {
+        key: given[key]
+        for key in ESTIMATOR_FLAGS.keys() - {"estimator"}
+        if key in given
+    }
+    known = kind().get_params()
+    for other in sorted(params.keys() - known.keys()):
+        takes = " and ".join(
+            prefix + it for it in ("C", "nu", "epsilon") if it in known
+        )
+        advice = f"It takes {takes}; or choose another {prefix}estimator."
         if prefix:
-            raise ValueError(f"{name} has no {prefix}{other}. {advice}")
+            raise ValueError(
+                f"{name} has no {prefix}{other.replace('_', '-')}. {advice}"
+            )
         warnings.warn(
             f"{other}={params.pop(other)!r} has no effect on {name}. {advice}",
             stacklevel=2,
         )
-    return (SVC if name == "SVC" else NuSVC)(**params)
+    if not (preprocess and name.endswith("SVR")):
+        return kind(**params)
+    from sklearn.compose import TransformedTargetRegressor
+    from sklearn.preprocessing import StandardScaler
+
+    return TransformedTargetRegressor(kind(**params), transformer=StandardScaler())
 
 
 def reader_from(
@@ -116,7 +136,7 @@ def reader_from(
                 "Leave the option out, or change the file."
             )
         options[key] = [*dict.fromkeys(agreed + own)] if type(own) is list else agreed
-    return Reader(**options, **others)
+    return Reader(**options, estimator=estimator_name(given), **others)
 
 
 def study_path(study: Path | None, privacy: Path | None) -> Path | None:

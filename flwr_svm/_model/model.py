@@ -1,12 +1,10 @@
 """The trained model that users hold, and its file."""
 
-import warnings
-from dataclasses import replace
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn, Self
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.metaestimators import available_if
 
 from .._data.preprocessor import (
@@ -15,16 +13,25 @@ from .._data.preprocessor import (
     to_features,
     write_preprocessor,
 )
-from .._protocol.message import FLOATS, INTEGERS, MalformedError, Message, compose, take
+from .._protocol.message import (
+    FLOATS,
+    INTEGERS,
+    MalformedError,
+    Message,
+    compose,
+    nest,
+    section,
+    take,
+)
 from .._svm.calibration import log_probabilities
 from .._svm.expansion import Expansion
 from .._svm.machine import Machine
-from .._svm.params import Params
-from .._svm.scores import grid_for, judge
-from .._svm.solver import MAX_ERROR, origin_for, solve
+from .._svm.params import CLASSIFICATION, NOVELTY, REGRESSION, Params
+from .._svm.scores import grid_for
+from .._svm.tasks import task_of
 from .._utils.files import replacing
-from .._utils.labels import Labels
 from .._utils.typing import Array, StrPath
+from . import attributes
 
 FORMAT_VERSION = 2
 NO_PROBABILITIES = (
@@ -39,21 +46,41 @@ def _is_calibrated(model: "Model") -> bool:
     return True
 
 
+def _only_in(*tasks: str) -> Callable[["Model"], bool]:
+    def check(model: "Model") -> bool:
+        if (task := model._machine.params.task) not in tasks:
+            raise AttributeError(f"A model for {task} has no such attribute.")
+        return True
+
+    return check
+
+
 class Model:
-    """A trained classifier, as given by `model_` and `load_model`.
+    """A trained model, as given by `model_` and `load_model`.
+
+    scikit-learn takes it for a fitted estimator. Its methods and attributes are those
+    of the estimator that it was trained as, with the same shapes and signs.
 
     Attributes
     ----------
-    classes_ : ndarray of shape (n_classes,)
-        The labels, sorted.
+    classes_, class_weight_ : ndarray of shape (n_classes,)
+        A classifier's labels, sorted, and each one's factor on `C`.
     n_features_in_ : int
         The number of columns that a row must have.
     feature_names_in_ : ndarray of shape (n_features_in_,)
         Their names, if they had any. A DataFrame's columns are then matched by
         name, and its other columns ignored.
-    support_vectors_ : ndarray of shape (n_support, n_features)
-        The sites' rows of which the model is made, after any preprocessing. Only
+    coef_, intercept_ : ndarray of shapes (n_pairs, n_features) and (n_pairs,)
+        The weights of the features after any preprocessing, with the linear kernel,
+        and the constants.
+    support_vectors_, dual_coef_, n_support_ : ndarray
+        The sites' rows of which the model is made, after any preprocessing, their
+        coefficients, and their number in each class. Equal rows are one vector. Only
         with "exact" and "pooling".
+    n_iter_ : int or ndarray of shape (n_pairs,)
+        The iterations of the server's last fit or, from sums, the number of steps.
+    offset_ : ndarray of shape (1,)
+        In novelty detection, `score_samples` less `decision_function`.
     """
 
     def __init__(
@@ -61,42 +88,101 @@ class Model:
         machine: Machine | Expansion,
         preprocessor: Preprocessor | None = None,
         sigmoids: Array | None = None,
+        facts: Message | None = None,
     ) -> None:
         self._machine = machine
         self._preprocessor = preprocessor
         self._sigmoids = sigmoids
+        self._facts = facts or {}  # what only the training knew
 
     @property
     def classes_(self) -> Array:
+        _only_in(CLASSIFICATION)(self)
         return self._machine.classes
 
     @property
     def n_features_in_(self) -> int:
-        if self._preprocessor:
-            return len(self._preprocessor.features)
-        return self._machine.n_features
+        by = self._preprocessor
+        return by.n_features_in if by else self._machine.n_features
 
     @property
     def feature_names_in_(self) -> Array:
-        if self._preprocessor is None:
+        if not (self._preprocessor and self._preprocessor.names):
             raise AttributeError("This model was trained on columns without names.")
         return np.array(self._preprocessor.names, object)
 
     @property
     def support_vectors_(self) -> Array:
-        if isinstance(self._machine, Expansion):
-            raise AttributeError("A model trained from sums has no support vectors.")
-        return self._machine.rows.X[self._machine.is_support]
+        return self._of_rows.rows.X[self._of_rows.is_support]
+
+    @property
+    def dual_coef_(self) -> Array:
+        return attributes.dual_coef(self._of_rows)
+
+    @property
+    def n_support_(self) -> Array:
+        codes = attributes.support_codes(self._of_rows)
+        return np.bincount(codes, minlength=len(self._machine.classes)).astype(np.int32)
+
+    @property
+    def coef_(self) -> Array:
+        return attributes.coef(self._machine)
+
+    @property
+    def intercept_(self) -> Array:
+        return attributes.intercept(self._machine)
+
+    @property
+    def offset_(self) -> Array:
+        _only_in(NOVELTY)(self)
+        return -self.intercept_
+
+    @property
+    def class_weight_(self) -> Array:
+        _only_in(CLASSIFICATION)(self)
+        return self._fact("class_weight")
+
+    @property
+    def n_iter_(self) -> Array | int:
+        count = self._fact("n_iter")
+        if (n_classes := len(self._machine.classes)) == 1:
+            return int(count)
+        return np.full(n_classes * (n_classes - 1) // 2, count)
 
     def __repr__(self) -> str:
-        kernel = self._machine.params.kernel
-        return f"<Model: {kernel} kernel, {len(self.classes_)} classes>"
+        params, n_classes = self._machine.params, len(self._machine.classes)
+        what = f"{n_classes} classes" if n_classes > 1 else params.task
+        return f"<Model: {params.kernel} kernel, {what}>"
+
+    def __sklearn_tags__(self) -> Any:
+        return self._machine.params.kind().__sklearn_tags__()
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return True
+
+    def __sklearn_clone__(self) -> Self:
+        return self
+
+    def fit(self, X: Any, y: Any = None) -> NoReturn:
+        """Raise. scikit-learn looks for this method, but a model is already trained."""
+        raise TypeError(
+            "A Model cannot be trained again. Where scikit-learn would refit it, wrap "
+            "it in FrozenEstimator."
+        )
 
     def predict(self, X: Any) -> Array:
-        """Return the class of each row of `X`, of shape (n_samples, n_features)."""
-        codes = self._machine.predict_codes(self._features(X))
-        return Labels(codes, self.classes_).values()
+        """Return each row's class or target; or 1 if an inlier, and else -1."""
+        return task_of(self._machine.params).predict(self._machine, self._features(X))
 
+    @available_if(_only_in(CLASSIFICATION, REGRESSION))  # type: ignore[untyped-decorator]
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the accuracy or, in regression, R²."""
+        from sklearn.metrics import accuracy_score, r2_score
+
+        score = r2_score if self._machine.params.task == REGRESSION else accuracy_score
+        return float(score(y, self.predict(X), sample_weight=sample_weight))
+
+    @available_if(_only_in(CLASSIFICATION, NOVELTY))  # type: ignore[untyped-decorator]
     def decision_function(self, X: Any) -> Array:
         """Return decision values, with the shape and signs of the estimator's.
 
@@ -105,6 +191,11 @@ class Model:
         estimator had `decision_function_shape="ovo"`.
         """
         return self._machine.decision_function(self._features(X))
+
+    @available_if(_only_in(NOVELTY))  # type: ignore[untyped-decorator]
+    def score_samples(self, X: Any) -> Array:
+        """Return the decision values without their offset."""
+        return np.asarray(self.decision_function(X) + self.offset_)
 
     @available_if(_is_calibrated)  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Array:
@@ -119,7 +210,7 @@ class Model:
         """Return the logarithm of `predict_proba`."""
         assert self._sigmoids is not None
         return log_probabilities(
-            self._sigmoids, judge(self._machine, self._features(X))[1]
+            self._sigmoids, self._machine.judge(self._features(X))[1]
         )
 
     def save(self, path: StrPath) -> None:
@@ -133,45 +224,30 @@ class Model:
             np.savez(file, **arrays)
 
     def to_sklearn(self) -> Any:
-        """Return the model as a fitted `SVC` or `NuSVC`.
+        """Return the model in scikit-learn's own classes, to run without this package.
 
-        scikit-learn has no public way to set coefficients, so this refits on the
-        support vectors. Decision values agree to about the estimator's `tol`.
+        A model of rows is refitted on its support vectors, **and so holds those rows**.
+        Its values agree to about the estimator's `tol`. A model from sums becomes
+        scalers, `Nystroem` and a linear model.
 
-        A model that preprocesses comes as the last step of a `Pipeline`, which takes
-        clean DataFrames: exact column names, and NaN for missing values. So does an rbf
-        model far from the origin, after a step that centres the rows for LIBSVM.
+        With probabilities the last step is a `StackingClassifier`, which predicts the
+        likeliest class. A `Pipeline` that preprocesses takes clean DataFrames: exact
+        column names, and NaN for missing values.
         """
-        from sklearn.pipeline import make_pipeline  # Sites start often, and need none.
-        from sklearn.preprocessing import StandardScaler
+        from .export import to_sklearn  # Sites start often, and need none of it.
 
+        return to_sklearn(self._machine, self._preprocessor, self._sigmoids)
+
+    @property
+    def _of_rows(self) -> Machine:
         if isinstance(self._machine, Expansion):
-            raise ValueError(
-                "A model from method='sums' or 'private' has no support vectors, so no "
-                "SVC equals it. Use its own predict, or train with method='exact'."
-            )
-        params, rows = self._machine.params, self._machine.rows
-        # A tighter refit adds little error of its own to that of the first fit.
-        refit = solve(replace(params, tol=params.tol / 10), rows)
-        other = np.isfinite(refit.margins)
-        gap = np.abs(refit.margins[other] - self._machine.margins(rows)[other]).max()
-        if gap > MAX_ERROR:
-            warnings.warn(
-                "The refit differs from the model by up to "
-                f"{gap:.2g} in decision value, since this problem has no "
-                "single, well-defined optimum. Predict with the model itself.",
-                ConvergenceWarning,
-                stacklevel=2,
-            )
-        estimator = refit.estimator.set_params(tol=params.tol, max_iter=params.max_iter)
-        estimator.classes_, steps = self.classes_, [estimator]
-        if (origin := origin_for(params, rows.X)) is not None:
-            steps.insert(0, StandardScaler(with_std=False).fit([origin]))
-        if self._preprocessor and self._preprocessor.imputes:
-            steps.insert(0, self._preprocessor.to_sklearn())
-        elif self._preprocessor:  # scikit-learn then refuses columns in another order.
-            steps[0].feature_names_in_ = self.feature_names_in_
-        return make_pipeline(*steps) if len(steps) > 1 else estimator
+            raise AttributeError("A model trained from sums has no support vectors.")
+        return self._machine
+
+    def _fact(self, name: str) -> Array:
+        if name not in self._facts:
+            raise AttributeError(f"This model was saved without {name}_.")
+        return self._facts[name]
 
     def _features(self, X: Any) -> Array:
         return to_features(X, self._preprocessor, self.n_features_in_)
@@ -184,9 +260,13 @@ class _NewerFormatError(ValueError):
 def model_to_message(model: Model) -> Message:
     content = model._machine.to_message() | write_preprocessor(model._preprocessor)
     content |= {} if model._sigmoids is None else compose(sigmoids=model._sigmoids)
+    content |= nest("facts", model._facts)
     # What format 1 can hold is written in it, so that earlier releases read it.
     is_plain = model._preprocessor is None or model._preprocessor.is_plain
-    is_new = bool({"label_codes", "sigmoids"} & content.keys()) or not is_plain
+    is_plain &= model._machine.params.task == CLASSIFICATION
+    is_new = (
+        bool({"label_codes", "sigmoids", "rows.data"} & content.keys()) or not is_plain
+    )
     return compose(format_version=1 + is_new) | content
 
 
@@ -201,10 +281,10 @@ def model_from_message(message: Message) -> Model:
     machine, preprocessor = kind.from_message(message), read_preprocessor(message)
     if preprocessor and preprocessor.n_features_out != machine.n_features:
         raise MalformedError("'preprocessor' does not fit 'rows'")
-    if "sigmoids" not in message:
-        return Model(machine, preprocessor)
-    n_columns = grid_for(machine).n_columns
-    return Model(machine, preprocessor, take(message, "sigmoids", FLOATS, n_columns, 2))
+    sigmoids = None
+    if "sigmoids" in message:
+        sigmoids = take(message, "sigmoids", FLOATS, grid_for(machine).n_columns, 2)
+    return Model(machine, preprocessor, sigmoids, section(message, "facts"))
 
 
 def load_model(path: StrPath) -> Model:

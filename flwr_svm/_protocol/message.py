@@ -1,12 +1,15 @@
 """Named arrays: the one form in which anything is sent or stored."""
 
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
+from scipy.sparse import issparse
 
-from .._utils.labels import Labels
+from .._utils.labels import Labels, Values
+from .._utils.matrices import SparseRows, as_sparse, dense_if_narrow, is_wide
 from .._utils.typing import Array
+from .._utils.validation import MAX_DENSE_CELLS, MAX_SPARSE_SIZE
 
 Message: TypeAlias = dict[str, Array]
 
@@ -124,6 +127,8 @@ def take_text(message: Mapping[str, Array], name: str) -> str:
 
 def write_labels(labels: Labels) -> Message:
     """Spell out each row's label for an auditor to read, unless labels are long."""
+    if isinstance(labels, Values):
+        return compose(targets=labels.numbers)
     if labels.are_long:
         return compose(label_codes=labels.codes, label_names=labels.classes)
     return compose(labels=labels.values())
@@ -131,6 +136,8 @@ def write_labels(labels: Labels) -> Message:
 
 def take_labels(message: Mapping[str, Array], n_rows: int) -> Labels:
     """Undo `write_labels`. Every class of the result has a row."""
+    if "targets" in message:
+        return Values.of(take(message, "targets", FLOATS, n_rows))
     if "label_codes" not in message:
         return Labels.of(take(message, "labels", LABELS, n_rows))
     names = Labels.of(take(message, "label_names", LABELS, None))
@@ -138,3 +145,32 @@ def take_labels(message: Mapping[str, Array], n_rows: int) -> Labels:
     if (codes >= len(names)).any():
         raise MalformedError("the array 'label_codes' holds an unknown class")
     return names[codes].present()
+
+
+def write_matrix(name: str, X: Any) -> Message:
+    """Write rows as they are held: dense, or as the parts of a CSR array."""
+    if not issparse(X):
+        return {name: X}
+    return nest(
+        name, compose(data=X.data, indices=X.indices, indptr=X.indptr, width=X.shape[1])
+    )
+
+
+def take_matrix(message: Mapping[str, Array], name: str) -> Array:
+    """Undo `write_matrix`. Narrow rows come out dense."""
+    if f"{name}.indptr" not in message:
+        return take(message, name, FLOATS, None, None)
+    data = take(message, f"{name}.data", FLOATS, None)
+    indices = take_counts(message, f"{name}.indices", len(data))
+    ends = take_counts(message, f"{name}.indptr", None)
+    shape = len(ends) - 1, int(take_counts(message, f"{name}.width"))
+    try:
+        X = SparseRows((data, indices, ends), shape)
+        X.check_format()
+    except ValueError:
+        raise MalformedError(f"the arrays of {name!r} are no sparse matrix") from None
+    if shape[1] > MAX_SPARSE_SIZE or (
+        not is_wide(X) and shape[0] * shape[1] > MAX_DENSE_CELLS
+    ):
+        raise MalformedError(f"the matrix {name!r} is too large")
+    return dense_if_narrow(as_sparse(X))

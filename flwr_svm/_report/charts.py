@@ -113,14 +113,26 @@ def curve_chart(
     series: Mapping[str, Points],
     has_diagonal: bool,
     has_dots: bool,
+    are_shares: bool = True,
 ) -> Element:
-    """Draw curves in the unit square. `names` are the title and those of the axes."""
+    """Draw curves in a square. `names` are the title and those of the axes."""
     ticks = [it / 5 for it in range(6)]
-    frame = _Frame(ticks, ticks, 290, left=54, width=306)
+    if not are_shares:
+        values = [it for points in series.values() for point in points for it in point]
+        ticks = _ticks(min(values), max(values))
+    frame = _Frame(
+        ticks,
+        ticks,
+        290,
+        left=54 if are_shares else 84,
+        width=306 if are_shares else 336,
+    )
     marks = frame.x_axis(names[1], ticks, True) + frame.y_axis(names[2])
     if has_diagonal:
-        ends = {"x1": frame.across(0), "y1": frame.down(0), "x2": frame.across(1)}
-        marks.append(tag("line", **ends, y2=frame.down(1), class_="guide"))
+        (x1, x2), (y1, y2) = (
+            map(it, (ticks[0], ticks[-1])) for it in (frame.across, frame.down)
+        )
+        marks.append(tag("line", x1=x1, y1=y1, x2=x2, y2=y2, class_="guide"))
     return frame.figure(
         names[0], marks + frame.lines(series, has_dots), _keys(list(series))
     )
@@ -167,6 +179,22 @@ def forest_plot(
         for place, source in enumerate(sources)
     ]
     return frame.figure(f"{name} by site", marks, keys)
+
+
+def bar_chart(title: str, values: Mapping[str, float]) -> Element:
+    """Draw a bar from zero for each name."""
+    ticks, step = _ticks(min(0, *values.values()), max(0, *values.values())), _LINE + 5
+    frame = _Frame(
+        ticks, (0, 1), _TOP + step * len(values) + _BOTTOM, left=170, width=440
+    )
+    marks = frame.x_axis("Weight", ticks, True)
+    for row, (name, value) in enumerate(values.items()):
+        top, (left, right) = _TOP + step * row, sorted(map(frame.across, (0, value)))
+        label = name if len(name) <= 24 else name[:23] + "…"
+        marks.append(tag("text", label, x=frame.left - 8, y=top + 14, class_="end"))
+        size = {"width": round(right - left, 1), "height": _LINE - 1}
+        marks.append(tag("rect", x=left, y=top + 3, **size, fill=_COLOURS[value < 0]))
+    return frame.figure(title, marks, [])
 
 
 def _shape(place: int, x: float, y: float) -> Element:

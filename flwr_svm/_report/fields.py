@@ -126,6 +126,7 @@ class ReportFields(Traffic):
     positive: Any = None
     confusion: dict[str, list[Any]] | None = None
     curves: dict[str, Any] = field(default_factory=dict)
+    weights: dict[str, dict[str, float]] = field(default_factory=dict)  # if linear
     validation: dict[str, Any] = field(default_factory=dict)
     tuning: TuningReport | None = None
     secure_aggregation: MaskingReport | None = None

@@ -7,6 +7,10 @@ from .._methods.options import ALONE, CV, SITE_OUT
 from .fields import Intervals, Metrics, ReportFields
 
 SCORE_NAMES = {
+    "r2": "R²",
+    "mae": "MAE",
+    "rmse": "RMSE",
+    "outlier_share": "Share of outliers",
     "roc_auc": "ROC AUC",
     "sensitivity": "Sensitivity",
     "specificity": "Specificity",
@@ -23,6 +27,7 @@ CURVES = {
     "roc": ("ROC curve", "1 - specificity", "Sensitivity"),
     "precision_recall": ("Precision and recall", "Recall", "Precision"),
     "calibration": ("Calibration", "Predicted probability", "Observed share"),
+    "agreement": ("Observed against predicted", "Predicted", "Observed"),
 }
 
 
@@ -47,11 +52,13 @@ class Scores:
         """Give a score with its interval."""
         if (value := self.metrics.get(name)) is None:
             return "none"
-        return f"{value:.3f} {self.interval(name)}".strip()
+        return f"{figure(value)} {self.interval(name)}".strip()
 
     def interval(self, name: str) -> str:
         return (
-            "({:.3f} to {:.3f})".format(*it) if (it := self.intervals.get(name)) else ""
+            "({} to {})".format(*map(figure, it))
+            if (it := self.intervals.get(name))
+            else ""
         )
 
     def point(self, name: str) -> tuple[float, float, float] | None:
@@ -65,6 +72,15 @@ class Scores:
         for name, reason in self.undefined.items():
             by_reason.setdefault(reason, []).append(SCORE_NAMES[name])
         return [f"No {', '.join(names)}: {why}." for why, names in by_reason.items()]
+
+
+def figure(value: float) -> str:
+    """Give three decimals or, for an error in the target's units, enough digits."""
+    if abs(value) >= 1000:
+        return f"{value:,.0f}"
+    return (
+        f"{value:.4g}" if abs(value) >= 10 or 0 < abs(value) < 5e-4 else f"{value:.3f}"
+    )
 
 
 def overall(report: ReportFields) -> list[Scores]:
@@ -105,7 +121,8 @@ def main_score(report: ReportFields) -> str:
         for name, value in it.metrics.items()
         if value is not None
     }
-    return next((it for it in ("roc_auc", "accuracy") if it in known), "accuracy")
+    preferred = ("roc_auc", "accuracy", "rmse", "outlier_share")
+    return next((it for it in preferred if it in known), "accuracy")
 
 
 def _on_test_rows(fields: Any) -> Scores:

@@ -71,6 +71,7 @@ def render(report: ReportFields) -> str:
         *html_scores.curves(report),
         *html_scores.sites(report),
         *html_scores.confusion(report),
+        *html_scores.weights(report),
         *_sites(report),
         *_convergence(report),
         *(_tuning(report.tuning) if report.tuning else ()),
@@ -115,11 +116,15 @@ def _convergence(report: ReportFields) -> Iterator[Content]:
     if len(rounds := report.per_round) < 2:
         return
     totals = list(accumulate(it.rows_disclosed for it in rounds))
+    last = next((it.metrics for it in reversed(rounds) if it.metrics), None) or {
+        "accuracy": None
+    }
+    names = [it for it in ("accuracy", "f1_macro", "r2", "outlier_share") if it in last]
     scores = {
         SCORE_NAMES[name]: {
             it.round: it.metrics[name] or 0 for it in rounds if it.metrics
         }
-        for name in ("accuracy", "f1_macro")
+        for name in names
     }
     rows = {
         "Disclosed": {number: n for number, n in enumerate(totals, start=1) if n},
@@ -137,7 +142,15 @@ def _convergence(report: ReportFields) -> Iterator[Content]:
     )
     yield tag("h2", "Convergence")
     yield tag("div", *charts, class_="charts")
-    header = ("Round", "Stage", "Sites", "Rows out", "Up", "Down", "Accuracy")
+    header = (
+        "Round",
+        "Stage",
+        "Sites",
+        "Rows out",
+        "Up",
+        "Down",
+        SCORE_NAMES[names[0]],
+    )
     lines = (
         (
             str(it.round),
@@ -146,7 +159,7 @@ def _convergence(report: ReportFields) -> Iterator[Content]:
             f"{it.rows_disclosed:,}",
             format_bytes(it.bytes_up),
             format_bytes(it.bytes_down),
-            _score(it.metrics["accuracy"]) if it.metrics else "",
+            _score(it.metrics[names[0]]) if it.metrics else "",
         )
         for it in rounds
     )

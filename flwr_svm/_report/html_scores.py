@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from .charts import curve_chart, forest_plot
+from .charts import bar_chart, curve_chart, forest_plot
 from .elements import Content, aside, shaded, table, tag
 from .fields import ReportFields
-from .findings import CURVES, SCORE_NAMES, Scores, by_site, main_score, overall
+from .findings import CURVES, SCORE_NAMES, Scores, by_site, figure, main_score, overall
 
-N_TILES, MAX_SITES_DRAWN = 4, 40
+N_TILES, N_WEIGHTS, MAX_SITES_DRAWN = 4, 20, 40
 _SOURCES = {
     "Alone": "a model of the site's own rows, cross-validated there",
     "Federated": "the federation's out-of-fold score on the site's training rows",
@@ -38,7 +38,7 @@ def headline(report: ReportFields) -> Iterator[Content]:
         tag(
             "div",
             SCORE_NAMES[name],
-            tag("b", f"{first.metrics[name]:.3f}"),
+            tag("b", figure(first.metrics[name] or 0)),
             tag("small", first.interval(name)),
         )
         for name in known[:N_TILES]
@@ -77,7 +77,8 @@ def curves(report: ReportFields) -> Iterator[Content]:
                 for k, it in report.curves[kind].items()
             },
             has_diagonal=kind != "precision_recall",
-            has_dots=kind == "calibration",
+            has_dots=kind in ("calibration", "agreement"),
+            are_shares=kind != "agreement",
         )
         for kind in kinds
     )
@@ -88,6 +89,11 @@ def curves(report: ReportFields) -> Iterator[Content]:
         if len(classes) == 1
         else "each class against the rest; of many, those with the lowest AUC"
     )
+    if "agreement" in kinds:
+        which = (
+            "the target's mean and spread in groups of five or more rows with like "
+            "predictions"
+        )
     yield tag("h2", "Curves")
     yield aside(f"On {source}: {which}.")
     yield tag("div", *charts, class_="charts square")
@@ -129,6 +135,21 @@ def sites(report: ReportFields) -> Iterator[Content]:
         for it in own:
             if name in it.undefined:
                 yield aside(f"{site}, {it.source.lower()}: {it.undefined[name]}.")
+
+
+def weights(report: ReportFields) -> Iterator[Content]:
+    if not report.weights:
+        return
+    yield tag("h2", "Weights of the features")
+    yield aside(
+        "The largest, after any preprocessing. A positive one raises the prediction, "
+        "or speaks for the class that is named first."
+    )
+    charts = (
+        bar_chart(title or "All rows", dict(list(own.items())[:N_WEIGHTS]))
+        for title, own in report.weights.items()
+    )
+    yield tag("div", *charts, class_="charts")
 
 
 def confusion(report: ReportFields) -> Iterator[Content]:

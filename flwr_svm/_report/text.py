@@ -1,15 +1,21 @@
 """Parts of a report as text."""
 
 from .fields import Metrics, ReportFields
-from .findings import SCORE_NAMES, overall
+from .findings import SCORE_NAMES, figure, overall
 
 _SHORT = {
     "accuracy": "accuracy",
     "balanced_accuracy": "balanced",
     "cohen_kappa": "kappa",
     "f1_macro": "F1",
+    "r2": "R²",
+    "mae": "MAE",
+    "rmse": "RMSE",
+    "outlier_share": "outliers",
 }
 _WITH_INTERVALS = (
+    "r2",
+    "rmse",
     "roc_auc",
     "average_precision",
     "sensitivity",
@@ -25,7 +31,7 @@ def format_bytes(count: int) -> str:
 
 def format_metrics(metrics: Metrics) -> str:
     return ", ".join(
-        f"{short} {value:.3f}"
+        f"{short} {figure(value)}"
         for name, short in _SHORT.items()
         if (value := metrics.get(name)) is not None
     )

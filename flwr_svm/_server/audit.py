@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 
 import numpy as np
+from scipy.sparse import issparse
 
 from .._data.between_sites import differences
 from .._data.census import Census
@@ -12,6 +13,7 @@ from .._data.moments import Outlier, outliers
 from .._data.preprocessor import Feature
 from .._data.summary import align
 from .._utils.labels import Labels
+from .._utils.matrices import dense
 from .._utils.typing import Array
 from .roster import Roster
 
@@ -61,7 +63,7 @@ def unconfirmed(roster: Roster) -> list[str]:
     sites = set()
     for site, column, outlier in _outliers(roster):
         if outlier.distance > ABSURD and site in roster.sites.pool.uploads:
-            X = roster.sites.pool.uploads[site].rows.X
+            X = dense(roster.sites.pool.uploads[site].rows.X)
             values = X[:, outlier.column] if column.name != _ALL else X
             gaps = np.abs(values * column.scale + column.centre - outlier.centre)
             if gaps.max() < outlier.gap / 10:
@@ -76,7 +78,8 @@ def twin_notes(roster: Roster, tests: Mapping[str, tuple[Array, Labels]]) -> lis
         for key in _keys(roster.sites.censuses.get(site, it.census), [it.checksum]):
             groups[key].append(f"site {site!r}")
     for name, (X, y) in tests.items():
-        checksums = [checksum([X], y), checksum(X.T, y)]  # as an array, and as a table
+        checksums = [checksum([X], y)]  # as an array, and as a table
+        checksums += [] if issparse(X) else [checksum(X.T, y)]
         for key in _keys(Census.of(X, y, "features"), checksums):
             groups[key].append(name)
     twins = [
@@ -111,6 +114,8 @@ def _outliers(roster: Roster) -> Iterator[tuple[str, Feature, Outlier]]:
         site: it for site, it in sorted(roster.sites.censuses.items()) if it.n_rows
     }
     by = roster.sites.preprocessor
+    if any(it.is_wide for it in roster.introductions.values()):
+        return  # Most columns of sparse rows are in use at one site alone.
     if by and by.imputes and censuses:
         columns = [it for it in by.features if it.categories is None]
         table = []

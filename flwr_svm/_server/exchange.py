@@ -112,7 +112,9 @@ class Exchange:
         if site in self._roster.sites.censuses:
             with suppress(MalformedError):
                 ids = read_ids(reply, self._roster.sites.censuses[site])
-            n_sent = len(np.atleast_1d(reply.get("rows", [])))
+            n_sent = max(
+                len(np.atleast_1d(reply.get(it, []))) for it in ("rows", "copies")
+            )
             self._history.count_rows(node, site, ids, n_sent)
             is_counted = self._history.latest.stage in ("tuning", "training")
             is_counted &= "n_features" not in reply and "ranks" not in reply

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 
 from .._data.census import Census
-from .._data.summary import Summary
+from .._data.preprocessor import Feature, Preprocessor
+from .._data.summary import Summary, preprocessed
 from .._data.table import MAX_NOTES
 from .._protocol.keys import SignedKey
 from .._protocol.message import (
@@ -38,6 +39,8 @@ class Introduction:
     keeps_model: bool = False
     has_hook: bool = False
     is_forgetful: bool = False  # whether it would draw new noise for a repeated request
+    is_wide: bool = False  # whether its rows stay sparse,
+    is_open_ended: bool = False  # and may end in more zeros, as in a LIBSVM file
     n_withheld: int = 0  # classes that it leaves out,
     n_rare_values: int = 0  # categories and columns,
     n_rare_test_classes: int = 0  # and classes of test rows
@@ -46,9 +49,28 @@ class Introduction:
     def form(self) -> str:
         """Describe what must be the same at every site that has rows."""
         columns = (
-            "named columns" if self.summary else f"{self.census.n_features} features"
+            "named columns"
+            if self.summary or self.is_open_ended
+            else f"{self.census.n_features} features"
         )
         return f"{columns} and {label_type(self.census.classes)} labels"
+
+    @property
+    def numbered(self) -> Census:
+        """Its census, with the columns of a LIBSVM file in their numbers' places."""
+        if self.summary is None:
+            return self.census
+        if not self.summary.is_sparse:
+            raise ValueError(
+                "Some sites have wide sparse rows, and others named columns. Give all "
+                "the same form."
+            )
+        last = max(map(int, filter(str.isdecimal, self.summary.columns)), default=0)
+        has_statistics = any(it.count for it in self.summary.columns.values())
+        columns = tuple(Feature(str(it)) for it in range(last + 1))
+        return preprocessed(
+            "", self.census, self.summary, Preprocessor(columns, has_statistics)
+        )
 
     def has_data_of(self, earlier: "Introduction") -> bool:
         if not self.census.matches(earlier.census) or self.data_tag != earlier.data_tag:

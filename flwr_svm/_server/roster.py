@@ -9,6 +9,7 @@ import numpy as np
 from .._data.census import Census
 from .._data.class_spellings import census_like, common_classes
 from .._data.preprocessor import read_preprocessor, write_preprocessor
+from .._data.sparse_scaler import SparseScaler
 from .._data.summary import Summary, agree, majority, odd_sites, preprocessed
 from .._methods.base import Federation
 from .._protocol.message import Message, compose, nest, section
@@ -143,7 +144,12 @@ class Roster:
         summaries = {
             n: it.summary for n, it in self.introductions.items() if it.summary
         }
-        if summaries:
+        sites = [it for it in self.introductions.values() if it.census.n_rows]
+        if any(it.is_open_ended or (it.is_wide and preprocess) for it in sites):
+            self.sites.preprocessor = SparseScaler.fitted(
+                [it.numbered for it in sites], preprocess
+            )
+        elif summaries:
             sizes = {name: self.sites.censuses[name].n_rows for name in summaries}
             classes = () if self._classes is None else tuple(self._classes.tolist())
             agreed = agree(summaries, sizes, preprocess)
@@ -157,6 +163,8 @@ class Roster:
 
     def _as_trained(self, name: str, introduction: Introduction) -> Census:
         census, summary = introduction.census, introduction.summary
+        if isinstance(self.sites.preprocessor, SparseScaler) and census.n_rows:
+            return self.sites.preprocessor.census_after(introduction.numbered)
         if self.sites.preprocessor and summary and not self.sites.is_masked:
             census = census_like(census, self._classes)
             return preprocessed(name, census, summary, self.sites.preprocessor)

@@ -7,9 +7,7 @@ from .._protocol.aggregator import Aggregator
 from .._protocol.message import Message, compose
 from .._report.fields import SiteReport
 from .._report.report import Report
-from .._svm.assessment import Assessment
-from .._svm.scores import ClassScoring, Judged
-from .._svm.tasks import task_of
+from .._svm.assessment import Assessment, Judged, Scoring
 from .._utils.typing import Array
 from .envelope import Envelope
 from .exchange import Exchange
@@ -51,7 +49,11 @@ class Scorer:
     ) -> dict[str, list[Array]]:
         """Ask `sample` to score the last model, and give it to all who keep it."""
         run, roster = self._run, self._run.roster
-        content = run.preamble | model_to_message(run.model) | compose(purpose="scores")
+        content = (
+            run.preamble
+            | model_to_message(run.model)
+            | compose(purpose="scores", positive=self._named)
+        )
         if run.keyring and sample and self._can_mask():
             self._sums = run.aggregator(self._scoring(is_masked=True).layout, "scores")
             self._examiners = set(roster.nodes.values())
@@ -98,7 +100,7 @@ class Scorer:
 
     def fill(self, report: Report) -> None:
         report.warnings += self._notes
-        if machine := self._run.machine:
+        if (machine := self._run.machine) and self._run.task.has_classes:
             place = (
                 1
                 if self._positive is None and len(machine.classes) == 2
@@ -114,6 +116,8 @@ class Scorer:
         report.metrics, report.intervals = result.metrics, result.intervals
         report.undefined, report.confusion = result.undefined, result.confusion
         report.n_test_rows = result.n_rows
+        if result.positive is not None:
+            report.positive = result.positive
         if result.curves:  # They take the place of any from cross-validation.
             report.curves = {"source": "test"} | result.curves
         if result.n_lacking:
@@ -128,10 +132,14 @@ class Scorer:
         assert self._run.machine is not None
         return self._run.positive_among(self._run.machine.classes)
 
-    def _scoring(self, is_masked: bool) -> ClassScoring:
+    @property
+    def _named(self) -> str:
+        return "" if (positive := self._run.options.positive) is None else str(positive)
+
+    def _scoring(self, is_masked: bool) -> Scoring:
         run = self._run
         assert run.machine is not None
-        return task_of(run.params).scoring(run.machine, run.sigmoids, is_masked)
+        return run.task.scoring(run.machine, run.sigmoids, is_masked, self._named)
 
     def _can_mask(self) -> bool:
         run = self._run

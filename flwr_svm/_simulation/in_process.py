@@ -17,23 +17,28 @@ from .._utils.validation import DataError
 
 def simulate(
     options: Options,
-    parts: Sequence[tuple[str, Any, Any]],
+    parts: Sequence[tuple[str, Any, Any, Any]],
     eval_set: Any,
     policy: SitePolicy | None,
     dp_hook: DPHook | None = None,
     log: Callable[[str], None] | None = None,
 ) -> Coordinator:
-    """Train on sites that are each given as a name, rows and labels."""
+    """Train on sites that are each given as a name, rows, labels and weights."""
     policies = dict.fromkeys((name for name, *_ in parts), policy)
     if options.secure_aggregation is True:
         from .made_up import made_up_policy, made_up_study
 
-        tables = () if options.privacy else (it[1:] for it in parts)
-        study = made_up_study(Study.of(options.study), policies, tables)
+        tables = () if options.privacy else (it[1:3] for it in parts)
+        study = made_up_study(
+            Study.of(options.study), policies, tables, options.estimator
+        )
         options = replace(options, study=study)
         policies = {name: made_up_policy(policy, study, name) for name in policies}
     coordinator = Coordinator(options, eval_set, log=log)
-    sites = (Site(X, y, name, None, dp_hook, policies[name]) for name, X, y in parts)
+    sites = (
+        Site(X, y, name, None, dp_hook, policies[name], sample_weight=weights)
+        for name, X, y, weights in parts
+    )
     run_in_process(coordinator, sites)
     return coordinator
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from sklearn.base import is_classifier
 
 from .._data.table import MISSING, Categories, Table, match_names
 from .._privacy.identity import made_up_key, made_up_roster
@@ -15,13 +16,17 @@ from .._utils.labels import check_labels
 
 
 def made_up_study(
-    study: Study, sites: Iterable[str], tables: Iterable[tuple[Any, Any]] = ()
+    study: Study,
+    sites: Iterable[str],
+    tables: Iterable[tuple[Any, Any]] = (),
+    estimator: Any = None,
 ) -> Study:
     """Give the sites keys. Take from typed `tables` the lists that `study` lacks."""
     classes: set[Any] = set()
     categories, numeric = defaultdict(set), set()
     for X, y in tables:
-        classes.update(check_labels(y, len(y)).classes.tolist())
+        if estimator is None or is_classifier(estimator):
+            classes.update(check_labels(y, len(y)).classes.tolist())
         for name, column in X.columns.items() if isinstance(X, Table) else ():
             if isinstance(column, Categories):
                 categories[name].update(column.counts().keys() - {MISSING})

@@ -7,13 +7,13 @@ from functools import cached_property
 
 import numpy as np
 
-from .._data.census import Census, moments_of
+from .._data.census import Census
 from .._data.checksum import checksum
 from .._data.class_spellings import labels_like
 from .._data.preprocessor import Preprocessor, as_table, plain_matrix
-from .._data.summary import ColumnSummary, Summary
+from .._data.sparse_scaler import SparseScaler
+from .._data.summary import MAX_FEATURES, ColumnSummary, Summary
 from .._data.table import (
-    MAX_COLUMNS,
     MISSING,
     Categories,
     Column,
@@ -25,6 +25,7 @@ from .._data.totals import DenseCensus
 from .._protocol.message import Message, RefusalError, compose
 from .._svm.rows import Rows, merge_repeats, single_rows
 from .._utils.labels import Labels
+from .._utils.matrices import NARROW, is_wide
 from .._utils.typing import Array
 
 
@@ -36,19 +37,33 @@ class SiteData:
     y: Labels
     source: str
     left_out: Mapping[str, int] = field(default_factory=dict)  # see `LEFT_OUT`
+    weights: Array | None = None
     # With preprocessing, a category or column of fewer values counts as missing.
     fewest_values: int = 1
-    _firsts: Array = field(init=False)  # where each distinct row first stands
+    # Where each distinct row first stands.
+    _firsts: Array = field(default_factory=lambda: np.empty(0, np.int64), init=False)
     _prepared: tuple[object, Rows] | None = field(default=None, init=False)
 
     @property
+    def matrix(self) -> Array | None:
+        """The features, unless they are in named columns."""
+        return self.X.matrix if isinstance(self.X, Table) else self.X
+
+    @property
     def n_columns(self) -> int:
-        return len(self.X.columns) if isinstance(self.X, Table) else self.X.shape[1]
+        if self.matrix is not None:
+            return int(self.matrix.shape[1])
+        return len(as_table(self.X, self.source).columns)
+
+    @property
+    def cells(self) -> list[Column]:
+        """All that it holds besides the targets."""
+        columns = [*self.X.columns.values()] if isinstance(self.X, Table) else []
+        return columns + [it for it in (self.matrix, self.weights) if it is not None]
 
     @cached_property
     def checksum(self) -> int:
-        X = self.X
-        return checksum(X.columns.values() if isinstance(X, Table) else [X], self.y)
+        return checksum(self.cells, self.y)
 
     def equals(self, X: Table | Array, y: Labels) -> bool:
         """Tell whether test rows are these very rows."""
@@ -56,12 +71,12 @@ class SiteData:
         if len(y) != len(self.y) or isinstance(X, Table) != isinstance(own, Table):
             return False
         with suppress(ValueError):
-            if isinstance(X, Table) and isinstance(own, Table):
+            if isinstance(X, Table) and isinstance(own, Table) and own.columns:
                 from .._data.cells import typed
 
                 text = {k for k, v in own.columns.items() if isinstance(v, Categories)}
                 X = typed(select(X, list(own.columns)), text)
-            return SiteData(X, y, "").checksum == self.checksum
+            return SiteData(X, y, "", weights=self.weights).checksum == self.checksum
         return False
 
     @property
@@ -77,6 +92,11 @@ class SiteData:
 
     def places_in(self, preprocessor: Preprocessor | None) -> Array:
         """Return where each own column ends up, if all that happens is reordering."""
+        if is_wide(self.matrix):
+            raise RefusalError(
+                f"it has a dp_hook, which takes no sparse rows of over {NARROW:,} "
+                "columns"
+            )
         if preprocessor is None or not len(self.X):
             return np.arange(self.n_columns)
         own = list(as_table(self.X, self.source).columns)
@@ -89,22 +109,39 @@ class SiteData:
         return np.array([places[found[name]] for name in own])
 
     def without_rare(self, class_rows: int, values: int) -> "SiteData":
-        """Withhold the classes, and the categories and columns, that have fewer."""
-        X, y, n_withheld = without_small_classes(self.X, self.y, class_rows)
-        return SiteData(
-            X, y, self.source, {**self.left_out, "withheld": n_withheld}, values
+        """Withhold the classes, and the categories and columns, that have fewer.
+
+        Rows of no weight go first, as they would hide nobody in a sum.
+        """
+        data = self._of_rows(self.weights > 0) if self.weights is not None else self
+        is_small = data.y.counts < class_rows
+        left_out = {**self.left_out, "withheld": int(is_small.sum())}
+        return replace(
+            data._of_rows(~is_small[data.y.codes]),
+            left_out=left_out,
+            fewest_values=values,
         )
+
+    def _of_rows(self, is_kept: Array) -> "SiteData":
+        if is_kept.all():
+            return self
+        rows = np.flatnonzero(is_kept)
+        weights = None if self.weights is None else self.weights[rows]
+        return replace(self, X=self.X[rows], y=self.y[rows].present(), weights=weights)
 
     def describe(self, preprocess: bool, moments: str) -> Message:
         """Return the sums of set-up: the census and, for named columns, a summary."""
-        X, n_rare = self.X, 0
-        if preprocess or not len(X):
-            census = Census.of(np.empty((0, self.n_columns)), self.y, "none")
-        else:
-            matrix = plain_matrix(X) if isinstance(X, Table) else X
-            census = Census.of(matrix, self.y, moments)
-        message = census.to_message()
-        if len(X) and (preprocess or isinstance(X, Table)):
+        X, n_rare, matrix = self.X, 0, self.matrix
+        if stays_sparse := bool(len(X) and is_wide(matrix)):
+            moments = "features" if preprocess else moments
+        elif preprocess or not len(X):
+            matrix, moments = np.empty((0, self.n_columns)), "none"
+        if matrix is None:
+            matrix = plain_matrix(as_table(X, self.source))
+        message = Census.of(matrix, self.y, moments, self.weights).to_message()
+        if stays_sparse:
+            message |= compose(is_wide=True, is_open_ended=isinstance(X, Table))
+        elif len(X) and (preprocess or isinstance(X, Table)):
             table = as_table(X, self.source)
             summary = Summary.of(table, preprocess)  # This also refuses names and ids.
             if preprocess and self.fewest_values > 1:
@@ -118,12 +155,18 @@ class SiteData:
     def outline(self, preprocess: bool) -> Message:
         """Return the columns' names or number, and nothing about the rows."""
         X, width = self.X, self.n_columns
+        if width > MAX_FEATURES or (
+            is_wide(self.matrix) and (preprocess or isinstance(X, Table))
+        ):
+            raise RefusalError(
+                "its rows have too many columns for sums; use method='exact'"
+            )
         if not width or not (preprocess or isinstance(X, Table)):
             return Census(width, np.empty(0), np.empty(0, np.int64)).to_message()
         summary = Summary.of(as_table(X, self.source), False)
         if summary.is_sparse:  # Its last column is the last that some row has.
             last = max(map(int, filter(str.isdecimal, summary.columns)), default=1)
-            spare = range(last + 1, min(MAX_COLUMNS, 2 ** last.bit_length()))
+            spare = range(last + 1, min(NARROW + 1, 2 ** last.bit_length()))
             padding = dict.fromkeys(map(str, spare), ColumnSummary())
             summary = replace(summary, columns=summary.columns | padding)
         census = Census(len(summary.columns), np.empty(0), np.empty(0, np.int64))
@@ -146,11 +189,14 @@ class SiteData:
                     )
         else:
             matrix = plain_matrix(select(X, names)) if isinstance(X, Table) else X
-            columns = {
-                name: ColumnSummary(len(X), *moments_of(values))
-                for name, values in zip(names, matrix.T, strict=True)
-            }
-        return lists.sums(self.y, columns, {**self.left_out, "rare_values": n_rare})
+            census = Census.of(matrix, self.y, "features")
+            moments = zip(
+                names, census.mean.tolist(), census.variance.tolist(), strict=True
+            )
+            columns = {name: ColumnSummary(len(X), *own) for name, *own in moments}
+        return lists.sums(
+            self.y, self.weights, columns, {**self.left_out, "rare_values": n_rare}
+        )
 
     def rows(self, preprocessor: Preprocessor | None, distinct: bool) -> Rows:
         """Return the rows in the table's order. A distinct row's id is its place."""
@@ -158,6 +204,8 @@ class SiteData:
             X = self.X
             if not len(X):
                 X = np.empty((0, 0))
+            elif isinstance(preprocessor, SparseScaler):
+                X = preprocessor.transform(X, self.source)
             elif preprocessor:
                 table = as_table(X, self.source)
                 if preprocessor.imputes and self.fewest_values > 1:
@@ -168,23 +216,16 @@ class SiteData:
             y = self.y
             if preprocessor and preprocessor.classes:
                 y = labels_like(y, np.array(preprocessor.classes))
-            rows = single_rows(X, y)
+            rows, places = single_rows(X, y, self.weights), np.arange(len(y))
+            if (
+                self.weights is not None and not self.weights.all()
+            ):  # Those never leave.
+                rows = rows[places := np.flatnonzero(self.weights)]
             if distinct:
                 rows, first = merge_repeats(rows)
-                rows, self._firsts = rows[np.argsort(first)], np.sort(first)
+                rows, self._firsts = rows[np.argsort(first)], places[np.sort(first)]
             self._prepared = (preprocessor, distinct), rows
         return self._prepared[1]
-
-
-def without_small_classes(
-    X: Table | Array, y: Labels, least: int
-) -> tuple[Table | Array, Labels, int]:
-    """Leave out the classes of fewer than `least` rows, and count them."""
-    is_small = y.counts < least
-    if not is_small.any():
-        return X, y, 0
-    rows = np.flatnonzero(~is_small[y.codes])
-    return X[rows], y[rows].present(), int(is_small.sum())
 
 
 def _without_rare_values(table: Table, least: int) -> tuple[Table, int]:

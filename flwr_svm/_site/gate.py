@@ -34,9 +34,11 @@ from .._protocol.message import (
     take_text,
     unpack,
     write_labels,
+    write_matrix,
 )
 from .._protocol.replies import NoisySumsReply, Reply, RowsReply, Sends, SumsReply
-from .._svm.rows import Rows, single_rows, stack
+from .._svm.rows import Rows, stack, write_weights
+from .._utils.matrices import dense
 from .._utils.typing import Array, DPHook
 from .data import SiteData
 from .limits import check_size
@@ -184,13 +186,12 @@ class Gate:
         if self.dp_hook is not None:
             # Echoed vectors stay: they are not this site's to noise.
             hook = partial(_apply, self.dp_hook, data.places_in(preprocessor))
-            rows = single_rows(self._noised(hook, own, reply.ids), rows.y)
+            rows = replace(rows.once(), X=self._noised(hook, own, reply.ids))
         elif reply.echoed and (echoed := Rows.from_message(reply.echoed)):
             rows = stack([rows, echoed])
         message = compose(kind=Sends.ROWS) | reply.sums | reply.facts
-        message |= compose(
-            ids=reply.ids, rows=rows.X, copies=rows.copies.astype(np.int64)
-        )
+        message |= compose(ids=reply.ids, copies=rows.copies.astype(np.int64))
+        message |= write_matrix("rows", rows.X) | write_weights(rows)
         message |= write_labels(rows.y.present())
         return Outgoing(message, data.row_numbers(reply.ids), len(data.y))
 
@@ -277,7 +278,9 @@ class Gate:
         disclosed, n_left = np.unique(np.concatenate([earlier, told, ids])), 0.0
         if len(disclosed):
             # Other columns would merge other rows, and give the same ids to new ones.
-            told_of = (str(request.get(it, "")) for it in ("preprocessor", "study"))
+            told_of = (
+                str(request.get(it, "")) for it in ("preprocessor", "study", "task")
+            )
             columns = np.array("".join(told_of))
             if self.memory.setdefault("preprocessor", columns) != columns:
                 raise RefusalError(
@@ -292,10 +295,10 @@ class Gate:
     def _noised(self, hook: DPHook, own: Rows, ids: Array) -> Array:
         """Hook each row once: fresh noise on a repeat could be averaged away."""
         known = self.memory.get("ids", _NO_IDS)
-        noised = self.memory.get("rows", own.X[:0])
+        noised = self.memory.get("rows", dense(own.X[:0]))
         if len(new := np.setdiff1d(ids, known)):
             rows = own[new]
-            result = hook(rows.X, rows.y.values())
+            result = hook(dense(rows.X), rows.y.values())
             known, noised = np.append(known, new), np.concatenate([noised, result])
             order = np.argsort(known)
             known, noised = known[order], noised[order]

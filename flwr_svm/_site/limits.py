@@ -4,8 +4,10 @@ import numpy as np
 
 from .._data.preprocessor import read_preprocessor
 from .._data.summary import MAX_FEATURES
+from .._methods.options import MAX_SITES_LEFT_OUT
 from .._methods.search.grid import MAX_FITS
 from .._protocol.message import Message, RefusalError
+from .._svm.calibration import N_FOLDS
 from .._svm.expansion import MAX_LANDMARKS
 from .._utils.validation import MAX_CLASSES
 
@@ -17,6 +19,7 @@ _LIMITS = {
     "seeds": ("classes", 0, MAX_CLASSES),
     "landmarks": ("landmarks", 0, MAX_LANDMARKS),
     "stand_ins": ("stand-ins", 0, 2 * (MAX_LANDMARKS + MAX_CLASSES)),
+    "riders": ("further models", 0, N_FOLDS + MAX_SITES_LEFT_OUT),
     "probes": ("probes", -1, 256),
     "frequencies": ("landmarks", -1, MAX_LANDMARKS),
     "basis": ("terms", -1, MAX_LANDMARKS + 1),
@@ -37,7 +40,7 @@ def check_size(request: Message) -> None:
         elif name == "folds":
             n_fits += shape[0]
     _check(n_fits, "candidates times folds", MAX_FITS)
-    if preprocessor := read_preprocessor(request):
+    if (preprocessor := read_preprocessor(request)) and preprocessor.features:
         _check(preprocessor.n_features_out, "features", MAX_FEATURES)
 
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from .._data.reader import Reader
 from .._data.table import Table, is_implied, match_names, tidy
-from .._methods.options import READING_FLAGS
-from .._methods.settings import Config, given, reader_from
+from .._methods.options import ESTIMATOR_FLAGS, READING_FLAGS
+from .._methods.settings import Config, estimator_name, given, reader_from
 from .._privacy.policy import SitePolicy, allows_sums, check_sums_allowed
 from .._privacy.study import Study
 from .._protocol.message import RefusalError
@@ -52,10 +52,12 @@ class NodeConfig:
         """Return the reader of its files. The site's own settings win over a run's."""
         files = [it for it in (self.data_path, self.test_path) if it]
         asked = given(run, READING_FLAGS)
-        label, drop = self._label(asked.get("label")), asked.get("drop", [])
+        estimator = estimator_name(given(run, ESTIMATOR_FLAGS))
+        unused = "label" * (estimator == "OneClassSVM" and not self.label)
+        label, drop = self._label(asked.get("label") or unused), asked.get("drop", [])
         # By choosing how a file is read, a server can make one row fail. A mark of
         # missing values cannot.
-        taken = {"missing"}
+        taken = {"missing", "weight"}
         if allows_sums(self.policy):
             taken |= {
                 "categorical",
@@ -77,7 +79,10 @@ class NodeConfig:
             self._own, files
         )  # Only the site's own settings must name its files.
         reader = reader_from(
-            asked | self._own | {"label": label}, files, self.study, has_all=False
+            asked | self._own | {"label": label, "estimator": estimator},
+            files,
+            self.study,
+            has_all=False,
         )
         if match_names([label], reader.drop):
             raise RefusalError(f"its node config drops {label!r}, the run's label")

@@ -6,32 +6,33 @@ import numpy as np
 
 from .._data.class_spellings import labels_like
 from .._data.table import Table
-from .._methods.held_out.site import alone, out_of_fold
+from .._methods.held_out.site import alone, alone_scoring, out_of_fold
 from .._model.model import Model, model_from_message
 from .._protocol.message import Message, RefusalError, compose, nest, section, take_text
+from .._svm.assessment import Judged
 from .._svm.calibration import N_BINS
 from .._svm.expansion import Expansion
 from .._svm.params import Params
-from .._svm.ranks import Grid
 from .._svm.rows import Rows
-from .._svm.scores import ClassScoring, Judged, grid_for
+from .._svm.scores import grid_for
+from .._svm.tasks import task_of
 from .._utils.labels import Labels
 from .._utils.typing import Array
 
 
 def judge_test_rows(model: Model, rows: tuple[Table | Array, Labels] | None) -> Judged:
+    machine = model._machine
     if rows is None:
-        return Judged.by(
-            model._machine, np.empty((0, 0)), Labels.of(model.classes_[:0])
-        )
+        return Judged.by(machine, np.empty((0, 0)), Labels.of(machine.classes[:0]))
     X, y = rows
     if not isinstance(X, Table) and X.shape[1] != model.n_features_in_:
         raise RefusalError(
             f"its eval_set has {X.shape[1]} features, but must have the "
             f"{model.n_features_in_} of the training rows"
         )
-    y = labels_like(y, model.classes_) if isinstance(X, Table) else y
-    return Judged.by(model._machine, model._features(X), y)
+    if isinstance(X, Table) and task_of(machine.params).has_classes:
+        y = labels_like(y, machine.classes)
+    return Judged.by(machine, model._features(X), y)
 
 
 def calibration_sums(rows: Rows, request: Message) -> Message:
@@ -45,11 +46,11 @@ def calibration_sums(rows: Rows, request: Message) -> Message:
 
 def validation_sums(rows: Rows, request: Message, is_masked: bool) -> Message:
     model, sums = model_from_message(request), compose()
-    machine, classes = model._machine, model.classes_
+    machine, task = model._machine, task_of(model._machine.params)
     if is_masked and (request.get("with_others") or "own_params" in request):
         raise RefusalError("under masks it gives no figure about itself alone")
     if request.get("with_cv"):
-        scoring = ClassScoring(classes, grid_for(machine), model._sigmoids)
+        scoring = task.scoring(machine, model._sigmoids)
         sums |= nest("cv", scoring.sums(out_of_fold(rows, machine, request)))
     if request.get("with_others"):
         given = section(request, "others")  # There is none if they lack a class.
@@ -57,11 +58,13 @@ def validation_sums(rows: Rows, request: Message, is_masked: bool) -> Message:
             (type(machine).from_message(given), rows) if given else (machine, rows[:0])
         )
         judged = Judged.by(others, own_rows.X, own_rows.y, own_rows.copies)
-        sums |= nest("others", ClassScoring(classes, grid_for(others)).sums(judged))
+        sums |= nest("others", task.scoring(others).sums(judged))
     if "own_params" in request:
         if isinstance(machine, Expansion) and len(rows):
             rows = replace(rows, X=machine.scaling(rows.X))
-        own = alone(rows, Params.from_json(take_text(request, "own_params")), classes)
-        scoring = ClassScoring(classes, Grid.fine(len(classes), len(classes) > 2, None))
+        own = alone(
+            rows, Params.from_json(take_text(request, "own_params")), machine.classes
+        )
+        scoring = alone_scoring(machine)
         sums |= nest("alone", scoring.sums(own or judge_test_rows(model, None)))
     return sums

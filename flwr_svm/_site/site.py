@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -30,17 +30,21 @@ from .._protocol.message import (
     take_text,
 )
 from .._protocol.replies import NoisySumsReply, Sends, SumsReply
+from .._svm.params import CLASSIFICATION
 from .._svm.rows import Rows
-from .._svm.tasks import task_of
+from .._svm.scores import AREAS
+from .._svm.tasks import TASKS
 from .._utils.typing import Array, DPHook, StrPath
 from .._utils.validation import MAX_NAME_LENGTH, is_site_name
-from .data import SiteData, without_small_classes
+from .data import SiteData
 from .gate import Gate
 from .holdings import Holdings
 from .outgoing import Outgoing, logger
 from .scoring import calibration_sums, judge_test_rows, validation_sums
 from .studied import check_classes, check_columns
 from .unchecked import no_rows
+
+T = TypeVar("T")
 
 
 class Site:
@@ -60,6 +64,7 @@ class Site:
         policy: SitePolicy | None = None,
         model_path: StrPath | None = None,
         keeps_memory: bool = True,
+        sample_weight: Any = None,
     ) -> None:
         if not is_site_name(name):
             raise ValueError(
@@ -75,12 +80,15 @@ class Site:
         if X is None and y is None:
             X, y = np.empty((0, 0)), np.empty(0)
         self._is_validator = (
-            eval_set is not None and np.size(y) == 0 and allows_sums(policy)
+            eval_set is not None
+            and y is not None
+            and np.size(y) == 0
+            and allows_sums(policy)
         )
         study = Study.of(policy and policy.study)
         self.name, self._policy, self._has_study = name, policy, bool(study)
         self.gate = Gate(name, policy, dp_hook, keeps_memory, study)
-        self._held = Holdings(name, (X, y, eval_set), study, policy)
+        self._held = Holdings(name, (X, y, eval_set, sample_weight), study, policy)
         self._model_path = model_path
         # With a privacy budget even failing must not depend on a row, so the data
         # are checked only once a method without a guarantee is allowed to see them.
@@ -127,6 +135,9 @@ class Site:
         if gate.masks:  # The server may not choose in which fold a site begins.
             own |= compose(rank=gate.masks.rank)
 
+        if purpose == "tuning" and str(request.get("scoring")) in AREAS:
+            self._check_histograms("tuning by that score")
+
         def answer() -> Outgoing:
             if purpose in ("calibration", "validation"):
                 return self._judge(purpose, rows, own)
@@ -136,11 +147,13 @@ class Site:
 
     def _holdings(self, request: Message) -> Holdings:
         """A site with no study file of its own takes the server's."""
+        study, task = (
+            self._held.study,
+            _find(TASKS, str(request.get("task", CLASSIFICATION))),
+        )
         if not self._has_study:
-            content = (
-                json.loads(take_text(request, "study")) if "study" in request else {}
-            )
-            self._held = self._held.under(Study.from_dict(content), self._policy)
+            study = Study.from_dict(json.loads(str(request.get("study", "{}"))))
+        self._held = self._held.under(study, self._policy, task)
         return self._held
 
     def _has_changed(self, data: SiteData, request: Message) -> bool:
@@ -192,21 +205,24 @@ class Site:
     def _judge(self, purpose: str, rows: Rows, request: Message) -> Outgoing:
         """Add up the training rows' out-of-fold values."""
         self.gate.permit(Sends.SUMS, purpose, takes_hook=False)
-        if not allows_histograms(self._policy):
-            raise RefusalError(
-                f"{purpose} sends histograms of its rows' scores, which its cap cannot "
-                "count; it must set allow_sums (allow-sums=true in node config)"
-            )
+        self._check_histograms(purpose)
         if purpose == "calibration":
             sums = calibration_sums(rows, request)
         else:
             sums = validation_sums(rows, request, self.gate.masks is not None)
         return self.gate.release_counts(SumsReply(sums), int(rows.copies.sum()))
 
+    def _check_histograms(self, use: str) -> None:
+        if not allows_histograms(self._policy):
+            raise RefusalError(
+                f"{use} sends histograms of its rows' scores, which its cap cannot "
+                "count; it must set allow_sums (allow-sums=true in node config)"
+            )
+
     def _offer_key(self, request: Message) -> Outgoing:
         assert self.gate.masking is not None
         held, identity = self._held, self.gate.masking.identity
-        if not held.study.classes:
+        if held.task.has_classes and not held.study.classes:
             raise RefusalError("under masks its study file must list the classes")
         self._check_listed("training")
         self._check_listed("test")
@@ -235,7 +251,8 @@ class Site:
     def _describe_densely(self, data: SiteData, request: Message) -> SumsReply:
         columns = Preprocessor.from_json(take_text(request, "columns"))
         lists = DenseCensus(take(request, "classes", LABELS, None), columns.features)
-        check_classes(self._held.study, lists.classes)
+        if self._held.task.has_classes:
+            check_classes(self._held.study, lists.classes)
         if columns.imputes:
             check_columns(self._held.study, columns.features, with_bounds=False)
         return SumsReply(data.dense_sums(lists, columns.imputes))
@@ -279,7 +296,9 @@ class Site:
             return Outgoing({})
         self.gate.permit(Sends.SUMS)
         held, masks, machine = self._holdings(request), self.gate.masks, model._machine
-        scoring = task_of(machine.params).scoring(machine, model._sigmoids, bool(masks))
+        scoring = held.task.scoring(
+            machine, model._sigmoids, bool(masks), str(request.get("positive", ""))
+        )
         if masks:  # They hide small counts, so every row is in.
             self._check_listed("test")
             rows = (
@@ -295,11 +314,11 @@ class Site:
             return self.gate.unless_failing(answer, "test")
         if held.test_rows is None:
             raise RefusalError("it has no test rows")
-        X, y, _ = without_small_classes(*held.test_rows, held.fewest)
-        if not len(y):
+        shown = SiteData(*held.test_rows, "").without_rare(held.fewest, 1)
+        if not len(y := shown.y):
             raise RefusalError("no class of its test rows has min_class_rows rows")
         sums = scoring.sums(
-            judge_test_rows(model, (X, y)),
+            judge_test_rows(model, (shown.X, y)),
             allows_histograms(self._policy),
             len(held.test_rows[1]) - len(y),
         )
@@ -309,7 +328,7 @@ class Site:
         return replace(reply, loss=own.loss, metrics=own.defined)
 
 
-def _find(known: Mapping[str, Method], name: str) -> Method:
+def _find(known: Mapping[str, T], name: str) -> T:
     if name not in known:
-        raise RefusalError(f"it does not know the method {name!r}; upgrade it")
+        raise RefusalError(f"it does not know the method or task {name!r}; upgrade it")
     return known[name]

@@ -37,7 +37,7 @@ def respelt_by(study: Study, X: Any, y: Any, source: str) -> tuple[Any, Any]:
                 text = f"has no column {name!r} to drop, but has {near[0]!r}"
                 raise TableError(f"{source} {text}. Correct one.", f"its table {text}")
         X = kept
-    if match_names([study.label], study.values):
+    if y is not None and match_names([study.label], study.values):
         from .._data.cells import as_categories
         from .._data.distinct import respelt
 
@@ -54,12 +54,10 @@ def categorical_in(study: Study, table: Table) -> set[str]:
     return set(match_names(study.listed_categories, table.columns).values())
 
 
-def with_listed_classes(
-    study: Study, X: Table | Array, y: Labels, is_strict: bool
-) -> tuple[Table | Array, Labels, int]:
-    """Spell labels as the study does. Count and leave out the rows of other classes."""
+def with_listed_classes(study: Study, y: Labels, is_strict: bool) -> Labels:
+    """Spell labels as the study does. A row of another class gets the code -1."""
     if (classes := study.listed_classes) is None:
-        return X, y, 0
+        return y
     from .._data.cells import label_codes
 
     codes = label_codes(y.classes, classes)
@@ -70,10 +68,7 @@ def with_listed_classes(
             "[values].",
             "it has a label that is not among the study file's classes",
         )
-    y = Labels(codes[y.codes], classes)
-    if len(rows := np.flatnonzero(y.codes >= 0)) == len(y):
-        return X, y.present(), 0
-    return X[rows], y[rows].present(), len(y) - len(rows)
+    return Labels(codes[y.codes], classes)
 
 
 def with_listed_categories(

@@ -16,6 +16,7 @@ from .._protocol.message import Message, RefusalError
 from .._svm.rows import Rows, single_rows
 from .._utils.labels import Labels
 from .._utils.typing import Array
+from .._utils.validation import check_dense_size
 
 CHUNK_CELLS = 2**22
 
@@ -33,6 +34,7 @@ class UncheckedData:
         if not self._is_named and np.shape(X) == (0,):
             X = np.empty((0, 0))
         if not self._is_named and issparse(X):
+            check_dense_size(X.shape, source)
             X = X.toarray()
         self._table = as_table(X, source)
         self._y = np.asarray(y, object).ravel()

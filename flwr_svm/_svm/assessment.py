@@ -1,11 +1,74 @@
-"""Scores with their intervals, or with the reason why there is none."""
+"""From judged rows to sums, and from those to scores with their intervals."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from .._protocol.layout import Layout
+from .._protocol.message import Message
+from .._utils.labels import Labels
+from .._utils.typing import Array
+from .expansion import Expansion
+from .machine import Machine
+
 Z = 1.959964  # for 95%
+
+
+@dataclass(frozen=True)
+class Judged:
+    """Rows, each with what a model makes of it."""
+
+    y: Labels
+    predicted: Array  # places among the classes
+    values: Array  # (n_rows, n_classes) for over two classes, else (n_rows, 1)
+    copies: Array
+
+    @classmethod
+    def by(
+        cls,
+        machine: Machine | Expansion,
+        X: Array,
+        y: Labels,
+        copies: Array | None = None,
+    ) -> "Judged":
+        copies = np.ones(len(y)) if copies is None else copies
+        if len(y):
+            return cls(y, *machine.judge(X), copies)
+        n_classes = len(machine.classes)  # X may not even have the number of features.
+        return cls(
+            y,
+            np.empty(0, np.int64),
+            np.empty((0, n_classes if n_classes > 2 else 1)),
+            copies,
+        )
+
+    def __getitem__(self, index: Array) -> "Judged":
+        return Judged(*(part[index] for part in vars(self).values()))
+
+    def put(self, index: Array, machine: Machine | Expansion, X: Array) -> None:
+        """Let another model of the same classes judge some of the rows."""
+        self.predicted[index], self.values[index] = machine.judge(X[index])
+
+
+class Scoring(ABC):
+    """Which sums a site adds up. The server and the sites each build it alike."""
+
+    @property
+    @abstractmethod
+    def layout(self) -> Layout: ...
+
+    @abstractmethod
+    def sums(
+        self, rows: Judged, has_curves: bool = True, n_lacking: int = 0
+    ) -> Message:
+        """Without `has_curves`, the rows count in no histogram."""
+
+    @abstractmethod
+    def assess(self, total: Mapping[str, Any], positive: int | None) -> "Assessment":
+        """`positive` is the place of the class of interest, if the user named one."""
 
 
 @dataclass
@@ -19,6 +82,7 @@ class Assessment:
     confusion: dict[str, list[Any]] | None = None
     curves: dict[str, Any] = field(default_factory=dict)
     n_lacking: int = 0  # rows that their sites kept out of the curves
+    positive: Any = None  # the outliers' label, which the test rows may decide
     loss: float = 0.0  # for Flower's history
 
     @property
@@ -35,13 +99,18 @@ class Assessment:
         self.undefined |= dict.fromkeys(names, reason)
 
     def enter(
-        self, name: str, value: float, variance: float | None, high: float = 1.0
+        self,
+        name: str,
+        value: float,
+        variance: float | None,
+        high: float = 1.0,
+        low: float = 0.0,
     ) -> None:
-        """Enter a score from 0 to `high`, with the normal interval."""
+        """Enter a score from `low` to `high`, with the normal interval."""
         self.metrics[name] = value = float(value)
         if variance is not None:
             reach = Z * float(np.sqrt(max(0, variance)))
-            self.intervals[name] = max(0.0, value - reach), min(high, value + reach)
+            self.intervals[name] = max(low, value - reach), min(high, value + reach)
 
     def enter_share(self, name: str, share: float, n_rows: float) -> None:
         """Enter a share of so many rows, with Wilson's interval."""

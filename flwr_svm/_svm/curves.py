@@ -30,9 +30,9 @@ def curves_of(
         return {}
     names = {code: str(classes[code].item()) for code in codes}
     curves: dict[str, Any] = {
-        "roc": {names[it]: _points(*rankings[it].roc()) for it in codes},
+        "roc": {names[it]: points_of(*rankings[it].roc()) for it in codes},
         "precision_recall": {
-            names[it]: _points(*rankings[it].precision_recall()) for it in codes
+            names[it]: points_of(*rankings[it].precision_recall()) for it in codes
         },
     }
     if sigmoids is not None:
@@ -44,7 +44,7 @@ def curves_of(
     return curves
 
 
-def _points(x: Array, y: Array) -> dict[str, list[float]]:
+def points_of(x: Array, y: Array) -> dict[str, list[float]]:
     """Keep points that are evenly spread along the curve."""
     length = np.append(0, np.cumsum(np.abs(np.diff(x)) + np.abs(np.diff(y))))
     kept = np.arange(len(x))
@@ -60,7 +60,7 @@ def _reliability(groups: Array, code: int) -> dict[str, list[float]]:
     x, y = x / sizes, y / sizes
     if len(groups) == 1 and code == 0:
         x, y, sizes = 1 - x[::-1], 1 - y[::-1], sizes[::-1]
-    return _points(x, y) | {"n_rows": sizes.round().astype(int).tolist()}
+    return points_of(x, y) | {"n_rows": sizes.round().astype(int).tolist()}
 
 
 def _thresholds(

@@ -1,7 +1,7 @@
 """The model of "sums" and "private": class scores from kernels on made-up landmarks."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,9 +14,10 @@ from .._protocol.message import (
     take,
     take_text,
 )
+from .._utils.matrices import dense
 from .._utils.typing import Array
 from .kernels import blocks, kernel_against
-from .params import Params
+from .params import CLASSIFICATION, NOVELTY, Params
 
 UNBOUNDED = 1e150
 MAX_LANDMARKS = 8192
@@ -34,7 +35,7 @@ class Scaling:
     def __call__(self, X: Array) -> Array:
         """Scale rows. A value that is missing is put at the centre."""
         with np.errstate(all="ignore"):
-            Z = np.nan_to_num((X - self.centre) / self.scale, copy=False)
+            Z = np.nan_to_num((dense(X) - self.centre) / self.scale, copy=False)
         return np.asarray(np.clip(Z, self.low, self.high, out=Z))
 
     def to_message(self) -> Message:
@@ -49,6 +50,7 @@ class Scaling:
 class Expansion:
     """Scores `[k(scaling(x), landmarks), 1] @ coef`; the highest names the class.
 
+    A task without classes has one score, which is the model's value.
     With the linear kernel there are no landmarks, and the features stand in for k.
     """
 
@@ -79,13 +81,20 @@ class Expansion:
     def predict_codes(self, X: Array) -> Array:
         return np.asarray(self.scores(X).argmax(axis=1))
 
+    def judge(self, X: Array) -> tuple[Array, Array]:
+        """Return `predict_codes`, and values of one class against the rest."""
+        return judge_scores(self.scores(X))
+
+    def shortened(self) -> "Expansion":
+        return self
+
     def decision_function(self, X: Array) -> Array:
         """Return decision values with the shape and signs of `SVC`'s."""
-        scores = self.scores(X) / np.sqrt(2)
-        if len(self.classes) == 2:
-            return np.asarray(scores[:, 1] - scores[:, 0])
+        scores = self.judge(X)[1]
+        if len(self.classes) <= 2:
+            return scores[:, 0]
         if self.params.decision_function_shape == "ovr":
-            return np.asarray(scores)
+            return scores
         first, second = np.triu_indices(len(self.classes), 1)
         return np.asarray(scores[:, first] - scores[:, second])
 
@@ -101,22 +110,39 @@ class Expansion:
     def from_message(cls, message: Message) -> "Expansion":
         scaling = Scaling.from_message(message)
         classes = take(message, "classes", LABELS, None)
-        if len(classes) < 2 or (classes[1:] <= classes[:-1]).any():
-            raise MalformedError("'classes' must hold two or more labels, in order")
+        params = Params.from_json(take_text(message, "params"))
+        is_sound = (
+            len(classes) > 1 if params.task == CLASSIFICATION else len(classes) == 1
+        )
+        if not is_sound or (classes[1:] <= classes[:-1]).any():
+            raise MalformedError("'classes' must hold the model's labels, in order")
         landmarks = take(message, "landmarks", FLOATS, None, len(scaling.centre))
         n_terms = (len(landmarks) or len(scaling.centre)) + 1
         coef = take(message, "coef", FLOATS, n_terms, len(classes))
-        params = Params.from_json(take_text(message, "params"))
         return cls(params, classes, scaling, landmarks, coef)
 
 
+def judge_scores(scores: Array) -> tuple[Array, Array]:
+    values = scores / (np.sqrt(2) if scores.shape[1] > 1 else 1)
+    return scores.argmax(axis=1), np.diff(values) if scores.shape[1] == 2 else values
+
+
+def lacks_expansion(params: Params) -> str | None:
+    """Name what rules out a counterpart of this estimator among expansions."""
+    if params.nu is not None and params.task != NOVELTY:
+        return str(params.kind.__name__)
+    # Among standardised rows, no plane sets the novel ones apart.
+    kernels = ("rbf",) if params.task == NOVELTY else ("rbf", "linear")
+    return None if params.kernel in kernels else f"kernel={params.kernel!r}"
+
+
 def check_params(params: Params, method: str) -> None:
-    """Refuse an estimator that has no counterpart among expansions."""
-    if params.nu is not None or params.kernel not in ("rbf", "linear"):
-        given = "NuSVC" if params.nu is not None else f"kernel={params.kernel!r}"
+    if given := lacks_expansion(params):
+        takes = f"{replace(params, nu=None).kind.__name__} with the rbf"
         raise ValueError(
-            f"method={method!r} takes only SVC with the rbf or linear kernel; got "
-            f"{given}. Use one of those, or method='exact'."
+            f"method={method!r} takes only "
+            f"{takes}{' or linear' * (params.task != NOVELTY)} kernel; got {given}. "
+            "Use that, or method='exact'."
         )
 
 
@@ -133,16 +159,3 @@ def orthonormal_basis(params: Params, landmarks: Array) -> Array:
     basis[:-1, :-1] = vectors[:, kept] / np.sqrt(values[kept])
     basis[-1, -1] = 1
     return basis
-
-
-def hinge(scores: Array, codes: Array) -> tuple[Array, Array]:
-    """Return each row's squared hinge loss, and its residual, one entry for each class.
-
-    This is Weston and Watkins's loss; the residual is minus half its gradient.
-    """
-    own = np.arange(len(codes)), codes
-    gaps = np.maximum(0, 1 - (scores[own][:, None] - scores) / np.sqrt(2))
-    gaps[own] = 0
-    residuals = -gaps / np.sqrt(2)
-    residuals[own] = -residuals.sum(axis=1)
-    return (gaps * gaps).sum(axis=1), residuals

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterator
 
 import numpy as np
+from scipy.sparse import issparse
 
+from .._utils.matrices import SparseRows, dense, squared_lengths
 from .._utils.typing import Array
 from .params import Params
 
@@ -20,14 +22,28 @@ def blocks(n_rows: int, width: int) -> Iterator[slice]:
 
 def kernel_against(vectors: Array, params: Params) -> Callable[[Array], Array]:
     """Return the function that gives the kernel between its rows and `vectors`."""
-    gamma = float(params.gamma)
-    if params.kernel == "linear":
-        return lambda X: X @ vectors.T
-    if params.kernel == "poly":
-        return lambda X: (gamma * X @ vectors.T + params.coef0) ** params.degree
-    if params.kernel == "sigmoid":
-        return lambda X: np.tanh(gamma * X @ vectors.T + params.coef0)
+    if params.kernel == "rbf" and not issparse(vectors):
+        return _dense_rbf(vectors, float(params.gamma))
+    gamma, columns = float(params.gamma), vectors.T
+    if issparse(vectors):
+        columns = SparseRows(columns)
+    lengths = squared_lengths(vectors) if params.kernel == "rbf" else 0
 
+    def kernel(X: Array) -> Array:
+        products = dense((SparseRows(X) if issparse(vectors) else dense(X)) @ columns)
+        if params.kernel == "poly":
+            return (gamma * products + params.coef0) ** params.degree
+        if params.kernel == "sigmoid":
+            return np.asarray(np.tanh(gamma * products + params.coef0))
+        if params.kernel == "rbf":
+            distances = squared_lengths(X)[:, None] - 2 * products + lengths
+            return np.asarray(np.exp(-gamma * distances))
+        return products
+
+    return kernel
+
+
+def _dense_rbf(vectors: Array, gamma: float) -> Callable[[Array], Array]:
     # One product gives -gamma * (|x|² - 2 x·v + |v|²). Centring keeps the three
     # terms from cancelling when the data lie far from the origin.
     centre = vectors.mean(axis=0)
@@ -38,7 +54,7 @@ def kernel_against(vectors: Array, params: Params) -> Callable[[Array], Array]:
 
     def rbf(X: Array) -> Array:
         left = np.ones((len(X), len(right)))
-        X = np.subtract(X, centre, out=left[:, :-2])
+        X = np.subtract(dense(X), centre, out=left[:, :-2])
         left[:, -2] = np.einsum("ij,ij->i", X, X)
         gram: Array = left @ right
         return np.exp(gram, out=gram)

@@ -1,10 +1,11 @@
-"""A fitted one-vs-one SVM, evaluated by blocked matrix products."""
+"""A fitted SVM, evaluated by blocked matrix products."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
+from scipy.sparse import issparse
 
 from .._protocol.message import (
     FLOATS,
@@ -14,9 +15,11 @@ from .._protocol.message import (
     take,
     take_text,
 )
+from .._utils.labels import Labels, Values
+from .._utils.matrices import SparseRows, as_sparse, dense, is_wide
 from .._utils.typing import Array
 from .kernels import blocks, kernel_against
-from .params import Params
+from .params import CLASSIFICATION, Params
 from .rows import Labelled, WeightedRows
 
 
@@ -63,15 +66,21 @@ class Machine:
         Entry [a, i, b] is that of class a's vectors, for row i, against class b.
         """
         n_classes = len(self.classes)
-        edges = [0, *np.cumsum(self.rows.y.present().counts).tolist()]
-        if self.params.kernel == "linear":  # A class's vectors add up to weights.
+        counts = np.bincount(self.rows.y.codes_in(self.classes), minlength=n_classes)
+        edges = [0, *np.cumsum(counts).tolist()]
+        width = 1 if is_wide(X) else self.n_features  # of a row once it is dense
+        if (
+            self.params.kernel == "linear"
+            and len(self.rows) > n_classes**2
+            and not is_wide(self.rows.X)
+        ):
             parts = [slice(*ends) for ends in pairwise(edges)]
             weights = np.array([self.rows.X[it].T @ self.alpha[it] for it in parts])
-            for block in blocks(len(X), n_classes**2):
-                yield block, X[block] @ weights
+            for block in blocks(len(X), max(n_classes**2, width)):
+                yield block, dense(X[block]) @ weights
             return
         kernel = kernel_against(self.rows.X, self.params)
-        for block in blocks(len(X), max(len(self.rows), n_classes**2)):
+        for block in blocks(len(X), max(len(self.rows), n_classes**2, width)):
             gram = kernel(X[block])
             sums = np.empty((n_classes, len(gram), n_classes))
             for part, (start, end) in zip(sums, pairwise(edges), strict=True):
@@ -116,6 +125,38 @@ class Machine:
         first, second = np.triu_indices(len(self.classes), 1)
         return self._reduced(X, lambda values: values[:, first, second])
 
+    def pair_coefficients(self) -> Array:
+        """Return each row's factor (columns) in each pair's decision value (rows)."""
+        codes = self.rows.y.codes_in(self.classes)
+        row, other = np.nonzero(self.alpha)
+        first, second = np.sort([codes[row], other], axis=0)
+        places = np.zeros_like(self.intercept, np.int64)
+        pairs = np.triu_indices(len(self.classes), 1)
+        places[pairs] = np.arange(len(pairs[0]))
+        values = self.alpha[row, other] * np.sign(other - codes[row])
+        shape = len(pairs[0]), len(codes)
+        result: Array = SparseRows((values, (places[first, second], row)), shape)
+        return result
+
+    def weights(self) -> Array:
+        """Return the weights of a linear model: a row for each pair of classes."""
+        weights: Array = self.pair_coefficients() @ self.rows.X
+        return as_sparse(weights) if issparse(weights) else weights
+
+    def shortened(self) -> "Machine":
+        """Return the same function, with a linear one's weights in place of rows."""
+        first, second = np.triu_indices(len(self.classes), 1)
+        if self.params.kernel != "linear" or len(first) >= len(self.rows):
+            return self
+        # One more row, of no effect, lets the last class be named.
+        index, codes = np.append(np.arange(len(first)), 0), np.append(first, second[-1])
+        alpha = np.zeros((len(index), len(self.classes)))
+        alpha[index[:-1], second] = 1
+        rows = WeightedRows(
+            self.weights()[index], Labels(codes, self.classes), np.ones(len(index))
+        )
+        return replace(self, rows=rows, alpha=alpha)
+
     def to_message(self) -> Message:
         return self.rows.to_message() | compose(
             params=self.params.to_json(), alpha=self.alpha, intercept=self.intercept
@@ -125,15 +166,47 @@ class Machine:
     def from_message(cls, message: Message) -> "Machine":
         rows = WeightedRows.from_message(message)
         classes = rows.y.classes
-        if len(classes) < 2 or (np.diff(rows.y.codes) < 0).any():
-            raise MalformedError("'labels' must hold two or more classes, in order")
-        return cls(
-            Params.from_json(take_text(message, "params")),
+        params = Params.from_json(take_text(message, "params"))
+        kind = Machine if params.task == CLASSIFICATION else Function
+        is_sound = len(classes) > 1 if kind is Machine else len(classes) == 1
+        if not is_sound or (np.diff(rows.y.codes) < 0).any():
+            raise MalformedError("'labels' must hold the model's classes, in order")
+        return kind(
+            params,
             classes,
             rows,
             take(message, "alpha", FLOATS, len(rows), len(classes)),
             take(message, "intercept", FLOATS, len(classes), len(classes)),
         )
+
+
+class Function(Machine):
+    """The solution of a problem without classes: regression, or novelty detection.
+
+    Its value is sum(alpha[i, 0] * k(x, X[i])) + intercept[0, 0].
+    """
+
+    def decision_function(self, X: Array) -> Array:
+        values = [sums[0, :, 0] for _, sums in self._class_sums(X)]
+        return np.asarray(np.concatenate(values) + self.intercept[0, 0])
+
+    def judge(self, X: Array) -> tuple[Array, Array]:
+        return np.zeros(len(X), np.int64), self.decision_function(X)[:, None]
+
+    def residuals(self, rows: Labelled) -> Array:
+        """Return how far each row's target, or else 0, lies above the function."""
+        targets = rows.y.numbers if isinstance(rows.y, Values) else 0
+        return targets - self.decision_function(rows.X)
+
+    def pair_coefficients(self) -> Array:
+        result: Array = SparseRows(self.alpha.T)
+        return result
+
+    def shortened(self) -> Machine:
+        if self.params.kernel != "linear":
+            return self
+        rows = WeightedRows(self.weights(), Values.of(np.zeros(1)), np.ones(1))
+        return replace(self, rows=rows, alpha=np.ones((1, 1)))
 
 
 def _votes(values: Array, draw_to_later: bool = True) -> Array:

@@ -1,23 +1,36 @@
-"""The settings of an `SVC` or `NuSVC`, in a form that can be sent and stored."""
+"""An estimator's settings, in a form that can be sent and stored."""
 
 import json
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from numbers import Real
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
-from sklearn.svm import SVC, NuSVC
+from sklearn.svm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
 
 from .._utils.typing import Array
 
 KERNELS = ("linear", "poly", "rbf", "sigmoid")
+CLASSIFICATION, REGRESSION, NOVELTY = (
+    "classification",
+    "regression",
+    "novelty detection",
+)
+TASK_OF = {
+    SVC: CLASSIFICATION,
+    NuSVC: CLASSIFICATION,
+    SVR: REGRESSION,
+    NuSVR: REGRESSION,
+    OneClassSVM: NOVELTY,
+}
 
 
 @dataclass(frozen=True)
 class Params:
-    """An estimator's parameters under scikit-learn's names. `C` or `nu` is None."""
+    """An estimator's parameters by scikit-learn's names; None for any that it lacks."""
 
     C: float | None
     nu: float | None
@@ -32,14 +45,20 @@ class Params:
     class_weight: list[tuple[Any, float]] | str | None
     decision_function_shape: str
     break_ties: bool
+    # Format 1 lacks the rest, so they are written only where they are set.
+    task: str = CLASSIFICATION
+    epsilon: float | None = None
+    scales_target: bool = False  # whether C, epsilon and tol are in its deviations
+    target: Sequence[float] | None = None  # its mean and deviation, once resolved
 
     @classmethod
     def from_estimator(cls, estimator: Any) -> "Params":
         """Read and check a user's estimator. None stands for `SVC()`."""
-        estimator = SVC() if estimator is None else estimator
+        estimator, scales_target = _unwrapped(SVC() if estimator is None else estimator)
         _check_estimator(estimator)
         given = estimator.get_params()
         values = {field.name: _plain(given.get(field.name)) for field in fields(cls)}
+        values |= {"task": TASK_OF[type(estimator)], "scales_target": scales_target}
         if isinstance(estimator, NuSVC) and estimator.class_weight is not None:
             warnings.warn(
                 f"class_weight={estimator.class_weight!r} has no effect on NuSVC, "
@@ -47,10 +66,9 @@ class Params:
                 stacklevel=2,
             )
             values["class_weight"] = None
-        elif isinstance(estimator.class_weight, dict):
+        elif isinstance(weights := given.get("class_weight"), dict):
             values["class_weight"] = [
-                (_plain(label), float(weight))
-                for label, weight in estimator.class_weight.items()
+                (_plain(k), float(it)) for k, it in weights.items()
             ]
         return cls(**values)
 
@@ -58,14 +76,31 @@ class Params:
     def from_json(cls, text: str) -> "Params":
         return cls(**json.loads(text))
 
+    def as_dict(self) -> dict[str, Any]:
+        defaults = {it.name: it.default for it in fields(self)}
+        return {k: it for k, it in vars(self).items() if it != defaults[k]}
+
     def to_json(self) -> str:
-        return json.dumps(vars(self))
+        return json.dumps(self.as_dict())
+
+    @property
+    def kind(self) -> Any:
+        """The estimator's class."""
+        plain, with_nu = {CLASSIFICATION: (SVC, NuSVC), REGRESSION: (SVR, NuSVR)}.get(
+            self.task, (OneClassSVM, OneClassSVM)
+        )
+        return plain if self.nu is None else with_nu
 
     def to_estimator(self) -> Any:
         """Build the unfitted estimator. Class weights go in as sample weights."""
-        values = dict(vars(self))
-        del values["class_weight"], values["nu" if self.nu is None else "C"]
-        return SVC(**values) if self.nu is None else NuSVC(**values)
+        ours = ("class_weight", "task", "scales_target", "target")
+        return self.kind(
+            **{
+                k: it
+                for k, it in vars(self).items()
+                if it is not None and k not in ours
+            }
+        )
 
     @property
     def is_convex(self) -> bool:
@@ -74,14 +109,26 @@ class Params:
             return self.coef0 >= 0 or self.degree <= 1
         return self.kernel != "sigmoid"
 
-    def resolved(self, n_features: int, variance: float) -> "Params":
-        """Give gamma the number that `SVC` would use on data of this variance."""
+    def resolved(
+        self, n_features: int, variance: float, target: Array | None = None
+    ) -> "Params":
+        """Give gamma the number that `SVC` would use on data of this variance.
+
+        `target` is the mean and variance of the target. Standardising that is the same
+        as multiplying C, epsilon and tol by its deviation.
+        """
         gamma = self.gamma
         if gamma == "scale":
             gamma = 1.0 / (n_features * variance) if variance else 1.0
         elif gamma == "auto":
             gamma = 1.0 / n_features
-        return replace(self, gamma=float(gamma), class_weight=None)
+        changes: dict[str, Any] = {"gamma": float(gamma), "class_weight": None}
+        if target is not None:
+            deviation = float(np.sqrt(target[1])) or 1.0
+            changes |= {"target": (float(target[0]), deviation), "scales_target": False}
+            for name in ("C", "epsilon", "tol") if self.scales_target else ():
+                changes[name] = getattr(self, name) and getattr(self, name) * deviation
+        return replace(self, **changes)
 
     def class_weights(self, classes: Array, counts: Array) -> Array:
         """Return the factor on `C` for each class, given the rows in each."""
@@ -110,18 +157,38 @@ def _plain(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _check_estimator(estimator: Any) -> None:
-    if type(estimator) not in (SVC, NuSVC):
+def _unwrapped(estimator: Any) -> tuple[Any, bool]:
+    """Take a regressor out of a `TransformedTargetRegressor` that standardises."""
+    if type(estimator).__name__ != "TransformedTargetRegressor":
+        return estimator, False
+    inner = estimator.regressor
+    if (
+        type(inner) not in (SVR, NuSVR)
+        or repr(estimator.transformer) != "StandardScaler()"
+    ):
         raise ValueError(
-            f"estimator must be scikit-learn's SVC or NuSVC; got {estimator!r}. For "
-            "a linear model, use SVC(kernel='linear')."
+            "A TransformedTargetRegressor must hold an SVR or NuSVR, and have "
+            f"transformer=StandardScaler(); got {estimator!r}. Apply any other "
+            "transform to y first."
+        )
+    return inner, True
+
+
+def _check_estimator(estimator: Any) -> None:
+    if type(estimator) not in TASK_OF:
+        raise ValueError(
+            "estimator must be scikit-learn's SVC or NuSVC, SVR or NuSVR, or "
+            f"OneClassSVM; got {estimator!r}. For a linear model, use kernel='linear'."
         )
     if estimator.kernel not in KERNELS:
         raise ValueError(
             f"kernel={estimator.kernel!r} is not supported, because every site must "
             f"compute the kernel from its name. Use one of {KERNELS}."
         )
-    if estimator.break_ties and estimator.decision_function_shape == "ovo":
+    if (
+        getattr(estimator, "break_ties", False)
+        and estimator.decision_function_shape == "ovo"
+    ):
         raise ValueError(
             "break_ties=True needs decision_function_shape='ovr'; got 'ovo'. "
             "Change one of the two."
@@ -132,7 +199,7 @@ def _check_estimator(estimator: Any) -> None:
             and float(value) >= 2**31
         ):
             raise ValueError(f"{name} must be below 2**31 for LIBSVM; got {value}.")
-    if isinstance(estimator.class_weight, dict):
+    if isinstance(getattr(estimator, "class_weight", None), dict):
         for label, weight in estimator.class_weight.items():
             if not isinstance(weight, Real) or not 0 < float(weight) < np.inf:
                 raise ValueError(

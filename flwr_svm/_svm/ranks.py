@@ -32,7 +32,7 @@ class Grid:
 
     @property
     def n_columns(self) -> int:
-        return 1 if self.n_classes == 2 else self.n_classes
+        return self.n_classes if self.n_classes > 2 else 1
 
     @property
     def kind(self) -> Sparse:

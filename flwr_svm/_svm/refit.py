@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, issparse
 
 from .._utils.labels import Labels
 from .._utils.typing import Array
@@ -46,6 +46,7 @@ def refit(params: Params, rows: WeightedRows, earlier: Solution) -> Solution | N
     if (
         not is_plain
         or len(rows) < MIN_ROWS
+        or issparse(rows.X)
         or len(classes) != len(earlier.machine.classes)
         or _is_near(earlier.margins, band).mean() > MAX_SINGLE_SHARE
     ):

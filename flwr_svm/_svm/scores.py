@@ -11,7 +11,7 @@ from .._protocol.layout import Counts, Keyed, Layout, Reals
 from .._protocol.message import Message, compose, nest
 from .._utils.labels import Labels
 from .._utils.typing import Array
-from .assessment import Assessment
+from .assessment import Assessment, Judged, Scoring
 from .calibration import log_probabilities
 from .curves import N_GROUPS, curves_of
 from .expansion import Expansion
@@ -26,44 +26,6 @@ AREAS, SHARES, LOSSES = (
 )
 
 
-@dataclass(frozen=True)
-class Judged:
-    """Rows, each with what a model makes of it."""
-
-    y: Labels
-    predicted: Array  # places among the classes
-    values: Array  # (n_rows, 1) for two classes, else (n_rows, n_classes)
-    copies: Array
-
-    @classmethod
-    def by(
-        cls,
-        machine: Machine | Expansion,
-        X: Array,
-        y: Labels,
-        copies: Array | None = None,
-    ) -> "Judged":
-        copies = np.ones(len(y)) if copies is None else copies
-        return cls(y, *judge(machine, X), copies)
-
-    def __getitem__(self, index: Array) -> "Judged":
-        return Judged(*(part[index] for part in vars(self).values()))
-
-    def put(self, index: Array, machine: Machine | Expansion, X: Array) -> None:
-        """Let another model of the same classes judge some of the rows."""
-        self.predicted[index], self.values[index] = judge(machine, X[index])
-
-
-def judge(machine: Machine | Expansion, X: Array) -> tuple[Array, Array]:
-    n_classes = len(machine.classes)
-    if not X.shape[0]:  # It may not even know the number of features.
-        return np.empty(0, np.int64), np.empty((0, 1 if n_classes == 2 else n_classes))
-    if isinstance(machine, Machine):
-        return machine.judge(X)
-    values = machine.scores(X) / np.sqrt(2)
-    return values.argmax(axis=1), np.diff(values) if n_classes == 2 else values
-
-
 def grid_for(machine: Machine | Expansion) -> Grid:
     n_classes, intercept = len(machine.classes), None
     if n_classes == 2 and isinstance(machine, Machine):
@@ -76,9 +38,7 @@ def grid_for(machine: Machine | Expansion) -> Grid:
 
 
 @dataclass(frozen=True)
-class ClassScoring:
-    """Which sums a site adds up. The server and the sites each build it alike."""
-
+class ClassScoring(Scoring):
     classes: Array
     grid: Grid
     sigmoids: Array | None = None
@@ -104,7 +64,6 @@ class ClassScoring:
     def sums(
         self, rows: Judged, has_curves: bool = True, n_lacking: int = 0
     ) -> Message:
-        """Without `has_curves`, the rows count only in the confusion matrix."""
         n_classes, codes = len(self.classes), rows.y.codes_in(self.classes)
         if self.names_labels:
             named = Confusion.of(rows.y, Labels(rows.predicted, self.classes))
@@ -163,15 +122,19 @@ class ClassScoring:
         rankings = {code: self.grid.ranking(total["ranks"], code) for code in codes}
         rankings = {code: it for code, it in rankings.items() if it.has_both}
         if total["ranks"].size:
-            self._enter_areas(result, list(rankings.values()), positive)
+            enter_areas(
+                result,
+                list(rankings.values()),
+                len(codes) == 1 and len(self.classes) > 2,
+            )
         else:
-            result.leave_out(_NOT_ALLOWED, *AREAS)
+            result.leave_out(NOT_ALLOWED, *AREAS)
         self._enter_rates(result, counts[:-1], codes)
         if "losses" in total and (n_rows := total["groups"][0, 0].sum()):
             for name, (loss, squares) in zip(LOSSES, total["losses"], strict=True):
                 result.enter_mean(name, loss, squares, n_rows)
         elif "losses" in total:
-            result.leave_out(_NOT_ALLOWED, *LOSSES)
+            result.leave_out(NOT_ALLOWED, *LOSSES)
         result.curves = curves_of(
             self.classes, self.grid, rankings, self.sigmoids, total
         )
@@ -193,33 +156,6 @@ class ClassScoring:
         np.add.at(counts, np.ix_(places, places), named.counts)
         return named, counts[:, :-1], named.labels.tolist()
 
-    def _enter_areas(
-        self, result: Assessment, rankings: Sequence[Ranking], positive: int | None
-    ) -> None:
-        if not rankings:
-            reason = "the rows are all of one class"
-            if positive is not None and len(self.classes) > 2:
-                reason = "the rows are all of the positive class, or none is"
-            if result.n_lacking:
-                reason = f"{reason}, once the sites have withheld {result.n_lacking:,}"
-            result.leave_out(reason, *AREAS)
-            return
-        # A row that is confused spoils two classes' curves, so their errors go in
-        # pairs.
-        factor = min(2, len(rankings)) / len(rankings) ** 2
-        areas, variances = zip(*(it.roc_auc() for it in rankings), strict=True)
-        variance = None if None in variances else factor * sum(variances)
-        result.enter("roc_auc", np.mean(areas), variance)
-        areas, variances = zip(
-            *(it.average_precision() for it in rankings), strict=True
-        )
-        if len(rankings) == 1:
-            result.enter_share(
-                "average_precision", areas[0], rankings[0].positives.sum()
-            )
-        else:
-            result.enter("average_precision", np.mean(areas), factor * sum(variances))
-
     def _enter_rates(self, result: Assessment, counts: Array, codes: list[int]) -> None:
         hits, sizes = counts.diagonal(), counts.sum(axis=1)
         others = counts.sum() - sizes
@@ -234,9 +170,7 @@ class ClassScoring:
                 result.leave_out(f"{lack} of the positive class", name)
 
 
-_NOT_ALLOWED = (
-    "no site's policy lets histograms of its scores out; they need allow_sums"
-)
+NOT_ALLOWED = "no site's policy lets histograms of its scores out; they need allow_sums"
 
 
 def _enter_shares(result: Assessment, name: str, hits: Array, sizes: Array) -> None:
@@ -247,3 +181,27 @@ def _enter_shares(result: Assessment, name: str, hits: Array, sizes: Array) -> N
     result.enter_share(
         name, float(mean), padded.mean() * (1 - padded.mean()) / variance
     )
+
+
+def enter_areas(
+    result: Assessment, rankings: Sequence[Ranking], is_one_of_many: bool = False
+) -> None:
+    if not rankings:
+        reason = "the rows are all of one class"
+        if is_one_of_many:
+            reason = "the rows are all of the positive class, or none is"
+        if result.n_lacking:
+            reason = f"{reason}, once the sites have withheld {result.n_lacking:,}"
+        result.leave_out(reason, *AREAS)
+        return
+    # A row that is confused spoils two classes' curves, so their errors go in
+    # pairs.
+    factor = min(2, len(rankings)) / len(rankings) ** 2
+    areas, variances = zip(*(it.roc_auc() for it in rankings), strict=True)
+    variance = None if None in variances else factor * sum(variances)
+    result.enter("roc_auc", np.mean(areas), variance)
+    areas, variances = zip(*(it.average_precision() for it in rankings), strict=True)
+    if len(rankings) == 1:
+        result.enter_share("average_precision", areas[0], rankings[0].positives.sum())
+    else:
+        result.enter("average_precision", np.mean(areas), factor * sum(variances))

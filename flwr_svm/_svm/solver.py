@@ -6,12 +6,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn import config_context
 from sklearn.exceptions import ConvergenceWarning
 
+from .._utils.labels import Values
+from .._utils.matrices import dense, squared_lengths
 from .._utils.typing import Array
 from .machine import Machine
-from .params import Params
+from .params import CLASSIFICATION, Params
 from .rows import Rows, WeightedRows
 
 SCALING_ADVICE = "Scale the features, for example with StandardScaler"
@@ -32,22 +35,16 @@ class NoMarginError(ValueError):
 
 
 @dataclass(frozen=True)
-class Solution:
-    """A fit, with what it says about each of the rows that it was given."""
+class Fit:
+    """A machine, with what its solver's result says of the rows that it was given."""
 
     estimator: Any
     machine: Machine
-    alpha: Array  # (n_rows, n_classes)
-    margins: Array  # (n_rows, n_classes)
-    slack: Array  # (n_classes, n_classes); see `_intercept_slack`
-    caps: Array  # (n_classes, n_classes): the largest alpha for a row of weight 1
-    # The most by which a margin breaks the optimality conditions. It can exceed tol:
-    # LIBSVM rounds the kernel to single precision, and NuSVC's tol holds only before
-    # its coefficients are scaled up.
+    slack: Array  # where a further row would change it; see `Task.violations`
+    # The most by which a row breaks the optimality conditions, as a share of the
+    # margin. It can exceed tol: LIBSVM rounds the kernel to single precision, and
+    # NuSVC's tol holds only before its coefficients are scaled up.
     error: float
-    # (n_classes, n_classes): where no coefficient strictly between its bounds
-    # fixes the intercept.
-    loose: Array
     bounded_share: float  # of the coefficients that are not zero
 
     @property
@@ -64,6 +61,18 @@ class Solution:
         return self.error <= max(MAX_ERROR, 2 * self.machine.params.tol)
 
 
+@dataclass(frozen=True)
+class Solution(Fit):
+    """A classifier's fit. Its `slack` is by class and class; see `_intercept_slack`."""
+
+    alpha: Array  # (n_rows, n_classes)
+    margins: Array  # (n_rows, n_classes)
+    caps: Array  # (n_classes, n_classes): the largest alpha for a row of weight 1
+    # (n_classes, n_classes): where no coefficient strictly between its bounds
+    # fixes the intercept.
+    loose: Array
+
+
 def largest_nu(counts: Array) -> float:
     """Return the bound below which nu must stay, for classes of these sizes."""
     return float(2 * counts.min() / (counts.min() + counts.max()))
@@ -71,14 +80,14 @@ def largest_nu(counts: Array) -> float:
 
 def origin_for(params: Params, X: Array) -> Array | None:
     """Return the point to subtract from the rows, if LIBSVM needs them centred."""
-    if params.kernel != "rbf":
+    if params.kernel != "rbf" or issparse(X):
         return None
     centre: Array = X.mean(axis=0)
     return centre if float(params.gamma) * centre @ centre > FAR_FROM_ORIGIN else None
 
 
 def fit_estimator(params: Params, rows: WeightedRows) -> Any:
-    """Fit scikit-learn's estimator on class codes, with a bound on the solver's work.
+    """Fit scikit-learn's estimator, on class codes, with a bound on the solver's work.
 
     Weights must be positive: LIBSVM drops the other rows and then numbers
     `support_` as if they had never been there.
@@ -91,7 +100,7 @@ def fit_estimator(params: Params, rows: WeightedRows) -> Any:
     X, y = rows.X if origin is None else rows.X - origin, rows.y.present()
     if params.max_iter == -1:
         n_classes = len(y.classes)
-        share = MAX_ITERATIONS // (n_classes * (n_classes - 1) // 2)
+        share = MAX_ITERATIONS // max(1, n_classes * (n_classes - 1) // 2)
         estimator.set_params(max_iter=max(share, MIN_PAIR_ITERATIONS, 100 * len(rows)))
     # Rows and parameters were checked on arrival, and there are many small fits.
     unchecked = config_context(assume_finite=True, skip_parameter_validation=True)
@@ -100,10 +109,16 @@ def fit_estimator(params: Params, rows: WeightedRows) -> Any:
         warnings.simplefilter("ignore", ConvergenceWarning)
         warnings.filterwarnings("ignore", "The number of unique classes")
         try:
-            return estimator.fit(X, y.codes, sample_weight=rows.sample_weight)
+            targets = y.numbers if isinstance(y, Values) else y.codes
+            return estimator.fit(X, targets, sample_weight=rows.sample_weight)
         except ValueError as error:
             if params.nu is None or "not finite" not in str(error):
                 raise
+            if params.task != CLASSIFICATION:
+                raise ValueError(
+                    f"{params.kind.__name__} has no finite solution at nu={params.nu}. "
+                    "Lower nu."
+                ) from error
             raise NoMarginError(
                 f"NuSVC finds no margin between the classes at nu={params.nu}. "
                 "Raise nu, or use SVC."
@@ -115,14 +130,28 @@ def as_given(params: Params, rows: Rows) -> tuple[Params, WeightedRows]:
 
     Where nu is infeasible for them, a value a little below the largest is used.
     """
-    classes, _, counts = rows.class_totals()
-    weighted = rows.weighted(params.class_weights(classes, counts))
-    mean = np.average(rows.X.mean(axis=1), weights=rows.copies)
-    variance = np.average(((rows.X - mean) ** 2).mean(axis=1), weights=rows.copies)
-    params = params.resolved(rows.X.shape[1], variance if np.ptp(rows.X) else 0)
-    if params.nu is not None and params.nu >= largest_nu(counts):
-        params = replace(params, nu=0.9 * largest_nu(counts))
+    classes, codes, totals = rows.class_totals()
+    weighted = rows.weighted(
+        params.class_weights(classes, np.bincount(codes, rows.copies))
+    )
+    target = None
+    if isinstance(rows.y, Values):
+        target = np.array([rows.y.numbers.mean(), rows.y.numbers.var()])
+    params = params.resolved(rows.X.shape[1], _cell_variance(rows), target)
+    if len(classes) > 1 and params.nu is not None and params.nu >= largest_nu(totals):
+        params = replace(params, nu=0.9 * largest_nu(totals))
     return params, weighted
+
+
+def _cell_variance(rows: Rows) -> float:
+    X, copies = rows.X, rows.copies
+    mean = np.average(X.mean(axis=1), weights=copies)
+    if issparse(X):
+        return float(
+            np.average(squared_lengths(X), weights=copies) / X.shape[1] - mean**2
+        )
+    variance = np.average(((X - mean) ** 2).mean(axis=1), weights=copies)
+    return float(variance) if np.ptp(X) else 0
 
 
 def local_support(params: Params, rows: Rows) -> Array | None:
@@ -198,7 +227,7 @@ def solution_of(
     )
     share = float((~can_rise).sum() / max(1, int(can_fall.sum())))
     return Solution(
-        estimator, machine, alpha, margins, slack, caps, error, loose, share
+        estimator, machine, slack, error, share, alpha, margins, caps, loose
     )
 
 
@@ -258,7 +287,7 @@ def coefficients(estimator: Any, codes: Array) -> tuple[Array, Array]:
     other = np.arange(n_classes - 1) + (np.arange(n_classes - 1) >= own)
     alpha = np.zeros((len(codes), n_classes))
     alpha[estimator.support_[:, None], other] = (
-        sign * estimator.dual_coef_.T * np.sign(other - own)
+        sign * dense(estimator.dual_coef_).T * np.sign(other - own)
     )
     intercept = np.zeros((n_classes, n_classes))
     intercept[np.triu_indices(n_classes, 1)] = sign * estimator.intercept_
@@ -281,7 +310,7 @@ def _intercept_slack(params: Params, margins: Array, codes: Array) -> Array:
 def check_kernel_range(params: Params, X: Array) -> None:
     """Refuse features whose kernel values overflow LIBSVM's single precision."""
     with np.errstate(over="ignore", invalid="ignore"):
-        largest = np.einsum("ij,ij->i", X, X).max()
+        largest = squared_lengths(X).max()
         if params.kernel in ("rbf", "sigmoid"):
             largest = 16 * largest * max(1, float(params.gamma))
         if params.kernel == "poly":

@@ -5,17 +5,23 @@ import warnings
 from collections.abc import Iterable
 from math import prod
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
+from .matrices import as_sparse
 from .typing import Array
 
 MAX_CLASSES = 256
-MAX_DENSE_CELLS = 2**29
+MAX_DENSE_CELLS = 2**29  # 4 GiB
+MAX_SPARSE_SIZE = 2**28  # non-zeros, which then take 3 GiB; rows; and columns
 MAX_NAME_LENGTH = 200
+NO_WEIGHTS = (
+    "method='private' takes no sample weights, as they would let one row count for "
+    "more than the noise hides; leave them out, or use class_weight"
+)
 
 
 class DataError(ValueError):
@@ -31,13 +37,16 @@ class DataError(ValueError):
 
 
 def check_features(X: Any, name: str = "X", n_features: int | None = None) -> Array:
-    """Return `X` as a dense, finite float64 matrix, which may have no rows."""
-    if sparse.issparse(X):
-        check_dense_size(X.shape, name)
-        X = X.toarray()
+    """Return `X` as a finite float64 matrix, dense or CSR, which may have no rows."""
+    if sparse.issparse(X) and max(X.nnz, *X.shape) > MAX_SPARSE_SIZE:
+        raise ValueError(
+            f"{name} has shape {X.shape} and {X.nnz:,} non-zeros, but none of these "
+            f"may pass {MAX_SPARSE_SIZE:,}. Hash to fewer columns, or take fewer rows."
+        )
     try:
-        matrix: Array = check_array(
+        matrix: Any = check_array(
             X,
+            accept_sparse="csr",
             dtype=np.float64,
             ensure_all_finite=False,
             ensure_2d=False,
@@ -51,7 +60,7 @@ def check_features(X: Any, name: str = "X", n_features: int | None = None) -> Ar
             f"{name} must be a table of numbers with rows of equal length. Encode "
             "text as numbers first, for example with OneHotEncoder."
         ) from None
-    if matrix.ndim and not len(matrix):
+    if matrix.ndim and not matrix.shape[0]:
         return np.empty((0, n_features or 0))
     if matrix.ndim != 2 or not matrix.shape[1]:
         raise ValueError(
@@ -63,23 +72,54 @@ def check_features(X: Any, name: str = "X", n_features: int | None = None) -> Ar
             f"{name} has {matrix.shape[1]} features, but must have the {n_features} "
             "of the training rows. Give the same columns in the same order."
         )
-    finite = np.isfinite(matrix)
+    matrix = as_sparse(matrix) if sparse.issparse(matrix) else matrix
+    finite = np.isfinite(matrix.data if sparse.issparse(matrix) else matrix)
     if not finite.all():
-        row, column = np.unravel_index(finite.argmin(), finite.shape)
+        places = (
+            matrix.tocoo().coords if sparse.issparse(matrix) else np.nonzero(~finite)
+        )
+        row, column = (it[finite.argmin() * sparse.issparse(matrix)] for it in places)
         value = "NaN" if np.isnan(matrix[row, column]) else "infinity"
         raise DataError(
             f"{name} holds {value} in row {row}, column {column}, but features must "
             "be finite. Impute such values (see SimpleImputer) or drop their rows.",
             f"{name} holds NaN or infinity",
         )
-    return matrix
+    return cast(Array, matrix)
+
+
+def check_weights(
+    weights: Any, n_rows: int, name: str = "sample_weight"
+) -> Array | None:
+    """Return a weight for each row; None if each weighs 1."""
+    if weights is None:
+        return None
+    try:
+        values = np.array(
+            np.full(n_rows, weights) if np.ndim(weights) == 0 else weights, np.float64
+        )
+    except (TypeError, ValueError):
+        values = np.full(n_rows, np.nan)
+    if values.shape != (n_rows,):
+        raise ValueError(
+            f"{name} has shape {values.shape}, but must hold one weight for each of "
+            f"the {n_rows} rows."
+        )
+    if not (is_sound := (values >= 0) & (values < 1e30)).all():
+        raise DataError(
+            f"{name} is negative, missing or no finite number in row "
+            f"{is_sound.argmin()}, but weights must be zero or more. To leave a row "
+            "out, give it zero.",
+            "its weights are not all finite numbers of zero or more",
+        )
+    return None if (values == 1).all() else values
 
 
 def check_dense_size(shape: tuple[int, ...], name: str) -> None:
     """Refuse to expand sparse or categorical data beyond what memory can hold."""
     if prod(shape) > MAX_DENSE_CELLS:
         raise ValueError(
-            f"{name} expands to shape {shape}, but rows are held dense, up to "
+            f"{name} expands to shape {shape}, but a table is held dense, up to "
             f"{MAX_DENSE_CELLS:,} cells. Reduce the features first, for example with "
             "TruncatedSVD or by merging categories."
         )

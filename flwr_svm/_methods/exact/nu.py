@@ -38,12 +38,13 @@ def solve_with_carriers(
     """
     _, codes, pooled = pool.class_totals()
     carriers = _farthest_rows(margins, codes)
+    lacking = np.where(totals - pooled > 1e-12 * totals, totals - pooled, 0)
     for _ in range(_ATTEMPTS):
-        absent = np.bincount(carriers, totals - pooled, len(pool))
+        absent = np.bincount(carriers, lacking, len(pool))
         solution = solve(params, pool.weighted(nu_share=absent))
         load = solution.alpha[carriers] / solution.caps
-        is_full = load.max(axis=1) > pool.copies[carriers] * (1 - 1e-9)
-        overloaded = is_full & (totals > pooled)
+        is_full = load.max(axis=1) > pool.weights[carriers] * (1 - 1e-9)
+        overloaded = is_full & (lacking > 0)
         better = np.where(overloaded, _farthest_rows(solution.margins, codes), carriers)
         if np.array_equal(better, carriers):
             break

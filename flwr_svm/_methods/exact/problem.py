@@ -1,35 +1,47 @@
 """One central problem, solved on a pool."""
 
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from math import ceil
+
 import numpy as np
 
 from ..._data.census import Census
 from ..._protocol.message import Message, compose
-from ..._svm.machine import Machine
-from ..._svm.params import Params
+from ..._svm.machine import Function, Machine
+from ..._svm.params import NOVELTY, Params
 from ..._svm.refit import refit
-from ..._svm.rows import Rows, single_rows
-from ..._svm.solver import NoMarginError, Solution, solve
+from ..._svm.rows import Rows
+from ..._svm.solver import Fit, NoMarginError, Solution, solve
 from ..._svm.tasks import task_of
+from ..._svm.tube import UNBOUNDED, solve_tube
 from ..._utils.typing import Array
 from . import nu
 
 # With fewer coefficients than this share at their bound, the classes hardly overlap.
 SEPARABLE = 0.3
+# nu says how many rows are needed. The first pool has this share more, and grows by it.
+NU_GROWTH = 0.3
 
 
-class Problem:
+class Problem(ABC):
     """Holds the latest solution for one set of parameters, as the pool grows."""
 
     def __init__(self, params: Params) -> None:
         self.params = params
-        self.solution: Solution | None = None
+        self.solution: Fit | None = None
         self.obstacle: str | None = None  # why there is no solution
-        # For NuSVC: the model that chose the carriers, the classes that lack a sound
-        # one, whether the model is a first estimate, and whether the pool was too
-        # poor to give any model.
+        self.class_weight: Array | None = None
+        # With nu: the model before, the classes that lack a sound carrier, whether the
+        # model is only an estimate, and whether the pool was too poor to give any.
         self.earlier: Machine | None = None
         self.overloaded: Array = np.empty(0, bool)
         self.is_estimate = self.lacks_margin = False
+        self._message: Message = {}
+
+    @staticmethod
+    def of(params: Params) -> "Problem":
+        return (_Pairs if task_of(params).has_classes else _Tube)(params)
 
     @property
     def is_stuck(self) -> bool:
@@ -39,53 +51,116 @@ class Problem:
         """Solve the problem of all the rows in `census`, with only `pool` at hand."""
         if self.params.nu is not None and (self.solution or self.obstacle):
             self.earlier = self.solution.machine if self.solution else None
-        latest, census = self.solution, census.of_classes(pool.y.present().classes)
+        latest, self._message = self.solution, {}
+        # As in scikit-learn, a class without weight still counts in "balanced".
+        has_rows = np.isin(census.classes, pool.y.present().classes)
+        counted = census.of_classes(census.classes[has_rows | (census.totals == 0)])
+        census = census.of_classes(census.classes[has_rows])
         self.solution, self.overloaded = None, np.zeros(len(census.classes), bool)
         self.is_estimate = self.lacks_margin = False
         try:
             task_of(self.params).check_trainable(
-                self.params, census.classes, census.counts
+                self.params, counted.classes, counted.totals
             )
         except ValueError as error:  # Sites that are yet to send may mend this.
             self.obstacle = str(error)
             return
-        params = self.params.resolved(census.n_features, census.cell_variance)
-        if params.nu is None:
-            factors = self.params.class_weights(census.classes, census.counts)
-            self.solution = _solve_weighted(params, pool, factors, latest)
-            return
-        try:
-            if self.earlier and len(self.earlier.classes) == len(census.classes):
-                self.solution, self.overloaded = nu.solve_with_carriers(
-                    params, pool, census.counts, self.earlier.margins(pool)
-                )
-            else:
-                self.solution = nu.solve_as_sample(params, pool, census.counts)
-                self.is_estimate = True
-        except NoMarginError as error:
-            self.obstacle, self.lacks_margin = str(error), True
+        factors = self.params.class_weights(counted.classes, counted.counts)
+        self.class_weight = factors[counted.totals > 0]
+        self._solve(self.params.resolved(*census.shape), pool, census.totals, latest)
 
     def to_message(self) -> Message:
-        """Return what `violators` needs."""
+        """Return what `violators` needs. All sites get the same arrays."""
         assert self.solution is not None
         machine = self.solution.machine
-        return machine.to_message() | compose(
+        self._message = self._message or machine.shortened().to_message() | compose(
             slack=self.solution.slack,
             is_separable=self.solution.bounded_share < SEPARABLE,
             carriers=machine.classes[self.overloaded],
         )
+        return self._message
+
+    @abstractmethod
+    def first_quota(self, site: Census, everyone: Census) -> int:
+        """Return how many rows a site may send against an estimate."""
+
+    @abstractmethod
+    def _solve(
+        self, params: Params, pool: Rows, totals: Array, latest: Fit | None
+    ) -> None: ...
 
 
-def _solve_weighted(
-    params: Params, pool: Rows, factors: Array, earlier: Solution | None
-) -> Solution:
-    """Fit an `SVC`, with `factors` on each class's C."""
-    weighted = pool.weighted(factors)
-    solution = (earlier and refit(params, weighted, earlier)) or solve(params, weighted)
-    if solution.loose.any() and pool.copies.max() > 1:
-        # Many intercepts are optimal, and rounding decides which LIBSVM takes. To
-        # round as a central fit does, give it repeated rows one by one.
-        copies = np.repeat(np.arange(len(pool)), pool.copies.astype(np.int64))
-        repeated = single_rows(pool.X[copies], pool.y[copies])
-        solution = solve(params, repeated.weighted(factors))
-    return solution
+class _Pairs(Problem):
+    def first_quota(self, site: Census, everyone: Census) -> int:
+        assert self.params.nu is not None
+        least = nu.least_support_shares(
+            self.params.nu, np.maximum(everyone.totals, 1e-300)
+        )
+        own = np.minimum(least[everyone.classes.searchsorted(site.classes)], 1)
+        return ceil((1 + NU_GROWTH) * float(own @ site.counts))
+
+    def _solve(
+        self, params: Params, pool: Rows, totals: Array, latest: Fit | None
+    ) -> None:
+        if params.nu is None:
+            self.solution = self._solve_weighted(params, pool, latest)
+            return
+        try:
+            if self.earlier and len(self.earlier.classes) == len(totals):
+                self.solution, self.overloaded = nu.solve_with_carriers(
+                    params, pool, totals, self.earlier.margins(pool)
+                )
+            else:
+                self.solution = nu.solve_as_sample(params, pool, totals)
+                self.is_estimate = True
+        except NoMarginError as error:
+            self.obstacle, self.lacks_margin = str(error), True
+
+    def _solve_weighted(
+        self, params: Params, pool: Rows, latest: Fit | None
+    ) -> Solution:
+        weighted = pool.weighted(self.class_weight)
+        solution = (
+            refit(params, weighted, latest) if isinstance(latest, Solution) else None
+        )
+        solution = solution or solve(params, weighted)
+        if solution.loose.any() and pool.copies.max() > 1:
+            # Many intercepts are optimal, and rounding decides which LIBSVM takes. To
+            # round as a central fit does, give it repeated rows one by one.
+            copies = np.repeat(np.arange(len(pool)), pool.copies.astype(np.int64))
+            solution = solve(params, pool.once()[copies].weighted(self.class_weight))
+        return solution
+
+
+class _Tube(Problem):
+    def first_quota(self, site: Census, everyone: Census) -> int:
+        assert self.params.nu is not None
+        return ceil(site.n_rows * (NU_GROWTH * self.params.nu if self.earlier else 1))
+
+    def _solve(
+        self, params: Params, pool: Rows, totals: Array, latest: Fit | None
+    ) -> None:
+        total, pooled = float(totals[0]), pool.weights.sum()
+        if params.nu is None or pooled >= total * min(1.02 * params.nu, 1 - 1e-9):
+            self.solution = solve_tube(params, pool.weighted(), total)
+            return
+        # The pool is too light to hold the support vectors, so take it for a sample.
+        fit = solve_tube(params, pool.weighted(np.array([total / pooled])))
+        band = np.array([-UNBOUNDED if params.task == NOVELTY else 0, 0], np.float64)
+        if self.earlier:  # It is no fair sample any more, so ask for the worst rows.
+            band[1] = -2 * params.tol
+            if params.task == NOVELTY:
+                band[1] -= 2 * np.abs(fit.machine.decision_function(pool.X)).max()
+        else:
+            assert isinstance(fit.machine, Function)
+            share = min(1, (1 + NU_GROWTH) * params.nu) / (
+                1 if params.task == NOVELTY else 2
+            )
+            ends = np.quantile(
+                fit.machine.residuals(pool),
+                [share, 1 - share],
+                weights=pool.weights,
+                method="inverted_cdf",
+            )
+            band = np.array([band[0] or ends[0], ends[1]])
+        self.solution, self.is_estimate = replace(fit, slack=band), True

@@ -16,22 +16,20 @@ from ..._utils.typing import Array
 from ..base import Federation, Progress, Replies, ServerHalf
 from ..options import Options
 from ..pool import MAX_POOL_SIZE, RAW_ROWS, SOLVER_STUCK, Upload, check_range
-from . import nu
-from .problem import Problem
+from .problem import NU_GROWTH, Problem
 
 # The size of the first pool, unless that is more than this share of a class.
 SEED_ROWS = 200
 SEED_SHARE = 0.1
 # Under a poor early model most rows look like violators, so a round may add only
 # this many rows for each support vector, or else double the pool. Fewer would cost
-# rounds; more, rows. NuSVC knows from nu how many it needs, and adds to that slowly.
+# rounds; more, rows.
 GROWTH = 2
-NU_GROWTH = 0.3
 MIN_QUOTA = 5
 
 
 class Exact(ServerHalf):
-    """The problem is always posed over the sites that have rows in the pool."""
+    """The problem is posed over the sites that have rows in the pool, or no weight."""
 
     def __init__(self, params: Params, sites: Federation, options: Options) -> None:
         super().__init__(params, sites, options)
@@ -42,7 +40,7 @@ class Exact(ServerHalf):
         # By site: the most violators that it may send, or else seeds of each class.
         self._quotas: dict[str, int] = {}
         self._seeds: dict[str, Array] = {}
-        self._problem = Problem(params)
+        self._problem = Problem.of(params)
         self._violators: dict[str, int] = {}
         self._round = self._pool_size = 0  # The size counts equal rows once.
         self._census = Census.total([])  # of the sites in the pool
@@ -62,13 +60,11 @@ class Exact(ServerHalf):
         return census
 
     def start(self) -> None:
-        self._problem = Problem(self.params)
+        self._problem = Problem.of(self.params)
         self._fit()  # A search may have left rows in the pool.
 
     def request(self, site: str) -> Message:
-        if len(self._quotas) + len(self._seeds) != len(
-            self.sites.censuses
-        ):  # One has joined.
+        if len(self._quotas) + len(self._seeds) != len(self.sites.censuses):
             self._share_room()
         request = compose(round=self._round, known=self._pool.ids(site))
         if site in self._seeds:
@@ -103,9 +99,9 @@ class Exact(ServerHalf):
             else:  # Its quota dates from before another site joined.
                 is_short = True
             if site in self._seeds:
-                is_short |= not self._pool.class_totals(
-                    site, self.sites.censuses[site]
-                ).all()
+                census = self.sites.censuses[site]
+                totals = self._pool.class_totals(site, census)
+                is_short |= not bool(totals[census.totals > 0].all())
         backlog = sum(upload.backlog for upload in uploads.values())
         has_grown = len(self._pool) > size_before
         is_tight = self._room < len(self.sites.censuses) or not has_grown
@@ -125,7 +121,7 @@ class Exact(ServerHalf):
         self._pool.restore(state)
         self._round, counts = int(state["round"]), state["violators"].tolist()
         self._violators = dict(zip(self._pool.uploads, counts, strict=True))
-        self._problem = Problem(self.params)
+        self._problem = Problem.of(self.params)
         if earlier := section(state, "earlier"):
             self._problem.earlier = Machine.from_message(earlier)
         self._fit()
@@ -140,6 +136,8 @@ class Exact(ServerHalf):
             why_stuck=why_stuck or (SOLVER_STUCK if self._problem.is_stuck else None),
             why_uncertified=self._why_uncertified(),
             pool_size=self._pool_size,
+            n_iter=np.asarray(solution.estimator.n_iter_) if solution else None,
+            class_weight=self._problem.class_weight,
         )
 
     def _why_uncertified(self) -> str | None:
@@ -159,8 +157,7 @@ class Exact(ServerHalf):
 
     @property
     def _resolved(self) -> Params:
-        everyone = self.sites.total
-        return self.params.resolved(everyone.n_features, everyone.cell_variance)
+        return self.params.resolved(*self.sites.total.shape)
 
     @property
     def _room(self) -> int:
@@ -176,14 +173,18 @@ class Exact(ServerHalf):
     def _fit(self) -> None:
         if not (sites := sorted(self._pool.uploads)):
             return
-        self._census = Census.total(self.sites.censuses[site] for site in sites)
+        self._census = Census.total(
+            it
+            for site, it in sorted(self.sites.censuses.items())
+            if site in self._pool.uploads or not it.totals.any()
+        )
         pool, _ = merge_repeats(stack(self._pool.uploads[site].rows for site in sites))
         self._pool_size = len(pool)
         self._problem.fit(pool, self._census)
         self._quotas, self._seeds = {}, {}
         n_carriers = len(sites) * int(self._problem.overloaded.sum())
         self._is_full = n_carriers > max(0, self._room) or (
-            len(pool.y.present().classes) < len(self._census.classes)
+            len(pool.y.present().classes) < np.count_nonzero(self._census.totals)
         )
 
     def _share_room(self) -> None:
@@ -217,7 +218,9 @@ class Exact(ServerHalf):
             share = np.maximum(share, SEED_SHARE * self.params.nu)
         if self._problem.lacks_margin:
             share = np.maximum(share, self._pool_size / everyone.n_rows)
-        return np.asarray(np.ceil(share * census.counts), np.int64)
+        return np.asarray(
+            np.ceil(share * census.counts * (census.totals > 0)), np.int64
+        )
 
     def _quota(self, site: str) -> int:
         """Return a site's part of the rows that this round may add."""
@@ -229,9 +232,7 @@ class Exact(ServerHalf):
         if self.params.nu is None:
             budget: float = max(GROWTH * n_support, self._pool_size)
         elif self._problem.is_estimate:
-            least = nu.least_support_shares(self.params.nu, self._census.counts)
-            own = least[self._census.classes.searchsorted(census.classes)]
-            return ceil((1 + NU_GROWTH) * float(own @ census.counts))
+            return self._problem.first_quota(census, self._census)
         else:
             budget = NU_GROWTH * n_support
         share = max(

@@ -1,5 +1,7 @@
 """The site half: first some seeds, and then the rows that violate the pool's model."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from ..._protocol.message import (
@@ -18,6 +20,13 @@ from ..._svm.params import Params
 from ..._svm.rows import Rows
 from ..._svm.solver import local_support
 from ..._svm.tasks import task_of
+from ..._utils.matrices import (
+    bytes_of_a_row,
+    dense,
+    dense_if_narrow,
+    is_wide,
+    squared_lengths,
+)
 from ..._utils.typing import Array
 from ..pool import first_of_each_class, unsent_rows
 
@@ -27,13 +36,15 @@ SEED_SAMPLE = 1000
 MAX_FITTED_CLASSES = 3
 # A site scores rows until it has this many times its quota of violators to pick from.
 OVERSAMPLING = 3
+REPLY_BYTES = 2**27  # Further rows wait for the next round.
 
 
 def answer(rows: Rows, request: Message) -> RowsReply:
     unsent = unsent_rows(len(rows), request)
     if "seeds" in request:
         return RowsReply(_seeds(rows, unsent, request), facts=compose(backlog=0))
-    quota = int(take_counts(request, "quota"))
+    most = max(1, REPLY_BYTES // max(1, bytes_of_a_row(rows.X)))
+    quota = min(most, int(take_counts(request, "quota")))
     chosen, backlog = violators(rows[unsent], request, quota)
     return RowsReply(unsent[chosen], facts=compose(backlog=backlog))
 
@@ -45,7 +56,9 @@ def violators(rows: Rows, problem: Message, quota: int) -> tuple[Array, int]:
     """
     machine = Machine.from_message(problem)
     n_classes, is_nu = len(machine.classes), machine.params.nu is not None
-    slack = take(problem, "slack", FLOATS, n_classes, n_classes)
+    slack = take(
+        problem, "slack", FLOATS, *((n_classes,) * 2 if n_classes > 1 else (2,))
+    )
     is_separable = bool(take(problem, "is_separable", BOOLEANS))
     enough = len(rows) if is_nu else quota * (OVERSAMPLING if is_separable else 1)
     task, gaps, found = task_of(machine.params), np.empty(0), np.empty(0, np.int64)
@@ -60,7 +73,9 @@ def violators(rows: Rows, problem: Message, quota: int) -> tuple[Array, int]:
     elif is_separable and len(found) > quota:
         # Draw with odds that grow as far as the decision boundary.
         waits = np.random.default_rng(0).exponential(size=len(found))
-        found = found[np.argsort(waits / np.minimum(gaps[found], 1))]
+        found = found[
+            np.argsort(waits / np.minimum(gaps[found], 1 if n_classes > 1 else np.inf))
+        ]
     chosen = found[:quota]
     backlog = len(found) * len(rows) // max(1, len(gaps)) - len(chosen)
     carried = rows.y.codes_in(take(problem, "carriers", LABELS, None))
@@ -75,10 +90,12 @@ def _seeds(rows: Rows, unsent: Array, request: Message) -> Array:
     params = Params.from_json(take_text(request, "params"))
     quotas = take_counts(request, "seeds", None)
     if params.nu is None and len(quotas) > 1 and quotas.any():  # nu needs a fair draw.
-        if len(quotas) <= MAX_FITTED_CLASSES:
-            near = local_support(params, rows[unsent[:SEED_SAMPLE]])
-        else:
-            near = _nearest_rivals(rows[unsent[: min(SEED_SAMPLE, 20 * quotas.sum())]])
+        is_fitted = len(quotas) <= MAX_FITTED_CLASSES
+        sample = rows[
+            unsent[: SEED_SAMPLE if is_fitted else min(SEED_SAMPLE, 20 * quotas.sum())]
+        ]
+        sample = replace(sample, X=dense_if_narrow(sample.X))
+        near = local_support(params, sample) if is_fitted else _nearest_rivals(sample)
         is_other = np.ones(len(unsent), bool)
         is_other[[] if near is None else near] = False
         unsent = unsent[np.argsort(is_other, kind="stable")]
@@ -87,8 +104,8 @@ def _seeds(rows: Rows, unsent: Array, request: Message) -> Array:
 
 def _nearest_rivals(rows: Rows) -> Array:
     """Return, for each row, the index of the nearest one of another class."""
-    X = rows.X - rows.X.mean(axis=0)
+    X = rows.X if is_wide(rows.X) else rows.X - rows.X.mean(axis=0)
     with np.errstate(over="ignore", invalid="ignore"):  # The server refuses such rows.
-        distances = (X * X).sum(axis=1) - 2 * X @ X.T  # less a constant in each row
+        distances = squared_lengths(X) - 2 * dense(X @ X.T)  # less a constant
     distances[rows.y.codes[:, None] == rows.y.codes] = np.inf
     return np.asarray(distances.argmin(axis=1))

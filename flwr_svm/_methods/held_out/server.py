@@ -7,12 +7,12 @@ import numpy as np
 
 from ..._data.census import Census
 from ..._protocol.message import Message, compose, nest
+from ..._svm.assessment import Judged
 from ..._svm.calibration import N_FOLDS
 from ..._svm.expansion import Expansion
 from ..._svm.machine import Machine
 from ..._svm.params import Params
 from ..._svm.rows import Rows, merge_repeats, stack
-from ..._svm.scores import Judged
 from ..base import Federation, Progress
 from ..exact.problem import Problem
 from ..search.folds import fold_request
@@ -48,7 +48,9 @@ class HeldOut:
 
     def _others(self, site: str) -> Census | None:
         others = Census.total(it for k, it in self._sites.censuses.items() if k != site)
-        has_all = others.classes.tolist() == self.machine.classes.tolist()
+        has_all = (
+            others.classes[others.totals > 0].tolist() == self.machine.classes.tolist()
+        )
         return others if has_all else None
 
 
@@ -62,11 +64,12 @@ class HeldOutOfPool(HeldOut):
         rows = stack(upload.rows for _, upload in uploads)
         census = census.of_classes(self.machine.classes)
         judged = Judged.by(self.machine, rows.X, rows.y, rows.copies)
-        folds, absent = deal(rows.y, N_FOLDS), census.counts - rows.class_totals()[2]
+        folds, absent = deal(rows.y, N_FOLDS), census.totals - rows.class_totals()[2]
         for fold in np.unique(folds[folds >= 0]):
             rest = rows[folds != fold]
-            counts = rest.class_totals()[2] + absent * (1 - 1 / N_FOLDS)
-            if model := self._fit(rest, replace(census, counts=counts)):
+            totals = rest.class_totals()[2] + absent * (1 - 1 / N_FOLDS)
+            counts = totals if census.weights is None else census.counts
+            if model := self._fit(rest, replace(census, counts=counts, weights=totals)):
                 judged.put(folds == fold, model, rows.X)
             elif not self.notes:
                 self.notes.append(
@@ -84,7 +87,7 @@ class HeldOutOfPool(HeldOut):
 
     def _fit(self, rows: Rows, census: Census) -> Machine | None:
         assert isinstance(self.machine, Machine)
-        problem = Problem(replace(self._params, gamma=self.machine.params.gamma))
+        problem = Problem.of(replace(self._params, gamma=self.machine.params.gamma))
         problem.earlier = self.machine
         problem.fit(merge_repeats(rows)[0], census)
         model = problem.solution.machine if problem.solution else None

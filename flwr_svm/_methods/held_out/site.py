@@ -5,14 +5,18 @@ from dataclasses import replace
 import numpy as np
 
 from ..._protocol.message import FLOATS, Message, take, take_counts
+from ..._svm.assessment import Judged, Scoring
 from ..._svm.calibration import N_FOLDS
 from ..._svm.expansion import Expansion
 from ..._svm.machine import Machine
 from ..._svm.params import Params
+from ..._svm.ranks import Grid
 from ..._svm.rows import Rows
-from ..._svm.scores import Judged
-from ..._svm.solver import as_given, solve
+from ..._svm.scores import ClassScoring
+from ..._svm.solver import as_given
+from ..._svm.tasks import task_of
 from ..._utils.labels import Labels
+from ..._utils.matrices import dense_if_narrow
 from ..._utils.typing import Array
 from ..search.folds import make_folds
 
@@ -34,11 +38,14 @@ def out_of_fold(rows: Rows, machine: Machine | Expansion, request: Message) -> J
 
 def alone(rows: Rows, params: Params, classes: Array) -> Judged | None:
     """Cross-validate a model of these rows alone; None if they are too few to fold."""
-    own, _, sizes = rows.class_totals()
-    if len(own) < 2 or sizes.min() < N_FOLDS:
+    own, codes, _ = rows.class_totals()
+    if (
+        len(own) < min(2, len(classes))
+        or np.bincount(codes, rows.copies).min() < N_FOLDS
+    ):
         return None
     places = Labels.of(own).codes_in(classes)
-    values = np.full((len(rows), 1 if len(classes) == 2 else len(classes)), -0.5)
+    values = np.full((len(rows), len(classes) if len(classes) > 2 else 1), -0.5)
     judged = Judged(rows.y, np.zeros(len(rows), np.int64), values, rows.copies)
     folds, rng = deal(rows.y, N_FOLDS), np.random.default_rng(0)
     if (folds < 0).any() or (places < 0).any():
@@ -48,13 +55,23 @@ def alone(rows: Rows, params: Params, classes: Array) -> Judged | None:
         sample = rows[np.sort(rng.permutation(rest)[:MAX_OWN_ROWS])]
         if np.count_nonzero(sample.y.counts) < len(own):
             return None
-        predicted, found = solve(*as_given(params, sample)).machine.judge(rows.X[held])
+        sample = replace(sample, X=dense_if_narrow(sample.X))
+        machine = task_of(params).solve(*as_given(params, sample)).machine
+        predicted, found = machine.judge(rows.X[held])
         judged.predicted[held] = places[predicted]
         if len(own) == 2 < len(classes):  # Spread the one value as votes would be.
             lean = found / (3 * (1 + np.abs(found)))
             found = np.hstack([(found < 0) - lean, (found >= 0) + lean])
         judged.values[np.ix_(held, places if len(classes) > 2 else places[:1])] = found
     return judged
+
+
+def alone_scoring(machine: Machine | Expansion) -> Scoring:
+    """Score what `alone` gives, whose scale is not the machine's."""
+    task, n_classes = task_of(machine.params), len(machine.classes)
+    if not task.has_classes:
+        return task.scoring(machine)
+    return ClassScoring(machine.classes, Grid.fine(n_classes, n_classes > 2, None))
 
 
 def deal(y: Labels, n_folds: int) -> Array:

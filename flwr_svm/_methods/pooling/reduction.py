@@ -8,6 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from ..._protocol.message import Message, compose
 from ..._svm.rows import NO_ROWS, Rows, stack
+from ..._utils.matrices import SparseRows, as_sparse, is_wide
 from ..._utils.typing import Array
 from ..pool import Upload
 
@@ -75,11 +76,15 @@ def cluster_by_class(rows: Rows, limit: int) -> tuple[Rows, Array]:
         with warnings.catch_warnings():  # Equal rows can leave some centres empty.
             warnings.simplefilter("ignore", ConvergenceWarning)
             found = KMeans(quota, n_init=1, random_state=0).fit_predict(
-                members.X, sample_weight=members.copies
+                members.X, sample_weight=members.weights
             )
         centre_of[codes == code] = quotas[:code].sum() + found
     _, first, centre_of = np.unique(centre_of, return_index=True, return_inverse=True)
-    sizes = np.bincount(centre_of, rows.copies)
-    sums = np.zeros((len(sizes), rows.X.shape[1]))
-    np.add.at(sums, centre_of, rows.X * rows.copies[:, None])
-    return Rows(sums / sizes[:, None], rows.y[first], sizes), centre_of
+    sizes, weights = (np.bincount(centre_of, it) for it in (rows.copies, rows.weights))
+    members = SparseRows((rows.weights, (centre_of, np.arange(len(rows)))))
+    centres = members @ rows.X / weights[:, None]
+    centres = as_sparse(centres) if is_wide(centres) else centres
+    is_weighted = rows.sample_weight is not None
+    return Rows(
+        centres, rows.y[first], sizes, weights if is_weighted else None
+    ), centre_of

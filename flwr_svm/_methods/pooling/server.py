@@ -1,6 +1,7 @@
 """The server half: fit the sites' support vectors beside its own, and keep the new."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -8,8 +9,9 @@ from ..._data.census import Census
 from ..._protocol.message import MalformedError, Message, compose, nest, section
 from ..._svm.machine import Machine
 from ..._svm.params import Params
-from ..._svm.rows import NO_ROWS, Rows, single_rows, stack
+from ..._svm.rows import NO_ROWS, Rows, stack, write_weights
 from ..._svm.solver import as_given, solve
+from ..._utils.matrices import row_keys
 from ..base import Federation, Progress, Replies, ServerHalf
 from ..options import Options
 from ..pool import RAW_ROWS, SOLVER_STUCK, Upload, check_range, read_ids, read_rows
@@ -30,6 +32,8 @@ class Pooling(ServerHalf):
         self._reduced = ReducedPool(self._limit) if self._limit else None
         self._machine: Machine | None = None
         self._is_stuck, self._pool_size = False, 0
+        self._shown: tuple[Rows | None, Message] = None, {}  # one request for all sites
+        self._facts: dict[str, Any] = {}  # about the latest fit
 
     def agree(self) -> Census:
         census = super().agree()
@@ -45,10 +49,14 @@ class Pooling(ServerHalf):
 
     def request(self, site: str) -> Message:
         # A site with no rows has nothing to add, so it is shown no one else's.
-        shown = self._vectors[
-            np.full(len(self._vectors), self.sites.censuses[site].n_rows > 0)
-        ]
-        return shown.to_message() | compose(params=self.params.to_json())
+        if not self.sites.censuses[site].n_rows:
+            return NO_ROWS.to_message() | compose(params=self.params.to_json())
+        if self._shown[0] is not self._vectors:
+            self._shown = (
+                self._vectors,
+                self._vectors.to_message() | compose(params=self.params.to_json()),
+            )
+        return self._shown[1]
 
     def read_rows(self, site: str, reply: Message) -> Upload:
         census = self.sites.censuses[site]
@@ -61,14 +69,14 @@ class Pooling(ServerHalf):
         if rows:
             check_range(self.params.resolved(census.n_features, np.inf), rows)
         return Upload(
-            ids, single_rows(rows.X, rows.y), facts=compose(copies=rows.copies)
+            ids, rows.once(), facts=compose(copies=rows.copies) | write_weights(rows)
         )
 
     def update(self, replies: Replies) -> bool:
         uploads = replies.uploads
         for site, new in uploads.items() if self._keeps_rows else ():
             fresh = np.flatnonzero(~np.isin(new.ids, self.sites.pool.ids(site)))
-            rows = replace(new.rows, copies=new.facts["copies"])[fresh]
+            rows = replace(new.rows, **new.facts)[fresh]  # type: ignore[arg-type]
             self.sites.pool.add(site, Upload(new.ids[fresh], rows))
         parts = [self._vectors, *(upload.rows for upload in uploads.values())]
         if not any(parts):
@@ -80,16 +88,28 @@ class Pooling(ServerHalf):
         if np.count_nonzero(pool.y.counts) > 1:
             solution = solve(*as_given(self.params, pool))
             self._machine, self._is_stuck = solution.machine, solution.is_stuck
+            classes, codes, _ = pool.class_totals()
+            weights = self.params.class_weights(
+                classes, np.bincount(codes, pool.copies)
+            )
+            self._facts = {
+                "n_iter": solution.estimator.n_iter_,
+                "class_weight": weights,
+            }
             is_support = np.asarray(solution.alpha.any(axis=1))
             self._vectors = pool[is_support]
             if reduced:
                 reduced.keep(is_support)
-        return not np.array_equal(before.X, self._vectors.X)
+        return row_keys(before.X) != row_keys(self._vectors.X)
 
     def progress(self) -> Progress:
         why_stuck = SOLVER_STUCK if self._is_stuck else None
         return Progress(
-            RAW_ROWS, self._machine, why_stuck=why_stuck, pool_size=self._pool_size
+            RAW_ROWS,
+            self._machine,
+            why_stuck=why_stuck,
+            pool_size=self._pool_size,
+            **self._facts,
         )
 
     def state(self) -> Message:

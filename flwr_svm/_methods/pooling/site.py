@@ -1,12 +1,15 @@
 """The site half: fit its own rows beside the server's, and send the support vectors."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from ..._protocol.message import Message, take_text
 from ..._protocol.replies import RowsReply
 from ..._svm.params import Params
-from ..._svm.rows import Rows, merge_repeats, single_rows, stack
+from ..._svm.rows import Rows, merge_repeats, stack
 from ..._svm.solver import local_support
+from ..._utils.matrices import dense_if_narrow
 from ..._utils.typing import Array
 from ..pool import first_of_each_class
 
@@ -18,12 +21,12 @@ def answer(rows: Rows, request: Message) -> RowsReply:
     if not rows:
         return RowsReply(np.empty(0, np.int64))
     received = Rows.from_message(request)
-    both = stack([single_rows(rows.X, rows.y), received])
+    both = stack([replace(rows, X=dense_if_narrow(rows.X)).once(), received])
     pool, first = without_repeats(both)
     support = local_support(Params.from_json(take_text(request, "params")), pool)
     if support is None:
         order = np.random.default_rng(0).permutation(len(rows))
-        quotas = np.full(np.count_nonzero(rows.y.counts), STAND_INS)
+        quotas = np.full(len(rows.y.classes), STAND_INS)
         return RowsReply(first_of_each_class(order, rows.y, quotas))
     chosen = first[support]
     echoed = both[chosen[chosen >= len(rows)]].to_message()

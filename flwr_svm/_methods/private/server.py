@@ -195,6 +195,8 @@ class Private(ServerHalf):
             epsilon=epsilon,
             delta=facts.delta,
             sigmoids=self._sigmoids,
+            n_iter=np.array(len(self._iterates)),
+            class_weight=self._weights,
         )
 
     def state(self) -> Message:

@@ -18,8 +18,9 @@ from ..._protocol.message import (
     take_text,
 )
 from ..._protocol.replies import NoisySumsReply
-from ..._svm.expansion import Scaling, hinge
+from ..._svm.expansion import Scaling
 from ..._svm.kernels import BLOCK_CELLS
+from ..._svm.losses import hinge
 from ..._svm.ranks import Grid
 from ..._svm.rows import Rows
 from ..._utils.typing import Array

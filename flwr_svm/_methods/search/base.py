@@ -2,20 +2,21 @@
 
 from abc import abstractmethod
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 
 from ..._data.census import Census
 from ..._protocol.message import Message, compose
-from ..._svm.metrics import Confusion
 from ..._svm.params import Params
 from ..._svm.tasks import task_of
 from ..._utils.typing import Array
 from ..base import Federation, Progress, Replies, ServerHalf
 from ..options import Options
 from .folds import fold_request
-from .grid import Tuning, candidates, check_grid
+from .grid import Tuning, candidates
+from .tallies import Tally, tally_for
 
 MAX_ROUNDS = 16
 FIRST_PRUNING = 4
@@ -35,7 +36,6 @@ class Search(ServerHalf):
                 "or made-up data of the same kind, and set gamma from that."
             )
         self.tuning: Tuning = options.tune
-        check_grid(self.tuning, params)
         self.is_finished = False
         self._round = self._pool_size = 0
         self._n_preparing = 0  # the rounds that came before the first trial
@@ -69,7 +69,7 @@ class Search(ServerHalf):
         self._cells = candidates(self.tuning, self.params, census)
         for index in range(len(self._cells)):
             params = self._params_of(index)
-            task_of(params).check_trainable(params, census.classes, census.counts)
+            task_of(params).check_trainable(params, census.classes, census.totals)
         self._scores = np.full(len(self._cells), np.nan)
         self._pruned_in = np.zeros(len(self._cells), np.int64)
 
@@ -125,34 +125,38 @@ class Search(ServerHalf):
         """Among equals the first wins: the smaller penalty, then the smaller gamma."""
         return int(np.nanargmax(np.where(self._pruned_in, np.nan, self._scores)))
 
+    @cached_property
+    def _tally(self) -> Tally:
+        params = self.params.resolved(*self.sites.total.shape)
+        return tally_for(self.tuning.scoring, params, len(self._classes))
+
     def _params_of(self, candidate: int) -> Params:
         changes: dict[str, Any] = self._cells[candidate]
         return replace(self.params, **changes)
 
     def _rank(self, counts: Array, slack: float = 0.0) -> None:
-        """Score the candidates from their confusion counts, and prune the hopeless.
+        """Score the candidates from their tallies by fold, and prune the hopeless.
 
         The gap that a candidate is allowed narrows by the round, down to two standard
         errors of the best score, plus `slack`.
         """
-        for index in np.flatnonzero((self._pruned_in == 0) & counts.any(axis=(1, 2))):
-            score = Confusion(self._classes, counts[index]).scores()[
-                self.tuning.scoring
-            ]
-            self._scores[index] = 0.0 if score is None else score
+        is_counted = counts.reshape(len(counts), -1).any(axis=1)
+        for index in np.flatnonzero((self._pruned_in == 0) & is_counted):
+            self._scores[index] = self._tally.score(counts[index]) or 0.0
         age = self._round - self._n_preparing
         if age < FIRST_PRUNING or np.isnan(self._scores).all():
             return
-        error = float(np.clip(1 - self._scores[self.best], 0, 1))
-        by_class = counts[self.best].sum(axis=1)
+        scores = self._tally.on_unit_scale(self._scores)
+        error = float(np.clip(1 - scores[self.best], 0, 1))
+        by_class = self._tally.sizes(counts[self.best]).sum(axis=0)
         n_rows = by_class.sum()
         if self.tuning.scoring != "accuracy":  # Such scores hang on the rarest class.
             n_rows = len(by_class) * by_class.min()
         noise = 2 * np.sqrt((error * (1 - error) + 1 / max(n_rows, 1)) / max(n_rows, 1))
         gap = min(0.25, 0.05 + 2 * error) / (age - 2) + noise + slack
-        is_hopeless = self._scores < self._scores[self.best] - gap
+        is_hopeless = scores < scores[self.best] - gap
         self._pruned_in[is_hopeless & (self._pruned_in == 0)] = self._round
 
     def _fold_request(self, site: str) -> Message:
         folds = fold_request(self.sites, site, self._classes, self.tuning.cv)
-        return folds | compose(search=self.tuning.method)
+        return folds | compose(search=self.tuning.method, scoring=self.tuning.scoring)

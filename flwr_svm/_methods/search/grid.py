@@ -12,12 +12,13 @@ import numpy as np
 from ..._data.census import Census
 from ..._svm.params import Params
 from ..._svm.solver import largest_nu
+from ..._svm.tasks import TASKS, task_of
 from ..._utils.validation import check_count
 
-SCORES = ("accuracy", "balanced_accuracy", "cohen_kappa", "f1_macro")
+SCORES = tuple(name for task in TASKS.values() for name in task.tuning_scores)
 MAX_FITS = 1000  # candidates times folds
 MAX_GAMMA = 1e12  # times "scale"; beyond it, rounding decides the kernel
-DEFAULT_C = (0.1, 1, 10, 100)
+DEFAULT_C = (0.1, 1, 10, 100)  # in regression, times the target's deviation
 DEFAULT_NU = (0.05, 0.15, 0.3, 0.6)  # times the largest feasible nu
 DEFAULT_GAMMA = (0.25, 1, 4, 16)  # times the value of gamma="scale"
 
@@ -26,7 +27,7 @@ DEFAULT_GAMMA = (0.25, 1, 4, 16)  # times the value of gamma="scale"
 class Tuning:
     """A cross-validated search for `C` or `nu`, and `gamma`, in up to 16 rounds.
 
-    Sites make the folds, and send only confusion counts from validation. The winner
+    Sites make the folds, and send only counts or errors from validation. The winner
     is then trained on all rows.
 
     Parameters
@@ -35,14 +36,16 @@ class Tuning:
         Lists of values for "C" or "nu", and for "gamma". A parameter that is left out
         keeps the estimator's value. None stands for C of 0.1, 1, 10 and 100 (or nu of
         5% to 60% of its limit), with gamma of 1/4, 1, 4 and 16 times "scale".
-    scoring : {"accuracy", "balanced_accuracy", "cohen_kappa", "f1_macro"}
-        What the winner is best at. The default is "accuracy".
+    scoring : str, default="accuracy"
+        What the winner is best at: "accuracy", "balanced_accuracy", "cohen_kappa",
+        "f1_macro", "roc_auc" or "average_precision". In regression the default stands
+        for "r2"; or "neg_mean_absolute_error" or "neg_root_mean_squared_error".
     cv : int, default=3
         The number of folds.
     method : {"sums", "exact"}, default="sums"
         "sums" ranks the candidates by an approximation, and sends no rows. "exact"
-        fits each one, and **sends most rows**; `NuSVC` and the poly and sigmoid
-        kernels need it.
+        fits each one, and **sends most rows**; `NuSVC`, `NuSVR` and the poly and
+        sigmoid kernels need it.
 
     Examples
     --------
@@ -103,17 +106,31 @@ def parse_tuning(options: Mapping[str, Any], prefix: str) -> Tuning | None:
     return Tuning(grid or None, **given)
 
 
-def check_grid(tuning: Tuning, params: Params) -> None:
+def fitted_to(tuning: Tuning, params: Params) -> Tuning:
+    """Return the search with its task's default score, or raise if it cannot be had."""
+    scores, penalty = task_of(params).tuning_scores, _penalty(params)
+    if tuning.scoring == "accuracy":
+        tuning = replace(tuning, scoring=scores[0])
+    if tuning.scoring not in scores:
+        raise ValueError(
+            f"In {params.task}, the search's scoring must be one of {list(scores)}; "
+            f"got {tuning.scoring!r}."
+        )
     for name in tuning.param_grid or ():
-        if getattr(params, name) is None:
+        if name not in (penalty, "gamma"):
             raise ValueError(
-                f"The grid has {name!r}, but {'SVC' if name == 'nu' else 'NuSVC'} has "
-                "no such parameter. Search C for SVC, and nu for NuSVC."
+                f"The grid has {name!r}, but {params.kind.__name__} has no such "
+                f"parameter to search. Search {penalty}."
             )
         if name == "gamma" and params.kernel == "linear":
             raise ValueError(
                 "The grid has 'gamma', which the linear kernel ignores. Leave it out."
             )
+    return tuning
+
+
+def _penalty(params: Params) -> str:
+    return "nu" if params.C is None else "C"
 
 
 def candidates(
@@ -125,12 +142,17 @@ def candidates(
         given = replace(params, gamma=value)
         return float(given.resolved(census.n_features, census.cell_variance).gamma)
 
-    penalty = "C" if params.nu is None else "nu"
+    penalty = _penalty(params)
     grid: Mapping[str, Sequence[Any]] | None = tuning.param_grid
     if grid is None:
-        limit = largest_nu(census.counts)
+        limit = largest_nu(census.totals[census.totals > 0])
+        unit = (
+            1.0
+            if census.target is None or params.scales_target
+            else np.sqrt(census.target[1]) or 1
+        )
         grid = {
-            "C": DEFAULT_C,
+            "C": [_rounded(unit * it) for it in DEFAULT_C],
             "nu": [_rounded(limit * share) for share in DEFAULT_NU],
             "gamma": [_rounded(gamma_of("scale") * it) for it in DEFAULT_GAMMA],
         }

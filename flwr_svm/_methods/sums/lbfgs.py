@@ -43,7 +43,7 @@ class LBFGS:
         value, gradient = self._at_best
         direction = self._newton_step(gradient)
         self.expected_gain = (
-            float(np.vdot(direction, gradient)) / 2 / max(value, 1e-300)
+            float(np.vdot(direction, gradient)) / 2 / max(abs(value), 1e-300)
         )
         self.trial = self.best - step * direction
 

@@ -1,10 +1,9 @@
-"""The loss that "sums" minimises, as sums over rows."""
+"""A loss as sums over rows."""
 
 from typing import NamedTuple
 
-import numpy as np
-
-from ..._svm.expansion import hinge
+from ..._svm.losses import Loss
+from ..._utils.labels import Labels
 from ..._utils.typing import Array
 
 
@@ -15,15 +14,13 @@ class LossSums(NamedTuple):
     curvature: float
 
 
-def loss_sums(terms: Array, coef: Array, codes: Array, weights: Array) -> LossSums:
-    """Add up the squared hinge over weighted rows."""
-    losses, residuals = hinge(terms @ coef, codes)
-    gradient = -2 * (terms.T @ (weights[:, None] * residuals))
-    curvature = float(weights @ curvatures(residuals))
-    return LossSums(float(weights @ losses), gradient, curvature)
-
-
-def curvatures(residuals: Array) -> Array:
-    """Only a margin that a row lies inside bends its loss."""
-    n_classes = residuals.shape[1]
-    return np.asarray((residuals < 0).sum(axis=1) * n_classes / (n_classes - 1))
+def loss_sums(
+    loss: Loss, terms: Array, coef: Array, y: Labels, weights: Array
+) -> LossSums:
+    losses, slopes, curvatures = loss(terms @ coef, y)
+    gradient = terms.T @ (weights[:, None] * slopes)
+    value = float(weights @ losses)
+    if loss.intercept_slope:
+        gradient[-1] += loss.intercept_slope * weights.sum()
+        value += loss.intercept_slope * weights.sum() * coef[-1, 0]
+    return LossSums(value, gradient, float(weights @ curvatures))

@@ -6,8 +6,11 @@ import numpy as np
 
 from ..._data.census import Census, standard_scale
 from ..._data.preprocessor import Preprocessor
+from ..._data.sparse_scaler import SparseScaler
+from ..._data.summary import MAX_FEATURES
 from ..._svm.expansion import UNBOUNDED, Scaling
 from ..._svm.params import Params
+from ..._utils.matrices import NARROW
 from ..._utils.typing import Array
 
 
@@ -15,6 +18,13 @@ def standardised(
     census: Census, preprocessor: Preprocessor | None, rescale: bool = True
 ) -> tuple[Scaling, Census]:
     """Return the scaling that standardises the rows, and their census after it."""
+    if census.n_features > MAX_FEATURES or isinstance(preprocessor, SparseScaler):
+        raise ValueError(
+            f"The rows have {census.n_features:,} columns, but sums are dense, and "
+            f"take up to {MAX_FEATURES:,}; of a LIBSVM file, or sparse rows to "
+            f"preprocess, {NARROW:,}. Use method='exact' and, to tune, the search "
+            "'exact'."
+        )
     zeros = np.zeros(census.n_features)
     mean, variance = zeros + census.mean, zeros + census.variance
     centre = mean
@@ -42,14 +52,18 @@ def term_size(scaled: Census, params: Params) -> float:
     """Bound the root mean square length of the rows' orthonormal features."""
     if params.kernel == "rbf":
         return float(np.sqrt(2))
-    return float(np.sqrt(1 + (scaled.variance + scaled.mean**2).sum()))
+    square = 1 + (scaled.variance + scaled.mean**2).sum()
+    # The longest row may bear all the weight.
+    return float(np.sqrt(square * (1 if scaled.weights is None else scaled.n_rows)))
 
 
 def gradient_bound(W: Array, weight: float, size: float) -> float:
     """Bound each entry of any rows' gradient at `W`, by Cauchy and Schwarz.
 
-    `weight` is the rows' number times their largest weight, and `size` bounds the root
-    mean square length of their orthonormal features.
+    `weight` is the rows' total weight, at the largest class weight, and `size` bounds
+    the root mean square length of their orthonormal features.
     """
+    if W.shape[-1] == 1:  # The slope of such a loss is at most 1, and so is nu.
+        return 2 * weight * size
     score = size * np.linalg.norm(W, axis=-2).max()
     return float(2 * weight * size * (W.shape[-1] - 1) * (1 + np.sqrt(2) * score))

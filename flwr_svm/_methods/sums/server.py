@@ -2,21 +2,24 @@
 
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
+from ..._data.census import Census
 from ..._protocol.layout import Layout, Reals
 from ..._protocol.message import Message, compose, nest, section
 from ..._svm.expansion import MAX_LANDMARKS, Expansion, check_params
-from ..._svm.params import Params
+from ..._svm.params import NOVELTY, Params
 from ..._utils.typing import Array
 from ..._utils.validation import check_count
 from ..base import Federation, Progress, Replies, ServerHalf
 from ..options import Options
-from .descent import Descent, rehearsed
+from .descent import Descent, constant, corner_width, rehearsed
 from .landmarks import needed_landmarks
 from .loss import LossSums
 from .notes import approximation_notes
+from .riders import Riders
 from .scaling import gradient_bound, rescaled, standardised, term_size
 from .sizing import exposure_notes, is_held_back, size_of_run
 from .spaces import LandmarkSpace, LinearSpace
@@ -46,19 +49,29 @@ class Sums(ServerHalf):
         self._n_sent: Counter[str] = Counter()  # by site: the numbers in its sums
         self._is_held_back = False
         self._explained: float | None = None
+        self._riders = riders = Riders(sites, options)
+        if riders.n_folds or riders.has_sites:
+            self.settings = {"held_out": [riders.n_folds, riders.has_sites]}
+        self._width, self._n_gradients = 0.0, 0
+        self._request: Message = {}  # the part that all sites share
+
+    def agree(self) -> Census:
+        standardised(census := super().agree(), self.sites.preprocessor)
+        return census
 
     def start(self) -> None:
         census, sites = self.sites.total, self.sites
         scaling, self._scaled = standardised(census, sites.preprocessor)
-        params = self.params.resolved(census.n_features, self._scaled.cell_variance)
-        self._weights = params.C * self.params.class_weights(
+        params = self.params.resolved(*self._scaled.shape)
+        self._weights = (params.C or 1) * self.params.class_weights(
             census.classes, census.counts
         )
-        coef = np.zeros((census.n_features + 1, len(census.classes)))
+        coef = constant(params, census.n_features + 1, len(census.classes))
         no_landmarks = np.empty((0, census.n_features))
         self._blank = Expansion(params, census.classes, scaling, no_landmarks, coef)
         if params.kernel == "linear":
-            self._descent = Descent(LinearSpace(self._scaled), coef)
+            self._width = corner_width(params)
+            self._begin(Descent(LinearSpace(self._scaled), coef))
             return
         size = size_of_run(sites, self._max_rounds, self._n_landmarks, sites.is_masked)
         self._is_held_back = is_held_back(sites, self._max_rounds, self._n_landmarks)
@@ -67,24 +80,36 @@ class Sums(ServerHalf):
 
     def request(self, site: str) -> Message:
         if self._survey:
-            return self._survey.request() | self._blank.scaling.to_message()
-        trial = replace(self._blank, coef=self._descent.trial)
-        request = trial.to_message() | compose(class_weights=self._weights)
-        return request | self._probes
+            self._request = (
+                self._request
+                or self._survey.request() | self._blank.scaling.to_message()
+            )
+            return self._request
+        if not self._request:
+            trial = replace(self._blank, coef=self._descent.trial).to_message()
+            self._request = (
+                trial
+                | self._probes
+                | compose(class_weights=self._weights, width=self._width)
+            )
+        return self._request | self._riders.request(site, self._blank.classes)
 
     def layout(self) -> Layout:
         if self._survey:
             return self._survey.layout()
-        census = self.sites.total
+        census, shape = self.sites.total, self._blank.coef.shape
         size = term_size(rescaled(census, self._blank.scaling), self.params)
-        weight = self._weights.max() * census.n_rows
-        bound = gradient_bound(self._descent.search.trial, weight, size)
-        names = ["loss", "curvature", *(("probed", "n_probed") if self._probes else ())]
-        totals = dict.fromkeys(names, Reals((), is_signed=False))
-        return totals | {"gradient": Reals(self._blank.coef.shape, bound)}
+        bound_at = partial(
+            gradient_bound, weight=self._weights.max() * census.totals.sum(), size=size
+        )
+        names = ["curvature", *(("probed", "n_probed") if self._probes else ())]
+        layout = dict.fromkeys(names, Reals((), is_signed=False))
+        layout["loss"] = Reals((), is_signed=self.params.task == NOVELTY)
+        layout["gradient"] = Reals(shape, bound_at(self._descent.search.trial))
+        return layout | self._riders.layout(shape, bound_at)
 
     def update(self, replies: Replies) -> bool:
-        sums = replies.sums
+        sums, self._request = replies.sums, {}
         size = sum(map(np.size, sums.values()))
         self._n_sent.update(dict.fromkeys(replies.sites, size))
         if not self.sites.have_rows(replies.sites):
@@ -95,7 +120,10 @@ class Sums(ServerHalf):
             return True
         if set(replies.sites) != self._heard:
             self._heard = set(replies.sites)
-            self._descent.search.forget_value()
+            for descent in (self._descent, *self._riders.descents):
+                descent.search.forget_value()
+        self._n_gradients += 1
+        self._riders.tell(sums)
         self._descent.tell(LossSums(*(sums[name] for name in LossSums._fields)))
         if sums.get("n_probed"):  # The constant feature is no part of the kernel.
             self._explained = float(
@@ -106,11 +134,19 @@ class Sums(ServerHalf):
     def progress(self) -> Progress:
         if not self._heard:
             return Progress(PRIVACY)
-        search = self._descent.search
+        search, riders = self._descent.search, self._riders
+        gain = max(it.search.expected_gain for it in (self._descent, *riders.descents))
+        others = [replace(self._blank, coef=it.best) for it in riders.descents]
         return Progress(
             PRIVACY,
             replace(self._blank, coef=self._descent.best),
-            is_finished=search.expected_gain < TOL_FACTOR * self.params.tol,
+            is_finished=gain < TOL_FACTOR * self.params.tol,
+            fold_models=others[: riders.n_folds],
+            site_models=dict(
+                zip(riders.left_out, others[riders.n_folds :], strict=True)
+            ),
+            n_iter=np.array(self._n_gradients),
+            class_weight=self._weights / (self._blank.params.C or 1),
             notes=self._notes(),
             loss=float(search.value) if np.isfinite(search.value) else None,
             n_landmarks=len(self._blank.landmarks) or None,
@@ -121,7 +157,11 @@ class Sums(ServerHalf):
         state = (
             compose(class_weights=self._weights, is_held_back=self._is_held_back)
             | compose(sites=list(self._n_sent), n_sent=list(self._n_sent.values()))
-            | compose(heard=sorted(self._heard))
+            | compose(
+                heard=sorted(self._heard),
+                width=self._width,
+                n_gradients=self._n_gradients,
+            )
             | nest("blank", self._blank.to_message())
         )
         if self._survey:
@@ -130,7 +170,11 @@ class Sums(ServerHalf):
             state |= nest("stand_ins", self._stand_ins.to_message())
         if self._explained is not None:
             state |= compose(explained=self._explained)
-        return state | nest("search", self._descent.state())
+        return (
+            state
+            | nest("search", self._descent.state())
+            | nest("riders", self._riders.state())
+        )
 
     def restore(self, state: Message) -> None:
         self._blank = blank = Expansion.from_message(section(state, "blank"))
@@ -139,6 +183,10 @@ class Sums(ServerHalf):
         self._weights, self._heard = state["class_weights"], {*state["heard"].tolist()}
         self._is_held_back = bool(state.get("is_held_back", False))
         self._explained = float(state["explained"]) if "explained" in state else None
+        self._width, self._n_gradients = (
+            float(state.get("width", 0)),
+            int(state.get("n_gradients", 0)),
+        )
         is_format_1 = "basis" in state
         sent = state["n_replies"] * blank.coef.size if is_format_1 else state["n_sent"]
         self._n_sent.update(
@@ -161,6 +209,11 @@ class Sums(ServerHalf):
             self._descent = Descent(LinearSpace(self._scaled), start)
         if not is_format_1:
             self._descent.restore(section(state, "search"))
+        self._riders.start(self._descent, section(state, "riders"))
+
+    def _begin(self, descent: Descent) -> None:
+        self._descent = descent
+        self._riders.start(descent, {})
 
     @property
     def _probes(self) -> Message:
@@ -176,13 +229,15 @@ class Sums(ServerHalf):
             return
         (self._stand_ins, landmarks), self._survey = self._survey.result(), None
         if not self._n_landmarks:
-            penalty = float(self._weights @ self._scaled.counts)
+            penalty = float(self._weights @ self._scaled.totals)
             landmarks = needed_landmarks(landmarks, self._blank.params, penalty)
         coef = np.zeros((len(landmarks) + 1, len(self._weights)))
         self._blank = replace(self._blank, landmarks=landmarks, coef=coef)
         space, features = self._space(self._stand_ins)
-        start = rehearsed(space, features, self._stand_ins, self._weights)
-        self._descent = Descent(space, start)
+        start, self._width = rehearsed(
+            self._blank.params, space, features, self._stand_ins, self._weights
+        )
+        self._begin(Descent(space, start))
 
     def _space(self, stand_ins: StandIns) -> tuple[LandmarkSpace, Array]:
         space = LandmarkSpace(self._blank.params, self._blank.landmarks)

@@ -16,15 +16,19 @@ from ..._protocol.message import (
     take_text,
 )
 from ..._protocol.replies import SumsReply
+from ..._svm.calibration import N_FOLDS
 from ..._svm.expansion import Expansion, Scaling
 from ..._svm.kernels import blocks, kernel_against
 from ..._svm.params import Params
 from ..._svm.rows import Rows
+from ..._svm.tasks import task_of
 from ..._utils.typing import Array
-from .loss import loss_sums
+from ..search.folds import make_folds
+from .loss import LossSums, loss_sums
 from .sizing import PRODUCT_CELLS
 
 MOMENTS, KERNEL_SUMS = "class moments", "kernel sums"
+NO_ROWS, ALL_ROWS = N_FOLDS, N_FOLDS + 1  # what a rider holds out, if not a fold
 
 
 def answer(rows: Rows, request: Message) -> SumsReply:
@@ -37,26 +41,42 @@ def answer(rows: Rows, request: Message) -> SumsReply:
 
 
 def model_sums(rows: Rows, request: Message) -> Message:
-    """Sum the loss, and the squared scores of any probes."""
+    """Sum the loss of the model and any riders, and any probes' squared scores."""
     model = Expansion.from_message(request)
     class_weights = take(request, "class_weights", FLOATS, len(model.classes))
-    sums = compose(loss=0.0, gradient=np.zeros_like(model.coef), curvature=0.0)
-    probes = None
+    loss = task_of(model.params).loss(
+        model.params, float(take(request, "width", FLOATS))
+    )
+    # A site that joined late may have a class that the model lacks.
+    y = rows.y.among(model.classes)
+    weights = class_weights[y.codes] * rows.weights * (y.codes >= 0)
+    coefs, is_in = model.coef[None], np.ones((1, len(rows)), bool)
+    if "riders" in request:
+        riders = take(request, "riders", FLOATS, None, *model.coef.shape)
+        held_out = take_counts(request, "held_out", len(riders))[:, None]
+        _, folds = make_folds(rows, request, int(request["min_class_rows"]))
+        coefs = np.concatenate([coefs, riders])
+        is_in = np.vstack([is_in, (held_out != folds) & (held_out != ALL_ROWS)])
+    totals = np.zeros(len(coefs)), np.zeros_like(coefs), np.zeros(len(coefs))
+    sums, probes = compose(), None
     if "probes" in request:
         probes = take(request, "probes", FLOATS, len(model.coef), None)
-        sums |= compose(probed=0.0, n_probed=0.0)
-    if rows:
-        # A site that joined late may have a class that the model lacks.
-        codes = rows.y.codes_in(model.classes)
-        copies = rows.copies * (codes >= 0)
-        weights = class_weights[codes] * copies
-        for block, terms in model.blocks(rows.X):
-            part = loss_sums(terms, model.coef, codes[block], weights[block])._asdict()
-            if probes is not None:
-                part["probed"] = copies[block] @ ((terms @ probes) ** 2).sum(axis=1)
-                part["n_probed"] = copies[block].sum()
-            for name, value in part.items():
-                sums[name] += value
+        sums = compose(probed=0.0, n_probed=0.0)
+    for block, terms in model.blocks(rows.X) if rows else ():
+        for index, coef in enumerate(coefs):
+            parts = loss_sums(
+                loss, terms, coef, y[block], weights[block] * is_in[index, block]
+            )
+            for total, part in zip(totals, parts, strict=True):
+                total[index] += part
+        if probes is not None:
+            copies = rows.copies[block] * (y.codes[block] >= 0)
+            sums["probed"] += copies @ ((terms @ probes) ** 2).sum(axis=1)
+            sums["n_probed"] += copies.sum()
+    for name, total in zip(LossSums._fields, totals, strict=True):
+        sums |= {name: np.asarray(total[0])} | (
+            {f"rider.{name}": total[1:]} if len(total) > 1 else {}
+        )
     return sums
 
 

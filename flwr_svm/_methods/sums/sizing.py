@@ -41,7 +41,7 @@ def size_of_run(
     n_rows: float = total.n_rows
     if not is_masked:  # A gradient holds one sum for each class but one.
         n_rows = min(it.n_rows for it in sites.censuses.values() if it.n_rows)
-        n_rows /= len(total.classes) - 1
+        n_rows /= max(1, len(total.classes) - 1)
     allowed = int(n_rows * total.n_features / CELLS_PER_LANDMARK)
     if allowed < BLIND_LANDMARKS or not has_time:
         return Size(min(BLIND_LANDMARKS, _most_held(total)), False)

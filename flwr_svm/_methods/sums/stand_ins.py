@@ -40,7 +40,7 @@ def blind_rows(scaled: Census, n: int) -> Array:
 
 def blind_stand_ins(scaled: Census, n_landmarks: int) -> StandIns:
     n = max(2 * n_landmarks, min(N_BLIND, STAND_IN_CELLS // scaled.n_features))
-    weights = np.full(n, scaled.n_rows / n)
+    weights = np.full(n, scaled.totals.sum() / n)
     return StandIns(blind_rows(scaled, n), np.full(n, -1), weights)
 
 
@@ -68,7 +68,7 @@ def class_stand_ins(
         root = roots.get(groups[code])
         noise = noise * np.sqrt(variance) if root is None else noise @ root
         points[codes == code] = mean + noise
-    return StandIns(points, codes, (scaled.counts / sizes)[codes])
+    return StandIns(points, codes, (scaled.totals / sizes)[codes])
 
 
 def matched_weights(kernel: Array, kernel_sums: Array) -> Array:

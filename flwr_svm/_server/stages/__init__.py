@@ -7,13 +7,14 @@ import numpy as np
 
 from ..._methods.options import CV, VALIDATIONS, Options
 from ..._methods.registry import METHODS, SEARCHES
-from ..._methods.search.grid import as_tuning
+from ..._methods.search.grid import as_tuning, fitted_to
 from ..._model.model import Model
 from ..._privacy.study import Study
 from ..._protocol.keys import MAX_MASKED_FOLDS
 from ..._protocol.replies import Sends
 from ..._report.fields import as_plain_json
-from ..._svm.params import Params, asks_for_probabilities
+from ..._svm.params import REGRESSION, Params, asks_for_probabilities
+from ..._svm.tasks import TASKS, task_of
 from ..._utils.validation import check_count
 from ..roster import Roster
 from .base import Run, Stage
@@ -29,7 +30,11 @@ def plan(
 ) -> tuple[Run, list[Stage]]:
     """Check the user's choices, and return the stages with what they share."""
     study = Study.of(options.study)
-    params, options = Params.from_estimator(options.estimator), _checked(options, study)
+    params = Params.from_estimator(options.estimator)
+    _check_task(options, params, study)
+    options = _checked(options, study)
+    if options.tune:
+        options = replace(options, tune=fitted_to(options.tune, params))
     method, is_masked = METHODS[options.method], options.secure_aggregation
     is_noisy = method.sends is Sends.NOISY_SUMS
     roster = Roster(sizes_are_secret=is_noisy or is_masked, is_masked=is_masked)
@@ -46,7 +51,7 @@ def plan(
     if options.tune:
         later.insert(0, Tuning(run, SEARCHES[options.tune.method]))
     run.settings = as_plain_json(
-        {"method": options.method, **asdict(params), **training.half.settings}
+        {"method": options.method, **params.as_dict(), **training.half.settings}
         | {
             "tune": options.tune and asdict(options.tune),
             "preprocess": options.preprocess,
@@ -78,8 +83,34 @@ def plan_evaluation(options: Options, model: Model) -> tuple[Run, list[Stage]]:
         from ..keyring import Keyring
 
         run.keyring = Keyring(roster, study, needs_all=True)
-    check_positive(run, model.classes_)
+    check_positive(run, model._machine.classes)
     return run, [Evaluation(run)]
+
+
+def _check_task(options: Options, params: Params, study: Study) -> None:
+    task, name = task_of(params), params.kind.__name__
+    if (
+        isinstance(options.method, str)
+        and options.method in METHODS.keys() - task.methods
+    ):
+        raise ValueError(
+            f"{name} has the methods {list(task.methods)}; got {options.method!r}. Use "
+            "one of those."
+        )
+    for option in sorted(
+        {it for other in TASKS.values() for it in other.options} - {*task.options}
+    ):
+        value = getattr(options, option)
+        if value is not None and (option == "positive" or value not in (False, [], ())):
+            raise ValueError(
+                f"{option} is not for {name}. Of the options that depend on the task, "
+                f"it has {list(task.options)}. Leave {option} out."
+            )
+    if params.task == REGRESSION and study.classes:
+        raise ValueError(
+            f"The study file lists classes, but {name} predicts a number. Remove them, "
+            "or use SVC."
+        )
 
 
 def _checked(options: Options, study: Study) -> Options:

@@ -19,7 +19,8 @@ from ..._protocol.message import Message, compose
 from ..._report.report import Report
 from ..._svm.expansion import Expansion
 from ..._svm.machine import Machine
-from ..._svm.params import Params
+from ..._svm.params import CLASSIFICATION, Params
+from ..._svm.tasks import Task, task_of
 from ..._utils.labels import Labels
 from ..._utils.typing import Array
 from ..history import History
@@ -43,15 +44,22 @@ class Run:
     invite: Callable[[], Message] = dict  # for any node that is not yet a site
     machine: Machine | Expansion | None = None  # a new object whenever it has changed
     sigmoids: Array | None = None
+    facts: Message = field(default_factory=dict)  # about the fit; see `Model`
+
+    @property
+    def task(self) -> Task:
+        return task_of(self.params)
 
     @property
     def model(self) -> Model:
         assert self.machine is not None
-        return Model(self.machine, self.roster.sites.preprocessor, self.sigmoids)
+        return Model(
+            self.machine, self.roster.sites.preprocessor, self.sigmoids, self.facts
+        )
 
     def positive_among(self, classes: Array) -> int | None:
         """Return the place of the class that the user named, however it is spelt."""
-        if (positive := self.options.positive) is None:
+        if (positive := self.options.positive) is None or not self.task.has_classes:
             return None
         from ..._data.cells import label_codes
 
@@ -65,6 +73,9 @@ class Run:
             "{}" if self.options.privacy or self.keyring else self.study.about_tables()
         )
         served = compose(study=study) if study != "{}" else {}
+        served |= (
+            compose(task=self.task.name) if self.task.name != CLASSIFICATION else {}
+        )
         return compose(method=self.options.method) | served
 
     def aggregator(self, layout: Layout, stage: str) -> Aggregator:

@@ -14,6 +14,8 @@ from ..._methods.base import ServerHalf
 from ..._protocol.aggregator import Aggregator
 from ..._protocol.message import Message, compose, nest, section
 from ..._report.report import Report
+from ..._svm.params import REGRESSION
+from ..._utils.labels import one_class
 from ..roster import PATIENCE
 from .base import Run
 from .setup import SetUp
@@ -33,7 +35,7 @@ class MaskedSetUp(SetUp):
         self._columns: Preprocessor | None = None  # once the census is asked for
         self._sums: Aggregator | None = None
         self._left_out = np.zeros(len(LEFT_OUT), np.int64)
-        if self._needs_census and not run.study.classes:
+        if self._needs_census and run.task.has_classes and not run.study.classes:
             raise ValueError(
                 "Under masks no site names its classes, so secure_aggregation needs a "
                 'study file that lists them, as in classes = ["ill", "well"], and the '
@@ -94,13 +96,18 @@ class MaskedSetUp(SetUp):
     @property
     def _lists(self) -> DenseCensus:
         assert self._columns is not None
-        assert self.run.study.listed_classes is not None
-        return DenseCensus(self.run.study.listed_classes, self._columns.features)
+        classes = (
+            self.run.study.listed_classes
+            if self.run.task.has_classes
+            else one_class(0).classes
+        )
+        assert classes is not None
+        return DenseCensus(classes, self._columns.features)
 
     def _learn(self, total: Message, by: Preprocessor) -> None:
         """Fit the preprocessing as if one site had all the rows."""
         roster, self._left_out = self.run.roster, total["left_out"]
-        census, columns = self._lists.read(total)
+        census, columns = self._lists.read(total, self.run.task.name == REGRESSION)
         if not census.n_rows:
             notes = " ".join(left_out_notes(self._left_out))
             raise ValueError(f"The sites together hold no rows to train on. {notes}")

@@ -33,7 +33,9 @@ class SetUp(Stage):
         super().__init__(run, SETUP_ROUNDS)
         self._method, self._first, self._n_rounds = method, first, 0
         pairs = eval_set if isinstance(eval_set, EvalSets) else [eval_set]
-        self._eval_sets = list(filter(None, map(check_eval_set, pairs)))
+        self._eval_sets = [
+            rows for it in pairs if (rows := check_eval_set(it, run.task.test_targets))
+        ]
         self._shape: tuple[Array, int] | None = None  # classes, number of features
         self._audit: tuple[int, list[str]] = 0, []  # the number of sites, and notes
         run.invite = self._invitation
@@ -104,18 +106,11 @@ class SetUp(Stage):
     def _prepare_test_rows(self, classes: Array, n_features: int) -> None:
         """Check the test rows against the model to come, before any row travels."""
         for number, (X, y) in enumerate(self._eval_sets, start=1):
-            if self.run.options.privacy or self.run.study.classes:  # as the sites do
-                from ..._data.cells import label_codes
-
-                if ((codes := label_codes(y.classes, classes)) >= 0).all():
-                    y = Labels(codes[y.codes], classes)
-            elif isinstance(X, Table):
-                y = labels_like(y, classes)
-            if label_type(y.classes) != label_type(classes):
-                raise ValueError(
-                    f"The test rows have {label_type(y.classes)} labels, but the sites "
-                    f"have {label_type(classes)} ones. Label both in the same way."
-                )
+            y = (
+                self._spelt_as(classes, y, isinstance(X, Table))
+                if self.run.task.has_classes
+                else y
+            )
             name = (
                 "the test rows" if len(self._eval_sets) == 1 else f"test file {number}"
             )
@@ -123,6 +118,21 @@ class SetUp(Stage):
                 X, self.run.roster.sites.preprocessor, n_features, "eval_set"
             )
             self.run.test_rows[name] = features, y
+
+    def _spelt_as(self, classes: Array, y: Labels, is_table: bool) -> Labels:
+        if self.run.options.privacy or self.run.study.classes:  # as the sites do
+            from ..._data.cells import label_codes
+
+            if ((codes := label_codes(y.classes, classes)) >= 0).all():
+                y = Labels(codes[y.codes], classes)
+        elif is_table:
+            y = labels_like(y, classes)
+        if label_type(y.classes) != label_type(classes):
+            raise ValueError(
+                f"The test rows have {label_type(y.classes)} labels, but the sites "
+                f"have {label_type(classes)} ones. Label both in the same way."
+            )
+        return y
 
     def fill(self, report: Report) -> None:
         roster = self.run.roster

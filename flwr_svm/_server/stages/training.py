@@ -9,6 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from ..._methods.base import Method, Progress
 from ..._methods.held_out.server import HeldOut, HeldOutOfPool
+from ..._model.attributes import largest_weights
 from ..._protocol.message import Message, compose, nest, section
 from ..._protocol.replies import Sends
 from ..._report.report import Report
@@ -43,7 +44,7 @@ class Training(MethodStage):
         if not self._is_begun:
             self.half.params, self._is_begun = self.run.params, True
             self.half.start()
-            self.run.machine = self.half.progress().machine
+            self._publish(self.half.progress())
         # Sites know a repeated private request by the run's name, so save that first.
         self.has_progress |= self.method.sends is Sends.NOISY_SUMS
         self._rounds_left = self._tries * (self._max_steps - self._n_steps)
@@ -116,7 +117,7 @@ class Training(MethodStage):
                 True,
                 set(),
             )
-            self.run.machine, self.run.sigmoids = progress.machine, progress.sigmoids
+            self._publish(progress)
             if progress.is_finished:
                 self._finish(progress)
             elif progress.why_stuck:
@@ -130,6 +131,14 @@ class Training(MethodStage):
                     missing = self.run.roster.missing_text()
                     raise ValueError(f"No site answers any more.{missing}")
                 self._finish(progress)
+
+    def _publish(self, progress: Progress) -> None:
+        run, facts = (
+            self.run,
+            {"n_iter": progress.n_iter, "class_weight": progress.class_weight},
+        )
+        run.machine, run.sigmoids = progress.machine, progress.sigmoids
+        run.facts = {name: it for name, it in facts.items() if it is not None}
 
     def _finish(self, progress: Progress) -> None:
         roster, reason = self.run.roster, progress.why_uncertified
@@ -202,6 +211,8 @@ class Training(MethodStage):
         report.status = self._status or report.status
         report.converged, report.certified = self._converged, self._certified
         report.settings["max_rounds"] = self._max_steps
+        if self.is_done and self.run.machine and self.run.params.kernel == "linear":
+            report.weights = largest_weights(self.run.model)
         if roster.sites.masked_total:
             report.n_rows = roster.sites.masked_total.n_rows
         elif not roster.sizes_are_secret:
@@ -232,4 +243,5 @@ class Training(MethodStage):
         if saved := section(state, "method"):
             self.half.params, self._is_begun = self.run.params, True
             self.half.restore(saved)
-            self.run.machine, self.has_progress = self.half.progress().machine, True
+            self._publish(self.half.progress())
+            self.has_progress = True

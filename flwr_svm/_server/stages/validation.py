@@ -5,28 +5,32 @@ from dataclasses import replace
 from typing import Any
 
 from ..._methods.held_out.server import NO_MODEL
-from ..._methods.options import ALONE, CV, SITE_OUT
+from ..._methods.held_out.site import alone_scoring
+from ..._methods.options import ALONE, CV, MAX_SITES_LEFT_OUT, SITE_OUT
 from ..._model.model import model_to_message
 from ..._protocol.aggregator import Aggregator
 from ..._protocol.layout import Layout, Sparse, nested, read_sums
 from ..._protocol.message import Message, compose, nest, section
 from ..._report.report import Report
-from ..._svm.assessment import Assessment
+from ..._svm.assessment import Assessment, Scoring
 from ..._svm.calibration import N_BINS, N_FOLDS, fit_sigmoids
 from ..._svm.ranks import Grid
-from ..._svm.scores import AREAS, SHARES, ClassScoring, grid_for
+from ..._svm.scores import grid_for
 from ..._utils.typing import Array
 from ..introduction import hook_text
 from ..roster import PATIENCE
 from .base import Run, Stage
 from .training import Training
 
-MAX_SITES_LEFT_OUT = 100  # Each costs a fit.
 _WITHHELD = "its policy lets no histograms of its scores out; they need allow_sums"
 
 
 def check_positive(run: Run, classes: Array) -> None:
-    if run.options.positive is not None and run.positive_among(classes) is None:
+    if (
+        run.task.has_classes
+        and run.options.positive is not None
+        and run.positive_among(classes) is None
+    ):
         raise ValueError(
             f"positive={run.options.positive!r} is none of the classes, "
             f"{classes.tolist()[:20]}. Name one of them."
@@ -177,20 +181,18 @@ class Validation(_Judging):
     def __init__(self, run: Run, training: Training) -> None:
         super().__init__(run, training)
         self._kinds: list[str] = run.options.validation
-        self._others: dict[str, ClassScoring | None] = {}
+        self._others: dict[str, Scoring | None] = {}
         self._requests: dict[str, Message] = {}
         self._results: dict[str, Any] = {}
         self._overall: Assessment | None = None
 
     @property
-    def _scorings(self) -> dict[str, ClassScoring]:
+    def _scorings(self) -> dict[str, Scoring]:
         machine = self._training.held_out.machine
-        classes, grid = machine.classes, grid_for(machine)
-        own = Grid.fine(len(classes), len(classes) > 2, None)
         wanted = {
-            "cv": ({CV, ALONE}, ClassScoring(classes, grid, self.run.sigmoids)),
-            "others": ({SITE_OUT}, ClassScoring(classes, grid)),
-            "alone": ({ALONE}, ClassScoring(classes, own)),
+            "cv": ({CV, ALONE}, self.run.task.scoring(machine, self.run.sigmoids)),
+            "others": ({SITE_OUT}, self.run.task.scoring(machine)),
+            "alone": ({ALONE}, alone_scoring(machine)),
         }
         return {
             key: it for key, (kinds, it) in wanted.items() if kinds & {*self._kinds}
@@ -208,9 +210,7 @@ class Validation(_Judging):
             request |= held_out.request(site) | compose(with_cv=True)
         if SITE_OUT in self._kinds:
             model = held_out.without(site)
-            self._others[site] = (
-                ClassScoring(model.classes, grid_for(model)) if model else None
-            )
+            self._others[site] = self.run.task.scoring(model) if model else None
             request |= compose(with_others=True)
             request |= nest("others", model.to_message() if model else {})
         if ALONE in self._kinds:
@@ -234,8 +234,8 @@ class Validation(_Judging):
             }
             if reason := self._too_small():
                 self._overall, by_site = (
-                    _null(reason),
-                    dict.fromkeys(by_site, _null(reason)),
+                    self._null(reason),
+                    dict.fromkeys(by_site, self._null(reason)),
                 )
         if CV in self._kinds and self._overall:
             self._results[CV] = self._overall.as_dict()
@@ -245,9 +245,11 @@ class Validation(_Judging):
         sites = self.run.roster.sites
         for site in sorted(it for it in sites.censuses if sites.have_rows([it])):
             own = sums.parts.get(site)
-            silent = _null("it did not answer" if site in self._sites else _WITHHELD)
+            silent = self._null(
+                "it did not answer" if site in self._sites else _WITHHELD
+            )
             if SITE_OUT in self._kinds:
-                result = _null(NO_MODEL) if own else silent
+                result = self._null(NO_MODEL) if own else silent
                 if own and (scoring := self._others[site]):
                     result = scoring.assess(section(own, "others"), positive)
                 self._results.setdefault(SITE_OUT, {})[site] = result.as_dict()
@@ -258,8 +260,10 @@ class Validation(_Judging):
                     else silent
                 )
                 if own and not result.n_rows:
-                    result = _null(
+                    result = self._null(
                         f"it has one class, or one too small for {N_FOLDS} folds"
+                        if self.run.task.has_classes
+                        else f"it has too few rows for {N_FOLDS} folds"
                     )
                 federated = {"federated": by_site.get(site, silent).as_dict()}
                 self._results.setdefault(ALONE, {})[site] = result.as_dict() | federated
@@ -268,6 +272,11 @@ class Validation(_Judging):
                 "The validation is optimistic: the tuning chose its settings on the "
                 "same rows."
             )
+
+    def _null(self, reason: str) -> Assessment:
+        result = Assessment()
+        result.leave_out(reason, *self.run.task.scores)
+        return result
 
     def fill(self, report: Report) -> None:
         super().fill(report)
@@ -278,9 +287,3 @@ class Validation(_Judging):
 
 def _added(layout: Layout, parts: list[dict[str, Any]]) -> dict[str, Any]:
     return {name: kind.add([it[name] for it in parts]) for name, kind in layout.items()}
-
-
-def _null(reason: str) -> Assessment:
-    result = Assessment()
-    result.leave_out(reason, "accuracy", "balanced_accuracy", *AREAS, *SHARES)
-    return result

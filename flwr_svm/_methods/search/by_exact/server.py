@@ -7,11 +7,13 @@ import numpy as np
 from ...._data.census import Census
 from ...._protocol.layout import Counts, Layout
 from ...._protocol.message import (
+    FLOATS,
     MalformedError,
     Message,
     compose,
     nest,
     section,
+    take,
     take_counts,
 )
 from ...._svm.params import Params
@@ -64,6 +66,7 @@ class SearchByExact(Search):
             seed_share=share if needs_seeds else 0.0,
             quota=max(MIN_QUOTA, int(share * census.n_rows)),
             room=self._room(site),
+            params=self.params.resolved(*self.sites.total.shape).to_json(),
             folds=np.array([fold for _, fold in self._asked], np.int64),
         )
         for index, key in enumerate(self._asked):
@@ -71,12 +74,9 @@ class SearchByExact(Search):
         return request
 
     def layout(self) -> Layout:
-        """By trial: how many rows would change it, and its fold's confusion counts."""
-        n_trials, n_classes = len(self._asked), len(self._classes)
-        return {
-            "wanted": Counts((n_trials,)),
-            "counts": Counts((n_trials, n_classes, n_classes)),
-        }
+        """By trial: how many rows would change it, and its fold's tally."""
+        n_trials = len(self._asked)
+        return {"wanted": Counts((n_trials,)), "counts": self._tally.kind(n_trials)}
 
     def read_rows(self, site: str, reply: Message) -> Upload:
         census, n_classes, cv = (
@@ -87,8 +87,12 @@ class SearchByExact(Search):
         none_due = np.zeros(len(census.classes), bool)
         upload = self._pool.read(site, census, reply, self._room(site), none_due)
         folds = take_counts(reply, "row_folds", len(upload.ids))
-        sizes = take_counts(reply, "sizes", cv, n_classes)
-        if (folds >= cv).any() or sizes.sum() > census.n_rows:
+        sizes = take(reply, "sizes", FLOATS, cv, n_classes)
+        if (
+            (folds >= cv).any()
+            or sizes.min() < 0
+            or sizes.sum() > census.totals.sum() * (1 + 1e-9)
+        ):
             raise MalformedError("its folds do not match its rows")
         return replace(upload, facts=compose(folds=folds, sizes=sizes))
 
@@ -132,11 +136,9 @@ class SearchByExact(Search):
 
     def _begin(self) -> None:
         shape = len(self._cells), self.tuning.cv
-        self._counts = np.zeros(
-            (*shape, len(self._classes), len(self._classes)), np.int64
-        )
+        self._counts = self._tally.zeros(*shape)
         self._open = {
-            (candidate, fold): Problem(self._params_of(candidate))
+            (candidate, fold): Problem.of(self._params_of(candidate))
             for candidate, fold in np.ndindex(shape)
             if not self._pruned_in[candidate]
         }
@@ -157,8 +159,11 @@ class SearchByExact(Search):
                 is_last = np.count_nonzero(self._pruned_in == 0) == 1
                 if solution and not solution.is_accurate and not is_last:
                     self._pruned_in[key[0]] = self._round
-        is_whole = self._counts.any(axis=(2, 3)).sum(axis=1) == self._n_filled_folds()
-        self._rank(self._counts.sum(axis=1) * is_whole[:, None, None], UNSETTLED_SLACK)
+        is_whole = (
+            self._counts.reshape(*self._counts.shape[:2], -1).any(axis=2).sum(axis=1)
+            == self._n_filled_folds()
+        )
+        self._rank((self._counts.T * is_whole).T, UNSETTLED_SLACK)
         has_grown = len(self._pool) > size_before
         self._open = {
             key: problem
@@ -181,10 +186,12 @@ class SearchByExact(Search):
         census = Census.total(self.sites.censuses[site] for site in sites)
         self._pool_size = len(rows)
         for fold in range(self.tuning.cv):
-            counts = sizes.sum(axis=0) - sizes[fold]
-            part = replace(
-                census, classes=self._classes[counts > 0], counts=counts[counts > 0]
+            totals = np.delete(sizes, fold, axis=0).sum(axis=0)
+            classes, totals = self._classes[totals > 0], totals[totals > 0]
+            counts = (
+                totals if census.weights is None else census.of_classes(classes).counts
             )
+            part = replace(census, classes=classes, counts=counts, weights=totals)
             pool, _ = merge_repeats(
                 rows[(folds != fold) & (rows.y.codes_in(part.classes) >= 0)]
             )

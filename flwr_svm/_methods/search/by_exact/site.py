@@ -1,15 +1,19 @@
-"""The site half: each trial's confusion counts, and the rows that would change it."""
+"""The site half: each trial's tally, and the rows that would change it."""
 
 import numpy as np
 
-from ...._protocol.message import Message, compose, section, take_counts
+from ...._protocol.message import Message, compose, section, take_counts, take_text
 from ...._protocol.replies import RowsReply
+from ...._svm.assessment import Judged
 from ...._svm.machine import Machine
+from ...._svm.params import Params
 from ...._svm.rows import Rows
+from ...._svm.scores import grid_for
 from ...._utils.typing import Array
 from ...exact.site import violators
 from ...pool import unsent_rows
 from ..folds import make_folds
+from ..tallies import tally_for
 
 
 def answer(rows: Rows, request: Message) -> RowsReply:
@@ -22,15 +26,16 @@ def answer(rows: Rows, request: Message) -> RowsReply:
         for group, size in zip(*np.unique(groups, return_counts=True), strict=True)
     ]
     wanted = np.zeros(len(held_out), np.int64)
-    counts = np.zeros((len(held_out), len(classes), len(classes)), np.int64)
-    copies = rows.copies.astype(np.int64)
+    params = Params.from_json(take_text(request, "params"))
+    tally = tally_for(take_text(request, "scoring"), params, len(classes))
+    counts, y = tally.zeros(len(held_out)), rows.y.among(classes)
     for index, fold in enumerate(held_out if len(rows) else []):
         trial = section(request, str(index))
         machine, held = Machine.from_message(trial), folds == fold
-        predicted = classes.searchsorted(machine.classes)[
-            machine.predict_codes(rows.X[held])
-        ]
-        np.add.at(counts[index], (codes[held], predicted), copies[held])
+        judged = Judged.by(machine, rows.X[held], y[held], rows.copies[held])
+        judged.predicted[:] = classes.searchsorted(machine.classes)[judged.predicted]
+        grid = grid_for(machine)
+        counts[index] = tally.count(judged, grid.intercept, grid.are_votes)
         rest = unsent[~held[unsent] & (rows.y[unsent].codes_in(machine.classes) >= 0)]
         picks, backlog = violators(
             rows[rest], trial, int(take_counts(request, "quota"))
@@ -41,8 +46,8 @@ def answer(rows: Rows, request: Message) -> RowsReply:
     n_left_out = max(0, len(own) - int(take_counts(request, "room")))
     if n_left_out:
         own = _in_turns(unsent[np.isin(unsent, own)], codes)[:-n_left_out]
-    sizes = np.zeros((int(request["cv"]), len(classes)), np.int64)
-    np.add.at(sizes, (folds[codes >= 0], codes[codes >= 0]), copies[codes >= 0])
+    sizes = np.zeros((int(request["cv"]), len(classes)))
+    np.add.at(sizes, (folds[codes >= 0], codes[codes >= 0]), rows.weights[codes >= 0])
     facts = compose(
         sizes=sizes, backlog=n_left_out, row_folds=np.maximum(folds[own], 0)
     )

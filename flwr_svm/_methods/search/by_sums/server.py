@@ -8,11 +8,12 @@ import numpy as np
 
 from ...._protocol.layout import Counts, Layout, Reals
 from ...._protocol.message import Message, compose, nest, section
+from ...._svm.expansion import lacks_expansion
 from ...._svm.params import Params
 from ...._utils.typing import Array
 from ...base import Federation, Replies
 from ...options import Options
-from ...sums.descent import rehearsed
+from ...sums.descent import constant, corner_width, rehearsed
 from ...sums.landmarks import needed_landmarks
 from ...sums.scaling import gradient_bound, standardised, term_size
 from ...sums.sizing import Size, exposure_notes, size_of_run, within_reason
@@ -35,13 +36,12 @@ MAX_COLUMNS = 4096  # trials times classes; a message then stays under 40 MB
 class SearchBySums(Search):
     """Scores each candidate by a model that is fitted from sums."""
 
-    privacy = "Tuning sends sums over rows and confusion counts, but no rows."
+    privacy = "Tuning sends sums over rows and each fold's counts, but no rows."
 
     def __init__(self, params: Params, sites: Federation, options: Options) -> None:
         super().__init__(params, sites, options)
         self.setup_request = compose(moments="features")
-        if params.nu is not None or params.kernel not in ("rbf", "linear"):
-            given = "NuSVC" if params.nu is not None else f"kernel={params.kernel!r}"
+        if given := lacks_expansion(params):
             raise ValueError(
                 f"{given} can be tuned only by the search 'exact', which sends most "
                 "rows. To allow that, use Tuning(method='exact'), --tune-method exact "
@@ -70,9 +70,13 @@ class SearchBySums(Search):
         self._n_features = census.n_features
         self._weights = self.params.class_weights(census.classes, census.counts)
         gammas = sorted({cell.get("gamma", 1.0) for cell in self._cells})
-        self._kernels = [replace(self.params, gamma=gamma) for gamma in gammas]
+        params = self.params.resolved(*self._scaled.shape)
+        self._kernels = [replace(params, gamma=gamma) for gamma in gammas]
         self._common = scaling.to_message() | compose(
-            params=self.params.to_json(), gammas=gammas, class_weights=self._weights
+            params=params.to_json(),
+            gammas=gammas,
+            class_weights=self._weights,
+            width=corner_width(params),
         )
         has_room = not self._is_for_sums and len(census.classes) <= FOURIER_CLASSES
         if self.params.kernel == "rbf" and has_room:
@@ -90,8 +94,8 @@ class SearchBySums(Search):
         if self._survey:
             return self._survey.layout()
         layout: dict[str, Counts] = {}
-        n_classes, size = len(self._classes), term_size(self._scaled, self.params)
-        weight = self._weights.max() * self.sites.total.n_rows
+        size = term_size(self._scaled, self.params)
+        weight = self._weights.max() * self.sites.total.totals.sum()
         for index, group in enumerate(self._groups):
             if n_asked := len(group.asked):
                 bound = gradient_bound(group.trial_weights, weight, size)
@@ -100,7 +104,7 @@ class SearchBySums(Search):
                     f"{index}.losses": Reals((n_asked,), is_signed=False),
                     f"{index}.curvatures": Reals((n_asked,), is_signed=False),
                     f"{index}.gradients": Reals(shape, bound),
-                    f"{index}.counts": Counts((n_asked, n_classes, n_classes)),
+                    f"{index}.counts": self._tally.kind(n_asked),
                 }
         return layout
 
@@ -132,7 +136,7 @@ class SearchBySums(Search):
         however small the sites are.
         """
         options, sites = self._options, self.sites
-        room = max(FEWEST_LANDMARKS, GRADIENT_CELLS // (len(self._classes) - 1))
+        room = max(FEWEST_LANDMARKS, GRADIENT_CELLS // max(1, len(self._classes) - 1))
         if not self._is_for_sums:
             return Size(within_reason(room, sites.total), surveys=True)
         rounds = options.max_rounds or 0
@@ -149,28 +153,35 @@ class SearchBySums(Search):
 
     def _trials_of(self, index: int) -> Trials:
         kernel, scaled, weights = self._kernels[index], self._scaled, self._weights
+        is_steeper = len(weights) > 1 and not self._is_for_sums
+        # With a standardised target, C is in its deviations.
+        unit = (
+            (kernel.C or 1)
+            / (self.params.C or 1)
+            / (SQUARED_HINGE_FACTOR if is_steeper else 1)
+        )
         penalties = {
-            candidate: cell["C"] / (1 if self._is_for_sums else SQUARED_HINGE_FACTOR)
+            candidate: cell["C"] * unit
             for candidate, cell in enumerate(self._cells)
             if cell.get("gamma", 1.0) == kernel.gamma
         }
         if self._survey:
             stand_ins, landmarks = self._survey.result(index)
-            largest = max(penalties.values()) * float(weights @ scaled.counts)
+            largest = max(penalties.values()) * float(weights @ scaled.totals)
             space = LandmarkSpace(kernel, needed_landmarks(landmarks, kernel, largest))
             features = space.meet(stand_ins, weights)
             starts = {
-                candidate: rehearsed(space, features, stand_ins, C * weights)
+                candidate: rehearsed(kernel, space, features, stand_ins, C * weights)[0]
                 for candidate, C in penalties.items()
             }
-            return Trials(space, penalties, starts, self.tuning.cv)
+            return Trials(space, penalties, starts, self.tuning.cv, self._tally.zeros())
         plain = (
             FourierSpace(kernel, self._common["frequencies"], scaled)
             if "frequencies" in self._common
             else LinearSpace(scaled)
         )
-        starts = dict.fromkeys(penalties, np.zeros((plain.n_terms, len(weights))))
-        return Trials(plain, penalties, starts, self.tuning.cv)
+        starts = dict.fromkeys(penalties, constant(kernel, plain.n_terms, len(weights)))
+        return Trials(plain, penalties, starts, self.tuning.cv, self._tally.zeros())
 
     def _learn(self, replies: Replies) -> bool:
         size = sum(map(np.size, replies.sums.values()))
@@ -180,8 +191,7 @@ class SearchBySums(Search):
             self._begin_trials()
             return False
         has_changed, self._heard = set(replies.sites) != self._heard, set(replies.sites)
-        shape = len(self._cells), self.tuning.cv, len(self._classes), len(self._classes)
-        counts = np.zeros(shape, np.int64)
+        counts = self._tally.zeros(len(self._cells), self.tuning.cv)
         for index, group in enumerate(self._groups):
             if has_changed:
                 group.forget_values()
@@ -190,8 +200,8 @@ class SearchBySums(Search):
             for trial in group.trials:
                 counts[trial.candidate, trial.fold] = trial.counts
         if np.isnan(self._scores).all():
-            self._check_classes(counts[0].sum(axis=2))
-        self._rank(counts.sum(axis=1))
+            self._check_classes(self._tally.sizes(counts[0]))
+        self._rank(counts)
         self._choose_trials()
         return not self._points
 
@@ -199,7 +209,7 @@ class SearchBySums(Search):
         """A class in one fold alone is never trained on when it is validated."""
         self._unscored = self._classes[np.count_nonzero(sizes, axis=0) < 2].tolist()
         for note in self._rare_class_notes():
-            if len(self._classes) - len(self._unscored) < 2:
+            if len(self._classes) - len(self._unscored) < min(2, len(self._classes)):
                 raise ValueError(note)
             warnings.warn(note, stacklevel=2)
 

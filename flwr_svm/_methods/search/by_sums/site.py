@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -16,16 +17,19 @@ from ...._protocol.message import (
     take_text,
 )
 from ...._protocol.replies import SumsReply
-from ...._svm.expansion import Scaling, hinge
+from ...._svm.assessment import Judged
+from ...._svm.expansion import Scaling, judge_scores
 from ...._svm.kernels import blocks, kernel_against
 from ...._svm.params import Params
 from ...._svm.rows import Rows
-from ...._utils.labels import Labels
+from ...._svm.tasks import task_of
 from ...._utils.typing import Array
 from ...sums import site as sums
-from ...sums.loss import curvatures
 from ..folds import make_folds
+from ..tallies import Tally, tally_for
 from .fourier import fourier_terms
+
+BLOCKS_A_TALLY = 32  # Counting is slow on few rows.
 
 
 def answer(rows: Rows, request: Message) -> SumsReply:
@@ -34,7 +38,7 @@ def answer(rows: Rows, request: Message) -> SumsReply:
     least = int(take_counts(request, "min_class_rows", least=1))
     codes, folds = make_folds(rows, request, least)
     is_known, reply = codes >= 0, compose()
-    coded = Rows(rows.X, Labels(codes, request["classes"]), rows.copies)
+    coded = replace(rows, y=rows.y.among(request["classes"]))
     if not is_known.all():
         coded, folds = coded[is_known], folds[is_known]
     for index, gamma in enumerate(take(request, "gammas", FLOATS, None)):
@@ -48,31 +52,67 @@ def trial_sums(
 ) -> Message:
     """Evaluate one gamma's trials: the loss outside each's fold, and counts inside."""
     weights = take(request, "class_weights", FLOATS, len(request["classes"]))
-    coef = take(points, "coef", FLOATS, None, None, len(weights) - 1)
-    scaling = Scaling.from_message(request)
-    d = len(scaling.centre)
+    coef = take(points, "coef", FLOATS, None, None, n_sent := max(1, len(weights) - 1))
+    params, scaling = (
+        Params.from_json(take_text(request, "params")),
+        Scaling.from_message(request),
+    )
+    loss = task_of(params).loss(params, float(take(request, "width", FLOATS)))
+    tally, d = (
+        tally_for(take_text(request, "scoring"), params, len(weights)),
+        len(scaling.centre),
+    )
     terms_of = _terms_for(request | points, gamma, d, coef.shape[1])
     held_out, wide = take_counts(points, "folds", len(coef)), np.hstack(list(coef))
     (losses, bends), gradients = np.zeros((2, len(coef))), np.zeros_like(wide)
-    counts = np.zeros((len(coef), len(weights), len(weights)), np.int64)
+    counts, held = tally.zeros(len(coef)), []
+    # An intercept far from zero would not survive single precision.
+    intercepts, wide[-1] = wide[-1].copy(), 0
     for block in blocks(len(rows), max(d, *wide.shape)) if rows else ():
         terms = terms_of(scaling(rows.X[block]))
         # One entry for each row, and within it for each trial.
-        own = np.repeat(rows.y.codes[block], len(coef))
-        trial = np.tile(np.arange(len(coef)), len(terms))
-        is_held = (folds[block, None] == held_out).ravel()
-        scores = np.zeros((len(own), len(weights)))
-        scores[:, :-1] = (terms @ wide.astype(terms.dtype)).reshape(len(own), -1)
-        predicted = scores[is_held].argmax(axis=1)
-        np.add.at(counts, (trial[is_held], own[is_held], predicted), 1)
-        loss, residuals = hinge(scores, own)
-        factors = weights[own] * np.repeat(rows.copies[block], len(coef)) * ~is_held
-        losses += np.bincount(trial, factors * loss)
-        bends += np.bincount(trial, factors * curvatures(residuals))
-        residuals = (factors[:, None] * residuals[:, :-1]).reshape(len(terms), -1)
-        gradients -= 2 * (terms.T @ residuals.astype(terms.dtype))
+        row, trial = np.divmod(np.arange(len(terms) * len(coef)), len(coef))
+        row += block.start
+        is_held, scores = (
+            folds[row] == held_out[trial],
+            np.zeros((len(row), len(weights))),
+        )
+        scores[:, :n_sent] = (terms @ wide.astype(terms.dtype) + intercepts).reshape(
+            len(row), -1
+        )
+        held.append((row[is_held], trial[is_held], scores[is_held]))
+        values, slopes, curvatures = loss(scores, rows.y[row])
+        factors = weights[rows.y.codes[row]] * rows.weights[row] * ~is_held
+        losses += np.bincount(trial, factors * values)
+        bends += np.bincount(trial, factors * curvatures)
+        slopes = (factors[:, None] * slopes[:, :n_sent]).reshape(len(terms), -1)
+        gradients += terms.T @ slopes.astype(terms.dtype)
+        if len(held) == BLOCKS_A_TALLY or block.stop >= len(rows):
+            centres = (
+                -intercepts / np.sqrt(2) if len(weights) == 2 else [None] * len(coef)
+            )
+            counts += _tallies(
+                tally, rows, centres, *map(np.concatenate, zip(*held, strict=True))
+            )
+            held.clear()
     by_trial = np.stack(np.hsplit(gradients, len(coef)))
     return compose(losses=losses, curvatures=bends, gradients=by_trial, counts=counts)
+
+
+def _tallies(
+    tally: Tally, rows: Rows, centres: Any, row: Array, trial: Array, scores: Array
+) -> Array:
+    """Count held-out scores by trial. `centres` are the trials' intercepts, or None."""
+    if scores.shape[1] > 1:
+        scores -= scores.mean(axis=1, keepdims=True)
+    counts = tally.zeros(len(centres))
+    for index, centre in enumerate(centres):
+        own = row[trial == index]
+        judged = Judged(
+            rows.y[own], *judge_scores(scores[trial == index]), rows.copies[own]
+        )
+        counts[index] = tally.count(judged, centre, False)
+    return counts
 
 
 def _terms_for(

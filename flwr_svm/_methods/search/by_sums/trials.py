@@ -7,7 +7,7 @@ import numpy as np
 
 from ...._protocol.message import Message, compose
 from ...._utils.typing import Array
-from ...sums.descent import Descent
+from ...sums.descent import Descent, penalty
 from ...sums.loss import LossSums
 from ...sums.spaces import LandmarkSpace, Space
 
@@ -31,14 +31,14 @@ class Trials:
         penalties: Mapping[int, float],
         starts: Mapping[int, Array],
         n_folds: int,
+        no_counts: Array,
     ) -> None:
-        self._space, n_classes = space, next(iter(starts.values())).shape[1]
+        self._space = space
         self._landmarks = (
             compose(landmarks=space.landmarks)
             if isinstance(space, LandmarkSpace)
             else {}
         )
-        no_counts = np.zeros((n_classes, n_classes), np.int64)
         self.trials = [
             Trial(
                 candidate, fold, Descent(self._space, starts[candidate], C), no_counts
@@ -62,9 +62,10 @@ class Trials:
         if not self.asked:
             return {}
         coef = np.array([it.descent.trial for it in self.asked])
-        # Only differences between scores matter, so one class need not travel.
+        if coef.shape[2] > 1:  # Only differences between classes matter.
+            coef = coef[..., :-1] - coef[..., -1:]
         return self._landmarks | compose(
-            coef=coef[..., :-1] - coef[..., -1:], folds=[it.fold for it in self.asked]
+            coef=coef, folds=[it.fold for it in self.asked]
         )
 
     def forget_values(self) -> None:
@@ -75,13 +76,14 @@ class Trials:
         self, losses: Array, curvatures: Array, gradients: Array, counts: Array
     ) -> None:
         """Tell each trial its own result, and then a better one from another C."""
-        last = -gradients.sum(axis=2, keepdims=True)
-        by_weights = map(
-            self._space.gradient, np.concatenate([gradients, last], axis=2)
-        )
+        if self.trials[0].descent.search.best.shape[1] > 1:
+            gradients = np.concatenate(
+                [gradients, -gradients.sum(axis=2, keepdims=True)], axis=2
+            )
+        by_weights = map(self._space.gradient, gradients)
         results = list(map(LossSums, losses, by_weights, curvatures))
         points = [it.descent.search.trial for it in self.asked]
-        sizes = np.array([np.vdot(W, W) / 2 for W in points])
+        sizes = np.array(list(map(penalty, points)))
         folds = np.array([it.fold for it in self.asked])
         for own, trial in enumerate(self.asked):
             descent, search = trial.descent, trial.descent.search

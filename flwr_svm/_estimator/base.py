@@ -1,15 +1,12 @@
-"""The federation as a scikit-learn classifier."""
+"""What the estimators share: the federation in one process, behind `fit`."""
 
 import warnings
 from collections.abc import Iterator, Sequence
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.sparse import issparse
-from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.exceptions import NotFittedError
-from sklearn.svm import SVC
-from sklearn.utils.metaestimators import available_if
+from sklearn.base import BaseEstimator
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import (
     check_consistent_length,
@@ -18,77 +15,48 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
-from ._data.preprocessor import as_table, is_table, plain_matrix
-from ._data.table import Table, tidy
-from ._methods.options import Options, documented
-from ._privacy.facts import Privacy, public_columns, with_named_bounds
-from ._privacy.ledger import IN_MEMORY
-from ._privacy.policy import SitePolicy, simulated_policy
-from ._privacy.study import Study
-from ._simulation.in_process import simulate
-from ._simulation.splits import iid_split, site_name
-from ._site.studied import categorical_in, respelt_by
-from ._svm.params import asks_for_probabilities
-from ._svm.tasks import CLASSIFICATION
-from ._utils.labels import as_cells
-from ._utils.typing import Array, DPHook, StrPath
-from ._utils.validation import check_count, check_features
+from .._data.preprocessor import as_table, is_table, plain_matrix
+from .._data.table import Table, tidy
+from .._methods.options import Options
+from .._privacy.facts import Privacy, public_columns, with_named_bounds
+from .._privacy.ledger import IN_MEMORY
+from .._privacy.policy import SitePolicy, simulated_policy
+from .._privacy.study import Study
+from .._simulation.in_process import simulate
+from .._simulation.splits import iid_split, site_name
+from .._site.studied import categorical_in, respelt_by
+from .._svm.params import NOVELTY, Params
+from .._svm.tasks import TASKS
+from .._utils.labels import as_cells
+from .._utils.matrices import is_wide
+from .._utils.typing import Array, DPHook, StrPath
+from .._utils.validation import (
+    NO_WEIGHTS,
+    check_count,
+    check_dense_size,
+    check_features,
+    check_weights,
+)
+from .support import Support
 
 
-@documented()
-class FederatedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
-    """A support vector classifier trained across simulated sites, in one process.
+def of_model(name: str) -> property:
+    def get(self: "Federated") -> Any:
+        check_is_fitted(self, "model_")
+        model = self._support.spread(self.model_) if self._support else self.model_
+        return getattr(model, name)
 
-    It exchanges the same messages as `FedSVM` and `SVMClient` and ends at the same
-    model, but needs neither Flower's runtime nor Ray. Use it to learn what a
-    federation would score and disclose.
+    return property(get)
 
-    Time grows with the square of the number of support vectors or faster, as for
-    `SVC`, and is impractical beyond some tens of thousands of them.
 
-    Parameters
-    ----------
-    {options}
-    n_sites : int, default=5
-        The number of sites among which rows are split at random if `fit` is given
-        no `sites`.
-    dp_hook : callable, default=None
-        `hook(X, y) -> X`, applied once to each row that leaves a site, such as
-        `GaussianNoise`. Only for "pooling"; it gives no formal guarantee.
-    policy : SitePolicy, default=None
-        The policy of every site. None allows what the method needs.
-    random_state : int, RandomState instance or None, default=None
-        Controls the random split. It never reaches any noise.
-    verbose : bool, default=False
-        Whether to print one line a round.
+class Federated(BaseEstimator):  # type: ignore[misc]
+    _task: ClassVar[str]
+    _default: ClassVar[Any]  # the estimator's class for which None stands
 
-    Attributes
-    ----------
-    model_ : Model
-        The trained model, with `save` and `to_sklearn`.
-    report_ : Report
-        What left each site, the scores, and whether the model is certified.
-    best_params_ : dict
-        With `tune`, the winner. `report_.tuning` has every candidate's score.
-    classes_ : ndarray of shape (n_classes,)
-        The labels, sorted.
-    n_features_in_ : int
-        The number of features seen in `fit`.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
-        The names of those features, if they all had one.
-
-    Examples
-    --------
-    >>> from sklearn.datasets import load_iris
-    >>> from sklearn.svm import SVC
-    >>> from flwr_svm import FederatedSVC
-    >>> X, y = load_iris(return_X_y=True)
-    >>> clf = FederatedSVC(SVC(C=10)).fit(X, y, sites=y)  # one species a site
-    >>> clf.report_.certified
-    True
-    >>> bool((clf.predict(X) == SVC(C=10).fit(X, y).predict(X)).all())
-    True
-    """
+    coef_, intercept_, n_iter_ = map(of_model, ("coef_", "intercept_", "n_iter_"))
+    support_vectors_, dual_coef_, n_support_ = map(
+        of_model, ("support_vectors_", "dual_coef_", "n_support_")
+    )
 
     def __init__(
         self,
@@ -131,7 +99,14 @@ class FederatedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any, sites: Any = None, eval_set: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sites: Any = None,
+        eval_set: Any = None,
+        sample_weight: Any = None,
+    ) -> Self:
         """Train across the sites.
 
         Parameters
@@ -139,18 +114,23 @@ class FederatedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         X : {array-like, sparse matrix} of shape (n_samples, n_features)
             The rows of all sites.
         y : array-like of shape (n_samples,)
-            Their labels.
+            Their labels or targets.
         sites : array-like of shape (n_samples,), default=None
             The name or number of each row's site.
         eval_set : tuple (X_test, y_test), default=None
             Test rows on which the report scores each round.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Each row's factor on `C`. A row of weight zero never leaves its site.
 
         Returns
         -------
-        self : FederatedSVC
+        self
         """
-        study, privacy = Study.of(self.study), self.privacy
-        if self.method == "private" and privacy is None and study:
+        study, privacy, task = Study.of(self.study), self.privacy, TASKS[self._task]
+        estimator = self._checked_estimator()
+        if self.method == "private" and sample_weight is not None:
+            raise ValueError(f"{NO_WEIGHTS}.")
+        if self.method == "private" and task.has_classes and privacy is None and study:
             privacy = study.privacy()
         # Later arrays take the names that the columns had here.
         self._names = list(map(tidy, X.columns)) if is_table(X) else None
@@ -161,6 +141,7 @@ class FederatedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             if isinstance(privacy, Privacy)
             else self.preprocess or (self._names and study.reading)
         )
+        self._takes_tables &= not is_wide(X)
         if self._takes_tables and isinstance(eval_set, tuple) and len(eval_set) == 2:
             eval_set = as_table(eval_set[0], "X of eval_set", self._names), eval_set[1]
         policy = self.policy or simulated_policy(privacy)
@@ -169,37 +150,52 @@ class FederatedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 "Simulated sites cannot share one ledger file. Use "
                 f"ledger={IN_MEMORY!r}."
             )
-        cells = as_cells(y)
-        column_or_1d(cells, warn=True)
-        is_object = cells.dtype == object and not isinstance(y, list | tuple)
+        if y is not None and task.name != NOVELTY:
+            column_or_1d(as_cells(y), warn=True)
         if isinstance(eval_set, tuple | list) and len(eval_set) == 2:
             eval_set = respelt_by(study, eval_set[0], eval_set[1], "X of eval_set")
         if privacy is None:
             X, y = self._training_rows(X, y, study)
-            y = CLASSIFICATION.targets(y, len(X), "y")
+            y = task.targets(y, len(X), "y")
             check_classification_targets(y.codes)
         else:
             X, y = respelt_by(
                 study, self._unchecked_rows(X), np.asarray(y, object), "X"
             )
             check_consistent_length(range(len(X)), y)
+        weights = check_weights(sample_weight, len(X))
         parts = [
-            (name, X[rows], y[rows]) for name, rows in self._rows_by_site(sites, len(X))
+            (name, X[rows], y[rows], None if weights is None else weights[rows])
+            for name, rows in self._rows_by_site(sites, len(X))
         ]
-        options = Options.among(vars(self) | {"privacy": privacy, "study": study})
+        options = Options.among(
+            vars(self) | {"estimator": estimator, "privacy": privacy, "study": study}
+        )
         log = print if self.verbose else None
         coordinator = simulate(options, parts, eval_set, policy, self.dp_hook, log)
         self.model_, self.report_ = coordinator.model, coordinator.report
-        self.classes_ = self.model_.classes_.astype(
-            object if is_object else self.model_.classes_.dtype
-        )
+        self._support: Support | None = Support.of(self.model_, X, y, weights)
         return self
 
+    def _checked_estimator(self) -> Any:
+        estimator = self._default() if self.estimator is None else self.estimator
+        with warnings.catch_warnings(action="ignore"):  # The run reads it again.
+            params = Params.from_estimator(estimator)
+        if params.task != self._task:
+            owner = next(
+                it for it in Federated.__subclasses__() if it._task == params.task
+            )
+            raise ValueError(
+                f"{type(self).__name__} is for {self._task}, but "
+                f"{params.kind.__name__} is for {params.task}. Use {owner.__name__}."
+            )
+        return estimator
+
     def set_params(self, **params: Any) -> Self:
-        """Set parameters, including those of the `SVC()` for which None stands."""
+        """Set parameters, including those of the estimator for which None stands."""
         is_nested = any(name.startswith("estimator__") for name in params)
         if is_nested and params.get("estimator", self.estimator) is None:
-            params["estimator"] = SVC()
+            params["estimator"] = self._default()
         return super().set_params(**params)  # type: ignore[no-any-return]
 
     @property
@@ -209,36 +205,22 @@ class FederatedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             raise AttributeError("best_params_ needs tune=True.")
         return self.report_.tuning.best_params
 
-    def predict(self, X: Any) -> Array:
-        """Return the class of each row of `X`."""
+    @property
+    def support_(self) -> Array:
         check_is_fitted(self, "model_")
-        predicted = self.model_.predict(self._check_rows(X))
-        return predicted.astype(object) if self.classes_.dtype == object else predicted
-
-    def decision_function(self, X: Any) -> Array:
-        """Return decision values, with the shape and signs of the estimator's."""
-        check_is_fitted(self, "model_")
-        return self.model_.decision_function(self._check_rows(X))
-
-    def _has_probabilities(self) -> bool:
-        if not self.probability and not asks_for_probabilities(self.estimator):
-            raise AttributeError("predict_proba needs probability=True.")
-        return True
-
-    @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
-    def predict_proba(self, X: Any) -> Array:
-        """Return each class's probability, of shape (n_samples, n_classes)."""
-        return np.asarray(np.exp(self.predict_log_proba(X)))
-
-    @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
-    def predict_log_proba(self, X: Any) -> Array:
-        """Return the logarithm of `predict_proba`."""
-        check_is_fitted(self, "model_")
-        if not hasattr(self.model_, "predict_log_proba"):
-            raise NotFittedError(
-                "It was fitted without probability=True. Fit it again."
+        if self._support is None:
+            raise AttributeError(
+                "support_ needs a model that is made of the rows as they were given."
             )
-        return np.asarray(self.model_.predict_log_proba(self._check_rows(X)))
+        return self._support.indices
+
+    def predict(self, X: Any) -> Array:
+        """Predict as the estimator does."""
+        return self._ask("predict", X)
+
+    def _ask(self, method: str, X: Any) -> Array:
+        check_is_fitted(self, "model_")
+        return np.asarray(getattr(self.model_, method)(self._check_rows(X)))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -249,9 +231,9 @@ class FederatedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def _training_rows(self, X: Any, y: Any, study: Study) -> tuple[Table | Array, Any]:
         """Return a typed table if the columns have or need names, or else an array."""
-        if not self.preprocess and not is_table(X):
+        if is_wide(X) or (not self.preprocess and not is_table(X)):
             return respelt_by(study, self._check_array(X, reset=True), y, "X")
-        from ._data.cells import typed
+        from .._data.cells import typed
 
         table, y = respelt_by(study, X if is_table(X) else as_table(X, "X"), y, "X")
         table = as_table(table, "X")
@@ -274,6 +256,8 @@ class FederatedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         validate_data(self, X, skip_check_array=True)
         if self._takes_tables:
             return as_table(X, "X")
+        if issparse(X):
+            check_dense_size(X.shape, "X")
         return np.asarray(X.toarray() if issparse(X) else X)
 
     def _check_array(self, X: Any, reset: bool = False) -> Array:
