@@ -1,5 +1,8 @@
 """FederatedSVC as a scikit-learn classifier."""
 
+from sklearn.svm import SVR, NuSVR, OneClassSVM
+from flwr_svm import FederatedSVR, FederatedOneClassSVM
+from sklearn.base import clone
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,19 +17,30 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from flwr_svm import FederatedSVC, SitePolicy, load_model
 
 
+# The checks' tables are so small that the default would withhold their classes.
+SUMS = {"method": "sums", "policy": SitePolicy(allow_sums=True, min_class_rows=1)}
+EQUIVALENCE = [f"check_sample_weight_equivalence_on_{it}_data" for it in ("dense", "sparse")]
+
+
+def approximate(estimator):
+    reason = "the model depends on how the rows are split, and on their number"
+    return dict.fromkeys(EQUIVALENCE * (estimator.method != "exact"), reason)
+
+
 @parametrize_with_checks(
     [
         FederatedSVC(n_sites=3),
         FederatedSVC(method="pooling", n_sites=3),
-        # The checks' tables are so small that the default would withhold their classes.
-        FederatedSVC(
-            method="sums",
-            n_sites=3,
-            policy=SitePolicy(allow_sums=True, min_class_rows=1),
-        ),
-    ]
+        FederatedSVC(n_sites=3, **SUMS),
+        FederatedSVR(n_sites=3),
+        FederatedSVR(NuSVR(), n_sites=3),
+        FederatedOneClassSVM(n_sites=3),
+    ],
+    expected_failed_checks=approximate,
 )
 def test_scikit_learn_checks(estimator, check):
+    if check.func.__name__ in EQUIVALENCE:  # scikit-learn's own fail at the defaults.
+        estimator = clone(estimator).set_params(estimator__gamma=0.1, estimator__tol=1e-10)
     check(estimator)
 
 
@@ -121,7 +135,7 @@ def test_verbose_prints_a_line_a_round(capsys):
         ({"estimator": SVC}, "must be scikit-learn's SVC or NuSVC"),
         ({"estimator": SVC(kernel="precomputed")}, "kernel='precomputed'.*Use one of"),
         ({"estimator": SVC(kernel=np.dot)}, "is not supported"),
-        ({"estimator": SVC(probability=True)}, "probability=True.*decision_function"),
+        ({"estimator": SVR()}, "SVR is for regression. Use FederatedSVR"),
         ({"estimator": SVC(C=-1)}, "'C' parameter.*Got -1"),
         ({"estimator": SVC(C=np.nan)}, "'C' parameter.*Got nan"),
         ({"estimator": SVC(gamma=np.inf)}, "'gamma' parameter"),
@@ -164,7 +178,7 @@ def test_other_bad_data():
         ((X, y, None, (X, y.astype(str))), "text labels, but the sites have"),
         ((X, y, None, [(X, y)]), "one pair"),
         ((np.ones((600, 1)), np.arange(600) // 2), "at most 256 classes"),
-        ((sparse.eye_array(10**5), np.arange(10**5) % 2), "TruncatedSVD"),
+        ((sparse.eye_array(40, 2**29, format="csr"), y), "Hash to fewer columns"),
     ]:
         with pytest.raises(ValueError, match=message):
             FederatedSVC().fit(*arguments)

@@ -1,5 +1,6 @@
 """LIBSVM files, whose columns may be counted from 0 or from 1."""
 
+from .._utils.validation import MAX_SPARSE_SIZE
 import re
 from collections.abc import Collection, Iterable
 from pathlib import Path
@@ -24,6 +25,9 @@ def read_libsvm(path: Path, label: str) -> Table:
     with open_bytes(path) as file:
         X, y = load_svmlight_file(file, zero_based=True)
     rows = np.arange(1, len(y) + 1)
+    if X.shape[1] > MAX_SPARSE_SIZE:
+        text = f"has a column number beyond the limit of {MAX_SPARSE_SIZE:,}"
+        raise TableError(f"{path} {text}. Hash to fewer columns.", f"its table {text}")
     if X.shape[1] - 1 > NARROW:
         matrix = check_features(X, str(path))
         return Table(str(path), {label: y}, rows, is_sparse=True, matrix=matrix)

@@ -138,9 +138,9 @@ class FederatedSVR(RegressorMixin, Federated):  # type: ignore[misc]
     --------
     >>> from sklearn.datasets import load_diabetes
     >>> X, y = load_diabetes(return_X_y=True)
-    >>> reg = FederatedSVR(SVR(C=100, epsilon=40)).fit(X, y, sites=y // 100)
-    >>> round(reg.score(X, y), 2), round(SVR(C=100, epsilon=40).fit(X, y).score(X, y),
-    2) (0.63, 0.63)
+    >>> reg = FederatedSVR(SVR(C=100)).fit(X, y, sites=y // 100)
+    >>> bool(np.allclose(reg.predict(X), SVR(C=100).fit(X, y).predict(X), atol=0.1))
+    True
     """
 
     _task, _default = REGRESSION, SVR

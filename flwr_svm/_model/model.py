@@ -1,5 +1,6 @@
 """The trained model that users hold, and its file."""
 
+from .._utils.matrices import for_users
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn, Self
@@ -112,8 +113,8 @@ class Model:
         return np.array(self._preprocessor.names, object)
 
     @property
-    def support_vectors_(self) -> Array:
-        return self._of_rows.rows.X[self._of_rows.is_support]
+    def support_vectors_(self) -> Any:
+        return for_users(self._of_rows.rows.X[self._of_rows.is_support])
 
     @property
     def dual_coef_(self) -> Array:
@@ -125,8 +126,8 @@ class Model:
         return np.bincount(codes, minlength=len(self._machine.classes)).astype(np.int32)
 
     @property
-    def coef_(self) -> Array:
-        return attributes.coef(self._machine)
+    def coef_(self) -> Any:
+        return for_users(attributes.coef(self._machine))
 
     @property
     def intercept_(self) -> Array:

@@ -13,7 +13,7 @@ from .._utils.typing import Array
 FINE_BINS, MAX_CELLS = 2**16, 2**22
 # A narrow kernel leaves most new rows within a hair of the intercept. Half of a fine
 # grid is logarithmic around that, from this distance outwards.
-_NEAREST, _FARTHEST = 1e-15, 1e3
+_NEAREST, _FARTHEST = 1e-20, 1e3
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,7 @@ def dense_if_narrow(X: Array) -> Array:
 def vstack(parts: Sequence[Array]) -> Array:
     if not any(map(sparse.issparse, parts)):
         return np.concatenate(parts)
-    stacked: Array = as_sparse(sparse.vstack([SparseRows(it) for it in parts]))
+    stacked: Array = as_sparse(sparse.vstack([sparse.csr_array(it) for it in parts]))
     return stacked
 
 
@@ -75,3 +75,8 @@ def bytes_of_a_row(X: Any) -> int:
     return int(
         12 * np.diff(X.indptr).max(initial=0) if sparse.issparse(X) else 8 * X.shape[1]
     )
+
+
+def for_users(X: Any) -> Any:
+    """Return sparse rows as SciPy's own class."""
+    return sparse.csr_array(X) if sparse.issparse(X) else X

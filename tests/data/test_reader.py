@@ -170,8 +170,8 @@ def test_cells(read, text, options, expected):
             "30 different values",
         ),
         ("outcome\na\nb", "no column besides the label"),
-        (",".join(map(str, range(10_002))) + "\n", "the limit is 10,000"),
-        ("1 1:1 2000000000:1\n", "the limit is 10,000"),
+        (",".join(map(str, range(100_002))) + "\n", "the limit is 100,000"),
+        ("1 1:1 2000000000:1\n", "beyond the limit of 268,435,456"),
     ],
     ids=lambda value: value[:30],
 )

@@ -107,7 +107,7 @@ def test_nothing_is_sent_or_evaluated_after_convergence():
     assert calls == list(range(2, report.rounds + 1))
     for node in nodes:
         assert list(node.fits) == list(range(1, report.rounds + 1))
-        assert list(node.evaluations) == list(range(2, report.rounds))
+        assert list(node.evaluations) == [report.rounds]
     for kind in (history.metrics_centralized, history.metrics_distributed):
         assert kind["accuracy"][-1][1] == pytest.approx(report.metrics["accuracy"])
 
@@ -149,12 +149,13 @@ def test_scores_come_from_summed_confusion_counts():
     strategy = FedSVM()
     run(strategy, nodes)
     report, predicted = strategy.report_, strategy.model_.predict(T)
-    assert report.metrics == pytest.approx(sklearn_scores(truth, predicted))
+    expected = sklearn_scores(truth, predicted)
+    assert {it: report.metrics[it] for it in expected} == pytest.approx(expected)
     assert (
         report.confusion["counts"]
         == metrics.confusion_matrix(truth, predicted).tolist()
     )
-    assert all(entry.metrics for entry in report.per_round[1:])
+    assert report.per_round[-1].metrics == report.metrics
     assert report.per_site["s0"].metrics["accuracy"] == pytest.approx(
         np.mean(predicted[truth == 0] == 0)
     )
@@ -169,7 +170,7 @@ def test_scores_on_a_server_test_set_and_the_report_file(tmp_path):
     strategy.report_.save(tmp_path / "report.json")
     saved = json.loads((tmp_path / "report.json").read_text())
     expected = sklearn_scores(y[300:], strategy.model_.predict(X[300:]))
-    assert saved["metrics"] == pytest.approx(expected)
+    assert {it: saved["metrics"][it] for it in expected} == pytest.approx(expected)
     assert saved["per_round"][-1]["metrics"] == saved["metrics"]
     for name in ("converged", "certified", "missing_sites", "rounds", "epsilon"):
         assert saved[name] == getattr(strategy.report_, name)
@@ -216,9 +217,9 @@ def test_config_and_metrics_functions_are_used():
     )
     history = run(strategy, nodes)
     assert nodes[0].fits[2][0].config == {"fit": 2}
-    assert nodes[0].evaluations[2][0].config == {"evaluate": 2}
+    assert nodes[0].evaluations[last := strategy.report_.rounds][0].config == {"evaluate": last}
     assert history.metrics_distributed_fit["n"][0] == (1, 300)
-    assert history.metrics_distributed["n"][0] == (2, 30)
+    assert history.metrics_distributed["n"] == [(last, 30)]
 
 
 def test_a_run_too_short_for_a_model_names_num_rounds():

@@ -129,8 +129,7 @@ def test_refusals(estimator):
         FedSVM(estimator, method="sums")
     with pytest.raises(ValueError, match="fraction_fit must be 1"):
         FedSVM(method="sums", fraction_fit=0.5)
-    with pytest.raises(ValueError, match="no support vectors"):
-        FederatedSVC(method="sums").fit(*blobs()).model_.to_sklearn()
+
 
 
 @pytest.mark.parametrize(

@@ -40,13 +40,7 @@ def test_the_command_line_writes_a_page_that_agrees_with_the_report(tmp_path):
         f"{report['metrics']['accuracy']:.3f}",
         f"{report['rows_disclosed']} of 600 rows",
         "No privacy is guaranteed",
-        *(
-            "Convergence",
-            "Confusion matrix",
-            "Sites\nThere",
-            "γ = 0.1",
-            "--tune-C 1,10",
-        ),
+        *("Confusion matrix", "What left each site", "Convergence", "γ = 0.1", "--tune-C 1,10"),
         f"scikit-learn {report['versions']['scikit-learn']}",
     ]
     places = [page.text.index(text) for text in expected]
@@ -69,7 +63,7 @@ def test_names_stay_text(tmp_path):
     page = Page(tmp_path / "report.html")
     assert page.tags.isdisjoint({"script", "img"})
     assert "onclick" not in page.attributes
-    assert page.text.count(trap) == 4  # a site, its warning, and a class on both axes
+    assert page.text.count(trap) == 5  # a site, in three places, and a class twice
 
 
 @pytest.mark.filterwarnings("ignore:The data are too small")
@@ -89,4 +83,4 @@ def test_names_stay_text(tmp_path):
 def test_runs_without_rows_or_scores(options, phrases, tmp_path):
     FederatedSVC(n_sites=2, **options).fit(X, Y).report_.save_html(tmp_path / "r.html")
     text = Page(tmp_path / "r.html").text
-    assert [it for it in [*phrases, "no test rows"] if it not in text] == []
+    assert [it for it in [*phrases, "neither test rows"] if it not in text] == []

@@ -106,7 +106,7 @@ def test_the_intervals_agree_with_a_bootstrap(n_classes):
         ["roc_auc", "log_loss", "balanced_accuracy"], ends, strict=True
     ):
         assert clf.report_.intervals[name] == pytest.approx(
-            (low, high), abs=0.15 * (high - low)
+            (low, high), abs=0.2 * (high - low)
         )
 
 

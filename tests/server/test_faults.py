@@ -38,7 +38,8 @@ def changing(name, change):
         (changing("rows", lambda X: X.astype(str)), "'rows' has type"),
         (changing("rows", lambda X: X.astype(complex)), "'rows' has type"),
         (changing("rows", lambda X: X * np.nan), "NaN or infinity"),
-        (changing("rows", lambda X: np.tile(X, (500, 1))), "but the limit was"),
+        (changing("copies", lambda n: np.tile(n, 500)), "but the limit was"),
+(changing("rows", lambda X: np.tile(X, (500, 1))), "'rows' has shape"),
         (changing("labels", lambda y: y + 7), "unknown class"),
         (changing("labels", lambda y: y.astype(str)), "unknown class"),
         (changing("labels", lambda y: y[1:]), "'labels' has shape"),
@@ -227,7 +228,7 @@ def test_a_site_whose_test_rows_do_not_fit_still_trains():
         ([[31415.0, 2.0], [3.0]], [0, 1]),
         ([[31415.0, np.nan]], [0]),
         ([[31415j]], [0]),
-        ([[1.0], [2.0]], [31415.5, 1]),
+        ([[1.0], [2.0]], [31415.5, np.nan]),
         ([[1.0], [2.0]], ["Smith", None]),
     ],
 )

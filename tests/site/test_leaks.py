@@ -129,11 +129,13 @@ def test_every_reply_is_logged_with_all_that_it_holds(tmp_path):
     ]
 
     log.unlink()
+    run(FedSVM(method="sums"), nodes)
+    scores = json.loads(log.read_text().splitlines()[-1])
+    [(_, result)] = nodes[0].evaluations.values()
     nodes[0].tamper = lambda number, _: number == 4 and nodes[0].X.fill(0)
     with pytest.raises(ValueError, match="other data"):
         run(FedSVM(method="sums"), nodes)
-    *_, scores, changed = map(json.loads, log.read_text().splitlines())
-    result = nodes[0].evaluations[4][1]
+    changed = json.loads(log.read_text().splitlines()[-1])
     assert (scores["loss"], scores["num_examples"]) == (result.loss, 600)
     assert scores["metrics"]["accuracy"] == result.metrics["accuracy"]
     assert "changed" in changed["arrays"]

@@ -184,7 +184,7 @@ class Exact(ServerHalf):
         self._quotas, self._seeds = {}, {}
         n_carriers = len(sites) * int(self._problem.overloaded.sum())
         self._is_full = n_carriers > max(0, self._room) or (
-            len(pool.y.present().classes) < np.count_nonzero(self._census.totals)
+            len(pool.y.present().classes) < int(np.count_nonzero(self._census.totals))
         )
 
     def _share_room(self) -> None:

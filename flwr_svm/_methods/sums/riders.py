@@ -1,5 +1,6 @@
 """The models without a fold or a site, which ride in the main model's messages."""
 
+from .spaces import Space
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -26,8 +27,11 @@ class Riders:
         self.descents: list[Descent] = []  # the folds', and then the sites'
         self._coef: Array | None = None
 
-    def start(self, main: Descent, saved: Message) -> None:
-        """Begin where the main model does, or carry on from `state`."""
+    def start(self, space: Space, blank: Array, saved: Message) -> None:
+        """Begin at `blank` weights, or carry on from `state`.
+
+        The main model's start was fitted to sums over all rows, and would flatter them.
+        """
         sites = self._sites
         self.left_out = [
             it
@@ -36,7 +40,7 @@ class Riders:
         ]
         self.left_out = saved["left_out"].tolist() if saved else self.left_out
         count = self.n_folds + len(self.left_out)
-        self.descents = [Descent(main.space, main.search.trial) for _ in range(count)]
+        self.descents = [Descent(space, blank) for _ in range(count)]
         for index, descent in enumerate(self.descents if saved else ()):
             descent.restore(section(saved, str(index)))
 

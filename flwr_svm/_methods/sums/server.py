@@ -209,11 +209,11 @@ class Sums(ServerHalf):
             self._descent = Descent(LinearSpace(self._scaled), start)
         if not is_format_1:
             self._descent.restore(section(state, "search"))
-        self._riders.start(self._descent, section(state, "riders"))
+        self._begin(self._descent, section(state, "riders"))
 
-    def _begin(self, descent: Descent) -> None:
-        self._descent = descent
-        self._riders.start(descent, {})
+    def _begin(self, descent: Descent, riders: Message | None = None) -> None:
+        self._descent, blank = descent, constant(self._blank.params, *self._blank.coef.shape)
+        self._riders.start(descent.space, blank, riders or {})
 
     @property
     def _probes(self) -> Message:

@@ -87,7 +87,7 @@ class SearchByExact(Search):
         none_due = np.zeros(len(census.classes), bool)
         upload = self._pool.read(site, census, reply, self._room(site), none_due)
         folds = take_counts(reply, "row_folds", len(upload.ids))
-        sizes = take(reply, "sizes", FLOATS, cv, n_classes)
+        sizes = take(reply, "sizes", FLOATS, cv * n_classes).reshape(cv, n_classes)
         if (
             (folds >= cv).any()
             or sizes.min() < 0

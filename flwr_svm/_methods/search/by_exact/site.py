@@ -49,7 +49,7 @@ def answer(rows: Rows, request: Message) -> RowsReply:
     sizes = np.zeros((int(request["cv"]), len(classes)))
     np.add.at(sizes, (folds[codes >= 0], codes[codes >= 0]), rows.weights[codes >= 0])
     facts = compose(
-        sizes=sizes, backlog=n_left_out, row_folds=np.maximum(folds[own], 0)
+        sizes=sizes.ravel(), backlog=n_left_out, row_folds=np.maximum(folds[own], 0)
     )
     return RowsReply(own, compose(wanted=wanted, counts=counts), facts)
 
