@@ -1,25 +1,30 @@
 """FederatedSVC as a scikit-learn classifier."""
 
-from sklearn.svm import SVR, NuSVR, OneClassSVM
-from flwr_svm import FederatedSVR, FederatedOneClassSVM
-from sklearn.base import clone
 import numpy as np
 import pandas as pd
 import pytest
 from helpers import assert_same_model, blobs
 from scipy import sparse
+from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.svm import SVC, LinearSVC, NuSVC
+from sklearn.svm import SVC, SVR, LinearSVC, NuSVC, NuSVR
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from flwr_svm import FederatedSVC, SitePolicy, load_model
-
+from flwr_svm import (
+    FederatedOneClassSVM,
+    FederatedSVC,
+    FederatedSVR,
+    SitePolicy,
+    load_model,
+)
 
 # The checks' tables are so small that the default would withhold their classes.
 SUMS = {"method": "sums", "policy": SitePolicy(allow_sums=True, min_class_rows=1)}
-EQUIVALENCE = [f"check_sample_weight_equivalence_on_{it}_data" for it in ("dense", "sparse")]
+EQUIVALENCE = [
+    f"check_sample_weight_equivalence_on_{it}_data" for it in ("dense", "sparse")
+]
 
 
 def approximate(estimator):
@@ -40,7 +45,9 @@ def approximate(estimator):
 )
 def test_scikit_learn_checks(estimator, check):
     if check.func.__name__ in EQUIVALENCE:  # scikit-learn's own fail at the defaults.
-        estimator = clone(estimator).set_params(estimator__gamma=0.1, estimator__tol=1e-10)
+        estimator = clone(estimator).set_params(
+            estimator__gamma=0.1, estimator__tol=1e-10
+        )
     check(estimator)
 
 

@@ -2,20 +2,22 @@
 
 import re
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.compose import ColumnTransformer
 from sklearn.impute import SimpleImputer
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.pipeline import Pipeline, make_pipeline, make_union
+from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
 
 from .preprocessor import Feature
 from .table import MISSING
 
 _CODE = re.compile(r"0|-?[1-9]\d{0,6}|True|False")
 _NO_CODE = 2.0**24  # Single precision holds it, and every code lies below.
+_ONE_HOT = {"handle_unknown": "ignore", "sparse_output": False}
 
 
 def column_transformer(features: Sequence[Feature]) -> ColumnTransformer:
@@ -28,38 +30,50 @@ def column_transformer(features: Sequence[Feature]) -> ColumnTransformer:
     steps = [("numbers", make_pipeline(SimpleImputer(), StandardScaler()), list(cells))]
     for place, it in enumerate(features):
         if it.categories:
-            encoder, example = _encoder(it.categories)
-            cells[it.name] = np.array(
-                [example] * 2, object if isinstance(example, str) else float
-            )
-            steps.append((f"categories_{place}", encoder, [it.name]))
+            is_coded = all(c == MISSING or _CODE.fullmatch(c) for c in it.categories)
+            encoder, example = (_of_codes if is_coded else _of_text)(it.categories)
+            cells[it.name] = np.array([example] * 2, float if is_coded else object)
+            steps.append((f"categories_{place}", make_pipeline(*encoder), [it.name]))
     frame = pd.DataFrame(cells).reindex(columns=[it.name for it in features])
-    return ColumnTransformer([it for it in steps if it[2]], sparse_threshold=0).fit(
-        frame
+    transformer = ColumnTransformer([it for it in steps if it[2]], sparse_threshold=0)
+    for _, pipeline, _ in transformer.fit(frame).transformers_:
+        if isinstance(pipeline, Pipeline) and isinstance(pipeline[0], OrdinalEncoder):
+            # `fit` cannot sort these, and so was given three stand-ins.
+            pipeline[0].categories_[0][-3:] = None, pd.NA, np.nan
+    return transformer
+
+
+def _of_text(categories: Sequence[str]) -> tuple[list[Any], str]:
+    """Return the steps for one column, and a value that they take.
+
+    ONNX imputes no NaN among strings, so empty cells get codes, which are then merged.
+    """
+    if MISSING not in categories:
+        known = np.array(categories, object)
+        return [OneHotEncoder(categories=[known], **_ONE_HOT)], categories[0]
+    n, known = len(categories), np.array([*categories, "\0", "\1", "\2"], object)
+    merge = partial(
+        SimpleImputer, strategy="constant", fill_value=categories.index(MISSING)
     )
+    steps = [
+        OrdinalEncoder(
+            categories=[known], handle_unknown="use_encoded_value", unknown_value=-1
+        ),
+        *(merge(missing_values=code) for code in range(n, len(known))),
+        OneHotEncoder(categories=[np.arange(float(n))], **_ONE_HOT),
+    ]
+    return steps, categories[0]
 
 
-def _encoder(categories: Sequence[str]) -> tuple[Any, Any]:
-    """Return the steps for one column, and a value that they take."""
-    options = {"handle_unknown": "ignore", "sparse_output": False}
-    if not all(it == MISSING or _CODE.fullmatch(it) for it in categories):
-        # An empty string counts as missing too, since ONNX has no NaN among strings.
-        imputer = SimpleImputer(
-            missing_values=pd.NA, strategy="constant", fill_value=MISSING
-        )
-        encoder = OneHotEncoder(categories=[np.array(categories, object)], **options)
-        return make_pipeline(imputer, encoder), categories[0]
+def _of_codes(categories: Sequence[str]) -> tuple[list[Any], float]:
     special = {MISSING: _NO_CODE, "True": 1.0, "False": 0.0}
     codes = np.array([special[it] if it in special else float(it) for it in categories])
+    # An encoder wants its numbers in order, but as text 10 comes before 2.
+    runs = np.split(codes, np.flatnonzero(np.diff(codes) < 0) + 1)
     # The scaler changes nothing, but turns 3, 3.0 and "3" into one number.
     steps = [
         StandardScaler(with_mean=False, with_std=False),
         SimpleImputer(strategy="constant", fill_value=_NO_CODE),
-        OneHotEncoder(categories=[np.sort(codes)], **options),
+        make_union(*(OneHotEncoder(categories=[it], **_ONE_HOT) for it in runs)),
     ]
-    if (
-        np.diff(codes) < 0
-    ).any():  # The encoder wants them in order, but 10 comes before 2.
-        places = np.sort(codes).searchsorted(codes).tolist()
-        steps.append(ColumnTransformer([("order", "passthrough", places)]))
-    return make_pipeline(*steps), codes[0]
+    return steps, codes[0]

@@ -1,6 +1,5 @@
 """LIBSVM files, whose columns may be counted from 0 or from 1."""
 
-from .._utils.validation import MAX_SPARSE_SIZE
 import re
 from collections.abc import Collection, Iterable
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from .._utils.matrices import NARROW
-from .._utils.validation import check_dense_size, check_features
+from .._utils.validation import MAX_SPARSE_SIZE, check_dense_size, check_features
 from .archives import open_bytes
 from .table import Column, Note, Table, TableError
 

@@ -1,6 +1,5 @@
 """The trained model that users hold, and its file."""
 
-from .._utils.matrices import for_users
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn, Self
@@ -31,6 +30,7 @@ from .._svm.params import CLASSIFICATION, NOVELTY, REGRESSION, Params
 from .._svm.scores import grid_for
 from .._svm.tasks import task_of
 from .._utils.files import replacing
+from .._utils.matrices import for_users
 from .._utils.typing import Array, StrPath
 from . import attributes
 

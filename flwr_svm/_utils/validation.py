@@ -96,7 +96,8 @@ def check_weights(
         return None
     try:
         values = np.array(
-            np.full(n_rows, weights) if isinstance(weights, Real) else weights, np.float64
+            np.full(n_rows, weights) if isinstance(weights, Real) else weights,
+            np.float64,
         )
     except (TypeError, ValueError):
         values = np.full(n_rows, np.nan)

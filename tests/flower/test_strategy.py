@@ -217,7 +217,9 @@ def test_config_and_metrics_functions_are_used():
     )
     history = run(strategy, nodes)
     assert nodes[0].fits[2][0].config == {"fit": 2}
-    assert nodes[0].evaluations[last := strategy.report_.rounds][0].config == {"evaluate": last}
+    assert nodes[0].evaluations[last := strategy.report_.rounds][0].config == {
+        "evaluate": last
+    }
     assert history.metrics_distributed_fit["n"][0] == (1, 300)
     assert history.metrics_distributed["n"] == [(last, 30)]
 

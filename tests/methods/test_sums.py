@@ -131,7 +131,6 @@ def test_refusals(estimator):
         FedSVM(method="sums", fraction_fit=0.5)
 
 
-
 @pytest.mark.parametrize(
     ("policy", "allowed"),
     [

@@ -12,19 +12,35 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.feature_selection import RFE, SelectFromModel
 from sklearn.frozen import FrozenEstimator
-from sklearn.inspection import DecisionBoundaryDisplay, partial_dependence, permutation_importance
+from sklearn.inspection import (
+    DecisionBoundaryDisplay,
+    partial_dependence,
+    permutation_importance,
+)
 from sklearn.metrics import PredictionErrorDisplay, RocCurveDisplay
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
 
-from flwr_svm import FederatedOneClassSVM, FederatedSVC, FederatedSVR, Privacy, load_model
+from flwr_svm import (
+    FederatedOneClassSVM,
+    FederatedSVC,
+    FederatedSVR,
+    Privacy,
+    load_model,
+)
 
 SCALED_SVR = TransformedTargetRegressor(SVR(tol=1e-6), transformer=StandardScaler())
 
 
 def patients(n_rows=300, n_classes=2):
     X, y = blobs(n_rows, n_classes)
-    frame = pd.DataFrame(X).add_prefix("x").assign(ward=np.array(["north", "south", "east"])[np.digitize(X[:, 0] + y, [0, 1])])
+    frame = (
+        pd.DataFrame(X)
+        .add_prefix("x")
+        .assign(
+            ward=np.array(["north", "south", "east"])[np.digitize(X[:, 0] + y, [0, 1])]
+        )
+    )
     frame.loc[::9, "x1"] = np.nan
     return frame, y
 
@@ -41,7 +57,9 @@ def patients(n_rows=300, n_classes=2):
     ],
     ids=repr,
 )
-def test_attributes_have_the_shapes_and_signs_of_a_central_fit(model, n_classes, tmp_path):
+def test_attributes_have_the_shapes_and_signs_of_a_central_fit(
+    model, n_classes, tmp_path
+):
     X, y = blobs(200, n_classes)
     model = clone(model).set_params(estimator__tol=1e-8, random_state=0).fit(X, y)
     central = clone(model.estimator).fit(X, y)
@@ -49,14 +67,25 @@ def test_attributes_have_the_shapes_and_signs_of_a_central_fit(model, n_classes,
     loaded = load_model(tmp_path / "model.npz")
     np.testing.assert_array_equal(model.support_, central.support_)
     np.testing.assert_array_equal(model.support_vectors_, central.support_vectors_)
-    np.testing.assert_allclose(model.dual_coef_, central.dual_coef_, rtol=2e-3, atol=2e-3)
+    np.testing.assert_allclose(
+        model.dual_coef_, central.dual_coef_, rtol=2e-3, atol=2e-3
+    )
     for it in (model, loaded):
         assert np.shape(it.n_iter_) == np.shape(central.n_iter_)
         assert it.dual_coef_.shape == central.dual_coef_.shape
-        for name in ("coef_", "intercept_", "n_support_", "class_weight_", "offset_", "classes_"):
+        for name in (
+            "coef_",
+            "intercept_",
+            "n_support_",
+            "class_weight_",
+            "offset_",
+            "classes_",
+        ):
             assert hasattr(it, name) == hasattr(central, name), name
             if hasattr(it, name):
-                np.testing.assert_allclose(getattr(it, name), getattr(central, name), atol=1e-3, strict=True)
+                np.testing.assert_allclose(
+                    getattr(it, name), getattr(central, name), atol=1e-3, strict=True
+                )
 
 
 def test_equal_rows_share_their_vector():
@@ -64,7 +93,9 @@ def test_equal_rows_share_their_vector():
     X, y = np.vstack([X, X]), np.tile(y, 2)
     clf = FederatedSVC(SVC(kernel="linear", tol=1e-8)).fit(X, y)
     np.testing.assert_array_equal(X[clf.support_], clf.support_vectors_)
-    np.testing.assert_allclose(clf.dual_coef_ @ clf.support_vectors_, clf.model_.coef_, atol=1e-9)
+    np.testing.assert_allclose(
+        clf.dual_coef_ @ clf.support_vectors_, clf.model_.coef_, atol=1e-9
+    )
     assert np.abs(clf.dual_coef_).max() == pytest.approx(1)
 
 
@@ -74,7 +105,11 @@ def test_the_weights_of_a_model_from_sums_give_its_values(n_classes):
     X = 100 + X * [1, 10, 0.1, 3]
     svc = SVC(kernel="linear", decision_function_shape="ovo")
     clf = FederatedSVC(svc, method="sums").fit(X, y)
-    np.testing.assert_allclose((X @ clf.coef_.T + clf.intercept_).squeeze(), clf.decision_function(X), atol=1e-8)
+    np.testing.assert_allclose(
+        (X @ clf.coef_.T + clf.intercept_).squeeze(),
+        clf.decision_function(X),
+        atol=1e-8,
+    )
     assert not hasattr(clf, "support_")
     assert not hasattr(clf, "dual_coef_")
 
@@ -83,15 +118,21 @@ def test_features_are_selected_as_centrally():
     X, y = blobs(200)
     svc = SVC(kernel="linear", tol=1e-6)
     for selector in (lambda it: RFE(it, n_features_to_select=2), SelectFromModel):
-        own, central = (selector(it).fit(X, y).get_support() for it in (FederatedSVC(svc), svc))
+        own, central = (
+            selector(it).fit(X, y).get_support() for it in (FederatedSVC(svc), svc)
+        )
         assert own.tolist() == central.tolist()
 
 
 def test_the_report_names_the_weights(tmp_path):
     frame, y = patients()
-    clf = FederatedSVC(SVC(kernel="linear"), preprocess=True).fit(frame, np.array(["ill", "well"])[y])
+    clf = FederatedSVC(SVC(kernel="linear"), preprocess=True).fit(
+        frame, np.array(["ill", "well"])[y]
+    )
     names = ["x0", "x1", "x2", "x3", "ward = east", "ward = north", "ward = south"]
-    assert clf.report_.weights == {"well against ill": pytest.approx(dict(zip(names, clf.coef_[0], strict=True)))}
+    assert clf.report_.weights == {
+        "well against ill": pytest.approx(dict(zip(names, clf.coef_[0], strict=True)))
+    }
     clf.report_.save_html(tmp_path / "report.html")
     assert "ward = north" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
@@ -104,12 +145,16 @@ def test_a_model_works_in_the_tools_for_fitted_estimators():
         lambda it: it.score(X, y),
         lambda it: permutation_importance(it, X, y, random_state=0).importances_mean,
         lambda it: RocCurveDisplay.from_estimator(it, X, y).roc_auc,
-        lambda it: CalibratedClassifierCV(FrozenEstimator(it)).fit(X, y).predict_proba(X),
+        lambda it: (
+            CalibratedClassifierCV(FrozenEstimator(it)).fit(X, y).predict_proba(X)
+        ),
         lambda it: partial_dependence(it, X, [0], grid_resolution=5).average,
     ):
         np.testing.assert_allclose(tool(model), tool(central), atol=1e-3)
     model = FederatedSVR().fit(X, X[:, 0]).model_
-    assert PredictionErrorDisplay.from_estimator(model, X, X[:, 0]).y_pred.shape == (200,)
+    assert PredictionErrorDisplay.from_estimator(model, X, X[:, 0]).y_pred.shape == (
+        200,
+    )
     model = FederatedOneClassSVM().fit(X[:, :2]).model_
     assert DecisionBoundaryDisplay.from_estimator(model, X[:, :2]).response.max() > 0
     with pytest.raises(TypeError, match="FrozenEstimator"):
@@ -138,21 +183,76 @@ PRIVACY = Privacy(20, 1e-5, BOUNDS, [0, 1, 2], {"ward": ["north", "south", "east
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_the_export_gives_the_values_without_this_package(model, n_classes):
     frame, y = patients(n_classes=n_classes)
-    model = clone(model).set_params(preprocess=True).fit(frame, 100 * y if isinstance(model, FederatedSVR) else y).model_
+    model = (
+        clone(model)
+        .set_params(preprocess=True)
+        .fit(frame, 100 * y if isinstance(model, FederatedSVR) else y)
+        .model_
+    )
     exported = model.to_sklearn()
-    method = next(it for it in ("predict_proba", "decision_function", "predict") if hasattr(model, it))
-    np.testing.assert_allclose(getattr(exported, method)(frame), getattr(model, method)(frame), atol=2e-3)
-    assert not any("flwr" in str(it) for _, it, _ in pickletools.genops(dumps(exported)))
+    method = next(
+        it
+        for it in ("predict_proba", "decision_function", "predict")
+        if hasattr(model, it)
+    )
+    np.testing.assert_allclose(
+        getattr(exported, method)(frame), getattr(model, method)(frame), atol=2e-3
+    )
+    assert not any(
+        "flwr" in str(it) for _, it, _ in pickletools.genops(dumps(exported))
+    )
 
 
-@pytest.mark.parametrize("model", [FederatedSVC(), FederatedSVR(SCALED_SVR)], ids=["SVC", "SVR"])
+@pytest.mark.parametrize(
+    "model", [FederatedSVC(), FederatedSVR(SCALED_SVR)], ids=["SVC", "SVR"]
+)
 def test_onnxruntime_predicts_as_the_model_does(model):
     onnxruntime, skl2onnx = map(pytest.importorskip, ["onnxruntime", "skl2onnx"])
     types = skl2onnx.common.data_types
     frame, y = patients(n_classes=3)
-    model = clone(model).set_params(preprocess=True, random_state=0).fit(frame, 10 * y).model_
-    inputs = {name: frame[[name]].to_numpy(object if name == "ward" else np.float32) for name in frame}
-    kinds = [(name, (types.StringTensorType if name == "ward" else types.FloatTensorType)([None, 1])) for name in frame]
+    frame.loc[::7, "ward"] = ""
+    frame["code"] = np.array([2, 10, np.nan])[np.arange(300) % 3]
+    frame["code"] = frame["code"].astype("category")
+    frame["sex"] = np.where(frame.x2 > 0, "f", "m")
+    texts = ["ward", "sex"]
+    model = (
+        clone(model)
+        .set_params(preprocess=True, random_state=0)
+        .fit(frame, 10 * y)
+        .model_
+    )
+    inputs = {
+        name: frame[[name]].to_numpy(object if name in texts else np.float32)
+        for name in frame
+    }
+    kinds = [
+        (
+            name,
+            (types.StringTensorType if name in texts else types.FloatTensorType)(
+                [None, 1]
+            ),
+        )
+        for name in frame
+    ]
     graph = skl2onnx.convert_sklearn(model.to_sklearn(), initial_types=kinds)
     session = onnxruntime.InferenceSession(graph.SerializeToString())
-    np.testing.assert_allclose(session.run(None, inputs)[0].ravel(), model.predict(frame), atol=1e-2)
+    np.testing.assert_allclose(
+        session.run(None, inputs)[0].ravel(), model.predict(frame), atol=1e-2
+    )
+
+
+@pytest.mark.parametrize("dtype", [object, "string", "category"])
+@pytest.mark.parametrize("blank", [None, np.nan, pd.NA], ids=str)
+@pytest.mark.parametrize("was_seen", [False, True])
+@pytest.mark.filterwarnings("ignore:X. 30 row.s. have a category")
+def test_the_export_takes_each_kind_of_empty_cell(was_seen, blank, dtype):
+    frame, y = patients(120)
+    wards = [blank if i % 4 == 0 else it for i, it in enumerate(frame.ward)]
+    gaps = frame.assign(ward=pd.Series(wards, dtype=dtype))
+    clf = FederatedSVC(SVC(tol=1e-6), preprocess=True, n_sites=2)
+    model = clf.fit(gaps if was_seen else frame, y).model_
+    np.testing.assert_allclose(
+        model.to_sklearn().decision_function(gaps),
+        model.decision_function(gaps),
+        atol=1e-3,
+    )

@@ -216,8 +216,9 @@ def test_a_budget_needs_somewhere_to_last():
         SitePolicy(allow_raw_rows="false")
 
 
-def test_format_1_still_opens(path):
-    shutil.copy(FORMATS / "ledger-1.sqlite", path)
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_ledger_still_opens(version, path):
+    shutil.copy(FORMATS / f"ledger-{version}.sqlite", path)
     assert Ledger(str(path), {}).spent() == pytest.approx(0.9 * BUDGET)
     assert "spread" in ask(path, "a")
     assert "refusal" in ask(path, "d")

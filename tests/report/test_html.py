@@ -40,7 +40,13 @@ def test_the_command_line_writes_a_page_that_agrees_with_the_report(tmp_path):
         f"{report['metrics']['accuracy']:.3f}",
         f"{report['rows_disclosed']} of 600 rows",
         "No privacy is guaranteed",
-        *("Confusion matrix", "What left each site", "Convergence", "γ = 0.1", "--tune-C 1,10"),
+        *(
+            "Confusion matrix",
+            "What left each site",
+            "Convergence",
+            "γ = 0.1",
+            "--tune-C 1,10",
+        ),
         f"scikit-learn {report['versions']['scikit-learn']}",
     ]
     places = [page.text.index(text) for text in expected]

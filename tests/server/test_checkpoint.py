@@ -8,6 +8,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import FORMATS, Node, assert_same_model, blobs, fails_in, nodes_of, run
+from scipy import sparse
+from sklearn import svm
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.svm import SVC, NuSVC
 from tables import central_pipeline
@@ -207,3 +210,30 @@ def test_format_2_holds_long_labels_once(path):
     run(strategy := FedSVM(LINEAR, checkpoint=path), nodes)
     for model in (strategy.model_, load_model(FORMATS / "model-2.npz")):
         assert_same_model(model, LINEAR.fit(GRID, labels), GRID)
+
+
+def test_format_2_of_a_calibrated_run_by_sums_resumes(path):
+    shutil.copy(FORMATS / "checkpoint-2-sums.npz", path)
+    options = {"method": "sums", "probability": True, "n_landmarks": 8}
+    run(strategy := FedSVM(checkpoint=path, **options), stored_sites())
+    for model in (strategy.model_, load_model(FORMATS / "model-2-calibrated.npz")):
+        assert np.mean(model.predict_proba(GRID).argmax(axis=1) == SIDE) > 0.9
+
+
+@pytest.mark.parametrize("name", ["SVR", "OneClassSVM"])
+def test_format_2_holds_the_other_tasks(name, path):
+    central = getattr(svm, name)(tol=1e-6).fit(GRID, SIDE)
+    shutil.copy(FORMATS / f"checkpoint-2-{name}.npz", path)
+    run(strategy := FedSVM(clone(central), checkpoint=path), stored_sites())
+    method = "predict" if name == "SVR" else "decision_function"
+    for model in (strategy.model_, load_model(FORMATS / f"model-2-{name}.npz")):
+        np.testing.assert_allclose(
+            getattr(model, method)(GRID), getattr(central, method)(GRID), atol=1e-3
+        )
+
+
+def test_format_2_holds_sparse_rows():
+    rows = sparse.hstack([sparse.csr_array((256, 20_000)), GRID], "csr")
+    assert_same_model(
+        load_model(FORMATS / "model-2-sparse.npz"), LINEAR.fit(rows, SIDE), rows
+    )

@@ -39,7 +39,7 @@ def changing(name, change):
         (changing("rows", lambda X: X.astype(complex)), "'rows' has type"),
         (changing("rows", lambda X: X * np.nan), "NaN or infinity"),
         (changing("copies", lambda n: np.tile(n, 500)), "but the limit was"),
-(changing("rows", lambda X: np.tile(X, (500, 1))), "'rows' has shape"),
+        (changing("rows", lambda X: np.tile(X, (500, 1))), "'rows' has shape"),
         (changing("labels", lambda y: y + 7), "unknown class"),
         (changing("labels", lambda y: y.astype(str)), "unknown class"),
         (changing("labels", lambda y: y[1:]), "'labels' has shape"),

@@ -3,6 +3,7 @@
 # Shares of the kernel: one that earns a warning, and one that better landmarks may
 # raise enough to matter.
 LITTLE, NOT_ALL = 0.5, 0.95
+ROWS_PER_FEATURE = 100  # from which no bias in validation was seen
 
 
 def approximation_notes(
@@ -24,3 +25,15 @@ def approximation_notes(
             "may cost accuracy, and masks (secure_aggregation=True) would gain it back."
         )
     return notes
+
+
+def validation_notes(n_rows: int, n_features: int) -> list[str]:
+    """For landmarks that were placed by class: each row then has a say in its own."""
+    if n_rows >= ROWS_PER_FEATURE * n_features:
+        return []
+    return [
+        "The landmarks were placed by the classes of all rows, held-out ones "
+        f"included. With {n_rows:,} rows of {n_features:,} features, that can move the "
+        "figures of validation either way, an AUC by 0.1 or more. Report scores on "
+        "test rows, or use kernel='linear', which has no landmarks."
+    ]

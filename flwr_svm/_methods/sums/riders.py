@@ -1,6 +1,5 @@
 """The models without a fold or a site, which ride in the main model's messages."""
 
-from .spaces import Space
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -16,6 +15,7 @@ from ..search.folds import fold_request
 from .descent import Descent
 from .loss import LossSums
 from .site import ALL_ROWS, NO_ROWS
+from .spaces import Space
 
 
 class Riders:

@@ -14,11 +14,11 @@ from ..._svm.params import NOVELTY, Params
 from ..._utils.typing import Array
 from ..._utils.validation import check_count
 from ..base import Federation, Progress, Replies, ServerHalf
-from ..options import Options
+from ..options import CV, SITE_OUT, Options
 from .descent import Descent, constant, corner_width, rehearsed
 from .landmarks import needed_landmarks
 from .loss import LossSums
-from .notes import approximation_notes
+from .notes import approximation_notes, validation_notes
 from .riders import Riders
 from .scaling import gradient_bound, rescaled, standardised, term_size
 from .sizing import exposure_notes, is_held_back, size_of_run
@@ -49,6 +49,7 @@ class Sums(ServerHalf):
         self._n_sent: Counter[str] = Counter()  # by site: the numbers in its sums
         self._is_held_back = False
         self._explained: float | None = None
+        self._is_validated = bool({CV, SITE_OUT} & {*(options.validation or ())})
         self._riders = riders = Riders(sites, options)
         if riders.n_folds or riders.has_sites:
             self.settings = {"held_out": [riders.n_folds, riders.has_sites]}
@@ -212,7 +213,10 @@ class Sums(ServerHalf):
         self._begin(self._descent, section(state, "riders"))
 
     def _begin(self, descent: Descent, riders: Message | None = None) -> None:
-        self._descent, blank = descent, constant(self._blank.params, *self._blank.coef.shape)
+        self._descent, blank = (
+            descent,
+            constant(self._blank.params, *self._blank.coef.shape),
+        )
         self._riders.start(descent.space, blank, riders or {})
 
     @property
@@ -250,6 +254,8 @@ class Sums(ServerHalf):
             notes += approximation_notes(
                 self._explained, len(blank.landmarks), self._is_held_back
             )
+        if self._is_validated and self._stand_ins and self._stand_ins.codes.max() > 0:
+            notes += validation_notes(self._scaled.n_rows, blank.n_features)
         if unknown := np.setdiff1d(classes, blank.classes).tolist():
             notes.append(
                 f"The model lacks the classes {unknown}, whose sites joined after "

@@ -36,7 +36,9 @@ class Classification(Task):
         every_class, classes, totals = classes, classes[totals > 0], totals[totals > 0]
         if len(classes) < 2:
             found = f"one class, {classes[0].item()!r}" if len(classes) else "no rows"
-            found += " whose weight is above zero" * (len(classes) < len(every_class) or not len(classes))
+            found += " whose weight is above zero" * (
+                len(classes) < len(every_class) or not len(classes)
+            )
             raise ValueError(
                 f"The sites together hold {found}, but a classifier needs two or "
                 "more classes. Check the labels, or add a site with another class."
