@@ -53,13 +53,13 @@ def _of_text(categories: Sequence[str]) -> tuple[list[Any], str]:
         return [OneHotEncoder(categories=[known], **_ONE_HOT)], categories[0]
     n, known = len(categories), np.array([*categories, "\0", "\1", "\2"], object)
     merge = partial(
-        SimpleImputer, strategy="constant", fill_value=categories.index(MISSING)
+        SimpleImputer, strategy="constant", fill_value=float(categories.index(MISSING))
     )
     steps = [
         OrdinalEncoder(
             categories=[known], handle_unknown="use_encoded_value", unknown_value=-1
         ),
-        *(merge(missing_values=code) for code in range(n, len(known))),
+        *(merge(missing_values=float(code)) for code in range(n, len(known))),
         OneHotEncoder(categories=[np.arange(float(n))], **_ONE_HOT),
     ]
     return steps, categories[0]

@@ -11,7 +11,7 @@ from .classes import as_labels, as_values, as_weights, label_cells, unlabelled
 from .distinct import distinct
 from .doubts import doubts, n_missing
 from .ids import check_anonymous, is_numeric_code, is_numeric_id
-from .table import UNNAMED, Categories, Note, Table, TableError
+from .table import UNNAMED, Categories, Note, Table, TableError, is_implied
 
 
 @dataclass
@@ -107,8 +107,9 @@ def examine(
         if (spelt := table.spelling(name)) is not None:
             found.dropped.add(name)
             _leave_out(found, spelt, "dropped")
-        elif name.startswith(UNNAMED):  # It was skipped already, as stray notes.
-            found.dropped.add(name)
+        elif name.startswith(UNNAMED) or is_implied(name, table.matrix is not None):
+            found.dropped.add(name)  # Skipped as stray notes, or zeroed below.
+    found.table = found.table.zeroed(drop)
     _leave_out_unnamed(found)
     texts = _find(found, table, categorical, "categorical")
     numbers = _find(found, table, table.conventions.numeric, "numeric")

@@ -154,8 +154,9 @@ def odd_sites(summaries: Mapping[str, Summary]) -> dict[str, str]:
             odd[site] = (
                 f"it has the column {extra[0]!r}, which the others lack; drop it"
             )
+    alike = [site for site in dense if keys[site] == usual]
     for key, name in model.items():
-        parts = {s: dense[s][folded[s][key]] for s in dense if keys[s] == usual}
+        parts = {site: dense[site][folded[site][key]] for site in alike}
         kinds = {
             site: "numbers" if part.categories is None else "text"
             for site, part in _with_one_truth(parts).items()

@@ -128,6 +128,16 @@ class Table:
         columns = {k: v for k, v in self.columns.items() if k not in names}
         return replace(self, columns=columns)
 
+    def zeroed(self, names: Collection[str]) -> "Table":
+        """Drop columns of a wide LIBSVM file, whose others keep their places."""
+        places = [int(it) for it in names if it.isdecimal()]
+        if self.matrix is None or not places:
+            return self
+        matrix: Any = self.matrix.copy()
+        matrix.data[np.isin(matrix.indices, places)] = 0
+        matrix.eliminate_zeros()
+        return replace(self, matrix=matrix)
+
     def note(self, name: str, fact: str, safe: str, is_warning: bool = True) -> Note:
         """Say something of a column. `safe` is `fact` with no cell, row or count."""
         text = f"{self.source}: column {name!r} {fact}"

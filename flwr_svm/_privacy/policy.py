@@ -142,6 +142,10 @@ def allows_sums(policy: SitePolicy | None) -> bool:
     return policy is None or policy.allow_sums or policy.allow_raw_rows
 
 
+def allows_all_rows(policy: SitePolicy | None) -> bool:
+    return policy is None or (policy.allow_raw_rows and policy.max_row_share == 1)
+
+
 def allows_histograms(policy: SitePolicy | None) -> bool:
     """Unmasked, a fine one is close to a list of rows, and no cap could count it."""
     if policy is None or policy.allow_sums:

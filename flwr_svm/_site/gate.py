@@ -278,15 +278,15 @@ class Gate:
         disclosed, n_left = np.unique(np.concatenate([earlier, told, ids])), 0.0
         if len(disclosed):
             # Other columns would merge other rows, and give the same ids to new ones.
-            told_of = (
-                str(request.get(it, "")) for it in ("preprocessor", "study", "task")
-            )
+            preprocessor = read_preprocessor(request)
+            told_of = [str(request.get(it, "")) for it in ("study", "task")]
+            told_of.append(preprocessor.to_json() if preprocessor else "")
             columns = np.array("".join(told_of))
             if self.memory.setdefault("preprocessor", columns) != columns:
                 raise RefusalError(
                     "the run's preprocessing changed after rows had left"
                 )
-            copies = data.rows(read_preprocessor(request), distinct=True).copies
+            copies = data.rows(preprocessor, distinct=True).copies
             n_left = copies[disclosed[disclosed < len(copies)]].sum()
         in_sums += worth
         check_row_share(policy, (n_left + in_sums) / len(data.y), in_sums > 0)

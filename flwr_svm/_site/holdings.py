@@ -51,9 +51,9 @@ class Holdings:
     def under(self, study: Study, policy: SitePolicy | None, task: Task) -> "Holdings":
         if study == self.study and task is self.task:
             return self
-        if task.name == REGRESSION and study.classes:
+        if study.classes and not task.has_classes:
             raise RefusalError(
-                "its study file lists classes, so its label is no target for regression"
+                f"its study file lists classes, so it takes no part in {task.name}"
             )
         return Holdings(self._site, self._given, study, policy, task)
 

@@ -55,9 +55,10 @@ class NodeConfig:
         estimator = estimator_name(given(run, ESTIMATOR_FLAGS))
         unused = "label" * (estimator == "OneClassSVM" and not self.label)
         label, drop = self._label(asked.get("label") or unused), asked.get("drop", [])
+        self._check_weight(asked.get("weight", ""))
         # By choosing how a file is read, a server can make one row fail. A mark of
         # missing values cannot.
-        taken = {"missing", "weight"}
+        taken = {"missing"}
         if allows_sums(self.policy):
             taken |= {
                 "categorical",
@@ -113,7 +114,7 @@ class NodeConfig:
             X, y = reader.unchecked_rows(self.data_path)
             found = {name: X.spelling(name) for name in reader.drop}
             dropped = {it for it in found if found[it] or is_implied(it, X.is_sparse)}
-            X = X.without(set(filter(None, found.values())))
+            X = X.without(set(filter(None, found.values()))).zeroed(reader.drop)
         # A misspelling must not let a column out.
         if unseen := set(self.own_drops) - dropped:
             X.find(min(unseen), "to drop")
@@ -122,7 +123,8 @@ class NodeConfig:
     def _test_rows(self, reader: Reader, path: Path) -> tuple[Table, Array]:
         """Not even a model of the server's choosing may read a dropped column."""
         X, y = reader.test_rows(path)
-        return X.without(set(filter(None, map(X.spelling, self.own_drops)))), y
+        X = X.without(set(filter(None, map(X.spelling, self.own_drops))))
+        return X.zeroed(self.own_drops), y
 
     def _label(self, asked: str | None) -> str:
         if not (label := asked or self.label):
@@ -135,6 +137,14 @@ class NodeConfig:
                 f"{label!r}; change one of the two"
             )
         return self.label or label
+
+    def _check_weight(self, asked: str) -> None:
+        """A server that chose the column could have any column summed."""
+        if asked and not _are_alike(asked, self._own.get("weight", "")):
+            raise RefusalError(
+                f"the run weighs rows by {asked!r}, so its node config must set weight "
+                "to that column"
+            )
 
     def _policy(self) -> SitePolicy:
         given: dict[str, Any] = {

@@ -15,7 +15,12 @@ from .._methods.base import Method
 from .._methods.registry import METHODS, SEARCHES
 from .._model.model import model_from_message
 from .._privacy.noise import GaussianNoise, check_length
-from .._privacy.policy import SitePolicy, allows_histograms, allows_sums
+from .._privacy.policy import (
+    SitePolicy,
+    allows_all_rows,
+    allows_histograms,
+    allows_sums,
+)
 from .._privacy.study import Study
 from .._protocol.layout import read_sums
 from .._protocol.message import (
@@ -34,6 +39,7 @@ from .._svm.params import CLASSIFICATION
 from .._svm.rows import Rows
 from .._svm.scores import AREAS
 from .._svm.tasks import TASKS
+from .._utils.matrices import is_wide
 from .._utils.typing import Array, DPHook, StrPath
 from .._utils.validation import MAX_NAME_LENGTH, is_site_name
 from .data import SiteData
@@ -121,6 +127,8 @@ class Site:
                 return self._describe_publicly(request)
             return gate.release_noisy(self._noisy_sums(method, request), request)
         held = self._holdings(request)
+        if name not in held.task.methods:
+            raise RefusalError(f"{held.task.name} has no method {name!r}")
         if gate.masking and not gate.masks:
             return self._offer_key(request)
         if self._has_changed(held.data(method.sends), request):
@@ -132,6 +140,8 @@ class Site:
             return gate.release_counts(describe(data, request), len(data.y))
         rows = data.rows(read_preprocessor(request), distinct=stage.sends is Sends.ROWS)
         own = request | compose(min_class_rows=held.min_class_rows)
+        if method.sends is not Sends.ROWS:  # Leaving out all but one would show it.
+            own |= compose(known=np.empty(0, np.int64))
         if gate.masks:  # The server may not choose in which fold a site begins.
             own |= compose(rank=gate.masks.rank)
 
@@ -170,6 +180,13 @@ class Site:
                 "categories; prepare the data first, and set preprocess=False"
             )
         moments = "none" if has_hook else take_text(request, "moments")
+        by_column = preprocess or moments == "features"
+        if by_column and is_wide(data.matrix) and not allows_all_rows(self._policy):
+            raise RefusalError(
+                "its rows are wide and sparse, so a column's mean is often one row's "
+                "cell; use method='exact' with no preprocessing, or let it allow raw "
+                "rows with no cap"
+            )
         facts = self._facts() | compose(has_hook=has_hook)
         if held.test_rows:
             facts |= compose(
@@ -236,16 +253,15 @@ class Site:
         """The others count on its rows to hide theirs, and zeros would hide nobody."""
         if not self.gate.masking or self.gate.masking.identity.is_made_up:
             return
-        has_rows = (
-            self._held.test_rows if group == "test" else len(self._held.all_rows.y)
-        )
+        held = self._held
+        has_rows = held.test_rows if group == "test" else len(held.data(Sends.SUMS).y)
         if (
             not has_rows
             and self.name in self.gate.masking.identity.roster.groups[group]
         ):
             raise RefusalError(
-                f"it has no {group} rows, but its study file counts on them; correct "
-                "test_sites and validators at every site"
+                f"it has no {group} rows that it may sum, but its study file counts on "
+                "them; correct test_sites and validators at every site"
             )
 
     def _describe_densely(self, data: SiteData, request: Message) -> SumsReply:

@@ -31,7 +31,7 @@ def respelt_by(study: Study, X: Any, y: Any, source: str) -> tuple[Any, Any]:
             table = respelt(replace(table, is_typed=False))
         drops = reading.get("drop", [])
         found = match_names([*drops, reading.get("label", "")], table.columns)
-        kept = table.without(found.values())
+        kept = table.without(found.values()).zeroed(drops)
         for name in set() if isinstance(X, Table) else set(drops) - set(found):
             if near := difflib.get_close_matches(name, kept.columns, 1, cutoff=0.85):
                 text = f"has no column {name!r} to drop, but has {near[0]!r}"

@@ -102,9 +102,10 @@ def check_weights(
     except (TypeError, ValueError):
         values = np.full(n_rows, np.nan)
     if values.shape != (n_rows,):
-        raise ValueError(
+        raise DataError(
             f"{name} has shape {values.shape}, but must hold one weight for each of "
-            f"the {n_rows} rows."
+            f"the {n_rows} rows.",
+            "it has not one weight for each row",
         )
     if not (is_sound := (values >= 0) & (values < 1e30)).all():
         raise DataError(

@@ -20,9 +20,10 @@ from helpers import (
     blobs,
     command_line,
 )
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.svm import SVC
+from sklearn.svm import SVC, SVR, OneClassSVM
 
 from flwr_svm import load_model
 from flwr_svm._privacy import mechanism
@@ -292,3 +293,59 @@ def test_a_real_deployment_survives_a_restart(sites, tmp_path):
     entries = map(json.loads, (tmp_path / "a.jsonl").read_text().splitlines())
     sent = [row for entry in entries for row in entry["rows"]]
     assert len(sent) == report["per_site"]["a"]["rows_disclosed"]
+
+
+@pytest.mark.deployment
+def test_a_real_masked_deployment_survives_a_restart(sites, train, tmp_path):
+    config = {"method": "sums", "kernel": "linear", "max-rounds": 2}
+    sites = [site | {"allow-sums": True} for site in sites]
+    unmasked, _ = train(sites, config)
+    config |= {"label": "ill", "min-sites": 3, "out-dir": str(tmp_path / "masked")}
+    config |= {"round-timeout": 90, "rejoin-timeout": 120}
+    (study := tmp_path / "study.toml").write_text("classes = [0, 1]")
+    was_restarted = False
+    with Deployment(tmp_path) as deployment:
+        keys, masks = deployment.agree_on(study, "abc")
+        deployment.start_superlink()
+        for site in sites:
+            deployment.start_supernode(site["site"], site | keys[site["site"]])
+        for line in deployment.run(ROOT, config | masks):
+            print(line, end="")
+            if "round 2:" in line:
+                deployment.stop("b")
+                deployment.start_supernode("b", sites[1] | keys["b"])
+                was_restarted = True
+        assert deployment.has_succeeded()
+    assert was_restarted
+    assert_same_model(load_model(tmp_path / "masked" / "model.npz"), unmasked, FRAME)
+    report = json.loads((tmp_path / "masked" / "report.json").read_text())
+    assert report["secure_aggregation"]["n_sites"] == 3
+
+
+def test_only_the_site_names_its_column_of_weights(sites, train):
+    for site in sites:
+        frame = pd.read_csv(site["data-path"])
+        frame.assign(w=1 + 4 * frame.ill).to_csv(site["data-path"], index=False)
+    config = {"weight": "w", "tol": 1e-6}
+    with pytest.raises(ValueError, match="its node config must set weight"):
+        train([site | ROWS for site in sites], config)
+    model, _ = train([site | ROWS | {"weight": "w"} for site in sites], config)
+    central = make_pipeline(StandardScaler(), SVC(tol=1e-6))
+    assert_same_model(model, central.fit(FRAME, Y, svc__sample_weight=1 + 4 * Y), FRAME)
+
+
+@pytest.mark.parametrize("estimator", [SVR(tol=1e-6), OneClassSVM(tol=1e-6)], ids=repr)
+def test_the_other_tasks_at_real_sites(estimator, sites, train):
+    name, features = type(estimator).__name__, FRAME[list("pqr")]
+    config = {"estimator": name, "tol": 1e-6, "drop": "ill", "label": "s"}
+    if name == "SVR":
+        estimator = TransformedTargetRegressor(estimator, transformer=StandardScaler())
+    else:
+        config |= {"label": "", "drop": "ill, s"}
+    model, report = train([site | ROWS for site in sites], config)
+    central = make_pipeline(StandardScaler(), estimator).fit(features, FRAME.s)
+    method = "predict" if name == "SVR" else "decision_function"
+    assert report["certified"]
+    assert getattr(model, method)(features) == pytest.approx(
+        getattr(central, method)(features), abs=1e-3
+    )

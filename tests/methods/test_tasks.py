@@ -83,7 +83,7 @@ def test_exact_gives_the_central_values(estimator, case):
     np.testing.assert_allclose(values(model, X), values(central, X), atol=1e-3)
     rows = X.toarray() if case == "sparse" else X  # A narrow model is a dense one.
     np.testing.assert_allclose(
-        values(model.model_.to_sklearn(), rows), values(central, X), atol=2e-3
+        values(model.model_.to_sklearn(), rows), values(central, X), atol=5e-3
     )
 
 

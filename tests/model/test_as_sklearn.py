@@ -206,6 +206,7 @@ def test_the_export_gives_the_values_without_this_package(model, n_classes):
 @pytest.mark.parametrize(
     "model", [FederatedSVC(), FederatedSVR(SCALED_SVR)], ids=["SVC", "SVR"]
 )
+@pytest.mark.filterwarnings("ignore:Attribute `prob._` was deprecated")  # by skl2onnx
 def test_onnxruntime_predicts_as_the_model_does(model):
     onnxruntime, skl2onnx = map(pytest.importorskip, ["onnxruntime", "skl2onnx"])
     types = skl2onnx.common.data_types

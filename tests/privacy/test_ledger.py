@@ -216,9 +216,24 @@ def test_a_budget_needs_somewhere_to_last():
         SitePolicy(allow_raw_rows="false")
 
 
-@pytest.mark.parametrize("version", [1, 2])
-def test_a_stored_ledger_still_opens(version, path):
-    shutil.copy(FORMATS / f"ledger-{version}.sqlite", path)
+def test_format_1_still_opens(path):
+    shutil.copy(FORMATS / "ledger-1.sqlite", path)
     assert Ledger(str(path), {}).spent() == pytest.approx(0.9 * BUDGET)
     assert "spread" in ask(path, "a")
     assert "refusal" in ask(path, "d")
+
+
+def test_a_shared_release_takes_format_1_to_format_2(path):
+    shutil.copy(FORMATS / "ledger-1.sqlite", path)
+    ledger = Ledger(str(path), {}, lambda total: None)
+    ledger.release("run", compose(x=1), 0.05 * BUDGET, lambda: compose(y=2), True, 4)
+    with closing(sqlite3.connect(path)) as database:
+        assert database.execute("PRAGMA user_version").fetchone() == (2,)
+    for it in (
+        ledger,
+        Ledger(
+            str(shutil.copy(FORMATS / "ledger-2.sqlite", path.with_name("stored"))), {}
+        ),
+    ):
+        assert it.spent() == pytest.approx(0.95 * BUDGET)
+        assert it.spent(if_masks_fail=True) == pytest.approx(1.1 * BUDGET)

@@ -335,7 +335,7 @@ def test_a_site_without_a_key_or_with_only_a_key_stops_the_run(sites):
 
 def test_a_site_must_have_the_rows_that_the_roster_counts_on(tmp_path):
     sites = Consortium(tmp_path, test_sites=["s0", "s1", "s2"])
-    with pytest.raises(ValueError, match="no test rows, but its study file counts on"):
+    with pytest.raises(ValueError, match="no test rows that it may sum, but its study"):
         run(masked(sites), sites.nodes(X, Y))
 
 

@@ -233,7 +233,7 @@ def test_a_site_whose_test_rows_do_not_fit_still_trains():
     ],
 )
 def test_errors_about_bad_data_hold_none_of_it(X, y):
-    with pytest.raises(ValueError, match="at site 'zurich'") as caught:
+    with pytest.raises(ValueError, match=r"[Ss]ite 'zurich'") as caught:
         SVMClient(X, y, site="zurich")
     text = "".join(traceback.format_exception(caught.value))  # as Flower sends it
     assert "Smith" not in text
