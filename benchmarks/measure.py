@@ -79,7 +79,7 @@ def _measure(method, estimator, data, sites, alternate, cpu_limit):
         "predicted": predicted,
         "accuracy": np.mean(predicted == truth),
         "report": getattr(clf, "report_", None),
-        "n_support": len(getattr(clf, "support_", ())),
+        "n_support": len(clf.support_) if method == "central" else None,
     }
 
 

@@ -13,6 +13,8 @@ from common import load, public_facts, tutorial_data
 from sklearn.datasets import load_breast_cancer, load_digits
 from sklearn.metrics import balanced_accuracy_score
 from sklearn.model_selection import train_test_split
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 from flwr_svm import FederatedSVC
@@ -35,11 +37,12 @@ def rows(folder, name, seed):
     return load(folder, name, seed)
 
 
-def score(X, T, y, truth, seed, estimator=None):
+def score(X, T, y, truth, seed, estimator=None, is_masked=False):
     privacy = public_facts(X, T, y)
     clf = FederatedSVC(
         estimator, method="private", privacy=privacy, n_sites=20, random_state=seed
     )
+    clf.set_params(secure_aggregation=is_masked)
     return balanced_accuracy_score(truth, clf.fit(X, y).predict(T))
 
 
@@ -47,14 +50,17 @@ if __name__ == "__main__":
     if len(sys.argv) < 2:
         sys.exit(__doc__)
     warnings.filterwarnings("ignore", "The data are too small")
+    print("| Set | Central | Masked | Unmasked |\n|---|---|---|---|")
     for name in sys.argv[2:] or SETS:
         name, _, variant = name.partition(":")
-        estimator = SVC(**VARIANTS[variant])
-        scores = [
-            score(*rows(sys.argv[1], name, seed), seed, estimator) for seed in range(5)
-        ]
-        print(
-            f"| {name} {variant} | {np.mean(scores):.3f} ({min(scores):.3f} to "
-            f"{max(scores):.3f}) |",
-            flush=True,
+        estimator, scores = SVC(**VARIANTS[variant]), []
+        for seed in range(5):
+            X, T, y, truth = data = rows(sys.argv[1], name, seed)
+            central = make_pipeline(StandardScaler(), estimator).fit(X, y).predict(T)
+            ours = [score(*data, seed, estimator, masks) for masks in (True, False)]
+            scores.append([balanced_accuracy_score(truth, central), *ours])
+        cells = (
+            f"{it.mean():.3f} ({it.min():.3f} to {it.max():.3f})"
+            for it in np.transpose(scores)
         )
+        print(f"| {name} {variant} | {' | '.join(cells)} |", flush=True)
