@@ -5,7 +5,7 @@ Each `misfit(Z, floor)` returns the squared error of the rows `Z`, and its gradi
 
 import numpy as np
 
-from flwr_svm._svm.expansion import hinge
+from flwr_svm._svm.losses import hinge
 
 N_DRAWS = 1200
 

@@ -14,6 +14,7 @@ from sklearn.datasets import make_classification
 
 from flwr_svm import SVMClient
 from flwr_svm._protocol.message import pack, unpack
+from flwr_svm._protocol.parcels import unpacked
 from flwr_svm._simulation.splits import dirichlet_split, iid_split, one_class_split
 
 ROOT = Path(__file__).parents[1]
@@ -90,7 +91,12 @@ class Node(ClientProxy):
     get_properties = get_parameters = reconnect = None
 
     def requests(self):
-        return [opened(ins.parameters) for ins, _ in self.fits.values()]
+        """Return them whole, as the site read them."""
+        requests, kept = [], {}
+        for ins, _ in self.fits.values():
+            request, kept = unpacked(opened(ins.parameters), kept)
+            requests.append(request)
+        return requests
 
     def replies(self):
         return [opened(result.parameters) for _, result in self.fits.values()]

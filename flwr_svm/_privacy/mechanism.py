@@ -60,4 +60,4 @@ def _add_discrete_gaussian(steps: Array, scale: float) -> Array:
         metrics.l2_distance(T="f64"),
         scale,
     )
-    return np.array(mechanism(steps.tolist()), np.int64)
+    return np.array(mechanism(steps), np.int64)

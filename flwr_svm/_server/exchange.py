@@ -1,5 +1,6 @@
 """One batch of requests, and the sorting of what comes back."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from typing import TypeVar
@@ -16,6 +17,7 @@ from .._protocol.message import (
     pack,
     wire_size,
 )
+from .._protocol.parcels import Kept, Packer
 from .._protocol.replies import Sends
 from .._utils.typing import Array
 from .._utils.validation import is_site_name
@@ -24,6 +26,8 @@ from .history import History
 from .roster import NO_REPLY, Roster
 
 T = TypeVar("T")
+
+MAX_LOSSES = 2  # A node that forgets so often gets whole requests from then on.
 
 
 def no_reply(node: str) -> str:
@@ -42,6 +46,10 @@ class Exchange:
         self._ticket = 0
         self._asked: list[str] = []
         self._skipped: dict[str, str] = {}
+        # By node: the arrays that it keeps, and those that it will if it says so.
+        self._kept: dict[str, dict[str, Kept]] = {}
+        self._offered: dict[str, dict[str, Kept]] = {}
+        self._losses: Counter[str] = Counter()
         self.connected: Collection[str] = ()
         self.alive: list[str] = []  # the nodes that answered, if only to refuse
 
@@ -50,18 +58,22 @@ class Exchange:
         requests: Mapping[str, Message],
         connected: Collection[str],
         may_skip: bool = True,
+        is_last: bool = False,
     ) -> dict[str, list[Array]]:
         """Return what can be delivered. The other nodes will count as failed."""
         self._ticket += 1
+        if is_last:  # A site that has lost what it kept could not be asked again.
+            self._kept.clear()
         self._asked, self.connected = list(requests), connected
         self._skipped = self._roster.resting if may_skip else {}
-        packed = {
-            node: pack(request | compose(ticket=self._ticket))
-            for node, request in requests.items()
-            if node in connected and node not in self._skipped
-        }
-        for node, arrays in packed.items():
-            self._history.latest.traffic[node].bytes_down += wire_size(arrays)
+        packer, packed, self._offered = Packer(), {}, {}
+        for node, request in requests.items():
+            if node in connected and node not in self._skipped:
+                message, self._offered[node] = packer.packed(
+                    request, self._kept.pop(node, {})
+                )
+                packed[node] = arrays = pack(message | compose(ticket=self._ticket))
+                self._history.latest.traffic[node].bytes_down += wire_size(arrays)
         return packed
 
     def read(
@@ -79,12 +91,21 @@ class Exchange:
             try:
                 if node not in current:
                     raise RefusalError(self._skipped.get(node) or why_silent(node))
-                results[node] = read(node, current[node].open())
+                results[node] = read(node, self._open(current[node]))
             except MalformedError as error:
                 record.failures[node] = f"its reply was refused: {error}"
             except RefusalError as error:
                 record.failures[node] = one_line(str(error))
         return results
+
+    def _open(self, reply: Envelope) -> Message:
+        node, message = reply.node, reply.open()
+        if "lost_arrays" in message:
+            self._losses[node] += 1
+            raise RefusalError("it has lost the last request, and will get a whole one")
+        if message.pop("keeps", None) is not None and self._losses[node] < MAX_LOSSES:
+            self._kept[node] = self._offered.get(node, {})
+        return message
 
     def _sort(self, replies: Iterable[Envelope]) -> dict[str, Envelope]:
         """Book every reply, and keep one for each node that answered this batch."""

@@ -58,7 +58,9 @@ class Scorer:
             self._sums = run.aggregator(self._scoring(is_masked=True).layout, "scores")
             self._examiners = set(roster.nodes.values())
             content |= compose(score=True, keep=True) | self._sums.request
-            return self._exchange.send(dict.fromkeys(self._examiners, content), nodes)
+            return self._exchange.send(
+                dict.fromkeys(self._examiners, content), nodes, is_last=True
+            )
         self._sums, requests = Aggregator(self._scoring(is_masked=False).layout), {}
         for site, node in roster.nodes.items():
             said = roster.introductions[site]
@@ -66,7 +68,7 @@ class Scorer:
             if (score or said.keeps_model) and node in nodes:
                 requests[node] = content | compose(score=score, keep=said.keeps_model)
                 self._examiners |= {node} if score else set()
-        return self._exchange.send(requests, nodes)
+        return self._exchange.send(requests, nodes, is_last=True)
 
     def receive(
         self, replies: Iterable[Envelope], why_silent: Callable[[str], str]

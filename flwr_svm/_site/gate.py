@@ -28,6 +28,7 @@ from .._protocol.message import (
     RefusalError,
     compose,
     n_floats,
+    nest,
     section,
     take,
     take_counts,
@@ -36,6 +37,7 @@ from .._protocol.message import (
     write_labels,
     write_matrix,
 )
+from .._protocol.parcels import LostError, unpacked
 from .._protocol.replies import NoisySumsReply, Reply, RowsReply, Sends, SumsReply
 from .._svm.rows import Rows, stack, write_weights
 from .._utils.matrices import dense
@@ -58,7 +60,7 @@ class Gate:
     """Applies a site's policy and hook to each reply, and records what leaves.
 
     `memory` holds what a hook made of each row, what counts against a cap, the run's
-    secret key, and any ledger that has no file.
+    secret key, the last request's large arrays, and any ledger that has no file.
     """
 
     def __init__(
@@ -88,12 +90,13 @@ class Gate:
     ) -> Outgoing:
         """Return the logged reply to a request: a refusal, if anything fails."""
         try:
-            request = unpack(arrays)
+            request, keeps = unpacked(unpack(arrays), section(self.memory, "kept"))
             purpose = take_text(request, "purpose")
             # These two stay out of the ledger, which must know a repeated request.
             ticket = {"ticket": request.pop("ticket")} if "ticket" in request else {}
             del request["purpose"]
             check_size(request)
+            ticket |= self._keep(keeps)
             if self._open_masks(purpose, request):
                 reply = answer(purpose, request)
             else:
@@ -101,9 +104,19 @@ class Gate:
             if "method" in request:
                 purpose = f"{request['method']}: {purpose}"
             reply = replace(reply, message=reply.message | ticket, purpose=purpose)
+        except LostError:
+            reply = Outgoing(compose(lost_arrays=True))
         except Exception as error:
             reply = refusal(error)
         return logged(reply, self._policy.send_log if self._policy else None)
+
+    def _keep(self, arrays: Message) -> Message:
+        """Remember a request's large arrays, and return what tells the server so."""
+        if not self._keeps_memory:
+            return {}
+        rest = {k: it for k, it in self.memory.items() if not k.startswith("kept.")}
+        self.memory = rest | nest("kept", arrays)
+        return compose(keeps=True) if arrays else {}
 
     def permit(self, sends: Sends, use: str = "", takes_hook: bool = True) -> None:
         """Refuse, before any work, a kind of reply that may not leave."""

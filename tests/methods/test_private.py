@@ -108,6 +108,7 @@ def test_one_row_moves_no_sum_beyond_its_sensitivity(
         basis=rng.normal(size=((n_landmarks or 3) + 1, 5)),
         W=rng.normal(size=(5, 3)),
         class_weights=[1.0] * 3,
+        n_leading=1 + seed % 7,
     )
     for name, value in wild.items():
         request[name] = np.where(

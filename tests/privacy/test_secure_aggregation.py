@@ -122,7 +122,8 @@ def test_the_wire_holds_only_uniform_words_and_the_same_for_any_data(tmp_path):
             it.any() for k, it in first.items() if k in ("counts", "mean", "variance")
         )
         assert (first["classes"].size, "checksum" in first) == (0, False)
-        assert {*map(tuple, later)} == {("kind", "masked", "masked_wide", "ticket")}
+        names = {name for it in later for name in it}
+        assert names == {"kind", "masked", "masked_wide", "ticket", "keeps"}
         words = np.concatenate(
             [it[k].ravel() for it in later for k in ("masked", "masked_wide")]
         )

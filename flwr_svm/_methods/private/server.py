@@ -29,6 +29,7 @@ from .site import GRADIENT, N_BINS, unfold_triangle
 
 # Every landmark adds noise, so small data get fewer: one for each unit of noise.
 MIN_LANDMARKS, MAX_LANDMARKS = 64, 256
+MIN_LEADING = 96  # features in the Gram matrix
 MOMENTUM = 0.8
 # Each stage's shares of the budget. The steps divide what is left.
 SHARES = {"centre": (0.02, 0.04), "spread": (0.04,), "gram": (0.10,)}
@@ -126,6 +127,7 @@ class Private(ServerHalf):
             | compose(costs=costs, classes=self._classes)
             | self._scaling.to_message()
             | self._broadcast
+            | (compose(n_leading=self._n_leading) if stage == "gram" else {})
             | (compose(coef=self._average().coef) if stage == "calibration" else {})
         )
 
@@ -153,7 +155,7 @@ class Private(ServerHalf):
         elif stage == "calibration":
             shapes = {stage: (2, N_BINS)}
         elif stage == "gram":
-            size = self._broadcast["basis"].shape[1]
+            size = self._n_leading
             shapes = {"gram": (size * (size + 1) // 2,)}
         else:
             shapes = {GRADIENT: self._broadcast["W"].shape}
@@ -286,11 +288,29 @@ class Private(ServerHalf):
             class_weights=self._weights,
         )
 
+    @property
+    def _edge(self) -> float:
+        """The largest eigenvalue of the noise in a whole Gram matrix of trace 1."""
+        size = self._broadcast["basis"].shape[1]
+        return float(self._noise * np.sqrt(20 * size) / self._n_weighted)
+
+    @property
+    def _n_leading(self) -> int:
+        """The number of features whose Gram matrix is worth its noise, and its time.
+
+        At most 1 / edge eigenvalues can rise above the noise, and the basis ends with
+        the directions in which they lie.
+        """
+        size: int = self._broadcast["basis"].shape[1]
+        if not len(self._broadcast["landmarks"]):
+            return size
+        return min(size, max(MIN_LEADING, round(3 / self._edge)))
+
     def _gram(self, triangle: Array) -> None:
-        basis, n = self._broadcast["basis"], self._n_weighted
+        basis, n, edge = self._broadcast["basis"], self._n_weighted, self._edge
         size = basis.shape[1]
-        values, vectors = np.linalg.eigh(unfold_triangle(triangle, size) / n)
-        edge = self._noise * np.sqrt(20 * size) / n  # the noise's largest eigenvalue
+        leading = unfold_triangle(triangle, self._n_leading) / n
+        values, vectors = np.linalg.eigh(np.pad(leading, (size - len(leading), 0)))
         values = np.maximum(values - edge, 0)
         values /= max(1, values.sum())
         ridge = edge / 4

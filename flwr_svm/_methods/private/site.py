@@ -15,6 +15,7 @@ from ..._protocol.message import (
     MalformedError,
     Message,
     take,
+    take_counts,
     take_text,
 )
 from ..._protocol.replies import NoisySumsReply
@@ -96,7 +97,8 @@ def _model_sum(stage: str, rows: Rows, request: Message) -> Array:
     gamma = float(take(request, "gamma", FLOATS))
     basis = take(request, "basis", FLOATS, (len(landmarks) or d) + 1, None)
     if stage == "gram":
-        total = np.zeros((basis.shape[1], basis.shape[1]))
+        size = min(basis.shape[1], int(take_counts(request, "n_leading", least=1)))
+        total = np.zeros((size, size))
     elif stage == GRADIENT:
         W = take(request, "W", FLOATS, basis.shape[1], len(weights))
         total, to_scores = np.zeros_like(W), _Product(W)
@@ -106,7 +108,7 @@ def _model_sum(stage: str, rows: Rows, request: Message) -> Array:
     for block, Z in _blocks(X, scaling, max(d, *basis.shape, len(weights))):
         features = _cut(to_features(terms(Z)), 0)
         if stage == "gram":
-            other = features
+            other = features = features[:, -size:]  # A part is no longer than 1.
         else:
             other = _cut(hinge(to_scores(features), codes[block])[1], 1)
         total += features.T @ (factors[block, None] * other)

@@ -1,0 +1,80 @@
+"""A site gets only what it lacks, and the model is the same."""
+
+import zlib
+
+import numpy as np
+import pytest
+from flwr.app import RecordDict
+from helpers import ask, assert_same_model, blobs, nodes_of, run
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.svm import SVC
+
+from flwr_svm import FedSVM, Privacy, SVMClient
+from flwr_svm._protocol.parcels import Packer, unpacked
+
+X, Y = blobs(1500, flip_y=0.2)
+
+
+@settings(max_examples=30)
+@given(st.integers(0, 999), st.sampled_from([float, int, str]), st.integers(1, 3))
+def test_any_series_of_arrays_arrives_whole(seed, dtype, ndim):
+    rng, believed, kept = np.random.default_rng(seed), {}, {}
+    stock = rng.normal(0, 99, (900, 3, 2)[:ndim]).astype(dtype)
+    for size in rng.choice([0, 5, 600, 900], 6):
+        rows = stock if size == 900 else stock[rng.integers(900, size=size)]
+        message, believed = Packer().packed({"rows": rows}, believed)
+        request, kept = unpacked(message, kept)
+        np.testing.assert_array_equal(request["rows"], rows, strict=True)
+
+
+def test_only_new_rows_and_no_zeros_take_room():
+    rows = np.random.default_rng(0).normal(size=(1000, 50))
+    old = {"rows": rows[:900], "basis": rows}
+    new = {"rows": rows[100:], "basis": rows.copy(), "codes": 1.0 * (rows > 2)}
+    message, _ = Packer().packed(new, Packer().packed(old, {})[1])
+    assert message["rows@"].nbytes < rows[900:].nbytes + 500
+    assert message["basis@"].nbytes == 64
+    assert message["codes@"].nbytes < rows.nbytes / 25
+
+
+@pytest.mark.parametrize("options", [{}, {"method": "sums"}], ids=str)
+def test_a_client_without_state_gets_whole_requests_and_no_extra_round(options):
+    run(lean := FedSVM(**options), nodes_of(X, Y))
+    run(whole := FedSVM(**options), nodes_of(X, Y, state=None))
+    assert lean.report_.rounds == whole.report_.rounds
+    assert lean.report_.bytes_down < 0.7 * whole.report_.bytes_down
+    assert not whole.report_.failed_sites
+    np.testing.assert_array_equal(
+        *(it.model_.decision_function(X) for it in (lean, whole))
+    )
+
+
+@pytest.mark.parametrize("rounds", [[3], range(99)], ids=["once", "always"])
+@pytest.mark.parametrize("method", ["exact", "sums"])
+def test_a_site_that_loses_its_state_is_sent_all_again(method, rounds):
+    def forget(server_round, message):
+        if server_round in rounds:
+            nodes[0].state = RecordDict()
+
+    nodes, svc = nodes_of(X, Y), SVC(tol=1e-6)
+    nodes[0].tamper = forget
+    run(strategy := FedSVM(svc, method=method, probability=True), nodes)
+    run(steady := FedSVM(svc, method=method, probability=True), nodes_of(X, Y))
+    assert sum("lost_arrays" in it for it in nodes[0].replies()) <= 2
+    assert not strategy.report_.missing_sites
+    assert_same_model(strategy.model_, steady.model_, X)
+
+
+def test_the_private_methods_landmarks_travel_once():
+    privacy = Privacy(20, 1e-5, (-8, 8), [0, 1])
+    run(strategy := FedSVM(method="private", privacy=privacy), nodes_of(X, Y))
+    sizes = [it.bytes_down for it in strategy.report_.per_round]
+    assert sum(sizes) < 3 * max(sizes)
+
+
+@pytest.mark.parametrize("content", [b"", b"junk", zlib.compress(b"junk")])
+def test_a_damaged_parcel_is_refused(content):
+    parcel = np.frombuffer(b"1" * 32 + bytes(32) + content, np.uint8)
+    reply = ask(SVMClient(X, Y, "a"), {"rows@": parcel}, purpose="training")
+    assert "damaged" in str(reply["refusal"])
