@@ -23,6 +23,7 @@ METHODS = {
     "3-round pooling": {"method": "pooling"},
     "exact": {},
     "sums": {"method": "sums"},
+    "masked sums": {"method": "sums", "secure_aggregation": True},
     "private": {"method": "private"},
 }
 # A quick fit is repeated, and the least time taken: other work only ever adds to it.

@@ -1,6 +1,6 @@
 """Every method beside the central SVC and classic pooling, in one table.
 
-Usage: python benchmarks/peers.py FOLDER [SET ...]
+Usage: python benchmarks/peers.py FOLDER [SET | SET:tuned ...]
 
 One-shot pooling is NVIDIA FLARE's algorithm, and 3-round pooling the tutorial's.
 """
@@ -11,7 +11,9 @@ import numpy as np
 from common import load_scaled, tutorial_data
 from measure import METHODS, measure
 from sklearn.datasets import make_classification
+from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
+from sums import TUNED, rows
 
 from flwr_svm._simulation.splits import dirichlet_split, iid_split
 
@@ -25,6 +27,7 @@ ESTIMATORS = {
     "skin": SVC(C=10),
     "adult": SVC(),
 }
+TUNED_SETS = ["digits", "phoneme", "26-classes", "pendigits", "magic", "shuttle"]
 CPU_LIMIT = 150  # seconds, for pooling, which can take an hour
 COLUMNS = (
     *("Data", "Method", "Accuracy", "Agreement", "Rounds", "Rows out", "Rows sent"),
@@ -84,6 +87,14 @@ def compare(name, estimator, data, splits, methods):
             print_result(split, method, result, central)
 
 
+def tuned(folder, name):
+    """Return the estimator at the settings that tuning picks, and standardised data."""
+    X, T, y, truth = rows(folder, name, 0)
+    scaler, (C, gamma) = StandardScaler().fit(X), TUNED[name]
+    data = scaler.transform(X), scaler.transform(T), y, truth
+    return SVC(C=C, gamma=gamma / X.shape[1]), data
+
+
 def growth():
     X, y = make_classification(105_000, 20, class_sep=2, flip_y=0.005, random_state=0)
     for n_rows, site_counts in ((10_000, [20]), (100_000, [20, 200])):
@@ -95,25 +106,26 @@ def growth():
 def main(folder, *names):
     print_row(*COLUMNS)
     print("|---" * len(COLUMNS) + "|")
-    for name in names or [*ESTIMATORS, "synthetic"]:
+    for name in names or [
+        *ESTIMATORS,
+        *(f"{it}:tuned" for it in TUNED_SETS),
+        "synthetic",
+    ]:
         if name == "synthetic":
             growth()
             continue
-        data = (
-            tutorial_data.load(0) if name == "tutorial" else load_scaled(folder, name)
-        )
+        if name.endswith(":tuned"):
+            estimator, data = tuned(folder, name.removesuffix(":tuned"))
+        elif name == "tutorial":
+            estimator, data = ESTIMATORS[name], tutorial_data.load(0)
+        else:
+            estimator, data = ESTIMATORS[name], load_scaled(folder, name)
         y = data[2]
         splits = {
             "IID": iid_split(len(y), 20, 0),
             "skewed": dirichlet_split(y, 20, 0.3, 0),
         }
-        compare(
-            name,
-            ESTIMATORS[name],
-            data,
-            splits,
-            METHODS,
-        )
+        compare(name, estimator, data, splits, METHODS)
 
 
 if __name__ == "__main__":

@@ -22,6 +22,8 @@ from .kernels import blocks, kernel_against
 from .params import CLASSIFICATION, Params
 from .rows import Labelled, WeightedRows
 
+MIN_CLASS_CELLS = 20_000  # kernel values, from which a class is worth its own pass
+
 
 @dataclass(frozen=True)
 class Machine:
@@ -54,11 +56,31 @@ class Machine:
         """Return each row's margin against each class; infinite against its own."""
         codes = rows.y.codes_in(self.classes)
         margins = self.intercept[codes]
-        for block, sums in self._class_sums(rows.X):
-            own, index = codes[block], np.arange(sums.shape[1])
-            margins[block] += sums[own, index] - sums[:, index, own].T
+        if self._pays_by_class(codes):
+            for code in np.unique(codes):
+                own = np.flatnonzero(codes == code)
+                margins[own] += self._sums_for_class(code, rows.X[own])
+        else:
+            for block, sums in self._class_sums(rows.X):
+                own, index = codes[block], np.arange(sums.shape[1])
+                margins[block] += sums[own, index] - sums[:, index, own].T
         margins[np.arange(len(rows)), codes] = np.inf
         return margins
+
+    def _pays_by_class(self, codes: Array) -> bool:
+        if len(self.classes) < 4 or self.params.kernel == "linear" or (codes < 0).any():
+            return False
+        return len(codes) * len(self.rows) > MIN_CLASS_CELLS * len(np.unique(codes))
+
+    def _sums_for_class(self, code: int, X: Array) -> Array:
+        """Use only the vectors in this class's pairs, a small part of many classes'."""
+        codes = self.rows.y.codes_in(self.classes)
+        used = np.flatnonzero((codes == code) | (self.alpha[:, code] != 0))
+        factors = self.alpha[used] * (codes[used] == code)[:, None]
+        factors[np.arange(len(used)), codes[used]] = -self.alpha[used, code]
+        kernel = kernel_against(self.rows.X[used], self.params)
+        width = max(len(used), 1 if is_wide(X) else self.n_features)
+        return np.vstack([kernel(X[it]) @ factors for it in blocks(len(X), width)])
 
     def _class_sums(self, X: Array) -> Iterator[tuple[slice, Array]]:
         """Yield each block's place in `X`, and the sums in its decision values.

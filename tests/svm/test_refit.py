@@ -6,7 +6,9 @@ from helpers import SPLITS, assert_same_model, blobs
 from sklearn.svm import SVC
 
 from flwr_svm import FederatedSVC
+from flwr_svm._svm import machine as _machine
 from flwr_svm._svm import refit as _refit
+from flwr_svm._svm.pairs import refit_pairs
 from flwr_svm._svm.params import Params
 from flwr_svm._svm.rows import WeightedRows
 from flwr_svm._svm.solver import solve
@@ -58,3 +60,29 @@ def test_a_large_run_with_repeats_and_weights_is_central(split):
     assert clf.report_.certified
     assert_same_model(clf, estimator.fit(X, y), X)
     assert_same_model(clf.model_.to_sklearn(), estimator, X)
+
+
+@pytest.mark.parametrize("change", ["rows", "lighter", "heavier"])
+@pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
+def test_only_the_pairs_that_changed_are_fitted_anew(estimator, change):
+    params, rows, earlier = problem(estimator, 8, 1497 if change == "rows" else 1500)
+    weights = rows.sample_weight.copy()
+    if change != "rows":
+        weights[earlier.margins.min(axis=1).argmin()] *= (
+            0.1 if change == "lighter" else 9
+        )
+    rows = WeightedRows(rows.X, rows.y, weights)
+    solution = refit_pairs(params, rows, earlier)
+    central = estimator.fit(rows.X, rows.y.values(), weights)
+    assert_same_model(solution.machine, central, rows.X)
+    is_same = solution.machine.intercept == earlier.machine.intercept
+    assert 0.5 < is_same.mean() < 1
+
+
+def test_margins_by_class_are_those_of_one_pass(monkeypatch):
+    _, rows, solution = problem(ESTIMATORS[1], 8, 600)
+    margins = []
+    for cells in (0, np.inf):
+        monkeypatch.setattr(_machine, "MIN_CLASS_CELLS", cells)
+        margins.append(solution.machine.margins(rows))
+    np.testing.assert_allclose(*margins, atol=1e-9)

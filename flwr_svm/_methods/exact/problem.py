@@ -9,6 +9,7 @@ import numpy as np
 from ..._data.census import Census
 from ..._protocol.message import Message, compose
 from ..._svm.machine import Function, Machine
+from ..._svm.pairs import refit_pairs
 from ..._svm.params import NOVELTY, Params
 from ..._svm.refit import refit
 from ..._svm.rows import Rows
@@ -120,9 +121,11 @@ class _Pairs(Problem):
         self, params: Params, pool: Rows, latest: Fit | None
     ) -> Solution:
         weighted = pool.weighted(self.class_weight)
-        solution = (
-            refit(params, weighted, latest) if isinstance(latest, Solution) else None
-        )
+        solution = None
+        if isinstance(latest, Solution):
+            solution = refit_pairs(params, weighted, latest) or refit(
+                params, weighted, latest
+            )
         solution = solution or solve(params, weighted)
         if solution.loose.any() and pool.copies.max() > 1:
             # Many intercepts are optimal, and rounding decides which LIBSVM takes. To
