@@ -10,7 +10,7 @@ import pytest
 import tutorial_data
 from flwr.app import RecordDict
 from flwr.common import parameters_to_ndarrays
-from helpers import FORMATS, Node, ask, blobs, command_line, nodes_of, run
+from helpers import FORMATS, Node, ask, blobs, command_line, fails_in, nodes_of, run
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
@@ -22,6 +22,7 @@ from flwr_svm import FederatedSVC, FedSVM, Privacy, SitePolicy, SVMClient, load_
 from flwr_svm._data.cells import as_numbers_by_cell
 from flwr_svm._data.preprocessor import Feature, Preprocessor
 from flwr_svm._data.table import Table
+from flwr_svm._methods.private.server import MIN_LEADING
 from flwr_svm._methods.private.site import answer
 from flwr_svm._model.model import model_to_message
 from flwr_svm._privacy import mechanism
@@ -299,6 +300,17 @@ def test_accuracy_on_the_tutorials_data(monkeypatch):
         )
         scores.append(balanced_accuracy_score(truth, clf.fit(X, y).predict(T)))
     assert np.mean(scores) >= 0.75
+
+
+def test_the_gram_matrix_keeps_its_size_when_a_site_is_lost_before_it():
+    X, y = blobs(4500, 2)
+    nodes = nodes_of(X, y, 3)
+    nodes[2].tamper = fails_in(range(4, 99))
+    privacy = Privacy(8.0, 1e-5, (-6, 6), [0, 1])
+    run(strategy := FedSVM(method="private", privacy=privacy, max_rounds=6), nodes)
+    request = next(it for it in nodes[0].requests() if it.get("stage") == "gram")
+    assert MIN_LEADING < request["n_leading"] < request["basis"].shape[1]
+    assert strategy.model_.score(X, y) > SVC().fit(X, y).score(X, y) - 0.05
 
 
 def test_small_data_get_a_warning():

@@ -25,7 +25,7 @@ from ..._svm.ranks import Grid
 from ..._utils.typing import Array
 from ..base import Federation, Progress, Replies, ServerHalf
 from ..options import Options
-from .site import GRADIENT, N_BINS, unfold_triangle
+from .site import GRADIENT, N_BINS, n_leading, unfold_triangle
 
 # Every landmark adds noise, so small data get fewer: one for each unit of noise.
 MIN_LANDMARKS, MAX_LANDMARKS = 64, 256
@@ -127,7 +127,6 @@ class Private(ServerHalf):
             | compose(costs=costs, classes=self._classes)
             | self._scaling.to_message()
             | self._broadcast
-            | (compose(n_leading=self._n_leading) if stage == "gram" else {})
             | (compose(coef=self._average().coef) if stage == "calibration" else {})
         )
 
@@ -155,7 +154,7 @@ class Private(ServerHalf):
         elif stage == "calibration":
             shapes = {stage: (2, N_BINS)}
         elif stage == "gram":
-            size = self._n_leading
+            size = n_leading(self._broadcast)
             shapes = {"gram": (size * (size + 1) // 2,)}
         else:
             shapes = {GRADIENT: self._broadcast["W"].shape}
@@ -287,6 +286,11 @@ class Private(ServerHalf):
             basis=basis,
             class_weights=self._weights,
         )
+        if n_landmarks:
+            # At most 1 / edge eigenvalues can rise above the noise, and the basis ends
+            # with the directions in which they lie. More would only cost time.
+            worthwhile = max(MIN_LEADING, round(3 / self._edge))
+            self._broadcast |= compose(n_leading=worthwhile)
 
     @property
     def _edge(self) -> float:
@@ -294,22 +298,10 @@ class Private(ServerHalf):
         size = self._broadcast["basis"].shape[1]
         return float(self._noise * np.sqrt(20 * size) / self._n_weighted)
 
-    @property
-    def _n_leading(self) -> int:
-        """The number of features whose Gram matrix is worth its noise, and its time.
-
-        At most 1 / edge eigenvalues can rise above the noise, and the basis ends with
-        the directions in which they lie.
-        """
-        size: int = self._broadcast["basis"].shape[1]
-        if not len(self._broadcast["landmarks"]):
-            return size
-        return min(size, max(MIN_LEADING, round(3 / self._edge)))
-
     def _gram(self, triangle: Array) -> None:
         basis, n, edge = self._broadcast["basis"], self._n_weighted, self._edge
         size = basis.shape[1]
-        leading = unfold_triangle(triangle, self._n_leading) / n
+        leading = unfold_triangle(triangle, n_leading(self._broadcast)) / n
         values, vectors = np.linalg.eigh(np.pad(leading, (size - len(leading), 0)))
         values = np.maximum(values - edge, 0)
         values /= max(1, values.sum())

@@ -87,6 +87,14 @@ def unfold_triangle(vector: Array, size: int) -> Array:
     return matrix
 
 
+def n_leading(request: Message) -> int:
+    """Return how many features, from the last, the Gram matrix covers."""
+    size: int = request["basis"].shape[1]
+    if "n_leading" not in request:
+        return size
+    return min(size, int(take_counts(request, "n_leading", least=1)))
+
+
 def _model_sum(stage: str, rows: Rows, request: Message) -> Array:
     """Sum the outer products of unit features with themselves, or with residuals."""
     scaling = Scaling.from_message(request)
@@ -97,7 +105,7 @@ def _model_sum(stage: str, rows: Rows, request: Message) -> Array:
     gamma = float(take(request, "gamma", FLOATS))
     basis = take(request, "basis", FLOATS, (len(landmarks) or d) + 1, None)
     if stage == "gram":
-        size = min(basis.shape[1], int(take_counts(request, "n_leading", least=1)))
+        size = n_leading(request)
         total = np.zeros((size, size))
     elif stage == GRADIENT:
         W = take(request, "W", FLOATS, basis.shape[1], len(weights))
