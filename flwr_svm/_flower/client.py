@@ -36,8 +36,9 @@ class SVMClient(NumPyClient):
     site : str
         The site's name, which no other site may have.
     state : RecordDict, default=None
-        Flower's `context.state`. Required with `dp_hook`, and with a policy that caps
-        the share of rows, has an identity key or keeps its ledger in memory.
+        Flower's `context.state`. With it the site downloads only what has changed.
+        Required with `dp_hook`, and with a policy that caps the share of rows, has an
+        identity key or keeps its ledger in memory.
     eval_set : tuple (X_test, y_test), default=None
         The site's test rows. Only confusion counts and histograms of scores leave.
     dp_hook : callable, default=None

@@ -11,7 +11,9 @@ def client_fn(context):
     index = context.node_config["partition-id"]
     X, y, *eval_set = load_site(index, context.node_config["num-partitions"])
     policy = SitePolicy(allow_raw_rows=True)
-    return SVMClient(X, y, site=f"clinic-{index}", eval_set=eval_set, policy=policy)
+    return SVMClient(
+        X, y, f"clinic-{index}", state=context.state, eval_set=eval_set, policy=policy
+    )
 
 
 app = ClientApp()

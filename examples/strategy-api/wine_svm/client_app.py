@@ -10,7 +10,8 @@ def client_fn(context):
     index = context.node_config["partition-id"]
     X, y = load_site(index)
     policy = SitePolicy(allow_raw_rows=True)
-    return SVMClient(X, y, site=f"vineyard-{index}", policy=policy).to_client()
+    client = SVMClient(X, y, f"vineyard-{index}", state=context.state, policy=policy)
+    return client.to_client()
 
 
 app = ClientApp(client_fn=client_fn)
