@@ -27,6 +27,7 @@ from flwr_svm import FederatedSVC
 from flwr_svm._methods.search.by_sums.server import SearchBySums
 from flwr_svm._methods.sums.server import Sums
 from flwr_svm._protocol.message import section, unpack
+from flwr_svm._protocol.parcels import unpacked
 from flwr_svm._site.site import Site
 
 NEAR = 0.05  # the root mean square error of a rebuilt row, in standard deviations
@@ -59,13 +60,16 @@ def sites_of(folder, case):
 
 def recorded(X, y, sites, half, is_masked):
     """Run the product, and return what its `half` of the server could read."""
-    exchanges, reply, update = [], Site.reply, half.update
+    exchanges, kept, reply, update = [], {}, Site.reply, half.update
     purpose = "training" if half is Sums else "tuning"
 
     def keep_reply(site, arrays):
-        outgoing, request = reply(site, arrays), unpack(arrays)
-        if not is_masked and site.name == "0" and request["purpose"] == purpose:
-            exchanges.append(Exchange(request, outgoing.message))
+        nonlocal kept
+        outgoing = reply(site, arrays)
+        if not is_masked and site.name == "0":
+            request, kept = unpacked(unpack(arrays), kept)
+            if request["purpose"] == purpose:
+                exchanges.append(Exchange(request, outgoing.message))
         return outgoing
 
     def keep_total(server, replies):
