@@ -4,8 +4,6 @@ from argparse import Namespace
 from collections.abc import Mapping
 from pathlib import Path
 
-from sklearn import svm
-
 from .._data.between_sites import differences
 from .._data.class_spellings import common_classes, labels_like
 from .._data.roles import Examined
@@ -30,7 +28,7 @@ def run(args: Namespace) -> None:
     reader = reader_from(given(args), args.files, study)
     names = dict(zip(args.files, file_site_names(args.files), strict=True))
     sites: dict[str, Examined] = {}
-    task = TASKS[TASK_OF[getattr(svm, reader.estimator)]]
+    task = TASKS[TASK_OF[reader.estimator]]
 
     def read(path: Path) -> None:
         found = sites[names[path]] = reader.examine(path)

@@ -9,10 +9,9 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from sklearn import svm
-
 from .._data.table import match_names, split_names, tidy
 from .._privacy.study import Study
+from .._svm.params import estimator_class
 from .._utils.validation import check_count
 from .options import (
     ESTIMATOR_FLAGS,
@@ -84,7 +83,7 @@ def estimator_name(given: Mapping[str, Any], prefix: str = "") -> str:
 
 def _estimator(given: Mapping[str, Any], prefix: str, preprocess: bool) -> Any:
     """scikit-learn checks the parameters when the run starts."""
-    kind = getattr(svm, name := estimator_name(given, prefix))
+    kind = estimator_class(name := estimator_name(given, prefix))
     params = {
         key: given[key]
         for key in ESTIMATOR_FLAGS.keys() - {"estimator"}

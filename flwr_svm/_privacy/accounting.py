@@ -8,7 +8,7 @@ sqrt(c)-Gaussian differential privacy (Dong, Roth and Su, 2022).
 from math import exp, sqrt
 from numbers import Real
 
-from scipy.optimize import brentq
+import scipy
 from scipy.special import log_ndtr, ndtr
 
 MAX_EPSILON = 100
@@ -33,7 +33,9 @@ def check_budget(epsilon: object, delta: object, name: str = "epsilon") -> None:
 
 def affordable_cost(epsilon: float, delta: float) -> float:
     """Return the largest total cost that is still (epsilon, delta)-private."""
-    mu = brentq(lambda mu: _excess(epsilon, delta, mu), 1e-9, 1e3, xtol=1e-18)
+    mu = scipy.optimize.brentq(
+        lambda mu: _excess(epsilon, delta, mu), 1e-9, 1e3, xtol=1e-18
+    )
     return float(mu**2)
 
 
@@ -42,7 +44,9 @@ def epsilon_of(cost: float, delta: float) -> float:
     if not cost or _excess(0, delta, sqrt(cost)) <= 0:
         return 0.0
     top = cost + 20 * sqrt(cost)
-    return float(brentq(lambda eps: _excess(eps, delta, sqrt(cost)), 0, top))
+    return float(
+        scipy.optimize.brentq(lambda eps: _excess(eps, delta, sqrt(cost)), 0, top)
+    )
 
 
 def _excess(epsilon: float, delta: float, mu: float) -> float:

@@ -13,7 +13,6 @@ from .._data.table import MAX_NOTES
 from .._data.totals import DenseCensus
 from .._methods.base import Method
 from .._methods.registry import METHODS, SEARCHES
-from .._model.model import model_from_message
 from .._privacy.noise import GaussianNoise, check_length
 from .._privacy.policy import (
     SitePolicy,
@@ -46,7 +45,6 @@ from .data import SiteData
 from .gate import Gate
 from .holdings import Holdings
 from .outgoing import Outgoing, logger
-from .scoring import calibration_sums, judge_test_rows, validation_sums
 from .studied import check_classes, check_columns
 from .unchecked import no_rows
 
@@ -221,6 +219,8 @@ class Site:
 
     def _judge(self, purpose: str, rows: Rows, request: Message) -> Outgoing:
         """Add up the training rows' out-of-fold values."""
+        from .scoring import calibration_sums, validation_sums
+
         self.gate.permit(Sends.SUMS, purpose, takes_hook=False)
         self._check_histograms(purpose)
         if purpose == "calibration":
@@ -299,6 +299,9 @@ class Site:
 
     def _evaluate(self, request: Message) -> Outgoing:
         """Keep a final model, count its hits and misses on the test rows, or both."""
+        from .._model.model import model_from_message  # It imports scikit-learn.
+        from .scoring import judge_test_rows
+
         model = model_from_message(request)
         if request.get("keep") and self._model_path is not None:
             try:

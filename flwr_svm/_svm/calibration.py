@@ -1,7 +1,7 @@
 """Probabilities by Platt's sigmoid, as `CalibratedClassifierCV` makes them."""
 
 import numpy as np
-from scipy.optimize import minimize
+import scipy
 from scipy.special import expit, log_expit
 
 from .._utils.typing import Array
@@ -40,7 +40,9 @@ def fit_sigmoid(values: Array, positives: Array, negatives: Array) -> Array:
         return value, terms.T @ (sizes * expit(odds) - hits)
 
     start = [0, np.log((n_positive + 1) / (n_negative + 1))]
-    slope, offset = minimize(loss, start, jac=True, method="L-BFGS-B", tol=1e-14).x
+    slope, offset = scipy.optimize.minimize(
+        loss, start, jac=True, method="L-BFGS-B", tol=1e-14
+    ).x
     return np.array([slope / scale, offset - slope * centre / scale])
 
 

@@ -1,4 +1,8 @@
-"""An estimator's settings, in a form that can be sent and stored."""
+"""An estimator's settings, in a form that can be sent and stored.
+
+scikit-learn is imported only where it is used, here and in all that a site loads: a
+deployed site starts anew for every message, and most messages need no fit.
+"""
 
 import json
 import warnings
@@ -8,8 +12,6 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
-from sklearn.svm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
 
 from .._utils.typing import Array
 
@@ -20,11 +22,11 @@ CLASSIFICATION, REGRESSION, NOVELTY = (
     "novelty detection",
 )
 TASK_OF = {
-    SVC: CLASSIFICATION,
-    NuSVC: CLASSIFICATION,
-    SVR: REGRESSION,
-    NuSVR: REGRESSION,
-    OneClassSVM: NOVELTY,
+    "SVC": CLASSIFICATION,
+    "NuSVC": CLASSIFICATION,
+    "SVR": REGRESSION,
+    "NuSVR": REGRESSION,
+    "OneClassSVM": NOVELTY,
 }
 
 
@@ -54,12 +56,13 @@ class Params:
     @classmethod
     def from_estimator(cls, estimator: Any) -> "Params":
         """Read and check a user's estimator. None stands for `SVC()`."""
-        estimator, scales_target = _unwrapped(SVC() if estimator is None else estimator)
+        estimator = estimator_class("SVC")() if estimator is None else estimator
+        estimator, scales_target = _unwrapped(estimator)
         _check_estimator(estimator)
-        given = estimator.get_params()
+        given, name = estimator.get_params(), type(estimator).__name__
         values = {field.name: _plain(given.get(field.name)) for field in fields(cls)}
-        values |= {"task": TASK_OF[type(estimator)], "scales_target": scales_target}
-        if isinstance(estimator, NuSVC) and estimator.class_weight is not None:
+        values |= {"task": TASK_OF[name], "scales_target": scales_target}
+        if name == "NuSVC" and estimator.class_weight is not None:
             warnings.warn(
                 f"class_weight={estimator.class_weight!r} has no effect on NuSVC, "
                 "here as in scikit-learn. Use SVC to weight classes.",
@@ -86,10 +89,8 @@ class Params:
     @property
     def kind(self) -> Any:
         """The estimator's class."""
-        plain, with_nu = {CLASSIFICATION: (SVC, NuSVC), REGRESSION: (SVR, NuSVR)}.get(
-            self.task, (OneClassSVM, OneClassSVM)
-        )
-        return plain if self.nu is None else with_nu
+        names = [name for name, task in TASK_OF.items() if task == self.task]
+        return estimator_class(names[0] if self.nu is None else names[-1])
 
     def to_estimator(self) -> Any:
         """Build the unfitted estimator. Class weights go in as sample weights."""
@@ -149,6 +150,12 @@ class Params:
             )
 
 
+def estimator_class(name: str) -> Any:
+    from sklearn import svm
+
+    return getattr(svm, name)
+
+
 def asks_for_probabilities(estimator: Any) -> bool:
     return getattr(estimator, "probability", False) in (True, np.True_)
 
@@ -163,7 +170,7 @@ def _unwrapped(estimator: Any) -> tuple[Any, bool]:
         return estimator, False
     inner = estimator.regressor
     if (
-        type(inner) not in (SVR, NuSVR)
+        type(inner) not in map(estimator_class, ("SVR", "NuSVR"))
         or repr(estimator.transformer) != "StandardScaler()"
     ):
         raise ValueError(
@@ -175,7 +182,9 @@ def _unwrapped(estimator: Any) -> tuple[Any, bool]:
 
 
 def _check_estimator(estimator: Any) -> None:
-    if type(estimator) not in TASK_OF:
+    from sklearn.base import clone
+
+    if type(estimator) not in map(estimator_class, TASK_OF):
         raise ValueError(
             "estimator must be scikit-learn's SVC or NuSVC, SVR or NuSVR, or "
             f"OneClassSVM; got {estimator!r}. For a linear model, use kernel='linear'."

@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 from scipy.sparse import issparse
-from sklearn import config_context
-from sklearn.exceptions import ConvergenceWarning
 
 from .._utils.labels import Values
 from .._utils.matrices import dense, squared_lengths
@@ -92,6 +90,9 @@ def fit_estimator(params: Params, rows: WeightedRows) -> Any:
     Weights must be positive: LIBSVM drops the other rows and then numbers
     `support_` as if they had never been there.
     """
+    from sklearn import config_context
+    from sklearn.exceptions import ConvergenceWarning
+
     if not (rows.sample_weight > 0).all():
         raise ValueError("Row weights must be positive. Leave the other rows out.")
     if params.kernel != "precomputed":

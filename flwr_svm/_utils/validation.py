@@ -9,7 +9,6 @@ from typing import Any, cast
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils import check_array
 
 from .matrices import as_sparse
 from .typing import Array
@@ -36,15 +35,11 @@ class DataError(ValueError):
         self.safe = safe
 
 
-def check_features(X: Any, name: str = "X", n_features: int | None = None) -> Array:
-    """Return `X` as a finite float64 matrix, dense or CSR, which may have no rows."""
-    if sparse.issparse(X) and max(X.nnz, *X.shape) > MAX_SPARSE_SIZE:
-        raise ValueError(
-            f"{name} has shape {X.shape} and {X.nnz:,} non-zeros, but none of these "
-            f"may pass {MAX_SPARSE_SIZE:,}. Hash to fewer columns, or take fewer rows."
-        )
+def _as_floats(X: Any, name: str) -> Any:
+    from sklearn.utils import check_array
+
     try:
-        matrix: Any = check_array(
+        return check_array(
             X,
             accept_sparse="csr",
             dtype=np.float64,
@@ -60,6 +55,17 @@ def check_features(X: Any, name: str = "X", n_features: int | None = None) -> Ar
             f"{name} must be a table of numbers with rows of equal length. Encode "
             "text as numbers first, for example with OneHotEncoder."
         ) from None
+
+
+def check_features(X: Any, name: str = "X", n_features: int | None = None) -> Array:
+    """Return `X` as a finite float64 matrix, dense or CSR, which may have no rows."""
+    if sparse.issparse(X) and max(X.nnz, *X.shape) > MAX_SPARSE_SIZE:
+        raise ValueError(
+            f"{name} has shape {X.shape} and {X.nnz:,} non-zeros, but none of these "
+            f"may pass {MAX_SPARSE_SIZE:,}. Hash to fewer columns, or take fewer rows."
+        )
+    is_ready = type(X) is np.ndarray and X.dtype == np.float64
+    matrix = X if is_ready else _as_floats(X, name)
     if matrix.ndim and not matrix.shape[0]:
         return np.empty((0, n_features or 0))
     if matrix.ndim != 2 or not matrix.shape[1]:

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from deploy import Deployment
@@ -27,6 +28,7 @@ from sklearn.svm import SVC, SVR, OneClassSVM
 
 from flwr_svm import load_model
 from flwr_svm._privacy import mechanism
+from flwr_svm._site.site import Site
 
 X, Y = blobs(120, class_sep=2, flip_y=0)
 FRAME = pd.DataFrame(X, columns=list("pqrs"))
@@ -254,10 +256,42 @@ def test_waiting_for_sites_has_a_limit(sites, train):
         train(sites, {"min-sites": 4, "wait-timeout": 0})
 
 
-def test_a_site_imports_nothing_heavy():
-    heavy = {"matplotlib", "ray", "opendp", "sklearn.cluster", "sklearn.datasets"}
-    code = "import sys, flwr_svm._app.client_app; print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+REPLAY = """
+import json, sys
+import numpy as np
+from flwr.app import Context, RecordDict
+from flwr_svm._app.client_app import client_fn
+from flwr_svm._protocol.message import unpack
+
+node_config, run_config = json.loads(sys.argv[1])
+client = client_fn(Context(1, 0, node_config, RecordDict(), run_config))
+for path in sys.argv[2:]:
+    reply = unpack(client.fit(list(np.load(path).values()), {})[0])
+    assert "ticket" in reply, reply
+print(*sys.modules)
+"""
+
+
+@pytest.mark.parametrize("method", ["exact", "sums"])
+def test_a_site_that_fits_nothing_imports_nothing_heavy(
+    method, sites, train, tmp_path, monkeypatch
+):
+    requests, reply = [], Site.reply
+
+    def recording_reply(site, arrays):
+        site.gate._keeps_memory = False  # so that each request is whole
+        requests.extend([arrays] * (site.name == "a"))
+        return reply(site, arrays)
+
+    monkeypatch.setattr(Site, "reply", recording_reply)
+    train([site | ROWS for site in sites], {"method": method})
+    paths = [tmp_path / "first.npz", tmp_path / "last.npz"]
+    np.savez(paths[0], *requests[0])
+    np.savez(paths[1], *requests[-1])
+    configs = json.dumps([sites[0] | ROWS, APP_DEFAULTS | {"label": "ill"}])
+    command = [sys.executable, "-c", REPLAY, configs, *paths]
+    loaded = subprocess.check_output(command, text=True).split()
+    heavy = {"matplotlib", "ray", "opendp", "sklearn", "scipy.optimize"}
     assert heavy.isdisjoint(loaded)
 
 

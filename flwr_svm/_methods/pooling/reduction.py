@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Mapping
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
 from ..._protocol.message import Message, compose
 from ..._svm.rows import NO_ROWS, Rows, stack
@@ -66,6 +65,7 @@ def cluster_by_class(rows: Rows, limit: int) -> tuple[Rows, Array]:
     Classes share the centres by their number of rows. Also returns each row's centre.
     """
     from sklearn.cluster import KMeans  # Sites never need it, and start often.
+    from sklearn.exceptions import ConvergenceWarning
 
     classes, codes, _ = rows.class_totals()
     spare = np.bincount(codes) - 1
