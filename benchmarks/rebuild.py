@@ -4,7 +4,8 @@ Usage: python benchmarks/rebuild.py FOLDER [heart | SET:ROWS ...]
 
 SET:ROWS stands for three sites of so many rows each. The server keeps what it is sent,
 and fits made-up rows to it by least squares: those of the smallest site or, under
-masks, those of all. A better attack may rebuild more.
+masks, those of all. A better attack may rebuild more. Three sites of 100 rows take
+minutes, and heart far longer.
 """
 
 import json
@@ -33,7 +34,8 @@ from flwr_svm._site.site import Site
 NEAR = 0.05  # the root mean square error of a rebuilt row, in standard deviations
 # The fit goes from coarse to fine: each stage hears fainter directions of the sums.
 FLOORS, N_ITERATIONS = (1e-3, 1e-5, 1e-7, 1e-9, 1e-11), 400
-CASES = ["heart", "magic:100", "magic:1000"]
+CASES = ["magic:100", "phoneme:100"]
+MIN_CLASS_ROWS = 5  # An unmasked site leaves smaller classes out.
 
 
 @dataclass
@@ -165,11 +167,12 @@ def count_rebuilt(X, y, exchanges):
 
 def measure(folder, case):
     X, y, sites = sites_of(folder, case)
-    cells = []
+    sizes = np.bincount(y[sites == 0], minlength=y.max() + 1)
+    is_sent, cells = (sites == 0) & (sizes[y] >= MIN_CLASS_ROWS), []
     for half in (Sums, SearchBySums):
         for is_masked in (False, True):
             exchanges = recorded(X, y, sites, half, is_masked)
-            seen = (sites == 0) | is_masked
+            seen = is_sent | is_masked
             cells.append(
                 f"{count_rebuilt(X[seen], y[seen], exchanges)} of {seen.sum():,}"
             )
