@@ -35,7 +35,7 @@ NEAR = 0.05  # the root mean square error of a rebuilt row, in standard deviatio
 # The fit goes from coarse to fine: each stage hears fainter directions of the sums.
 FLOORS, N_ITERATIONS = (1e-3, 1e-5, 1e-7, 1e-9, 1e-11), 400
 CASES = ["magic:100", "phoneme:100"]
-MIN_CLASS_ROWS = 5  # An unmasked site leaves smaller classes out.
+MIN_CLASS_ROWS = 5  # A site leaves smaller classes out.
 
 
 @dataclass
@@ -167,12 +167,12 @@ def count_rebuilt(X, y, exchanges):
 
 def measure(folder, case):
     X, y, sites = sites_of(folder, case)
-    sizes = np.bincount(y[sites == 0], minlength=y.max() + 1)
-    is_sent, cells = (sites == 0) & (sizes[y] >= MIN_CLASS_ROWS), []
+    sizes = pd.Series(y).groupby([sites, y]).transform("size").to_numpy()
+    is_sent, cells = sizes >= MIN_CLASS_ROWS, []
     for half in (Sums, SearchBySums):
         for is_masked in (False, True):
             exchanges = recorded(X, y, sites, half, is_masked)
-            seen = is_sent | is_masked
+            seen = is_sent & ((sites == 0) | is_masked)
             cells.append(
                 f"{count_rebuilt(X[seen], y[seen], exchanges)} of {seen.sum():,}"
             )
