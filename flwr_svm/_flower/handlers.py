@@ -4,13 +4,13 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from flwr.app import ConfigRecord, Context, Message, RecordDict
+from flwr.app import ConfigRecord, Context, Message
 from flwr.clientapp import ClientApp
 
 from .._site.outgoing import LoggedError, logged, refusal, tell_operator
 from . import ACTION, SITE_KEY
 from .client import SVMClient
-from .records import from_record, to_record
+from .records import from_content, to_content
 
 
 def register_handlers(
@@ -59,8 +59,7 @@ def _handle(
         site = client._site.name
         if masking := client._site.gate.masking:
             masking.run_config = context.run_config
-        request = from_record(message.content.array_records["arrays"])
-        arrays = client.fit(request, {})[0]
+        arrays = client.fit(from_content(message.content), {})[0]
     except Exception as error:
         tell_operator(site, error)
         log = (
@@ -71,7 +70,5 @@ def _handle(
         arrays = logged(
             refusal(error), Path(str(log)).expanduser() if log else None
         ).arrays
-    content = RecordDict(
-        {"arrays": to_record(arrays), "config": ConfigRecord({SITE_KEY: site})}
-    )
+    content = to_content(arrays, ConfigRecord({SITE_KEY: site}))
     return Message(content, reply_to=message)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
+from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
@@ -16,7 +16,7 @@ from .._utils.typing import Array, StrPath
 from .._utils.validation import check_count, check_fraction, check_seconds
 from . import ACTION, SITE_KEY, logger
 from .base import StrategyBase, decode_reply, silence, with_shared_docs
-from .records import in_order, to_record
+from .records import blobs_of, to_content, to_record
 
 
 @with_shared_docs
@@ -234,7 +234,7 @@ class FedSVM(StrategyBase, Strategy):
     ) -> list[Message]:
         return [
             Message(
-                RecordDict({"arrays": to_record(arrays), "config": config}),
+                to_content(arrays, config),
                 dst_node_id=int(node),
                 message_type=f"{kind}.{ACTION}",
                 ttl=self._timeout,  # No site should send what nobody waits for.
@@ -262,7 +262,6 @@ def _open(messages: Iterable[Message]) -> tuple[list[Envelope], Callable[[str], 
             errors[node] = message.error.reason or ""
             continue
         config = message.content.config_records.get("config", ConfigRecord())
-        record = message.content.array_records.get("arrays", ArrayRecord())
-        blobs = [array.data for array in in_order(record)]
+        blobs = blobs_of(message.content)
         replies.append(decode_reply(node, config.get(SITE_KEY), blobs))
     return replies, lambda node: silence([errors.get(node, "timed out or offline")])

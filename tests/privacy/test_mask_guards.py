@@ -13,7 +13,7 @@ from masks import Consortium
 from sklearn.svm import SVC
 
 from flwr_svm import FederatedSVC, FedSVM, Privacy, serverapp
-from flwr_svm._flower.records import from_record
+from flwr_svm._flower.records import from_content
 from flwr_svm._privacy.ledger import Ledger
 from flwr_svm._protocol.aggregator import MaskedAggregator
 from flwr_svm._protocol.integers import Integers, WrongTotalError
@@ -240,7 +240,7 @@ def test_the_tag_of_the_data_does_not_show_whether_a_mark_occurs(tmp_path):
         serverapp.FedSVM(
             method="sums", secure_aggregation=True, study=sites.study, max_rounds=1
         ).start(grid)
-        tags.add(str(unpack(from_record(replies[0].content["arrays"]))["data_tag"]))
+        tags.add(str(unpack(from_content(replies[0].content))["data_tag"]))
     assert len(tags) == 2
 
 

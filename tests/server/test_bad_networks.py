@@ -4,14 +4,15 @@ import random
 
 import numpy as np
 import pytest
-from flwr.app import Array
 from grid import grid_of
 from helpers import assert_same_model, blobs, fails_in, nodes_of, run, together
 from sklearn.svm import SVC, NuSVC
 
 import flwr_svm
 from flwr_svm import Privacy, SitePolicy
+from flwr_svm._flower.records import from_content, to_content
 from flwr_svm._privacy import mechanism
+from flwr_svm._protocol.message import pack, unpack
 from flwr_svm.serverapp import FedSVM
 
 X, Y = blobs(400, 3)
@@ -137,10 +138,13 @@ def test_one_faulty_site_is_the_one_named(method, fault, seed, noiseless):
 
     def spoil(replies):
         for reply in replies:
-            record = reply.content["arrays"]
-            for key in record:
-                if reply.content["config"]["site"] == "s0" and key.endswith(f":{name}"):
-                    record[key] = Array(np.asarray(change(record[key].numpy())))
+            config, message = (
+                reply.content["config"],
+                unpack(from_content(reply.content)),
+            )
+            if config["site"] == "s0" and name in message:
+                message[name] = np.asarray(change(message[name]))
+                reply.content = to_content(pack(message), config)
         return network(replies)
 
     estimator = SVC(tol=1e-6)
