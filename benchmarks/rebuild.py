@@ -24,7 +24,7 @@ from scipy.spatial.distance import cdist
 from sklearn.svm import SVC
 from threadpoolctl import threadpool_limits
 
-from flwr_svm import FederatedSVC
+from flwr_svm import FederatedSVC, SitePolicy
 from flwr_svm._methods.search.by_sums.server import SearchBySums
 from flwr_svm._methods.sums.server import Sums
 from flwr_svm._protocol.message import section, unpack
@@ -35,7 +35,6 @@ NEAR = 0.05  # the root mean square error of a rebuilt row, in standard deviatio
 # The fit goes from coarse to fine: each stage hears fainter directions of the sums.
 FLOORS, N_ITERATIONS = (1e-3, 1e-5, 1e-7, 1e-9, 1e-11), 400
 CASES = ["magic:100", "phoneme:100"]
-MIN_CLASS_ROWS = 5  # A site leaves smaller classes out.
 
 
 @dataclass
@@ -168,7 +167,7 @@ def count_rebuilt(X, y, exchanges):
 def measure(folder, case):
     X, y, sites = sites_of(folder, case)
     sizes = pd.Series(y).groupby([sites, y]).transform("size").to_numpy()
-    is_sent, cells = sizes >= MIN_CLASS_ROWS, []
+    is_sent, cells = sizes >= SitePolicy().min_class_rows, []
     for half in (Sums, SearchBySums):
         for is_masked in (False, True):
             exchanges = recorded(X, y, sites, half, is_masked)

@@ -1,11 +1,9 @@
 """A message as records, for Flower's Message API."""
 
 from collections.abc import Sequence
-from io import BytesIO
 
-import numpy as np
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
-from flwr.common import NDArray
+from flwr.common import NDArray, bytes_to_ndarray
 
 ARRAYS, SMALL_ARRAYS = "arrays", "small-arrays"
 SMALL_BYTES = 2**16
@@ -51,4 +49,4 @@ def blobs_of(content: RecordDict) -> list[bytes]:
 
 
 def from_content(content: RecordDict) -> list[NDArray]:
-    return [np.load(BytesIO(blob), allow_pickle=False) for blob in blobs_of(content)]
+    return [bytes_to_ndarray(blob) for blob in blobs_of(content)]
