@@ -5,9 +5,6 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
-from flwr.common import bytes_to_ndarray
-
 from .._methods.options import Options, documented
 from .._methods.registry import METHODS
 from .._model.model import Model
@@ -19,6 +16,7 @@ from .._server.envelope import Envelope
 from .._server.roster import NO_REPLY
 from .._utils.typing import Array
 from . import logger
+from .records import decoded
 from .waiting import NodeWaiter
 
 ListNodes = Callable[[], Collection[str]]
@@ -115,13 +113,7 @@ class StrategyBase:
 
 
 def decode_reply(node: str, site: object, blobs: Sequence[bytes]) -> Envelope:
-    """Turn what Flower delivered into arrays, or into none if it is garbled."""
-    try:
-        arrays = [bytes_to_ndarray(blob) for blob in blobs]
-    except Exception:  # The coordinator refuses a reply that has no arrays.
-        arrays = []
-    arrays = [array for array in arrays if isinstance(array, np.ndarray)]
-    return Envelope(node, site, arrays, sum(map(len, blobs)))
+    return Envelope(node, site, decoded(blobs), sum(map(len, blobs)))
 
 
 def silence(reasons: Iterable[str]) -> str:

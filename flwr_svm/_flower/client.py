@@ -137,7 +137,7 @@ class SVMClient(NumPyClient):
         gate.memory = {name: array.numpy() for name, array in stored.items()}
         reply = self._site.reply(arrays)
         tell_operator(self._site.name, reply.error)
-        if gate.memory:
+        if gate.memory or stored:
             self._state[_STATE_KEY] = ArrayRecord(
                 {name: Array(array) for name, array in gate.memory.items()}
             )

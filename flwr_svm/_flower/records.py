@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 from flwr.common import NDArray, bytes_to_ndarray
 
@@ -49,4 +50,13 @@ def blobs_of(content: RecordDict) -> list[bytes]:
 
 
 def from_content(content: RecordDict) -> list[NDArray]:
-    return [bytes_to_ndarray(blob) for blob in blobs_of(content)]
+    return decoded(blobs_of(content))
+
+
+def decoded(blobs: Sequence[bytes]) -> list[NDArray]:
+    """Leave out what is garbled: the reader then refuses a message as not whole."""
+    try:
+        arrays = [bytes_to_ndarray(blob) for blob in blobs]
+    except Exception:
+        return []
+    return [array for array in arrays if isinstance(array, np.ndarray)]

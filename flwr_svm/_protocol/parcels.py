@@ -18,9 +18,10 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from .._utils.typing import Array
-from .message import UNSIGNED, MalformedError, Message, take
+from .message import UNSIGNED, MalformedError, Message, RefusalError, take
 
-MIN_BYTES, MAX_BYTES = 2**11, 2**32
+MIN_BYTES = 2**11
+MAX_BYTES = 2**32  # of all the parcels of a request, once they are opened
 _MARK, _NO_BASE = "@", bytes(32)
 # By digest. The sites of one process hold one copy of the model between them.
 _opened: WeakValueDictionary[bytes, Array] = WeakValueDictionary()
@@ -64,6 +65,7 @@ def unpacked(message: Message, kept: Message) -> tuple[Message, Message]:
     """Return the whole request, and the `kept` for the next one."""
     request: Message = {}
     keeps: Message = {}
+    room = MAX_BYTES
     for key, array in message.items():
         if (name := key.removesuffix(_MARK)) != key:
             parcel = take(message, key, UNSIGNED, None).tobytes()
@@ -76,11 +78,13 @@ def unpacked(message: Message, kept: Message) -> tuple[Message, Message]:
             elif (known := _opened.get(digest)) is not None:
                 array = known
             else:
-                array = _open(parcel[64:], kept[name] if has_base else None)
+                array = _open(parcel[64:], kept[name] if has_base else None, room)
                 if _digest(array) != digest:
                     raise MalformedError(f"the array {name!r} is damaged")
                 array.flags.writeable = False
                 _opened[digest] = array
+            _check_room(array.nbytes, room)
+            room -= array.nbytes
             keeps |= {name: array, key: np.frombuffer(digest, np.uint8)}
         request[name] = array
     return request, keeps
@@ -111,12 +115,27 @@ def _are_alike(one: Array, other: Array) -> bool:
     return (one.dtype, one.shape[1:]) == (other.dtype, other.shape[1:])
 
 
-def _open(content: bytes, base: Array | None) -> Array:
+def _open(content: bytes, base: Array | None, room: int) -> Array:
     try:
-        stream = io.BytesIO(zlib.decompressobj().decompress(content, MAX_BYTES))
+        inflated = zlib.decompressobj().decompress(content, room + 1)
+        _check_room(len(inflated), room)
+        stream = io.BytesIO(inflated)
         rows, steps = (np.lib.format.read_array(stream) for _ in range(2))
-        if base is not None and len(steps) * base[0].nbytes <= MAX_BYTES:
-            rows = np.concatenate([base, rows])[np.cumsum(steps)]
+        if base is None:
+            return rows
+        if not _are_alike(rows, base):
+            raise ValueError
+        _check_room(steps.size * base[0].nbytes, room)
+        return np.asarray(np.concatenate([base, rows])[np.cumsum(steps)])
+    except RefusalError:
+        raise
     except (zlib.error, ValueError, IndexError, TypeError, MemoryError):
-        raise MalformedError("a parcel is damaged, or too large") from None
-    return rows
+        raise MalformedError("a parcel is damaged") from None
+
+
+def _check_room(n_bytes: int, room: int) -> None:
+    if n_bytes > room:
+        raise RefusalError(
+            f"the request's arrays unpack to over {MAX_BYTES:,} bytes, which is the "
+            "limit; the run must send a smaller model"
+        )

@@ -89,34 +89,36 @@ class Gate:
         self, arrays: Sequence[Array], answer: Callable[[str, Message], Outgoing]
     ) -> Outgoing:
         """Return the logged reply to a request: a refusal, if anything fails."""
+        kept = section(self.memory, "kept")
+        self.memory = {
+            k: v for k, v in self.memory.items() if not k.startswith("kept.")
+        }
         try:
-            request, keeps = unpacked(unpack(arrays), section(self.memory, "kept"))
+            request, keeps = unpacked(unpack(arrays), kept)
             purpose = take_text(request, "purpose")
             # These two stay out of the ledger, which must know a repeated request.
-            ticket = {"ticket": request.pop("ticket")} if "ticket" in request else {}
             del request["purpose"]
+            ticket = {}
+            if "ticket" in request:
+                ticket["ticket"] = take_counts(request, "ticket")
+                del request["ticket"]
             check_size(request)
-            ticket |= self._keep(keeps)
             if self._open_masks(purpose, request):
                 reply = answer(purpose, request)
             else:
                 reply = Outgoing(compose(lost_key=True))
+            # They may be other sites' rows, and no request builds on one for scores.
+            if keeps and self._keeps_memory and purpose != "scores":
+                self.memory |= nest("kept", keeps)
+                ticket |= compose(keeps=True)
             if "method" in request:
                 purpose = f"{request['method']}: {purpose}"
             reply = replace(reply, message=reply.message | ticket, purpose=purpose)
         except LostError:
-            reply = Outgoing(compose(lost_arrays=True))
+            reply = Outgoing(compose(lost_arrays=True), purpose="lost arrays")
         except Exception as error:
             reply = refusal(error)
         return logged(reply, self._policy.send_log if self._policy else None)
-
-    def _keep(self, arrays: Message) -> Message:
-        """Remember a request's large arrays, and return what tells the server so."""
-        if not self._keeps_memory:
-            return {}
-        rest = {k: it for k, it in self.memory.items() if not k.startswith("kept.")}
-        self.memory = rest | nest("kept", arrays)
-        return compose(keeps=True) if arrays else {}
 
     def permit(self, sends: Sends, use: str = "", takes_hook: bool = True) -> None:
         """Refuse, before any work, a kind of reply that may not leave."""

@@ -1,7 +1,11 @@
+import io
+
 import numpy as np
+import pytest
 from flwr.app import ConfigRecord
 from numpy.testing import assert_equal
 
+from flwr_svm import SitePolicy, SVMClient
 from flwr_svm._flower.records import from_content, to_content
 from flwr_svm._protocol.message import compose, pack
 
@@ -12,3 +16,17 @@ def test_only_rows_and_large_arrays_travel_by_themselves():
     content = to_content(arrays, ConfigRecord())
     assert [key.split(":")[1] for key in content["arrays"]] == ["rows", "coef"]
     assert_equal(from_content(content), arrays)
+
+
+def archive():
+    np.savez(stream := io.BytesIO(), ticket=1)
+    return stream.getvalue()
+
+
+@pytest.mark.parametrize("blob", [b"", b"junk", archive()], ids=len)
+def test_a_garbled_request_is_refused_at_the_gate_and_logged(blob, tmp_path):
+    content = to_content(pack(compose(purpose="set-up", ticket=1)), ConfigRecord())
+    content["small-arrays"]["000002:ticket"] = blob
+    policy = SitePolicy(allow_raw_rows=True, send_log=tmp_path / "log")
+    SVMClient(np.eye(2), [0, 1], "a", policy=policy).fit(from_content(content), {})
+    assert "not a whole" in policy.send_log.read_text()

@@ -1,5 +1,6 @@
 """A site gets only what it lacks, and the model is the same."""
 
+import io
 import zlib
 
 import numpy as np
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 from sklearn.svm import SVC
 
 from flwr_svm import FedSVM, Privacy, SVMClient
+from flwr_svm._protocol import parcels
 from flwr_svm._protocol.parcels import Packer, unpacked
 
 X, Y = blobs(1500, flip_y=0.2)
@@ -78,3 +80,56 @@ def test_a_damaged_parcel_is_refused(content):
     parcel = np.frombuffer(b"1" * 32 + bytes(32) + content, np.uint8)
     reply = ask(SVMClient(X, Y, "a"), {"rows@": parcel}, purpose="training")
     assert "damaged" in str(reply["refusal"])
+
+
+def parcel_of(rows, steps, base):
+    stream = io.BytesIO()
+    np.save(stream, rows)
+    np.save(stream, steps)
+    content = b"1" * 32 + base.tobytes() + zlib.compress(stream.getvalue())
+    return np.frombuffer(content, np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("rows", "steps", "cause"),
+    [
+        (np.ones((0, 1000)), np.zeros(500, int), "limit"),
+        (np.ones((0, 1000)), np.zeros((1, 500), int), "limit"),
+        (np.ones((500, 1000)), np.zeros(1, int), "limit"),
+        (np.ones((0, 1000), "U99"), np.zeros(100, int), "damaged"),
+    ],
+)
+def test_a_small_parcel_cannot_swell_past_the_limit(rows, steps, cause, monkeypatch):
+    monkeypatch.setattr(parcels, "MAX_BYTES", 2**20)
+    _, kept = unpacked(Packer().packed({"rows": np.ones((1, 1000))}, {})[0], {})
+    with pytest.raises(ValueError, match=cause):
+        unpacked({"rows@": parcel_of(rows, steps, kept["rows@"])}, kept)
+
+
+def test_the_limit_is_for_all_of_a_requests_parcels(monkeypatch):
+    monkeypatch.setattr(parcels, "MAX_BYTES", 2**20)
+    message, _ = Packer().packed(dict.fromkeys("abc", np.zeros(50_000)), {})
+    reply = ask(SVMClient(X, Y, "a"), message, purpose="training")
+    assert "unpack to over 1,048,576 bytes" in str(reply["refusal"])
+
+
+def test_a_site_echoes_no_ticket_but_a_number():
+    reply = ask(SVMClient(X, Y, "a"), purpose="set-up", ticket=np.arange(9))
+    assert "'ticket' has shape" in str(reply["refusal"])
+
+
+def n_kept(node):
+    return sum(len(record) for record in node.state.array_records.values())
+
+
+def test_a_site_keeps_nothing_of_a_request_that_it_refuses():
+    run(FedSVM(), nodes := nodes_of(X, Y))
+    assert n_kept(nodes[0])
+    message, _ = Packer().packed({"rows": X}, {})
+    assert "refusal" in ask(nodes[0].svm_client(), message, purpose="training")
+    assert not n_kept(nodes[0])
+
+
+def test_the_scores_leave_no_row_of_another_site_in_a_sites_state():
+    run(FedSVM(), nodes := nodes_of(X, Y, eval_set=(X[:50], Y[:50])))
+    assert [n_kept(it) for it in nodes] == [0, 0, 0]
