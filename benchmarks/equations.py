@@ -4,6 +4,7 @@ Each `misfit(Z, floor)` returns the squared error of the rows `Z`, and its gradi
 """
 
 import numpy as np
+from sklearn.metrics.pairwise import rbf_kernel
 
 from flwr_svm._svm.losses import hinge
 
@@ -39,11 +40,14 @@ class Moments:
 class _AtLandmarks:
     """Errors are whitened, since nearby landmarks give nearly the same kernel."""
 
-    def __init__(self, landmarks, gamma):
+    def __init__(self, landmarks, gamma, basis=None):
+        """`basis` spans all that the sums say, if that is less than every term."""
         self._landmarks, self._gamma = landmarks, gamma
+        basis = np.eye(len(landmarks)) if basis is None else basis
         size = N_DRAWS, landmarks.shape[1]
         terms = self.terms(np.random.default_rng(1).normal(size=size))
-        _, roots, self._directions = np.linalg.svd(terms, full_matrices=False)
+        _, roots, directions = np.linalg.svd(terms @ basis, full_matrices=False)
+        self._directions = directions @ basis.T
         self._variances = roots[:, None] ** 2 / N_DRAWS
 
     def terms(self, Z):
@@ -82,8 +86,13 @@ class KernelSums(_AtLandmarks):
 class TrialGradients(_AtLandmarks):
     """`coef` and `sums` are by model, term and class; `weights` by row and model."""
 
-    def __init__(self, landmarks, gamma, codes, weights, coef, sums):
-        super().__init__(landmarks, gamma)
+    def __init__(self, landmarks, gamma, codes, weights, coef, sums, n_directions=None):
+        basis = None
+        if n_directions:
+            basis = np.linalg.eigh(rbf_kernel(landmarks, gamma=gamma))[1]
+            basis, coef = basis[:, -n_directions:], coef.copy()
+            coef[:, :-1] = basis @ (basis.T @ coef[:, :-1])
+        super().__init__(landmarks, gamma, basis)
         self._codes, self._n_classes = np.repeat(codes, len(coef)), coef.shape[2]
         unit = -2 * weights.max() * np.sqrt(len(coef))
         self._weights = -2 * weights.reshape(-1, 1) / unit

@@ -34,6 +34,7 @@ from flwr_svm._site.site import Site
 NEAR = 0.05  # the root mean square error of a rebuilt row, in standard deviations
 # The fit goes from coarse to fine: each stage hears fainter directions of the sums.
 FLOORS, N_ITERATIONS = (1e-3, 1e-5, 1e-7, 1e-9, 1e-11), 400
+N_STARTS = 3  # What one finds varies threefold. A row counts if any finds it.
 CASES = ["magic:100", "phoneme:100"]
 
 
@@ -104,10 +105,8 @@ def equations_of(exchanges, codes):
     coef = np.array([it.request["coef"] for it in gradients])
     sums = np.array([it.sums["gradient"] for it in gradients])
     weights = np.tile(request["class_weights"][codes, None], len(coef))
-    return [
-        *found,
-        TrialGradients(request["landmarks"], gamma, codes, weights, coef, sums),
-    ]
+    landmarks, count = request["landmarks"], int(request.get("n_directions", 0))
+    return [*found, TrialGradients(landmarks, gamma, codes, weights, coef, sums, count)]
 
 
 def _kernel_sums(exchange, codes):
@@ -159,8 +158,9 @@ def fitted_rows(equations, start):
 
 def count_rebuilt(X, y, exchanges):
     """The attack knows the class sizes, and the features' means and variances."""
-    start = np.random.default_rng(0).normal(X.mean(axis=0), X.std(axis=0) / 2, X.shape)
-    guesses = fitted_rows(equations_of(exchanges, np.sort(y)), start)
+    rng, equations = np.random.default_rng(0), equations_of(exchanges, np.sort(y))
+    starts = rng.normal(X.mean(axis=0), X.std(axis=0) / 2, (N_STARTS, *X.shape))
+    guesses = np.vstack([fitted_rows(equations, start) for start in starts])
     return int((cdist(X, guesses).min(axis=1) < NEAR * np.sqrt(X.shape[1])).sum())
 
 

@@ -15,6 +15,7 @@ from helpers import (
     nodes_of,
     run,
 )
+from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -22,6 +23,7 @@ from sklearn.svm import SVC, LinearSVC, NuSVC
 from tables import central_pipeline, patients
 
 from flwr_svm import FederatedSVC, FedSVM, SitePolicy, load_model
+from flwr_svm._methods.sums import directions
 
 EVERY_ROW = SitePolicy(allow_sums=True, min_class_rows=1)
 
@@ -41,7 +43,8 @@ def test_two_classes_and_a_linear_kernel_solve_liblinears_problem():
 
 
 @pytest.mark.parametrize("split", SPLITS)
-def test_the_split_and_the_carrier_do_not_matter(split, tmp_path):
+def test_the_split_and_the_carrier_do_not_matter(split, tmp_path, monkeypatch):
+    monkeypatch.setattr(directions, "NEEDED_SHARE", 2)  # No site projects its rows.
     X, y = blobs(600, 3)
     nodes, strategy = nodes_of(X, y, 6, split, policy=EVERY_ROW), FedSVM(method="sums")
     run(strategy, [*nodes, Node([], [], "empty")])
@@ -70,6 +73,36 @@ def test_replies_have_one_size_and_hold_no_row_or_gram_matrix():
     assert max(sizes[0]) < 513 * 2 + 10
 
 
+def test_a_small_sites_gradients_hold_only_the_leading_directions():
+    X, y = blobs(2200)
+    nodes = [Node(X[:200], y[:200], "small"), Node(X[200:], y[200:], "large")]
+    run(strategy := FedSVM(method="sums"), nodes)
+    landmarks = nodes[0].requests()[-1]["landmarks"]
+    _, vectors = np.linalg.eigh(rbf_kernel(landmarks, gamma=1 / 4))
+    others = vectors[:, : -X[:200].size // 8]
+    small, large = (
+        np.abs([others.T @ it["gradient"][:-1] for it in node.replies()[1:]]).max()
+        for node in nodes
+    )
+    assert small < 1e-8 < 1e-2 < large
+    assert "masks (secure_aggregation=True) would gain" in strategy.report_.warnings[-1]
+
+
+@pytest.mark.parametrize("split", SPLITS)
+@pytest.mark.parametrize("svc", [SVC(), SVC(C=10, gamma=2)], ids=str)
+def test_small_sites_get_nearly_the_model_of_one_large_site(split, svc):
+    X, y = blobs(600, 3)
+    strategy = FedSVM(svc, method="sums")
+    run(strategy, nodes_of(X, y, 6, split, policy=EVERY_ROW))
+    one_site = FederatedSVC(svc, method="sums", n_sites=1).fit(X, y)
+    assert np.mean(strategy.model_.predict(X) == one_site.predict(X)) > 0.95
+
+
+def test_landmarks_that_the_user_chose_are_used_in_full():
+    run(FedSVM(method="sums", n_landmarks=200), nodes := nodes_of(*blobs(300)))
+    assert not any("n_directions" in it for it in nodes[0].requests())
+
+
 def test_tables_in_any_column_order():
     X = patients(400)
     y = X.pop("outcome").to_numpy()
@@ -88,7 +121,8 @@ def test_tables_in_any_column_order():
         strategy,
         [Node(A[:200], y[:200], "a"), Node(A[200:].iloc[:, ::-1], y[200:], "b")],
     )
-    assert_same_model(strategy.model_, FederatedSVC(method="sums").fit(A, y), A)
+    in_order = FederatedSVC(method="sums").fit(A, y, np.arange(400) // 200)
+    assert_same_model(strategy.model_, in_order, A)
 
 
 def test_a_site_withholds_a_class_of_which_it_has_few_rows():
@@ -102,7 +136,7 @@ def test_a_site_withholds_a_class_of_which_it_has_few_rows():
         *(list(n.fits.values())[1:] for n in (rare, plain[1])), strict=True
     ):
         assert ours == theirs
-    withheld, exposed = strategy.report_.warnings
+    withheld, exposed, _ = strategy.report_.warnings
     assert "min_class_rows rows: b (1)" in withheld
     assert "reconstructed at 2 small site(s)" in exposed
 

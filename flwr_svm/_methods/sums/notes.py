@@ -7,9 +7,9 @@ ROWS_PER_FEATURE = 100  # from which no bias in validation was seen
 
 
 def approximation_notes(
-    explained: float, n_landmarks: int, is_held_back: bool
+    explained: float, n_landmarks: int, is_held_back: bool, is_projected: bool
 ) -> list[str]:
-    """A run is held back if masks would have let it ask for more."""
+    """Masks would have let a held back run survey, and a projected one see more."""
     notes = []
     if explained < LITTLE:
         notes.append(
@@ -18,11 +18,11 @@ def approximation_notes(
             "has converged. Raise n_landmarks, lower gamma, try the linear kernel if "
             "there are many features, or use method='exact'."
         )
-    if explained < NOT_ALL and is_held_back:
+    if is_projected or (explained < NOT_ALL and is_held_back):
         notes.append(
-            "To protect the rows of the smallest site, this run used fewer or less "
-            f"well placed landmarks, which explain {explained:.0%} of the kernel. That "
-            "may cost accuracy, and masks (secure_aggregation=True) would gain it back."
+            "To protect the rows of small sites, this run asked for fewer sums, which "
+            f"explain {explained:.0%} of the kernel. That may cost accuracy, and masks "
+            "(secure_aggregation=True) would gain it back."
         )
     return notes
 

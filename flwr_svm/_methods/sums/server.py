@@ -16,12 +16,13 @@ from ..._utils.validation import check_count
 from ..base import Federation, Progress, Replies, ServerHalf
 from ..options import CV, SITE_OUT, Options
 from .descent import Descent, constant, corner_width, rehearsed
+from .directions import needed_directions
 from .landmarks import needed_landmarks
 from .loss import LossSums
 from .notes import approximation_notes, validation_notes
 from .riders import Riders
 from .scaling import gradient_bound, rescaled, standardised, term_size
-from .sizing import exposure_notes, is_held_back, size_of_run
+from .sizing import allowed_directions, exposure_notes, is_held_back, size_of_run
 from .spaces import LandmarkSpace, LinearSpace
 from .stand_ins import StandIns, blind_stand_ins
 from .survey import Survey
@@ -93,7 +94,10 @@ class Sums(ServerHalf):
                 | self._probes
                 | compose(class_weights=self._weights, width=self._width)
             )
-        return self._request | self._riders.request(site, self._blank.classes)
+        own = self._riders.request(site, self._blank.classes)
+        if (count := self._n_directions(site)) < len(self._blank.landmarks):
+            own |= compose(n_directions=count)
+        return self._request | own
 
     def layout(self) -> Layout:
         if self._survey:
@@ -227,6 +231,16 @@ class Sums(ServerHalf):
             return compose(probes=space.probes)
         return {}
 
+    def _n_directions(self, site: str) -> int:
+        """Ask a small site for few, unless the user has chosen the landmarks."""
+        sites, landmarks = self.sites, self._blank.landmarks
+        count = allowed_directions(
+            sites.total if sites.is_masked else sites.censuses[site]
+        )
+        if self._n_landmarks or not 0 < count < len(landmarks):
+            return len(landmarks)
+        return max(count, needed_directions(landmarks, self._blank.params))
+
     def _end_survey(self) -> None:
         """Once it is done, fix the landmarks, and start from what it has shown."""
         if not (self._survey and self._survey.is_done):
@@ -245,14 +259,23 @@ class Sums(ServerHalf):
 
     def _space(self, stand_ins: StandIns) -> tuple[LandmarkSpace, Array]:
         space = LandmarkSpace(self._blank.params, self._blank.landmarks)
-        return space, space.meet(stand_ins, self._weights)
+        return space, space.meet(stand_ins, self._weights, max(self._all_directions()))
+
+    def _all_directions(self) -> list[int]:
+        sites = self.sites
+        return [
+            self._n_directions(it) for it in sites.censuses if sites.have_rows([it])
+        ]
 
     def _notes(self) -> list[str]:
         blank, classes = self._blank, self.sites.total.classes
         notes = exposure_notes(self.sites.censuses, blank.n_features, self._n_sent)
         if self._explained is not None:
+            n_landmarks = len(blank.landmarks)
+            with_masks = min(n_landmarks, allowed_directions(self.sites.total))
+            is_projected = min(self._all_directions()) < with_masks
             notes += approximation_notes(
-                self._explained, len(blank.landmarks), self._is_held_back
+                self._explained, n_landmarks, self._is_held_back, is_projected
             )
         if self._is_validated and self._stand_ins and self._stand_ins.codes.max() > 0:
             notes += validation_notes(self._scaled.n_rows, blank.n_features)

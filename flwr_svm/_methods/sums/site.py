@@ -24,8 +24,9 @@ from ..._svm.rows import Rows
 from ..._svm.tasks import task_of
 from ..._utils.typing import Array
 from ..search.folds import make_folds
+from .directions import project
 from .loss import LossSums, loss_sums
-from .sizing import PRODUCT_CELLS
+from .sizing import MOST_LANDMARKS, PRODUCT_CELLS
 
 MOMENTS, KERNEL_SUMS = "class moments", "kernel sums"
 NO_ROWS, ALL_ROWS = N_FOLDS, N_FOLDS + 1  # what a rider holds out, if not a fold
@@ -62,7 +63,13 @@ def model_sums(rows: Rows, request: Message) -> Message:
     if "probes" in request:
         probes = take(request, "probes", FLOATS, len(model.coef), None)
         sums = compose(probed=0.0, n_probed=0.0)
+    n_directions = len(model.landmarks)
+    if "n_directions" in request:
+        if n_directions > MOST_LANDMARKS:
+            raise MalformedError("it asks to project on too many landmarks")
+        n_directions = int(take_counts(request, "n_directions"))
     for block, terms in model.blocks(rows.X) if rows else ():
+        project(terms, model.landmarks, model.params, n_directions)
         for index, coef in enumerate(coefs):
             parts = loss_sums(
                 loss, terms, coef, y[block], weights[block] * is_in[index, block]

@@ -48,6 +48,14 @@ def size_of_run(
     return Size(within_reason(min(allowed, MOST_LANDMARKS), total), True)
 
 
+def allowed_directions(behind: Census) -> int:
+    """Return in how many directions to ask for a gradient over these rows.
+
+    To divide it among the classes would cost a run with many up to half its accuracy.
+    """
+    return -(-behind.n_rows * behind.n_features // CELLS_PER_LANDMARK)
+
+
 def within_reason(n_landmarks: int, total: Census) -> int:
     """Cut a number of well placed landmarks to what the rows need, and memory holds."""
     return min(n_landmarks, _most_held(total), max(FEWEST_LANDMARKS, 2 * total.n_rows))

@@ -14,6 +14,7 @@ from ..._data.census import Census
 from ..._svm.kernels import blocks, kernel_against
 from ..._svm.params import Params
 from ..._utils.typing import Array
+from .directions import project
 from .stand_ins import StandIns, own_kernel
 
 RIDGE = 1e-8  # lets landmarks coincide
@@ -70,13 +71,20 @@ class LandmarkSpace:
         self._factor = cholesky(kernel, lower=True, overwrite_a=True)
         self._values, self._vectors = np.empty(0), np.empty((self.n_terms, 0))
 
-    def meet(self, stand_ins: StandIns, class_weights: Array) -> Array:
-        """Take the mean square from the stand-ins, and return their features."""
+    def meet(
+        self, stand_ins: StandIns, class_weights: Array, n_directions: int | None = None
+    ) -> Array:
+        """Take the mean square from the stand-ins, and return their features.
+
+        If no site goes beyond the first `n_directions`, steps must not stray there.
+        """
         weights = stand_ins.weights * class_weights[stand_ins.codes]
         terms = np.ones((len(weights), self.n_terms))
         kernel = kernel_against(self.landmarks, self._params)
         for block in blocks(len(terms), max(self.landmarks.shape)):
             terms[block, :-1] = kernel(stand_ins.points[block])
+            if n_directions:
+                project(terms[block], self.landmarks, self._params, n_directions)
         features = self._divided(terms.T, overwrite_b=True).T
         features[np.abs(features) < 1e-100] = 0  # Products that underflow are slow.
         scaled = features * np.sqrt(weights / weights.sum())[:, None]
