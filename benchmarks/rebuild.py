@@ -4,8 +4,9 @@ Usage: python benchmarks/rebuild.py FOLDER [heart | SET:ROWS ...]
 
 SET:ROWS stands for three sites of so many rows each. The server keeps what it is sent,
 and fits made-up rows to it by least squares: those of the smallest site or, under
-masks, those of all. A better attack may rebuild more. Three sites of 100 rows take
-minutes, and heart far longer.
+masks, those of all. A better attack may rebuild more. "By chance" counts the smallest
+site's rows that lie as near to a row of another site. Three sites of 100 rows take
+minutes, and larger ones far longer.
 """
 
 import json
@@ -161,7 +162,11 @@ def count_rebuilt(X, y, exchanges):
     rng, equations = np.random.default_rng(0), equations_of(exchanges, np.sort(y))
     starts = rng.normal(X.mean(axis=0), X.std(axis=0) / 2, (N_STARTS, *X.shape))
     guesses = np.vstack([fitted_rows(equations, start) for start in starts])
-    return int((cdist(X, guesses).min(axis=1) < NEAR * np.sqrt(X.shape[1])).sum())
+    return count_near(X, guesses)
+
+
+def count_near(X, others):
+    return int((cdist(X, others).min(axis=1) < NEAR * np.sqrt(X.shape[1])).sum())
 
 
 def measure(folder, case):
@@ -175,6 +180,7 @@ def measure(folder, case):
             cells.append(
                 f"{count_rebuilt(X[seen], y[seen], exchanges)} of {seen.sum():,}"
             )
+    cells.append(str(count_near(X[sites == 0], X[sites > 0])))
     print(f"| {case} | {' | '.join(cells)} |", flush=True)
 
 
@@ -182,9 +188,8 @@ if __name__ == "__main__":
     if len(sys.argv) < 2:
         sys.exit(__doc__)
     warnings.simplefilter("ignore")
-    print(
-        "| Sites | sums | sums, masked | search | search, masked |\n" + "|---" * 5 + "|"
-    )
+    print("| Sites | sums | sums, masked | search | search, masked | By chance |")
+    print("|---" * 6 + "|")
     with threadpool_limits(1):
         for case in sys.argv[2:] or CASES:
             measure(sys.argv[1], case)

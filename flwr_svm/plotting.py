@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ._report.findings import CURVES, SCORE_NAMES, by_site, main_score
+from ._report.findings import CURVES, SCORE_NAMES, SOURCES, by_site, main_score
 from ._report.report import Report
 from ._utils.labels import check_labels
 from ._utils.matrices import dense
@@ -216,8 +216,9 @@ def plot_sites(
     for place, (source, found) in enumerate(points.items()):
         rows, values, low, high = np.reshape(found, (-1, 4)).T
         rows = rows + 0.7 * ((place + 0.5) / len(points) - 0.5)
-        ax.hlines(rows, low, high, color=_COLOURS[place])
-        ax.plot(values, rows, _MARKERS[place], color=_COLOURS[place], label=source)
+        style = SOURCES.index(source)
+        ax.hlines(rows, low, high, color=_COLOURS[style])
+        ax.plot(values, rows, _MARKERS[style], color=_COLOURS[style], label=source)
     ax.set_yticks(range(len(sites)), list(sites), parse_math=False)
     ax.set(xlabel=SCORE_NAMES[metric], ylim=(len(sites) - 0.5, -0.5))
     ax.legend(frameon=False, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))

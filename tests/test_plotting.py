@@ -4,11 +4,12 @@ import sys
 
 import numpy as np
 import pytest
+from helpers import blobs
 from matplotlib.figure import Figure
 from sklearn.svm import SVC
 
 from flwr_svm import FederatedSVC
-from flwr_svm.plotting import plot_decision_regions, plot_scores
+from flwr_svm.plotting import plot_decision_regions, plot_scores, plot_sites
 
 
 def test_regions_are_shaded_like_their_classs_points():
@@ -40,3 +41,13 @@ def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.delitem(sys.modules, "flwr_svm.plotting")
     with pytest.raises(ImportError, match="extra 'plot'"):
         importlib.import_module("flwr_svm.plotting")
+
+
+def test_a_kind_of_score_looks_the_same_in_every_forest_plot():
+    def styles(validation):
+        report = FederatedSVC(n_sites=2, validation=validation).fit(*blobs(200)).report_
+        lines = plot_sites(report, ax=Figure().subplots()).lines
+        return {it.get_label(): (it.get_color(), it.get_marker()) for it in lines}
+
+    some, every = styles("leave-one-site-out"), styles(["cv", "leave-one-site-out"])
+    assert some["Left out"] == every["Left out"] != every["Federated"]

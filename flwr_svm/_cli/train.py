@@ -5,7 +5,7 @@ import warnings
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import combinations
+from itertools import combinations, product
 from operator import call
 from pathlib import Path
 from typing import TypeAlias
@@ -65,15 +65,23 @@ def run(args: Namespace) -> None:
     coordinator = simulate(options, parts, EvalSets(tests), policy, log=say)
     model, report = coordinator.model, coordinator.report
     if privacy:  # Such sites tell the server nothing by which to compare them.
-        report.warnings += [
-            f"{a} and {b} are the same table, so its rows count twice, and are not "
-            "protected as stated. Check which files were given."
-            for a, b in combinations(files, 2)
-            if filecmp.cmp(a, b, shallow=False)
-        ]
+        report.warnings += _twins(args.files, args.test)
     report.settings["command"] = args.typed
     save_results(args.out, model, report)
     _summarise(model, report, args.out)
+
+
+def _twins(files: Sequence[Path], tests: Sequence[Path]) -> Iterator[str]:
+    advice = "and are not protected as stated. Check which files were given."
+    for a, b in combinations(files, 2):
+        if filecmp.cmp(a, b, shallow=False):
+            yield f"{a} and {b} are the same table, so its rows count twice, {advice}"
+    for a, b in product(files, tests):
+        if filecmp.cmp(a, b, shallow=False):
+            yield f"The rows of {a} are test rows too, so score too well, {advice}"
+    for a, b in combinations(tests, 2):
+        if filecmp.cmp(a, b, shallow=False):
+            yield f"The test files {a} and {b} are the same, so each row counts twice."
 
 
 def _policy(args: Namespace, privacy: Privacy | None) -> SitePolicy | None:
@@ -127,13 +135,15 @@ def check_drops(
     args: Namespace, reader: Reader, tables: Sequence[tuple[Table, set[str]]]
 ) -> None:
     """Name a drop that no table had. The study's may be meant for sites elsewhere."""
-    table = tables[-1][0]
+    columns = list(dict.fromkeys(it for table, _ in tables for it in table.columns))
     for name in sorted(set(reader.drop).difference(*(had for _, had in tables))):
         if name in (args.drop or ()):
-            table.find(name, "to drop")
+            whose = "The file has" if len(tables) == 1 else "The files have"
+            hint = suggest(name, columns, "The features")
+            raise ValueError(f"{whose} no column {name!r} to drop. {hint}")
         warnings.warn(
             f"The study drops {name!r}, which no file has. "
-            f"{suggest(name, table.columns)}",
+            + suggest(name, columns, "The features"),
             stacklevel=1,
         )
 

@@ -218,8 +218,8 @@ class Layout:
                 f" So it is in {len(rows) - 1:,} more row(s)." if len(rows) > 1 else ""
             )
             raise TableError(
-                f"{self.source}, row {rows[0]}: there are {self._uneven[rows[0]]} "
-                f"cells, but the table has {width} columns.{more} Add the missing "
+                f"{self.source}, row {rows[0]}: it has {self._uneven[rows[0]]} "
+                f"cell(s), but the table has {width} columns.{more} Add the missing "
                 "cells, or put quotes around a cell that holds the delimiter.",
                 "its table has rows of uneven length",
             )

@@ -247,7 +247,7 @@ def match_names(wanted: Iterable[str], given: Collection[str]) -> dict[str, str]
     return found | {a[0]: b[0] for a, b in groups.values() if len(a) == len(b) == 1}
 
 
-def suggest(name: str, given: Collection[str]) -> str:
+def suggest(name: str, given: Collection[str], what: str = "Its columns") -> str:
     """Name the nearest column, or else list a few."""
     folded = {other.casefold(): other for other in given}
     if alike := [other for other in given if other.casefold() == name.casefold()][1:]:
@@ -255,7 +255,7 @@ def suggest(name: str, given: Collection[str]) -> str:
     if nearest := difflib.get_close_matches(name.casefold(), folded, 1):
         return f"Did you mean {folded[nearest[0]]!r}?"
     shown = ", ".join(repr(other[:40]) for other in list(given)[:20])
-    return f"Its columns are {shown}{', ...' if len(given) > 20 else ''}."
+    return f"{what} are {shown}{', ...' if len(given) > 20 else ''}."
 
 
 def split_names(text: str) -> list[str]:

@@ -7,6 +7,7 @@ from math import ceil, floor, log10
 from xml.etree.ElementTree import Element
 
 from .elements import tag
+from .findings import SOURCES
 
 # Okabe and Ito's colours, with dashes and shapes besides for those who see none.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#000000")
@@ -166,17 +167,17 @@ def forest_plot(
                     tag(
                         "polyline",
                         points=f"{low},{y} {high},{y}",
-                        stroke=_COLOURS[place],
+                        stroke=_COLOURS[SOURCES.index(source)],
                     )
                 )
-                marks.append(_shape(place, x, y))
+                marks.append(_shape(source, x, y))
     keys = [
         tag(
             "span",
-            tag("svg", _shape(place, 7, 7), viewBox="0 0 14 14", class_="key"),
+            tag("svg", _shape(source, 7, 7), viewBox="0 0 14 14", class_="key"),
             source,
         )
-        for place, source in enumerate(sources)
+        for source in sources
     ]
     return frame.figure(f"{name} by site", marks, keys)
 
@@ -197,7 +198,8 @@ def bar_chart(title: str, values: Mapping[str, float]) -> Element:
     return frame.figure(title, marks, [])
 
 
-def _shape(place: int, x: float, y: float) -> Element:
+def _shape(source: str, x: float, y: float) -> Element:
+    place = SOURCES.index(source)
     return tag("path", d=f"M{x} {y}{_SHAPES[place]}", fill=_COLOURS[place])
 
 

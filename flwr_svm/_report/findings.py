@@ -22,6 +22,8 @@ SCORE_NAMES = {
     "brier": "Brier score",
     "log_loss": "Log loss",
 }
+# Of a site's scores. Each has the same colour and mark in every report.
+SOURCES = ("Federated", "Alone", "Left out", "Test rows")
 # Each kind of curve: its title, and the names of its axes.
 CURVES = {
     "roc": ("ROC curve", "1 - specificity", "Sensitivity"),

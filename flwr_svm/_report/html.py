@@ -10,7 +10,7 @@ from .charts import line_chart
 from .elements import Content, aside, shaded, table, tag
 from .fields import ReportFields, TuningReport
 from .findings import SCORE_NAMES
-from .text import format_bytes, landmarks_line
+from .text import format_bytes, landmarks_line, method_line
 
 STYLE = """
 :root { color-scheme: light }
@@ -89,9 +89,7 @@ def _summary(report: ReportFields) -> Iterator[Content]:
     is_evaluation = report.method == "evaluation"
     yield tag("h1", "Evaluation report" if is_evaluation else "Training report")
     yield from html_scores.headline(report)
-    method = "" if is_evaluation else f"Method {report.method!r}, "
-    rounds = "" if is_evaluation else f", {report.rounds} rounds"
-    yield tag("p", f"{method}{len(report.per_site):,} site(s){rounds}. {report.status}")
+    yield tag("p", f"{method_line(report)} {report.status}")
     left = "No row left its site."
     if report.rows_disclosed and report.n_rows:
         left = (
@@ -116,9 +114,7 @@ def _convergence(report: ReportFields) -> Iterator[Content]:
     if len(rounds := report.per_round) < 2:
         return
     totals = list(accumulate(it.rows_disclosed for it in rounds))
-    last = next((it.metrics for it in reversed(rounds) if it.metrics), None) or {
-        "accuracy": None
-    }
+    last = next((it.metrics for it in reversed(rounds) if it.metrics), {})
     names = [it for it in ("accuracy", "f1_macro", "r2", "outlier_share") if it in last]
     scores = {
         SCORE_NAMES[name]: {
@@ -142,15 +138,7 @@ def _convergence(report: ReportFields) -> Iterator[Content]:
     )
     yield tag("h2", "Convergence")
     yield tag("div", *charts, class_="charts")
-    header = (
-        "Round",
-        "Stage",
-        "Sites",
-        "Rows out",
-        "Up",
-        "Down",
-        SCORE_NAMES[names[0]],
-    )
+    header = ["Round", "Stage", "Sites", "Rows out", "Up", "Down", *list(scores)[:1]]
     lines = (
         (
             str(it.round),
@@ -159,7 +147,7 @@ def _convergence(report: ReportFields) -> Iterator[Content]:
             f"{it.rows_disclosed:,}",
             format_bytes(it.bytes_up),
             format_bytes(it.bytes_down),
-            _score(it.metrics[names[0]]) if it.metrics else "",
+            *(_score(it.metrics[name]) if it.metrics else "" for name in names[:1]),
         )
         for it in rounds
     )
@@ -185,7 +173,10 @@ def _sites(report: ReportFields) -> Iterator[Content]:
     yield tag("h2", "What left each site")
     if report.epsilon is not None or report.secure_aggregation:
         yield aside("In this run, no site sends its own size or any score of its own.")
-    yield table(["Site", "Training rows", "Disclosed", "Sent"], lines)
+    if report.method == "evaluation":
+        yield table(["Site", "Sent"], ([line[0], line[-1]] for line in lines))
+    else:
+        yield table(["Site", "Training rows", "Disclosed", "Sent"], lines)
 
 
 def _tuning(tuning: TuningReport) -> Iterator[Content]:

@@ -8,7 +8,7 @@ from typing import Self
 from .._utils.files import replacing
 from .._utils.typing import StrPath
 from .fields import ReportFields, with_parts
-from .text import format_bytes, landmarks_line, score_lines
+from .text import format_bytes, landmarks_line, method_line, score_lines
 
 FORMAT_VERSION = 2
 
@@ -49,8 +49,7 @@ class Report(ReportFields):
         of_all = "" if self.n_rows is None else f" of {self.n_rows:,}"
         lines = [
             self.status,
-            f"Method {self.method!r}, {len(self.per_site)} site(s), "
-            f"{self.rounds} rounds.",
+            method_line(self),
             f"Rows that left their site: {self.rows_disclosed:,}{of_all}. "
             f"Sent: {format_bytes(self.bytes_up)} up, "
             f"{format_bytes(self.bytes_down)} down.",

@@ -15,6 +15,7 @@ _SHORT = {
 }
 _WITH_INTERVALS = (
     "r2",
+    "mae",
     "rmse",
     "roc_auc",
     "average_precision",
@@ -42,9 +43,10 @@ def score_lines(report: ReportFields) -> list[str]:
     lines = []
     for it in overall(report):
         title = "Test scores" if it.source == "Test rows" else it.source
-        if brief := format_metrics(it.metrics):
-            lines.append(f"{title}: {brief}.")
         shown = [name for name in _WITH_INTERVALS if it.metrics.get(name) is not None]
+        brief = format_metrics({k: v for k, v in it.metrics.items() if k not in shown})
+        if brief or shown:
+            lines.append(f"{title}: {brief}." if brief else f"{title}:")
         lines += [f"  {SCORE_NAMES[name]} {it.text(name)}" for name in shown]
         lines += [f"  {reason}" for reason in it.reasons()]
     if lines and report.positive is not None:
@@ -76,6 +78,13 @@ def progress_line(report: ReportFields) -> str:
     if last.metrics:
         parts.append(format_metrics(last.metrics))
     return f"round {last.round}: " + " | ".join(parts)
+
+
+def method_line(report: ReportFields) -> str:
+    sites = f"{len(report.per_site):,} site(s)"
+    if report.method == "evaluation":
+        return f"{sites}."
+    return f"Method {report.method!r}, {sites}, {report.rounds} rounds with set-up."
 
 
 def landmarks_line(report: ReportFields) -> str:

@@ -45,7 +45,8 @@ def table_notes(roster: Roster) -> list[str]:
         for note in it.notes:
             said[note].append(repr(site))
     notes = [
-        f"{'Sites' if len(names) > 1 else 'Site'} {', '.join(names[:MAX_NAMED])}"
+        f"{'Each of the sites' if len(names) > 1 else 'Site'} "
+        f"{', '.join(names[:MAX_NAMED])}"
         f"{' and more' * (len(names) > MAX_NAMED)}: {note}."
         for note, names in said.items()
     ]

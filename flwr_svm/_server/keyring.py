@@ -62,8 +62,9 @@ class Keyring:
         if len(keys) < limit + 2:
             raise ValueError(
                 f"Secure aggregation has {len(keys)} site(s), but with max_colluding="
-                f"{limit} it needs {limit + 2}, so that two stay honest. Add sites"
-                + (", or lower max_colluding in every site's policy." if limit else ".")
+                f"{limit} it needs {limit + 2}, so that two stay honest. Add sites, "
+                + "lower max_colluding in every site's policy, " * bool(limit)
+                + "or train without masks."
                 + roster.missing_text()
             )
         return KeyList(self._run, tuple(keys[site] for site in sorted(keys)), limit)

@@ -17,6 +17,7 @@ from helpers import (
     assert_same_model,
     needs_data,
 )
+from sklearn.metrics import recall_score
 from tables import central_pipeline, patients
 
 from flwr_svm import load_model
@@ -43,6 +44,21 @@ def cli(run):
 def report():
     with open("out/report.json") as file:  # noqa: PTH123
         return json.load(file)
+
+
+@pytest.mark.parametrize(("flag", "positive"), [("", 0), ("--positive 1", 1)])
+def test_evaluate_keeps_the_positive_class_of_training(cli, flag, positive):
+    cli("train a.csv --label outcome --positive 0 --out first")
+    cli(f"evaluate first/model.npz b.csv --label outcome --out out {flag}")
+    predicted = load_model("first/model.npz").predict(FRAME[60:])
+    expected = recall_score(FRAME["outcome"][60:], predicted, pos_label=positive)
+    assert report()["positive"] == positive
+    assert report()["metrics"]["sensitivity"] == pytest.approx(expected)
+
+
+def test_a_drop_that_no_file_has_blames_no_single_file(cli):
+    result = cli("train a.csv b.csv --label outcome --drop zzz --out out", status=1)
+    assert "The files have no column 'zzz' to drop. The features are" in result.err
 
 
 def test_train_and_predict(cli):

@@ -85,7 +85,7 @@ def test_a_small_sites_gradients_hold_only_the_leading_directions():
         for node in nodes
     )
     assert small < 1e-8 < 1e-2 < large
-    assert "masks (secure_aggregation=True) would gain" in strategy.report_.warnings[-1]
+    assert "which masks (secure aggregation" in strategy.report_.warnings[-1]
 
 
 @pytest.mark.parametrize("split", SPLITS)
@@ -144,6 +144,13 @@ def test_a_site_withholds_a_class_of_which_it_has_few_rows():
 def test_a_large_site_is_not_warned_about():
     clf = FederatedSVC(SVC(kernel="linear"), method="sums", n_sites=2).fit(*blobs(400))
     assert clf.report_.warnings == []
+
+
+@pytest.mark.parametrize(("kernel", "is_exposed"), [("rbf", True), ("linear", False)])
+def test_masks_do_not_silence_the_warning_about_small_tables(kernel, is_exposed):
+    clf = FederatedSVC(SVC(kernel=kernel), method="sums", secure_aggregation=True)
+    notes = clf.set_params(n_sites=3).fit(*blobs(300)).report_.warnings
+    assert any("reconstructed from the totals" in it for it in notes) == is_exposed
 
 
 def test_a_site_that_dies_or_sends_nonsense_does_not_stop_the_run():

@@ -20,9 +20,9 @@ def approximation_notes(
         )
     if is_projected or (explained < NOT_ALL and is_held_back):
         notes.append(
-            "To protect the rows of small sites, this run asked for fewer sums, which "
-            f"explain {explained:.0%} of the kernel. That may cost accuracy, and masks "
-            "(secure_aggregation=True) would gain it back."
+            "To give away less of small sites' rows, this run asked for fewer sums. "
+            "That may cost accuracy, which masks (secure aggregation, for three sites "
+            "or more) would gain back."
         )
     return notes
 

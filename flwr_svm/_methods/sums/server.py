@@ -269,7 +269,7 @@ class Sums(ServerHalf):
 
     def _notes(self) -> list[str]:
         blank, classes = self._blank, self.sites.total.classes
-        notes = exposure_notes(self.sites.censuses, blank.n_features, self._n_sent)
+        notes = exposure_notes(self.sites, blank.n_features, self._n_sent)
         if self._explained is not None:
             n_landmarks = len(blank.landmarks)
             with_masks = min(n_landmarks, allowed_directions(self.sites.total))

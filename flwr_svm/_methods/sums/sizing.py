@@ -126,16 +126,24 @@ def stand_ins_by_class(seen: Array, n_landmarks: int, n_features: int) -> Array:
 
 
 def exposure_notes(
-    sites: Mapping[str, Census],
+    sites: Federation,
     n_features: int,
     n_sent: Mapping[str, int],
     when: str = "",
 ) -> list[str]:
     """Name the sites whose sums, `n_sent` numbers each, could determine their rows."""
+    if sites.is_masked:
+        note = (
+            f"Rows could be reconstructed from the totals{when}, which hold more "
+            "numbers than all the tables together. Masks do not prevent that; "
+            "method='private' does."
+        )
+        n_cells = sites.total.n_rows * n_features
+        return [note] if n_cells < max(n_sent.values(), default=0) else []
     exposed = [
         site
         for site, count in sorted(n_sent.items())
-        if 0 < sites[site].n_rows * n_features < count
+        if 0 < sites.censuses[site].n_rows * n_features < count
     ]
     note = (
         f"Rows could be reconstructed at {len(exposed)} small site(s), which sent more "

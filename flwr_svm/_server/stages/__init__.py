@@ -76,6 +76,8 @@ def plan_evaluation(options: Options, model: Model) -> tuple[Run, list[Stage]]:
     is_masked, study = options.secure_aggregation, Study.of(options.study)
     roster = Roster(sizes_are_secret=is_masked, is_masked=is_masked)
     options = replace(options, privacy=None)
+    if options.positive is None and "positive" in model._facts:
+        options = replace(options, positive=str(model._facts["positive"]))
     run = Run(options, model._machine.params, roster, True, study)
     run.machine, run.sigmoids = model._machine, model._sigmoids
     roster.sites.preprocessor = model._preprocessor

@@ -133,10 +133,10 @@ class Training(MethodStage):
                 self._finish(progress)
 
     def _publish(self, progress: Progress) -> None:
-        run, facts = (
-            self.run,
-            {"n_iter": progress.n_iter, "class_weight": progress.class_weight},
-        )
+        run = self.run
+        facts = {"n_iter": progress.n_iter, "class_weight": progress.class_weight}
+        if run.options.positive is not None:
+            facts |= compose(positive=str(run.options.positive))
         run.machine, run.sigmoids = progress.machine, progress.sigmoids
         run.facts = {name: it for name, it in facts.items() if it is not None}
 

@@ -110,7 +110,7 @@ class SearchBySums(Search):
 
     def _notes(self) -> list[str]:
         notes = super()._notes() + exposure_notes(
-            self.sites.censuses, self._n_features, self._numbers_sent, " in tuning"
+            self.sites, self._n_features, self._numbers_sent, " in tuning"
         )
         return notes + self._rare_class_notes()
 
