@@ -123,10 +123,10 @@ def _open(content: bytes, base: Array | None, room: int) -> Array:
         rows, steps = (np.lib.format.read_array(stream) for _ in range(2))
         if base is None:
             return rows
-        if not _are_alike(rows, base):
+        if not (_are_alike(rows, base) and base.ndim == 2 and steps.dtype == np.int32):
             raise ValueError
         _check_room(steps.size * base[0].nbytes, room)
-        return np.asarray(np.concatenate([base, rows])[np.cumsum(steps)])
+        return np.asarray(np.concatenate([base, rows])[steps.cumsum(dtype=np.int32)])
     except RefusalError:
         raise
     except (zlib.error, ValueError, IndexError, TypeError, MemoryError):

@@ -80,11 +80,8 @@ def test_a_small_sites_gradients_hold_only_the_leading_directions():
     landmarks = nodes[0].requests()[-1]["landmarks"]
     _, vectors = np.linalg.eigh(rbf_kernel(landmarks, gamma=1 / 4))
     others = vectors[:, : -X[:200].size // 8]
-    small, large = (
-        np.abs([others.T @ it["gradient"][:-1] for it in node.replies()[1:]]).max()
-        for node in nodes
-    )
-    assert small < 1e-8 < 1e-2 < large
+    gradients = np.hstack([it["gradient"][:-1] for it in nodes[0].replies()[1:]])
+    assert np.abs(others.T @ gradients).max() < 1e-8 < 1 < np.abs(gradients).max()
     assert "which masks (secure aggregation" in strategy.report_.warnings[-1]
 
 
@@ -96,6 +93,19 @@ def test_small_sites_get_nearly_the_model_of_one_large_site(split, svc):
     run(strategy, nodes_of(X, y, 6, split, policy=EVERY_ROW))
     one_site = FederatedSVC(svc, method="sums", n_sites=1).fit(X, y)
     assert np.mean(strategy.model_.predict(X) == one_site.predict(X)) > 0.95
+
+
+def test_a_class_that_only_small_sites_hold_is_not_lost():
+    X, y = blobs(6000, flip_y=0.05, class_sep=0.7)
+    common, rare = X[:3000][y[:3000] == 0], X[:3000][y[:3000] == 1][:200]
+    train, sites = np.vstack([common, rare]), [4] * len(common) + [0, 1, 2, 3] * 50
+    labels, svc = np.less(sites, 4), SVC(C=10, class_weight="balanced")
+    ours = FederatedSVC(svc, method="sums").fit(train, labels, sites)
+    central = make_pipeline(StandardScaler(), svc).fit(train, labels)
+    recall, expected = (
+        it.predict(X[3000:][y[3000:] == 1]).mean() for it in (ours, central)
+    )
+    assert recall == pytest.approx(expected, abs=0.05)
 
 
 def test_landmarks_that_the_user_chose_are_used_in_full():

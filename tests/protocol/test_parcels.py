@@ -93,10 +93,11 @@ def parcel_of(rows, steps, base):
 @pytest.mark.parametrize(
     ("rows", "steps", "cause"),
     [
-        (np.ones((0, 1000)), np.zeros(500, int), "limit"),
-        (np.ones((0, 1000)), np.zeros((1, 500), int), "limit"),
-        (np.ones((500, 1000)), np.zeros(1, int), "limit"),
-        (np.ones((0, 1000), "U99"), np.zeros(100, int), "damaged"),
+        (np.ones((0, 1000)), np.zeros(500, "i4"), "limit"),
+        (np.ones((0, 1000)), np.zeros((1, 500), "i4"), "limit"),
+        (np.ones((500, 1000)), np.zeros(1, "i4"), "limit"),
+        (np.ones((0, 1000), "U99"), np.zeros(100, "i4"), "damaged"),
+        (np.ones((0, 1000)), np.zeros(9, "i1"), "damaged"),
     ],
 )
 def test_a_small_parcel_cannot_swell_past_the_limit(rows, steps, cause, monkeypatch):

@@ -1,7 +1,8 @@
 """The leading directions of the landmarks' span, as kernel PCA finds them.
 
-A small site projects its rows on the first few. Its gradient then holds only so many
-equations in those rows, and larger sites still use every landmark.
+If a site is small, the rows are projected on the first few, so that its gradient holds
+only so many equations. All sites must use the same number: the model would otherwise
+learn to tell their rows apart by what the projection took away.
 """
 
 from functools import lru_cache
@@ -15,15 +16,18 @@ from .stand_ins import own_kernel
 NEEDED_SHARE = 0.95  # of the landmarks' kernel; below it, accuracy falls
 
 
-def needed_directions(landmarks: Array, params: Params) -> int:
-    """Count those that a model cannot do without: many, if the kernel is narrow."""
+def count_directions(landmarks: Array, params: Params, allowed: int) -> int:
+    """Return `allowed`, or more if the kernel needs them; or 0, which means all."""
+    if allowed >= len(landmarks):
+        return 0
     values, _ = _eigh(landmarks.tobytes(), len(landmarks), params.to_json())
-    return int(values.cumsum().searchsorted(NEEDED_SHARE * values.sum())) + 1
+    needed = int(values.cumsum().searchsorted(NEEDED_SHARE * values.sum())) + 1
+    return max(allowed, needed) if needed < len(landmarks) else 0
 
 
 def project(terms: Array, landmarks: Array, params: Params, count: int) -> None:
-    """Keep, in place, the part of `terms` in the first `count` directions."""
-    if count < len(landmarks):
+    """Keep, in place, the part of `terms` in the first `count` directions, if not 0."""
+    if count:
         _, vectors = _eigh(landmarks.tobytes(), len(landmarks), params.to_json())
         terms[:, :-1] = terms[:, :-1] @ vectors[:, :count] @ vectors[:, :count].T
 

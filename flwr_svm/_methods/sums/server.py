@@ -16,7 +16,7 @@ from ..._utils.validation import check_count
 from ..base import Federation, Progress, Replies, ServerHalf
 from ..options import CV, SITE_OUT, Options
 from .descent import Descent, constant, corner_width, rehearsed
-from .directions import needed_directions
+from .directions import count_directions
 from .landmarks import needed_landmarks
 from .loss import LossSums
 from .notes import approximation_notes, validation_notes
@@ -49,6 +49,7 @@ class Sums(ServerHalf):
         self._heard: set[str] = set()  # the sites of the latest gradient
         self._n_sent: Counter[str] = Counter()  # by site: the numbers in its sums
         self._is_held_back = False
+        self._n_directions = 0  # on which the sites project their rows, if they do
         self._explained: float | None = None
         self._is_validated = bool({CV, SITE_OUT} & {*(options.validation or ())})
         self._riders = riders = Riders(sites, options)
@@ -94,10 +95,9 @@ class Sums(ServerHalf):
                 | self._probes
                 | compose(class_weights=self._weights, width=self._width)
             )
-        own = self._riders.request(site, self._blank.classes)
-        if (count := self._n_directions(site)) < len(self._blank.landmarks):
-            own |= compose(n_directions=count)
-        return self._request | own
+            if self._n_directions:
+                self._request |= compose(n_directions=self._n_directions)
+        return self._request | self._riders.request(site, self._blank.classes)
 
     def layout(self) -> Layout:
         if self._survey:
@@ -166,6 +166,7 @@ class Sums(ServerHalf):
                 heard=sorted(self._heard),
                 width=self._width,
                 n_gradients=self._n_gradients,
+                n_directions=self._n_directions,
             )
             | nest("blank", self._blank.to_message())
         )
@@ -192,6 +193,7 @@ class Sums(ServerHalf):
             float(state.get("width", 0)),
             int(state.get("n_gradients", 0)),
         )
+        self._n_directions = int(state.get("n_directions", 0))
         is_format_1 = "basis" in state
         sent = state["n_replies"] * blank.coef.size if is_format_1 else state["n_sent"]
         self._n_sent.update(
@@ -231,16 +233,6 @@ class Sums(ServerHalf):
             return compose(probes=space.probes)
         return {}
 
-    def _n_directions(self, site: str) -> int:
-        """Ask a small site for few, unless the user has chosen the landmarks."""
-        sites, landmarks = self.sites, self._blank.landmarks
-        count = allowed_directions(
-            sites.total if sites.is_masked else sites.censuses[site]
-        )
-        if self._n_landmarks or not 0 < count < len(landmarks):
-            return len(landmarks)
-        return max(count, needed_directions(landmarks, self._blank.params))
-
     def _end_survey(self) -> None:
         """Once it is done, fix the landmarks, and start from what it has shown."""
         if not (self._survey and self._survey.is_done):
@@ -249,6 +241,9 @@ class Sums(ServerHalf):
         if not self._n_landmarks:
             penalty = float(self._weights @ self._scaled.totals)
             landmarks = needed_landmarks(landmarks, self._blank.params, penalty)
+            self._n_directions = count_directions(
+                landmarks, self._blank.params, allowed_directions(self.sites)
+            )
         coef = np.zeros((len(landmarks) + 1, len(self._weights)))
         self._blank = replace(self._blank, landmarks=landmarks, coef=coef)
         space, features = self._space(self._stand_ins)
@@ -259,23 +254,16 @@ class Sums(ServerHalf):
 
     def _space(self, stand_ins: StandIns) -> tuple[LandmarkSpace, Array]:
         space = LandmarkSpace(self._blank.params, self._blank.landmarks)
-        return space, space.meet(stand_ins, self._weights, max(self._all_directions()))
-
-    def _all_directions(self) -> list[int]:
-        sites = self.sites
-        return [
-            self._n_directions(it) for it in sites.censuses if sites.have_rows([it])
-        ]
+        return space, space.meet(stand_ins, self._weights, self._n_directions)
 
     def _notes(self) -> list[str]:
         blank, classes = self._blank, self.sites.total.classes
         notes = exposure_notes(self.sites, blank.n_features, self._n_sent)
         if self._explained is not None:
-            n_landmarks = len(blank.landmarks)
-            with_masks = min(n_landmarks, allowed_directions(self.sites.total))
-            is_projected = min(self._all_directions()) < with_masks
+            with_masks = allowed_directions(self.sites, with_masks=True)
+            is_projected = 0 < self._n_directions < with_masks
             notes += approximation_notes(
-                self._explained, n_landmarks, self._is_held_back, is_projected
+                self._explained, len(blank.landmarks), self._is_held_back, is_projected
             )
         if self._is_validated and self._stand_ins and self._stand_ins.codes.max() > 0:
             notes += validation_notes(self._scaled.n_rows, blank.n_features)

@@ -63,10 +63,10 @@ def model_sums(rows: Rows, request: Message) -> Message:
     if "probes" in request:
         probes = take(request, "probes", FLOATS, len(model.coef), None)
         sums = compose(probed=0.0, n_probed=0.0)
-    n_directions = len(model.landmarks)
+    n_directions = 0
     if "n_directions" in request:
-        if n_directions > MOST_LANDMARKS:
-            raise MalformedError("it asks to project on too many landmarks")
+        if not 0 < len(model.landmarks) <= MOST_LANDMARKS:
+            raise MalformedError("it asks to project on no landmarks, or too many")
         n_directions = int(take_counts(request, "n_directions"))
     for block, terms in model.blocks(rows.X) if rows else ():
         project(terms, model.landmarks, model.params, n_directions)

@@ -48,12 +48,15 @@ def size_of_run(
     return Size(within_reason(min(allowed, MOST_LANDMARKS), total), True)
 
 
-def allowed_directions(behind: Census) -> int:
-    """Return in how many directions to ask for a gradient over these rows.
+def allowed_directions(sites: Federation, with_masks: bool = False) -> int:
+    """Return in how many directions to ask for gradients, if so few will do.
 
-    To divide it among the classes would cost a run with many up to half its accuracy.
+    To divide them among the classes would cost a run with many much of its accuracy.
     """
-    return -(-behind.n_rows * behind.n_features // CELLS_PER_LANDMARK)
+    total = sites.total
+    parts = [total] if with_masks or sites.is_masked else sites.censuses.values()
+    n_rows = min(it.n_rows for it in parts if it.n_rows)
+    return n_rows * total.n_features // CELLS_PER_LANDMARK
 
 
 def within_reason(n_landmarks: int, total: Census) -> int:

@@ -72,19 +72,18 @@ class LandmarkSpace:
         self._values, self._vectors = np.empty(0), np.empty((self.n_terms, 0))
 
     def meet(
-        self, stand_ins: StandIns, class_weights: Array, n_directions: int | None = None
+        self, stand_ins: StandIns, class_weights: Array, n_directions: int = 0
     ) -> Array:
         """Take the mean square from the stand-ins, and return their features.
 
-        If no site goes beyond the first `n_directions`, steps must not stray there.
+        If the sites project their rows, so must this, or steps would stray unchecked.
         """
         weights = stand_ins.weights * class_weights[stand_ins.codes]
         terms = np.ones((len(weights), self.n_terms))
         kernel = kernel_against(self.landmarks, self._params)
         for block in blocks(len(terms), max(self.landmarks.shape)):
             terms[block, :-1] = kernel(stand_ins.points[block])
-            if n_directions:
-                project(terms[block], self.landmarks, self._params, n_directions)
+            project(terms[block], self.landmarks, self._params, n_directions)
         features = self._divided(terms.T, overwrite_b=True).T
         features[np.abs(features) < 1e-100] = 0  # Products that underflow are slow.
         scaled = features * np.sqrt(weights / weights.sum())[:, None]
