@@ -23,7 +23,8 @@ SCORE_NAMES = {
     "log_loss": "Log loss",
 }
 # Of a site's scores. Each has the same colour and mark in every report.
-SOURCES = ("Federated", "Alone", "Left out", "Test rows")
+FEDERATED, OWN, LEFT_OUT, TEST_ROWS = "Federated", "Alone", "Left out", "Test rows"
+SOURCES = (FEDERATED, OWN, LEFT_OUT, TEST_ROWS)
 # Each kind of curve: its title, and the names of its axes.
 CURVES = {
     "roc": ("ROC curve", "1 - specificity", "Sensitivity"),
@@ -104,9 +105,9 @@ def by_site(report: ReportFields) -> dict[str, list[Scores]]:
             else validation.get(CV, {}).get("sites", {}).get(site)
         )
         entries = {
-            "Alone": alone,
-            "Federated": joint,
-            "Left out": validation.get(SITE_OUT, {}).get(site),
+            OWN: alone,
+            FEDERATED: joint,
+            LEFT_OUT: validation.get(SITE_OUT, {}).get(site),
         }
         found = [Scores.of(source, it) for source, it in entries.items() if it]
         if found := found + ([_on_test_rows(own)] if own.metrics else []):
@@ -130,5 +131,5 @@ def main_score(report: ReportFields) -> str:
 def _on_test_rows(fields: Any) -> Scores:
     extras = {"intervals": fields.intervals, "undefined": fields.undefined}
     return Scores.of(
-        "Test rows", fields.metrics | extras | {"n_rows": fields.n_test_rows}
+        TEST_ROWS, fields.metrics | extras | {"n_rows": fields.n_test_rows}
     )

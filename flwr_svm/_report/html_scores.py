@@ -5,14 +5,26 @@ from collections.abc import Iterator
 from .charts import bar_chart, curve_chart, forest_plot
 from .elements import Content, aside, shaded, table, tag
 from .fields import ReportFields
-from .findings import CURVES, SCORE_NAMES, Scores, by_site, figure, main_score, overall
+from .findings import (
+    CURVES,
+    FEDERATED,
+    LEFT_OUT,
+    OWN,
+    SCORE_NAMES,
+    TEST_ROWS,
+    Scores,
+    by_site,
+    figure,
+    main_score,
+    overall,
+)
 
 N_TILES, N_WEIGHTS, MAX_SITES_DRAWN = 4, 20, 40
 _SOURCES = {
-    "Alone": "a model of the site's own rows, cross-validated there",
-    "Federated": "the federation's out-of-fold score on the site's training rows",
-    "Left out": "a model of the other sites' rows, an estimate of how it travels",
-    "Test rows": "the final model on the site's own test rows",
+    OWN: "a model of the site's own rows, cross-validated there",
+    FEDERATED: "the federation's out-of-fold score on the site's training rows",
+    LEFT_OUT: "a model of the other sites' rows, an estimate of how it travels",
+    TEST_ROWS: "the final model on the site's own test rows",
 }
 _COLUMNS = {
     "probability": "Probability from",

@@ -1,7 +1,7 @@
 """Parts of a report as text."""
 
 from .fields import Metrics, ReportFields
-from .findings import SCORE_NAMES, figure, overall
+from .findings import SCORE_NAMES, TEST_ROWS, figure, overall
 
 _SHORT = {
     "accuracy": "accuracy",
@@ -42,7 +42,7 @@ def score_lines(report: ReportFields) -> list[str]:
     """Give the scores on test rows and by cross-validation, with what is lacking."""
     lines = []
     for it in overall(report):
-        title = "Test scores" if it.source == "Test rows" else it.source
+        title = "Test scores" if it.source == TEST_ROWS else it.source
         shown = [name for name in _WITH_INTERVALS if it.metrics.get(name) is not None]
         brief = format_metrics({k: v for k, v in it.metrics.items() if k not in shown})
         if brief or shown:

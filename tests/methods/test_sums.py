@@ -146,9 +146,10 @@ def test_a_site_withholds_a_class_of_which_it_has_few_rows():
         *(list(n.fits.values())[1:] for n in (rare, plain[1])), strict=True
     ):
         assert ours == theirs
-    withheld, exposed, _ = strategy.report_.warnings
+    withheld, exposed, cut = strategy.report_.warnings
     assert "min_class_rows rows: b (1)" in withheld
     assert "reconstructed at 2 small site(s)" in exposed
+    assert "asked for fewer sums" in cut
 
 
 def test_a_large_site_is_not_warned_about():

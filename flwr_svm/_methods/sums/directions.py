@@ -20,7 +20,7 @@ def count_directions(landmarks: Array, params: Params, allowed: int) -> int:
     """Return `allowed`, or more if the kernel needs them; or 0, which means all."""
     if allowed >= len(landmarks):
         return 0
-    values, _ = _eigh(landmarks.tobytes(), len(landmarks), params.to_json())
+    values, _ = _eigenpairs(landmarks, params)
     needed = int(values.cumsum().searchsorted(NEEDED_SHARE * values.sum())) + 1
     return max(allowed, needed) if needed < len(landmarks) else 0
 
@@ -28,8 +28,13 @@ def count_directions(landmarks: Array, params: Params, allowed: int) -> int:
 def project(terms: Array, landmarks: Array, params: Params, count: int) -> None:
     """Keep, in place, the part of `terms` in the first `count` directions, if not 0."""
     if count:
-        _, vectors = _eigh(landmarks.tobytes(), len(landmarks), params.to_json())
+        _, vectors = _eigenpairs(landmarks, params)
         terms[:, :-1] = terms[:, :-1] @ vectors[:, :count] @ vectors[:, :count].T
+
+
+def _eigenpairs(landmarks: Array, params: Params) -> tuple[Array, Array]:
+    """Return the values and vectors of the landmarks' kernel, the largest first."""
+    return _eigh(landmarks.tobytes(), len(landmarks), params.to_json())
 
 
 @lru_cache(maxsize=1)  # Every round, and every site in one process, asks the same.

@@ -241,8 +241,9 @@ class Sums(ServerHalf):
         if not self._n_landmarks:
             penalty = float(self._weights @ self._scaled.totals)
             landmarks = needed_landmarks(landmarks, self._blank.params, penalty)
+            allowed = allowed_directions(self.sites, self.sites.is_masked)
             self._n_directions = count_directions(
-                landmarks, self._blank.params, allowed_directions(self.sites)
+                landmarks, self._blank.params, allowed
             )
         coef = np.zeros((len(landmarks) + 1, len(self._weights)))
         self._blank = replace(self._blank, landmarks=landmarks, coef=coef)
@@ -260,7 +261,7 @@ class Sums(ServerHalf):
         blank, classes = self._blank, self.sites.total.classes
         notes = exposure_notes(self.sites, blank.n_features, self._n_sent)
         if self._explained is not None:
-            with_masks = allowed_directions(self.sites, with_masks=True)
+            with_masks = allowed_directions(self.sites, is_masked=True)
             is_projected = 0 < self._n_directions < with_masks
             notes += approximation_notes(
                 self._explained, len(blank.landmarks), self._is_held_back, is_projected

@@ -38,9 +38,8 @@ def size_of_run(
     total, has_time = sites.total, max_rounds >= FEWEST_ROUNDS
     if n_landmarks:
         return Size(n_landmarks, has_time)
-    n_rows: float = total.n_rows
+    n_rows: float = _fewest_rows(sites, is_masked)
     if not is_masked:  # A gradient holds one sum for each class but one.
-        n_rows = min(it.n_rows for it in sites.censuses.values() if it.n_rows)
         n_rows /= max(1, len(total.classes) - 1)
     allowed = int(n_rows * total.n_features / CELLS_PER_LANDMARK)
     if allowed < BLIND_LANDMARKS or not has_time:
@@ -48,15 +47,18 @@ def size_of_run(
     return Size(within_reason(min(allowed, MOST_LANDMARKS), total), True)
 
 
-def allowed_directions(sites: Federation, with_masks: bool = False) -> int:
+def allowed_directions(sites: Federation, is_masked: bool) -> int:
     """Return in how many directions to ask for gradients, if so few will do.
 
     To divide them among the classes would cost a run with many much of its accuracy.
     """
-    total = sites.total
-    parts = [total] if with_masks or sites.is_masked else sites.censuses.values()
-    n_rows = min(it.n_rows for it in parts if it.n_rows)
-    return n_rows * total.n_features // CELLS_PER_LANDMARK
+    return _fewest_rows(sites, is_masked) * sites.total.n_features // CELLS_PER_LANDMARK
+
+
+def _fewest_rows(sites: Federation, is_masked: bool) -> int:
+    if is_masked:
+        return sites.total.n_rows
+    return min(it.n_rows for it in sites.censuses.values() if it.n_rows)
 
 
 def within_reason(n_landmarks: int, total: Census) -> int:
