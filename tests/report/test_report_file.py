@@ -36,7 +36,7 @@ def test_every_field_of_format_1_is_still_written(tmp_path):
     )
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", ["1", "2", "2-validation"])
 def test_a_stored_report_opens_whole(version, tmp_path):
     stored = json.loads((FORMATS / f"report-{version}.json").read_text())
     report = Report.load(FORMATS / f"report-{version}.json")
@@ -44,7 +44,8 @@ def test_a_stored_report_opens_whole(version, tmp_path):
     report.save_html(tmp_path / "report.html")
     again = json.loads((tmp_path / "report.json").read_text())
     assert paths(stored) == paths(again)
-    assert f"accuracy {stored['metrics']['accuracy']:.3f}" in str(report)
+    scores = stored["metrics"] or stored["validation"]["cv"]
+    assert f"accuracy {scores['accuracy']:.3f}" in str(report)
 
 
 def test_a_damaged_or_newer_report_is_named(tmp_path):

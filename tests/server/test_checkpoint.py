@@ -13,9 +13,12 @@ from sklearn import svm
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.svm import SVC, NuSVC
+from stored import GRID, LINEAR, RUNS, SIDE, WEIGHTS, set_up
 from tables import central_pipeline
 
 from flwr_svm import FedSVM, Privacy, SitePolicy, Tuning, load_model
+from flwr_svm._privacy.accounting import epsilon_of
+from flwr_svm._privacy.ledger import Ledger
 
 X, Y = blobs(400, 3)
 PRIVACY = Privacy(8.0, 1e-5, (-6, 6), [0, 1, 2])
@@ -153,7 +156,6 @@ def test_a_failed_write_leaves_the_last_checkpoint(path, monkeypatch):
 
 
 # Each stored file is of a run with these settings, stopped after that many rounds.
-LINEAR = SVC(kernel="linear", tol=1e-6)
 STORED = {
     "exact": ({"estimator": NuSVC(nu=0.4, tol=1e-6)}, 3),
     "pooling": ({"estimator": LINEAR, "method": "pooling", "max_pool_size": 20}, 2),
@@ -172,8 +174,6 @@ STORED = {
         6,
     ),
 }
-GRID = np.mgrid[:16, :16].reshape(2, -1).T.astype(float)  # the same on any machine
-SIDE = (GRID @ [1, 0.7] > 12.55).astype(int)
 
 
 def stored_sites():
@@ -237,3 +237,39 @@ def test_format_2_holds_sparse_rows():
     assert_same_model(
         load_model(FORMATS / "model-2-sparse.npz"), LINEAR.fit(rows, SIDE), rows
     )
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_format_2_resumes_from_the_middle_of_a_run(name, path, tmp_path):
+    options, nodes = set_up(name, tmp_path)
+    shutil.copy(FORMATS / f"checkpoint-2-{name}.npz", path)
+    strategy = FedSVM(checkpoint=path, **options)
+    assert strategy.report_.rounds == RUNS[name][1]
+    run(strategy, nodes)
+    report = strategy.report_
+    assert not report.failed_sites
+    assert report.rounds > RUNS[name][1] + 1
+    assert np.mean(strategy.model_.predict(GRID) == SIDE) > 0.9
+    if report.method == "exact":
+        central = clone(LINEAR)
+        if report.tuning:
+            central.set_params(**report.tuning.best_params)
+        central.fit(GRID, SIDE, WEIGHTS if name == "weighted" else None)
+        assert report.certified
+        assert_same_model(strategy.model_, central, GRID)
+
+
+@pytest.mark.parametrize(
+    ("name", "ledger"),
+    [("private", "ledger-1-private"), ("masked-private", "ledger-2-masked-private")],
+)
+def test_a_stored_ledger_pays_for_the_rest_of_its_run(name, ledger, path, tmp_path):
+    """The ledger has paid for one step more than the checkpoint knows of."""
+    options, nodes = set_up(name, tmp_path)
+    shutil.copy(FORMATS / f"checkpoint-2-{name}.npz", path)
+    shutil.copy(FORMATS / f"{ledger}.sqlite", tmp_path / "s0.sqlite")
+    run(strategy := FedSVM(checkpoint=path, **options), nodes)
+    assert not strategy.report_.failed_sites
+    assert strategy.report_.epsilon == pytest.approx(50)
+    spent = Ledger(str(tmp_path / "s0.sqlite"), {}).spent()
+    assert epsilon_of(spent, 1e-5) == pytest.approx(50)
