@@ -6,7 +6,6 @@ The bounds are each set's range rounded outward, standing in for public knowledg
 """
 
 import sys
-import warnings
 
 import numpy as np
 from common import load, public_facts, tutorial_data
@@ -49,7 +48,6 @@ def score(X, T, y, truth, seed, estimator=None, is_masked=False):
 if __name__ == "__main__":
     if len(sys.argv) < 2:
         sys.exit(__doc__)
-    warnings.filterwarnings("ignore", "The data are too small")
     print("| Set | Central | Masked | Unmasked |\n|---|---|---|---|")
     for name in sys.argv[2:] or SETS:
         name, _, variant = name.partition(":")

@@ -5,7 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from ._report.findings import CURVES, SCORE_NAMES, SOURCES, by_site, main_score
+from ._report.findings import (
+    CURVES,
+    SOURCES,
+    by_site,
+    curve_names,
+    main_score,
+    name_of,
+)
 from ._report.report import Report
 from ._utils.labels import check_labels
 from ._utils.matrices import dense
@@ -158,13 +165,14 @@ def plot_curve(
     ax : matplotlib Axes, default=None
         Where to draw. None makes a new figure.
     """
-    curves = _opened(report).curves
+    report = _opened(report)
+    curves = report.curves
     if kind not in (known := [it for it in CURVES if it in curves]):
         raise ValueError(
             f"The report has the curves {known}, but not {kind!r}. Curves need test "
             "rows or validation='cv', and 'calibration' needs probability=True too."
         )
-    title, across, up = CURVES[kind]
+    title, across, up = curve_names(report, kind)
     ax = _axes(ax, title)
     if kind != "precision_recall":
         start = next(iter(curves[kind].values()))["x"][0]
@@ -176,7 +184,8 @@ def plot_curve(
             "linestyle": _DASHES[place % len(_DASHES)],
         }
         ax.plot(points["x"], points["y"], marker=marker, label=f" {label}", **style)
-    ax.set(xlabel=across, ylabel=up)
+    ax.set_xlabel(across, parse_math=False)
+    ax.set_ylabel(up, parse_math=False)
     if kind != "agreement":
         ax.set(xlim=(-0.01, 1.01), ylim=(-0.01, 1.01), aspect="equal")
     if len(curves[kind]) > 1:
@@ -220,7 +229,8 @@ def plot_sites(
         ax.hlines(rows, low, high, color=_COLOURS[style])
         ax.plot(values, rows, _MARKERS[style], color=_COLOURS[style], label=source)
     ax.set_yticks(range(len(sites)), list(sites), parse_math=False)
-    ax.set(xlabel=SCORE_NAMES[metric], ylim=(len(sites) - 0.5, -0.5))
+    ax.set_xlabel(name_of(_opened(report), metric), parse_math=False)
+    ax.set(ylim=(len(sites) - 0.5, -0.5))
     ax.legend(frameon=False, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
     ax.spines[["top", "right"]].set_visible(False)
     return ax

@@ -5,10 +5,8 @@ Connections use TLS, and the SuperNodes authenticate. Needs openssl and ssh-keyg
 example:
   python simulations/deploy.py a.csv b.csv --label y --out run \\
       --node allow-raw-rows=true --run C=10
-  python simulations/deploy.py a.csv b.csv c.csv --label y --out run --masks study.toml
-  \\
-      --node allow-sums=true --run method=sums
-  python simulations/deploy.py --clear link.db
+  python simulations/deploy.py a.csv b.csv c.csv --label y --out run \\
+      --masks study.toml --node allow-sums=true --run method=sums
 """
 
 import loopback  # noqa: F401
@@ -19,26 +17,18 @@ import json
 import os
 import signal
 import socket
-import sqlite3
 import subprocess
 import sys
 import tempfile
 import time
 import tomllib
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from flwr_svm._simulation.splits import file_site_names
 
 APP = Path(__file__).resolve().parents[1]
 NEW_CERTIFICATE = "openssl req -x509 -newkey rsa:2048 -nodes -days 1"
-MESSAGE_TABLES = (
-    "message_ins",
-    "message_res",
-    "object_children",
-    "run_objects",
-    "objects",
-)
 
 
 class Servers:
@@ -77,7 +67,7 @@ class Servers:
                 stdout=log,
                 stderr=log,
                 start_new_session=True,
-                umask=0o077,  # Flower's files hold messages, and so rows.
+                umask=0o077,  # The folder holds keys.
             )
 
     def stop(self, name):
@@ -132,11 +122,10 @@ class Servers:
 
 
 class Deployment(Servers):
-    """A SuperLink with TLS, which admits only the SuperNodes that it has keys for."""
+    """A SuperLink with TLS, which admits only the SuperNodes that it has keys for.
 
-    def __exit__(self, *error):
-        super().__exit__(*error)
-        clear_database(self.folder / "link.db")
+    It gets no `--database`, so messages and their rows stay in its memory.
+    """
 
     def start_superlink(self):
         self.call(
@@ -156,7 +145,6 @@ class Deployment(Servers):
         super().start_superlink(
             *("--ssl-ca-certfile", "ca.crt", "--ssl-certfile", "link.crt"),
             *("--ssl-keyfile", "link.key", "--enable-supernode-auth"),
-            *("--database", "link.db"),
         )
 
     def start_supernode(self, name, node_config):
@@ -196,18 +184,6 @@ class Deployment(Servers):
         return bool(runs) and runs[0]["status"] == "finished:completed"
 
 
-def clear_database(path):
-    """Remove the messages that outlive a run from a stopped SuperLink's files."""
-    if not Path(path).exists():
-        return
-    with closing(sqlite3.connect(path, isolation_level=None)) as database:
-        database.execute("PRAGMA foreign_keys = OFF")
-        for table in MESSAGE_TABLES:
-            database.execute(f"DELETE FROM {table}")
-        database.execute("VACUUM")  # Deleted content stays in free pages,
-        database.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # and in the -wal file.
-
-
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -222,25 +198,11 @@ def setting(text):
     return key, value
 
 
-class Clear(argparse.Action):
-    def __call__(self, parser, namespace, path, option):
-        if not Path(path).is_file():
-            parser.error(f"there is no file {path}")
-        clear_database(path)
-        parser.exit()
-
-
 def parse_arguments():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
-    add(
-        "--clear",
-        action=Clear,
-        metavar="DB",
-        help="only remove the messages from a stopped SuperLink's database",
-    )
     add("files", nargs="+", type=Path, metavar="FILE")
     add("--label", default="label", metavar="COLUMN")
     add("--out", type=Path, required=True, metavar="DIR")

@@ -12,7 +12,7 @@ from flwr.serverapp import ServerApp
 from flwr.simulation import run_simulation
 from sklearn import metrics
 
-from flwr_svm import FedSVM, SVMClient
+from flwr_svm import FedSVM, SitePolicy, SVMClient
 
 
 def simulate(X, y, n_sites, estimator, dp_hook=None, **options):
@@ -22,7 +22,12 @@ def simulate(X, y, n_sites, estimator, dp_hook=None, **options):
         index = context.node_config["partition-id"]
         rows = slice(index, None, n_sites)
         client = SVMClient(
-            X[rows], y[rows], f"site-{index:02}", state=context.state, dp_hook=dp_hook
+            X[rows],
+            y[rows],
+            f"site-{index:02}",
+            state=context.state,
+            dp_hook=dp_hook,
+            policy=SitePolicy(allow_raw_rows=True),
         )
         return client.to_client()
 

@@ -6,7 +6,6 @@ The 20 sites run in one process, which gives the same models as Flower, sooner.
 """
 
 import sys
-import warnings
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -23,7 +22,6 @@ REPEATS = 3
 
 def main(path):
     path.parent.mkdir(parents=True, exist_ok=True)
-    warnings.filterwarnings("ignore", "The data are too small")  # The plot shows it.
     X, X_test, y, y_test = tutorial_data.load(seed=0)
 
     def score(model):

@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from flwr.app import Context, RecordDict
 from flwr.clientapp import ClientApp
+from helpers import OPEN
 
 from flwr_svm import SVMClient
 from flwr_svm.clientapp import register_handlers
@@ -44,7 +45,8 @@ class MemoryGrid:
 def grid_of(nodes, app=None, **options):
     def client_fn(context):
         node = nodes[context.node_config["index"]]
-        return SVMClient(node.X, node.y, node.site, state=context.state, **node.options)
+        options = {"state": context.state, "policy": OPEN} | node.options
+        return SVMClient(node.X, node.y, node.site, **options)
 
     app = app or ClientApp()
     register_handlers(app, client_fn)

@@ -12,7 +12,7 @@ from flwr.server import Server, SimpleClientManager
 from flwr.server.client_proxy import ClientProxy
 from sklearn.datasets import make_classification
 
-from flwr_svm import SVMClient
+from flwr_svm import SitePolicy, SVMClient
 from flwr_svm._protocol.message import pack, unpack
 from flwr_svm._protocol.parcels import unpacked
 from flwr_svm._simulation.splits import dirichlet_split, iid_split, one_class_split
@@ -29,6 +29,8 @@ FORMATS = ROOT / "tests" / "formats"
 DATA = ROOT.parent / "shared" / "data"
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="no public data sets here")
 
+RAW_ROWS = SitePolicy(allow_raw_rows=True)
+OPEN = SitePolicy(allow_raw_rows=True, max_epsilon=100, delta=1e-5, ledger=":memory:")
 SPLITS = {
     "iid": lambda y, n: iid_split(len(y), n, 0),
     "skewed": lambda y, n: dirichlet_split(y, n, 0.3, 0),
@@ -69,7 +71,7 @@ class Node(ClientProxy):
         self.fits, self.evaluations = {}, {}  # round -> (request, reply)
 
     def svm_client(self):
-        options = {"state": self.state} | self.options
+        options = {"state": self.state, "policy": OPEN} | self.options
         return SVMClient(self.X, self.y, self.site, **options)
 
     def client(self):

@@ -200,6 +200,6 @@ def test_the_default_estimator_can_be_searched():
 
 def test_weights_in_the_place_of_sites_are_pointed_out():
     X, y = blobs(40)
-    with pytest.warns(UserWarning, match="sites holds fractions"):
+    with pytest.raises(ValueError, match="sites holds fractions"):
         FederatedSVC().fit(X, y, np.where(y, 0.5, 2))
     assert len(FederatedSVC().fit(X, y, y * 1.0).report_.per_site) == 2

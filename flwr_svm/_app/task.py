@@ -1,6 +1,7 @@
 """The app's data, built in or from files, and its split over simulated sites."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, lru_cache
 from typing import Any
 
@@ -69,6 +70,7 @@ def load_site_rows(
         X, y, *_ = (reader.unchecked_rows if is_private else reader.training_rows)(path)
         if len(paths) > 1:
             return X, y, file_site_names(paths)[index]
+        X = replace(X, is_part=True)
     elif has_tables(config):
         raise RefusalError(
             "it is simulated, so with label or study-file, run config must set files"

@@ -20,7 +20,7 @@ from .terminal import given, show
 def run(args: Namespace) -> None:
     node = _read(args.config)
     estimator = options_from(given(args), "--", preprocess=True).estimator
-    kind = estimator_name(given(args), "--")
+    kind = estimator_name(given(args))
     try:
         site = NodeConfig(node)
         if not site.label and not args.label and kind != "OneClassSVM":
@@ -29,6 +29,8 @@ def run(args: Namespace) -> None:
                 'line such as label = "outcome", or name the run\'s with --label.'
             )
         asked = {"label": args.label or "", "estimator": kind}
+        if site.study.has_budget:
+            asked["method"] = "private"
         show(f"Site {site.name!r}")
         _show_policy(site, node)
         if site.policy.identity_key:

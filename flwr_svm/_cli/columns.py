@@ -18,7 +18,7 @@ def show_columns(found: Examined) -> None:
         )
     show_table(rows, "<><")
     for note in found.table.notes:
-        show(f"  {'warning' if note.is_warning else 'note'}: {note.text}")
+        show(f"  note: {note.text}")
 
 
 def show_table(rows: Sequence[Sequence[str]], sides: str) -> None:

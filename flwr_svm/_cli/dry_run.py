@@ -16,7 +16,12 @@ from .._methods.registry import METHODS
 from .._privacy.accounting import affordable_cost
 from .._privacy.facts import public_columns
 from .._privacy.ledger import Ledger
-from .._privacy.policy import SitePolicy, check_spend
+from .._privacy.policy import (
+    UNRESTRICTED,
+    SitePolicy,
+    check_method_allowed,
+    check_spend,
+)
 from .._protocol.message import RefusalError
 from .._protocol.replies import Sends
 from .._report.report import Report
@@ -63,6 +68,7 @@ def verdicts(
     for name in task.methods:
         method = METHODS[name]
         try:  # A gate with a key lets sums out only for a request that has masks.
+            check_method_allowed(site.study, name)
             (gate if method.sends is Sends.ROWS else unmasked).permit(method.sends)
         except RefusalError as error:
             yield name, ["refuses", f"Nothing leaves but the reason: {error}."]
@@ -88,7 +94,9 @@ def _with_rows(policy: SitePolicy, X: Table, y: Array, options: Options) -> list
     rows = np.sort(np.random.default_rng(0).permutation(len(y))[:_MAX_ROWS])
     cap = policy.max_row_share
     try:
-        share = _alone(X[rows], y[rows], options, None).rows_disclosed / len(rows)
+        share = _alone(X[rows], y[rows], options, UNRESTRICTED).rows_disclosed / len(
+            rows
+        )
     except ValueError as error:
         verdict = "takes part" if cap == 1 else "takes part as far as its cap allows"
         return [verdict, f"Its rows alone give no estimate of their share: {error}"]
@@ -144,7 +152,7 @@ def spent(policy: SitePolicy) -> float:
     return Ledger(path, {}).spent() if os.path.lexists(path) else 0.0
 
 
-def _alone(X: Table, y: Array, options: Options, policy: SitePolicy | None) -> Report:
+def _alone(X: Table, y: Array, options: Options, policy: SitePolicy) -> Report:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         coordinator = Coordinator(options)

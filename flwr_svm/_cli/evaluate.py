@@ -2,13 +2,16 @@
 
 from argparse import Namespace
 
+from .._data.table import collected_notes
 from .._methods.options import Options
 from .._methods.settings import reader_from
 from .._model.model import load_model
+from .._privacy.policy import UNRESTRICTED
 from .._privacy.study import Study
 from .._report.findings import SCORE_NAMES, by_site, main_score
 from .._report.report import Report
 from .._report.results import prepare_folder, save_results
+from .._report.text import note_lines, summary
 from .._server.coordinator import Coordinator
 from .._simulation.in_process import run_in_process
 from .._simulation.splits import file_site_names
@@ -38,15 +41,25 @@ def run(args: Namespace) -> None:
     )
     if args.out:
         prepare_folder(args.out, has_model=False)
-    run_in_process(coordinator, [Site(None, None, name, rows) for name, rows in tests])
+    sites = [Site(None, None, name, UNRESTRICTED, rows) for name, rows in tests]
+    with collected_notes() as notes:
+        run_in_process(coordinator, sites)
     report = coordinator.report
+    report.warnings += [f"Of the test rows: {note.safe}." for note in notes]
     report.settings["command"] = args.typed
-    show(str(report))
+    show(summary(report))
     if len(args.files) > 1:
         show_site_scores(report)
+    show_notes(report)
     if args.out:
         save_results(args.out, None, report)
         show(f"\nReport:  {args.out / 'report.html'}")
+
+
+def show_notes(report: Report) -> None:
+    lines = note_lines(report)
+    if lines:
+        show("\n".join(["", *lines]))
 
 
 def show_site_scores(report: Report) -> None:

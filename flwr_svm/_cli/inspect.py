@@ -10,6 +10,7 @@ from .._data.roles import Examined
 from .._data.summary import Summary, agree, odd_sites
 from .._data.table import Table, TableError
 from .._methods.settings import reader_from
+from .._privacy.policy import UNRESTRICTED
 from .._privacy.study import Study
 from .._simulation.splits import file_site_names
 from .._site.holdings import Holdings
@@ -39,7 +40,11 @@ def run(args: Namespace) -> None:
             raise TableError("", parts=found.problems)
         try:  # The study's lists bind the classes and categories.
             rows = Holdings(
-                names[path], (found.table, found.y, None, None), study, None, task
+                names[path],
+                (found.table, found.y, None, None),
+                study,
+                UNRESTRICTED,
+                task,
             ).all_rows
         except DataError as error:
             text = str(error).removeprefix(f"{path}: ")
@@ -53,14 +58,16 @@ def run(args: Namespace) -> None:
     try:
         reader.each(read, args.files)
     except TableError:
-        _compare(sites, are_whole=False)
+        _compare(sites, study, are_whole=False)
         raise
-    check_drops(args, reader, [(it.table, it.dropped) for it in sites.values()])
-    _compare(sites, are_whole=True)
+    drops = [(found.table, found.dropped) for found in sites.values()]
+    for note in check_drops(args, reader, drops):
+        show(f"note: {note}")
+    _compare(sites, study, are_whole=True)
 
 
-def _compare(sites: Mapping[str, Examined], are_whole: bool) -> None:
-    """Print the warnings. If no column was refused, raise where the sites clash."""
+def _compare(sites: Mapping[str, Examined], study: Study, are_whole: bool) -> None:
+    """Print the differences. If no column was refused, raise where the sites clash."""
     summaries = {site: Summary.of(it.table, True) for site, it in sites.items()}
     labels = {s: check_labels(it.y, len(it.y)) for s, it in sites.items() if len(it.y)}
     if (common := common_classes([it.classes for it in labels.values()])) is not None:
@@ -69,12 +76,14 @@ def _compare(sites: Mapping[str, Examined], are_whole: bool) -> None:
         site: dict(zip(y.classes.tolist(), y.counts.tolist(), strict=True))
         for site, y in labels.items()
     }
-    found = differences(summaries, counts)
-    for text in found:
-        show(f"warning: {text}")
+    found = differences(summaries, counts, study.listed)
+    for difference in found:
+        if not (difference.is_clash and are_whole):
+            show(f"note: {difference.text}")
     if not are_whole:
         return
-    clashes = [f"Site {s!r}: {why}." for s, why in odd_sites(summaries).items()]
+    clashes = [difference.text for difference in found if difference.is_clash]
+    clashes += [f"Site {s!r}: {why}." for s, why in odd_sites(summaries).items()]
     kinds = {label_type(y.classes): site for site, y in labels.items()}
     if len(kinds) > 1:
         clashes.append(

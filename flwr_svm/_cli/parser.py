@@ -116,7 +116,8 @@ def parser() -> argparse.ArgumentParser:
     _add_flags(
         predict, {"copy": Flag(list, "columns to carry over, such as an id", "A,B")}
     )
-    _add_reading(predict, FILE_FLAGS)
+    types = {key: READING_FLAGS[key] for key in ("categorical", "numeric")}
+    _add_reading(predict, types | FILE_FLAGS)
 
     evaluate = command(
         "evaluate",
@@ -129,10 +130,8 @@ def parser() -> argparse.ArgumentParser:
     add("files", nargs="+", type=Path, metavar="FILE", help="one table for each site")
     add("--out", type=Path, metavar="DIR", help="for report.json and report.html")
     _add_flags(evaluate, {"positive": RUN_FLAGS["positive"]})
-    labels = {
-        key: READING_FLAGS[key] for key in ("label", "categorical", "skip_unlabelled")
-    }
-    _add_reading(evaluate, labels | FILE_FLAGS)
+    labels = {key: READING_FLAGS[key] for key in ("label", "skip_unlabelled")}
+    _add_reading(evaluate, labels | types | FILE_FLAGS)
 
     inspect = command(
         "inspect",

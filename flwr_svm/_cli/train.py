@@ -1,9 +1,10 @@
 """`flwr-svm train`."""
 
+import difflib
 import filecmp
-import warnings
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import combinations, product
 from operator import call
@@ -19,16 +20,16 @@ from .._methods.settings import options_from, reader_from, study_path
 from .._model.model import Model
 from .._privacy.facts import Privacy, public_columns
 from .._privacy.policy import SitePolicy, simulated_policy
-from .._privacy.study import Study, read_privacy
+from .._privacy.study import Study, read_privacy, unused_budget_note
 from .._report.report import Report
 from .._report.results import prepare_folder, save_results
-from .._report.text import format_bytes
+from .._report.text import format_bytes, summary
 from .._simulation.in_process import simulate
 from .._simulation.splits import file_site_names, iid_split, site_name
 from .._svm.tasks import task_of
 from .._utils.typing import Array
 from .._utils.validation import check_count
-from .evaluate import show_site_scores
+from .evaluate import show_notes, show_site_scores
 from .terminal import given, say, show
 
 _MAX_SITES = 10_000
@@ -40,8 +41,12 @@ _Rows: TypeAlias = tuple[Table, Array]
 def run(args: Namespace) -> None:
     budget = args.privacy or (args.study if args.method == "private" else None)
     privacy = read_privacy(args.method, budget, "--study FILE or --privacy FILE")
-    study, files = study_path(args.study, args.privacy), [*args.files, *args.test]
-    reader = reader_from(given(args), files, Study.of(study), log=say)
+    study = Study.of(study_path(args.study, args.privacy))
+    notes = []
+    if study.has_budget and args.method == "exact":  # It was typed, and is no default.
+        notes.append(unused_budget_note(args.method))
+        study = study.without_budget()
+    reader = reader_from(given(args), [*args.files, *args.test], study, log=say)
     if (
         privacy
         and (columns := public_columns(privacy))
@@ -59,32 +64,47 @@ def run(args: Namespace) -> None:
         preprocess=not args.no_preprocess,
     )
     policy, names = _policy(args, privacy), _site_names(args)
-    tables, tests = _read(args, reader, is_private=privacy is not None)
+    tables, tests = _read(args, reader, notes, is_private=privacy is not None)
+    if privacy or options.secure_aggregation:  # The server cannot compare such sites.
+        notes += _compare_files(args.files, args.test)
+        notes += _table_notes(names, tables)
     prepare_folder(args.out)
     parts = list(_parts(args, names, tables))
     coordinator = simulate(options, parts, EvalSets(tests), policy, log=say)
     model, report = coordinator.model, coordinator.report
-    if privacy:  # Such sites tell the server nothing by which to compare them.
-        report.warnings += _twins(args.files, args.test)
+    report.warnings += notes
     report.settings["command"] = args.typed
     save_results(args.out, model, report)
     _summarise(model, report, args.out)
 
 
-def _twins(files: Sequence[Path], tests: Sequence[Path]) -> Iterator[str]:
-    advice = "and are not protected as stated. Check which files were given."
-    for a, b in combinations(files, 2):
+def _compare_files(files: Sequence[Path], tests: Sequence[Path]) -> list[str]:
+    """Refuse a file that would count twice, and return notes on other copies."""
+    for a, b in [*combinations(files, 2), *combinations(tests, 2)]:
         if filecmp.cmp(a, b, shallow=False):
-            yield f"{a} and {b} are the same table, so its rows count twice, {advice}"
-    for a, b in product(files, tests):
-        if filecmp.cmp(a, b, shallow=False):
-            yield f"The rows of {a} are test rows too, so score too well, {advice}"
-    for a, b in combinations(tests, 2):
-        if filecmp.cmp(a, b, shallow=False):
-            yield f"The test files {a} and {b} are the same, so each row counts twice."
+            raise ValueError(
+                f"{a} and {b} are the same table, so each of its rows would count "
+                "twice. Give it once."
+            )
+    return [
+        f"The rows of {a} are test rows too, so they score too well, and their scores "
+        "have no privacy."
+        for a, b in product(files, tests)
+        if filecmp.cmp(a, b, shallow=False)
+    ]
 
 
-def _policy(args: Namespace, privacy: Privacy | None) -> SitePolicy | None:
+def _table_notes(names: list[str], tables: list[_Rows]) -> list[str]:
+    """Return the notes on the files, which sites under masks keep from the server."""
+    return [
+        f"Site {name!r}: {note.safe}."
+        for name, (table, _) in zip(names, tables, strict=True)
+        for note in table.notes
+        if note.is_reported
+    ]
+
+
+def _policy(args: Namespace, privacy: Privacy | None) -> SitePolicy:
     if args.min_class_rows is None:
         return simulated_policy(privacy)
     if args.method != "sums":
@@ -110,7 +130,7 @@ def _site_names(args: Namespace) -> list[str]:
 
 
 def _read(
-    args: Namespace, reader: Reader, is_private: bool
+    args: Namespace, reader: Reader, notes: list[str], is_private: bool
 ) -> tuple[list[_Rows], list[_Rows]]:
     """Return the sites' rows and the test rows, or raise with all files' problems."""
     drops = []
@@ -127,25 +147,29 @@ def _read(
     jobs += [partial(reader.test_rows, path) for path in args.test]
     rows = reader.each(call, jobs)
     if drops:
-        check_drops(args, reader, drops)
+        notes += check_drops(args, reader, drops)
     return rows[: len(args.files)], rows[len(args.files) :]
 
 
 def check_drops(
     args: Namespace, reader: Reader, tables: Sequence[tuple[Table, set[str]]]
-) -> None:
-    """Name a drop that no table had. The study's may be meant for sites elsewhere."""
+) -> list[str]:
+    """Refuse a misspelt drop. Return notes on the study's drops for sites elsewhere."""
+    notes = []
     columns = list(dict.fromkeys(it for table, _ in tables for it in table.columns))
     for name in sorted(set(reader.drop).difference(*(had for _, had in tables))):
         if name in (args.drop or ()):
             whose = "The file has" if len(tables) == 1 else "The files have"
             hint = suggest(name, columns, "The features")
             raise ValueError(f"{whose} no column {name!r} to drop. {hint}")
-        warnings.warn(
-            f"The study drops {name!r}, which no file has. "
-            + suggest(name, columns, "The features"),
-            stacklevel=1,
-        )
+        near = difflib.get_close_matches(name, columns, 1, cutoff=0.85)
+        if near:
+            raise ValueError(
+                f"The study drops {name!r}, which no file has, but one has "
+                f"{near[0]!r}. Correct the study file, or remove that drop."
+            )
+        notes.append(f"The study drops {name!r}, which no file has.")
+    return notes
 
 
 def _parts(
@@ -155,6 +179,7 @@ def _parts(
         if args.sites is None:
             yield name, table, y, None
             continue
+        table = replace(table, is_part=True)
         owner = iid_split(len(y), args.sites, check_count(args.seed, "--seed", 0))
         for index in range(args.sites):
             rows = np.flatnonzero(owner == index)
@@ -163,7 +188,7 @@ def _parts(
 
 def _summarise(model: Model, report: Report, out: Path) -> None:
     task = task_of(model._machine.params)
-    show(f"\n{report}")
+    show(f"\n{summary(report)}")
     if not report.metrics and not report.validation:
         own_rows = (
             ""
@@ -171,14 +196,6 @@ def _summarise(model: Model, report: Report, out: Path) -> None:
             else ", or --validation cv, which needs no test rows"
         )
         print(f"No scores: give --test FILE for them{own_rows}.")
-    elif report.confusion and (
-        unknown := set(report.confusion["labels"]) - set(model.classes_.tolist())
-    ):
-        warnings.warn(
-            f"The test file has classes that no site has, such as {min(unknown)!r}. "
-            "Their rows count as errors.",
-            stacklevel=1,
-        )
     show_site_scores(report)
     shown = dict(list(report.per_site.items())[:_SITES_SHOWN])
     width = max(4, *map(len, shown))
@@ -191,6 +208,7 @@ def _summarise(model: Model, report: Report, out: Path) -> None:
         )
     if len(shown) < len(report.per_site):
         print("(the other sites are in the report)")
+    show_notes(report)
     print()
     if task.has_classes:
         print(f"Classes: {', '.join(map(repr, model.classes_.tolist()))}")

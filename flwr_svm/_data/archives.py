@@ -7,7 +7,7 @@ import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePath
-from typing import IO, Any
+from typing import Any
 
 from .table import TableError
 
@@ -35,7 +35,7 @@ def inner_suffix(path: Path) -> str:
 
 
 @contextmanager
-def open_bytes(path: Path) -> Iterator[IO[bytes]]:
+def open_bytes(path: Path) -> Iterator[Any]:
     if path.suffix.lower() == ".zip":
         with zipfile.ZipFile(path) as it, it.open(_member(path, it)) as file:
             yield file

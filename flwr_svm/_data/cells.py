@@ -17,6 +17,7 @@ from .spelling import (
     DATE,
     DURATION,
     NUMBERS,
+    STORED,
     TIME,
     as_digit,
     canonical,
@@ -85,7 +86,9 @@ def typed_where_possible(
         except TableError as error:
             problems.append(error)
             del columns[name]
-    typing.note_mixed_marks(columns)
+    for problem in typing.mixed_marks(columns):
+        problems.append(problem)
+        columns.pop(str(problem.column), None)
     units = {**table.units, **typing.units}
     table = replace(table, columns=columns, units=units, is_typed=True)
     return table.noting(typing.notes), problems
@@ -183,7 +186,7 @@ class _Typing:
         elif name not in self.numeric and (pair := _two_spellings(cells)):
             fact = "is read as codes, since two of its values would be one number"
             way_out = "If it holds numbers, list it under the option `numeric`"
-            self.notes.append(table.warning(name, fact, way_out, f", {pair}"))
+            self.notes.append(table.advice(name, fact, way_out, f", {pair}"))
             return as_codes(cells)
         if len(found) == 1:
             self.marks[name] = next(iter(found))
@@ -212,44 +215,55 @@ class _Typing:
             column=name,
         )
 
-    def note_mixed_marks(self, columns: dict[str, Column]) -> None:
-        """Name the columns whose commas may part the ticked boxes of a form."""
+    def mixed_marks(self, columns: dict[str, Column]) -> list[TableError]:
+        """Refuse the columns whose commas may part the ticked boxes of a form."""
         commas = {name for name, mark in self.marks.items() if mark == ","}
         if self.table.decimal or not commas - self.numeric:
-            return
-        if any(
+            return []
+        if not any(
             isinstance(column, np.ndarray) and (column % 1 > 0).any()
             for name, column in columns.items()
             if name not in commas and name not in self.undecided
         ):
-            fact = "is read with decimal commas, though other columns have none"
-            way_out = (
-                "If its cells are lists, put the column under the option "
-                "`categorical`, and if they are numbers, under `numeric`"
-            )
-            for name in sorted(commas - self.numeric):
-                self.notes.append(self.table.warning(name, fact, way_out))
+            return []
+        fact = "seems to have decimal commas, though other columns have points"
+        way_out = (
+            "If its cells are lists, put the column under the option `categorical`, "
+            "and if they are numbers, under `numeric`"
+        )
+        return [
+            self.table.ambiguity(name, fact, way_out)
+            for name in sorted(commas - self.numeric)
+            if not _has_stored_fractions(self.table.columns[name])
+        ]
 
-    def _note(self, name: str, fact: str, safe: str, is_warning: bool = True) -> None:
-        self.notes.append(self.table.note(name, fact, safe, is_warning))
+    def _note(self, name: str, fact: str, safe: str, is_reported: bool = True) -> None:
+        self.notes.append(self.table.note(name, fact, safe, is_reported))
 
     def _labelled(self, name: str, column: Labelled) -> Column:
         """Take value labels if every value has one, and else the numbers."""
+        numbers = np.asarray(column.numbers[column.codes])
         used = np.unique(column.codes)
         used = used[~np.isnan(column.numbers[used])]
         named = used[column.has_label[used]]
-        if name not in self.numeric and len(named):
-            if len(named) == len(used):
-                return Categories(column.codes, column.names)
-            fact = "is read as numbers, since only some of its values have labels"
-            way_out = (
-                "List a code for no answer under the option `missing`, or the column "
-                "under `categorical` or `numeric`"
-            )
-            code, label = column.numbers[named[-1]], column.names[named[-1]]
-            detail = f", such as {code:g} for {label!r}"
-            self.notes.append(self.table.warning(name, fact, way_out, detail))
-        return np.asarray(column.numbers[column.codes])
+        if name in self.numeric or not len(named):
+            return numbers
+        if len(named) == len(used):
+            return Categories(column.codes, column.names)
+        # A rating scale often has labels at its ends alone, and no gap before them.
+        is_scale = (np.diff(column.numbers[used]) == 1).all()
+        if is_scale and column.has_label[used[[0, -1]]].all():
+            fact = "is read as numbers, since it is a scale with labels at its ends"
+            self._note(name, f"{fact}.", fact, is_reported=False)
+            return numbers
+        code, label = column.numbers[named[-1]], column.names[named[-1]]
+        raise self.table.ambiguity(
+            name,
+            "has labels for only some of its values",
+            "List a code for no answer under the option `missing`, as COLUMN=CODE. "
+            "Else list the column under `numeric` or `categorical`",
+            f", such as {code:g} for {label!r}",
+        )
 
     def _without_unit(self, name: str, cells: Categories) -> Categories:
         """Take off a unit that all cells have or, in a numeric column, most that do."""
@@ -285,6 +299,10 @@ class _Typing:
         )
         pairs = zip(cells.names, fits[mark], strict=True)
         return Categories(cells.codes, [t if fit else MISSING for t, fit in pairs])
+
+
+def _has_stored_fractions(column: Column) -> bool:
+    return any(text.startswith(STORED) for text in distinct(column).names)
 
 
 def _counts(cells: Categories) -> Array:

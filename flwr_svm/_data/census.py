@@ -19,11 +19,19 @@ from .._protocol.message import (
     write_matrix,
 )
 from .._utils.labels import Labels, Values
-from .._utils.matrices import NARROW, as_sparse, dense, is_wide
+from .._utils.matrices import (
+    NARROW,
+    dense,
+    filled_columns,
+    is_wide,
+    narrowed,
+    widened,
+)
 from .._utils.typing import Array
 from .._utils.validation import MAX_CLASSES
 
-MAX_MOMENTS = 2**24  # columns
+MAX_FEATURES = 120_000  # Of wider rows, only the filled columns have moments.
+MAX_DENSE_CELLS = 2**24  # that are expanded for their moments
 
 
 @dataclass(frozen=True)
@@ -38,6 +46,8 @@ class Census:
     variance: Array = field(default_factory=lambda: np.zeros(1))
     weights: Array | None = None  # (n_classes,): the rows' sample weights, added up
     target: Array | None = None  # in regression, its mean and variance
+    # The features that `mean` and `variance` are of, if all others are zero.
+    columns: Array | None = None
 
     @classmethod
     def of(
@@ -51,6 +61,10 @@ class Census:
             census = replace(census, target=np.array(moments_of(y.numbers)))
         if moments == "none" or not len(X):
             return census
+        if moments == "features" and issparse(X) and X.shape[1] > MAX_FEATURES:
+            columns = np.union1d(filled_columns(X), [0])
+            census = replace(census, columns=columns)
+            X = narrowed(X, columns)
         mean, variance = _moments(X, moments == "features")
         return replace(census, mean=mean, variance=variance)
 
@@ -64,13 +78,19 @@ class Census:
         for part in parts:
             counts[places := classes.searchsorted(part.classes)] += part.counts
             weights[places] += part.totals
+        columns = None
+        if any(part.columns is not None for part in parts):
+            columns = np.unique(np.concatenate([part.moment_columns for part in parts]))
+            parts = [part._of_columns(columns) for part in parts]
         sizes = np.array([[part.n_rows] for part in parts])
         mean, variance = pooled_moments(
             sizes,
             np.array(np.broadcast_arrays(*(part.mean for part in parts))),
             np.array(np.broadcast_arrays(*(part.variance for part in parts))),
         )
-        total = cls(parts[0].n_features, classes, counts, mean, variance)
+        total = cls(
+            parts[0].n_features, classes, counts, mean, variance, columns=columns
+        )
         if any(part.weights is not None for part in parts):
             total = replace(total, weights=weights)
         if len(targets := [it.target for it in parts if it.target is not None]) == len(
@@ -95,7 +115,27 @@ class Census:
     @property
     def cell_variance(self) -> float:
         """The variance of all cells at once, which `gamma="scale"` needs."""
-        return float(self.variance.mean() + self.mean.var())
+        if self.columns is None:
+            return float(self.variance.mean() + self.mean.var())
+        return float(self.mean_square - (self.mean.sum() / self.n_features) ** 2)
+
+    @property
+    def mean_square(self) -> float:
+        """The mean of all cells' squares."""
+        n_columns = len(self.mean) if self.columns is None else self.n_features
+        return float((self.variance + self.mean**2).sum() / n_columns)
+
+    @property
+    def moment_columns(self) -> Array:
+        """The features that `mean` and `variance` are of, if they are by feature."""
+        return np.arange(len(self.mean)) if self.columns is None else self.columns
+
+    def _of_columns(self, columns: Array) -> "Census":
+        """Give moments for these columns, which must take in its own."""
+        mean, variance = np.zeros((2, len(columns)))
+        places = columns.searchsorted(self.moment_columns)
+        mean[places], variance[places] = self.mean, self.variance
+        return replace(self, mean=mean, variance=variance, columns=columns)
 
     @property
     def n_rows(self) -> int:
@@ -111,7 +151,10 @@ class Census:
 
     def widened(self, n_features: int) -> "Census":
         """Add columns of zeros."""
-        if len(self.mean) == self.n_features:
+        is_by_column = self.columns is not None or len(self.mean) == self.n_features
+        if is_by_column and n_features > MAX_FEATURES:
+            return replace(self, n_features=n_features, columns=self.moment_columns)
+        if is_by_column:
             mean, variance = (
                 np.pad(it, (0, n_features - len(it)))
                 for it in (self.mean, self.variance)
@@ -125,6 +168,9 @@ class Census:
         return replace(self, n_features=n_features, mean=mean, variance=variance)
 
     def matches(self, other: "Census") -> bool:
+        if not np.array_equal(self.moment_columns, other.moment_columns):
+            columns = np.union1d(self.moment_columns, other.moment_columns)
+            return self._of_columns(columns).matches(other._of_columns(columns))
         return (
             np.array_equal(self.classes, other.classes)
             and np.array_equal(self.counts, other.counts)
@@ -133,9 +179,11 @@ class Census:
 
     def to_message(self) -> Message:
         moments = compose(mean=self.mean, variance=self.variance)
-        if len(self.mean) > max(NARROW, 2 * int(np.count_nonzero(self.variance))):
+        is_mostly_zero = len(self.mean) > 2 * np.count_nonzero(self.variance)
+        if self.columns is not None or (len(self.mean) > NARROW and is_mostly_zero):
+            values = np.array([self.mean, self.variance])
             moments = write_matrix(
-                "moments", as_sparse(np.array([self.mean, self.variance]))
+                "moments", widened(values, self.moment_columns, self.n_features)
             )
         extras = {"class_totals": self.weights, "target": self.target}
         return (
@@ -156,10 +204,14 @@ class Census:
         if classes.dtype.kind == FLOATS and (classes % 1).any():
             raise MalformedError("the array 'classes' holds fractions")
         n_features = int(take_counts(message, "n_features", least=min(1, len(classes))))
+        columns = None
         if "moments.width" in message:
             moments = take_matrix(message, "moments")
-            if moments.shape != (2, min(n_features, MAX_MOMENTS)):
-                raise MalformedError(f"moments may be of up to {MAX_MOMENTS:,} columns")
+            if moments.shape != (2, n_features):
+                raise MalformedError("its moments are not those of its columns")
+            if n_features > MAX_FEATURES:
+                columns = np.union1d(filled_columns(moments), [0])
+                moments = narrowed(moments, columns)
             message = message | dict(
                 zip(("mean", "variance"), dense(moments), strict=True)
             )
@@ -173,7 +225,8 @@ class Census:
             raise MalformedError("its weights or its target's variance are negative")
         mean = take(message, "mean", FLOATS, None)
         variance = take(message, "variance", FLOATS, len(mean))
-        if len(mean) not in (1, n_features or 1) or (variance < 0).any():
+        is_whole = columns is not None or len(mean) in (1, n_features or 1)
+        if not is_whole or (variance < 0).any():
             raise MalformedError("its means and variances are not valid")
         if max(np.abs(mean).max(), np.sqrt(variance.max())) > 1e150:
             raise MalformedError("its features pass 1e150; scale them")
@@ -185,12 +238,13 @@ class Census:
             variance,
             weights,
             target,
+            columns,
         )
 
 
 def _moments(X: Any, by_column: bool) -> Array:
     """Return a row of means and a row of variances."""
-    if issparse(X) and (is_wide(X) or X.shape[0] * X.shape[1] > MAX_MOMENTS):
+    if issparse(X) and (is_wide(X) or X.shape[0] * X.shape[1] > MAX_DENSE_CELLS):
         from sklearn.utils.sparsefuncs import mean_variance_axis
 
         if by_column:

@@ -6,11 +6,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._utils.labels import Labels, Values
+from .._utils.labels import Labels, Values, label_type
 from .._utils.typing import Array
+from .._utils.validation import DataError
 from .census import Census
+from .lookalikes import find_stand_in
 from .spelling import as_digit, canonical, category_for, is_number
 
+MIN_KNOWN_SHARE = 0.8  # Of test rows. With fewer, a new class is a renamed one.
 _TRUTHS = {"True", "False", "1", "0"}
 _CODE = re.compile(r"[A-Z]\d\d[\d.]*")  # such as V10 or E11.9, among ICD-9's numbers
 
@@ -46,6 +49,37 @@ def labels_like(labels: Labels, classes: Array) -> Labels:
     else:
         return labels
     return own[labels.codes]
+
+
+def check_test_labels(labels: Labels, classes: Array) -> None:
+    """Refuse test rows that seem to name the classes in another way."""
+    own = labels.present().classes
+    if not len(own):
+        return
+    if label_type(own) != label_type(classes):
+        text = (
+            f"test rows have {label_type(own)} labels, but the sites have "
+            f"{label_type(classes)} ones. Label both in the same way"
+        )
+        raise DataError(f"The {text}.", f"its {text}")
+    is_known = np.isin(own, classes)
+    if is_known.all():
+        return
+    names, known = ({*map(_spelt, labels.tolist())} for labels in (own, classes))
+    is_recoded = len(own) == len(classes) and (
+        np.average(is_known, weights=labels.present().counts) < MIN_KNOWN_SHARE
+        or (not _is_text(own) and np.ptp(own * 1.0 - classes) == 0)
+    )
+    if is_recoded or not is_known.any() or find_stand_in(names, known):
+        way_out = (
+            "Label both in the same way, or list the spellings under [values] in the "
+            "study file. If a class is new, leave its rows out"
+        )
+        raise DataError(
+            f"The test rows have the labels {own.tolist()[:10]}, but the model has "
+            f"{classes.tolist()[:10]}. {way_out}.",
+            f"its test rows have other labels than the model. {way_out}",
+        )
 
 
 def census_like(census: Census, classes: Array | None) -> Census:

@@ -10,7 +10,8 @@ from .._utils.typing import Array
 from .cells import readings, typed
 from .conventions import Conventions
 from .distinct import as_codes, respelt, without_noted_marks
-from .doubts import doubts
+from .doubts import column_notes
+from .spelling import as_digit, parse
 from .table import MISSING, Categories, Note, Table, TableError
 
 
@@ -28,6 +29,33 @@ def unlabelled(cells: Categories) -> Array:
     return np.asarray(np.array([t == MISSING for t in cells.names], bool)[cells.codes])
 
 
+def check_marks(table: Table, name: str, cells: Categories, as_text: bool) -> None:
+    """Refuse a mark for all columns, such as 0, that seems to empty real labels."""
+    rules = table.conventions
+    if not rules.missing:
+        return
+    unmarked = replace(table, conventions=replace(rules, missing=()))
+    given, _ = label_cells(unmarked, name, as_text)
+    is_marked = unlabelled(cells) & ~unlabelled(given)
+    others = [as_digit(text) for text in cells.counts()]
+    numbers = parse(others, ".")
+    for mark, count in given[is_marked].counts().items():
+        own = parse([as_digit(mark)], ".")
+        is_class = len(others) < 2 or (own is not None and own[0] == 0)
+        if own is not None and numbers is not None and len(numbers):
+            is_class |= numbers.min() <= own[0] <= numbers.max() + 1
+        if is_class:
+            raise TableError(
+                f"{table.source}: the option `missing` has {mark!r} for all columns, "
+                f"but that is also the label {name!r} of {count:,} row(s). Name each "
+                f"column in which it marks a missing value, as in "
+                f"`missing` COLUMN={mark}",
+                f"a mark for missing values is also a value of its label {name!r}; "
+                "name the mark's columns, as in COLUMN=MARK",
+                column=name,
+            )
+
+
 def _check_filled(table: Table, name: str, cells: Categories) -> None:
     if (rows := table.row_numbers[unlabelled(cells)]).size:
         way_out = ", or leave them out with the option `skip-unlabelled`"
@@ -43,11 +71,11 @@ def _check_filled(table: Table, name: str, cells: Categories) -> None:
 
 
 def as_values(table: Table, name: str, cells: Categories) -> tuple[Array, list[Note]]:
-    """Return the numbers of a target, and any doubts about them."""
+    """Return the numbers of a target, and any notes on them."""
     _check_filled(table, name, cells)
     alone = replace(table, columns={name: cells}, notes=(), conventions=Conventions())
     alone = typed(alone, numeric=[name])
-    return cast(Array, alone.columns[name]), [*alone.notes, *doubts(alone, {name})]
+    return cast(Array, alone.columns[name]), [*alone.notes, *column_notes(alone)]
 
 
 def as_weights(table: Table, name: str) -> Array:

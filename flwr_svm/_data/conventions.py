@@ -1,8 +1,11 @@
 """What a user has said about how tables are spelt. It travels with the model."""
 
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
+
+_MARK_OF_A_COLUMN = re.compile(r"([^=]*\w[^=]*)=(.+)")
 
 
 @dataclass(frozen=True)
@@ -14,6 +17,22 @@ class Conventions:
     # By column: its other names, and the other spellings of each of its values.
     aliases: dict[str, list[str]] = field(default_factory=dict, hash=False)
     values: dict[str, dict[str, list[str]]] = field(default_factory=dict, hash=False)
+    # By column: the marks of a missing value in that column alone.
+    missing_in: dict[str, list[str]] = field(default_factory=dict, hash=False)
+
+    @classmethod
+    def from_options(cls, options: Mapping[str, Any]) -> "Conventions":
+        """Take the fields as a user gives them, with marks such as "chol=0"."""
+        rules = cls.of(options)
+        everywhere = []
+        by_column: dict[str, list[str]] = {}
+        for mark in rules.missing:
+            found = _MARK_OF_A_COLUMN.fullmatch(mark)
+            if found:
+                by_column.setdefault(found[1].strip(), []).append(found[2].strip())
+            else:
+                everywhere.append(mark)
+        return replace(rules, missing=tuple(everywhere), missing_in=by_column)
 
     @classmethod
     def of(cls, content: Mapping[str, Any]) -> "Conventions":
@@ -23,6 +42,7 @@ class Conventions:
             tuple(_texts(content.get("numeric", ()))),
             _lists(content.get("aliases", {})),
             {str(k): _lists(v) for k, v in content.get("values", {}).items()},
+            _lists(content.get("missing_in", {})),
         )
 
     def to_dict(self) -> dict[str, Any]:
@@ -38,16 +58,18 @@ class Conventions:
                 name: _joined(self.values.get(name, {}), other.values.get(name, {}))
                 for name in self.values | other.values
             },
+            _joined(self.missing_in, other.missing_in),
         )
 
     def about(self, columns: Collection[str]) -> "Conventions":
         """Keep only the rules that bear on these columns."""
-        kept = {name.casefold() for name in columns}
+        kept = {name.casefold() for name in self.with_aliases(columns)}
         return Conventions(
             self.missing,
             tuple(name for name in self.numeric if name.casefold() in kept),
             {k: v for k, v in self.aliases.items() if k.casefold() in kept},
             {k: v for k, v in self.values.items() if k.casefold() in kept},
+            {k: v for k, v in self.missing_in.items() if k.casefold() in kept},
         )
 
     def with_aliases(self, names: Iterable[str]) -> list[str]:

@@ -1,8 +1,8 @@
 """A column's distinct cells as text, so that each is examined and respelt once."""
 
 import re
-from collections import Counter
-from collections.abc import Callable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from decimal import Decimal
 from typing import Any
@@ -117,15 +117,19 @@ def without_noted_marks(
 def respelt(table: Table) -> Table:
     """Apply a table's missing marks and spellings of values, each cell by itself."""
     rules = table.conventions
-    if table.is_typed or not (rules.missing or rules.values):
+    if table.is_typed or not (rules.missing or rules.missing_in or rules.values):
         return table
-    is_mark, numbers = _marks(table)
     values = {v: k for k, v in match_names(rules.values, table.columns).items()}
+    own_marks: dict[str | None, list[str]] = defaultdict(list)
+    for name, listed in rules.missing_in.items():
+        own_marks[table.spelling(name)] += listed
     columns, notes = dict(table.columns), []
     for name, column in table.columns.items():
         agreed = _agreed(rules.values[values[name]]) if name in values else {}
-        if not agreed and not rules.missing:
+        marks = (*rules.missing, *own_marks[name])
+        if not agreed and not marks:
             continue
+        is_mark, numbers = _marks(table, marks)
         if not agreed and isinstance(column, np.ndarray) and column.dtype.kind == "f":
             is_marked = np.isin(column, numbers)
             columns[name] = np.where(is_marked, np.nan, column)
@@ -169,12 +173,14 @@ def _agreed(values: Mapping[str, list[str]]) -> dict[str, str]:
     return agreed
 
 
-def _marks(table: Table) -> tuple[Callable[[str], bool], list[float]]:
+def _marks(
+    table: Table, marks: Iterable[str]
+) -> tuple[Callable[[str], bool], list[float]]:
     """Return a test for the user's missing marks, and those that are numbers.
 
     By that test, -999 matches -999.0.
     """
-    texts = {tidy(mark).casefold() for mark in table.conventions.missing} - {MISSING}
+    texts = {tidy(mark).casefold() for mark in marks} - {MISSING}
     usual = table.decimal or ("," if table.delimiter == ";" else ".")
 
     def number(text: str, marks: str) -> float | None:

@@ -27,7 +27,8 @@ def column_transformer(features: Sequence[Feature]) -> ColumnTransformer:
         for it in features
         if it.categories is None
     }
-    steps = [("numbers", make_pipeline(SimpleImputer(), StandardScaler()), list(cells))]
+    numbers = make_pipeline(SimpleImputer(), StandardScaler())
+    steps: list[tuple[str, Any, list[Any]]] = [("numbers", numbers, list(cells))]
     for place, it in enumerate(features):
         if it.categories:
             is_coded = all(c == MISSING or _CODE.fullmatch(c) for c in it.categories)
@@ -35,7 +36,12 @@ def column_transformer(features: Sequence[Feature]) -> ColumnTransformer:
             cells[it.name] = np.array([example] * 2, float if is_coded else object)
             steps.append((f"categories_{place}", make_pipeline(*encoder), [it.name]))
     frame = pd.DataFrame(cells).reindex(columns=[it.name for it in features])
-    transformer = ColumnTransformer([it for it in steps if it[2]], sparse_threshold=0)
+    steps = [step for step in steps if step[2]]
+    places = {f"x{place}": place for place in range(len(features))}
+    if list(frame.columns) == list(places):  # These names stand in for an array's.
+        steps = [(key, step, [places[n] for n in names]) for key, step, names in steps]
+        frame = frame.to_numpy()
+    transformer = ColumnTransformer(steps, sparse_threshold=0)
     for _, pipeline, _ in transformer.fit(frame).transformers_:
         if isinstance(pipeline, Pipeline) and isinstance(pipeline[0], OrdinalEncoder):
             # `fit` cannot sort these, and so was given three stand-ins.

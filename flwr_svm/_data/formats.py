@@ -2,6 +2,7 @@
 
 import csv
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -15,7 +16,7 @@ from .._utils.typing import Array
 from .cells import as_categories, from_frame
 from .distinct import cell_text
 from .layout import Record
-from .spelling import canonical
+from .spelling import canonical, is_missing
 from .table import Labelled, Table, tidy
 
 PARQUET = (".parquet", ".pq")
@@ -30,12 +31,15 @@ _ATTRIBUTE = re.compile(r"""@attribute\s+(?:'(.*?)'|"(.*?)"|([^\s{]+))\s*(.*)"""
 
 
 def read_parquet(path: Path) -> Table:
-    frame = pd.read_parquet(path)
+    # With NumPy's types, one empty cell would turn a column's integers into floats.
+    frame = pd.read_parquet(path, dtype_backend="numpy_nullable")
     if named := [name for name in frame.index.names if name is not None]:
         frame = frame.reset_index(named)
-    for name, series in list(frame.items()):  # As floats, long ids would be rounded.
+    for name, series in list(frame.items()):
         if series.dtype.kind in "iu" and (series.abs() > 2**53).any():
-            frame[name] = series.astype(object)
+            frame[name] = series.astype(object)  # As floats, long ids would be rounded.
+        elif series.dtype.kind == "f" and series.dtype.itemsize < 8:
+            frame[name] = _as_decimals(series.to_numpy(np.float32, na_value=np.nan))
     return _numbered(frame, path)
 
 
@@ -53,21 +57,22 @@ def read_statistical(path: Path, encoding: str, with_dates: bool) -> Table:
     if path.suffix.lower() == ".sas7bdat" and catalog.is_file():
         formats = pyreadstat.read_sas7bcat(catalog)[1].value_labels
         labels = {k: formats.get(v, {}) for k, v in meta.variable_to_label.items()}
+    labels = {name: _told_apart(own) for name, own in labels.items()}
     for name, kind in meta.readstat_variable_types.items():
-        if kind == "float" and frame[name].dtype.kind == "f":  # 5.1, not 5.0999999
-            frame[name] = frame[name].to_numpy(np.float32).astype(str).astype(float)
+        if kind == "float" and frame[name].dtype.kind == "f":
+            frame[name] = _as_decimals(frame[name].to_numpy(np.float32))
         elif kind == "string" and labels.get(name):
             frame[name] = frame[name].replace(labels.pop(name))
     table = _numbered(frame, path)
-    return replace(
-        table,
-        columns=table.columns
-        | {
-            tidy(name): _labelled(pd.to_numeric(frame[name], "coerce").to_numpy(), it)
-            for name, it in labels.items()
-            if it and name in frame
-        },
-    )
+    columns, codes = dict(table.columns), {}
+    for name, own in labels.items():
+        if own and name in frame:
+            numbers = pd.to_numeric(frame[name], "coerce").to_numpy()
+            columns[tidy(name)] = _labelled(numbers, own)
+            codes[tidy(name)] = {
+                text: canonical(cell_text(code)) for code, text in own.items()
+            }
+    return replace(table, columns=columns, codes=codes)
 
 
 def arff_records(lines: Iterable[str]) -> tuple[list[str], list[str], Iterator[Record]]:
@@ -118,6 +123,25 @@ def _split(text: str) -> list[str]:
 def _numbered(frame: Any, path: Path) -> Table:
     table = from_frame(frame, str(path))
     return replace(table, row_numbers=table.row_numbers + 1)
+
+
+def _as_decimals(singles: Array) -> Array:
+    """Return the numbers that were typed: 5.1, where float32 holds 5.0999999."""
+    import pyarrow as pa
+
+    return np.asarray(pa.array(singles).cast(pa.string()).cast(pa.float64()))
+
+
+def _told_apart(labels: Mapping[Any, str]) -> dict[Any, str]:
+    """Add its code to a value label that several codes have."""
+    texts = {code: canonical(text) for code, text in labels.items()}
+    counts = Counter(texts.values())
+    return {
+        code: text
+        if counts[text] == 1 or is_missing(text)
+        else f"{text} ({canonical(cell_text(code))})"
+        for code, text in texts.items()
+    }
 
 
 def _labelled(column: Array, labels: Mapping[Any, str]) -> Labelled:

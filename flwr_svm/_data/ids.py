@@ -27,7 +27,7 @@ _ID = re.compile(rf"(?:.* )?(?:id|identifier|mrn|ssn|u?{_UNIT}id)(?: \d+)?|id .+
 _PERHAPS_ID = re.compile(
     rf"(?:.* )?{_UNIT} ?(?:no|nr|num|number|nummer|code|key)|(?:.* )?(?:phone|[uep]id)"
     rf"|{_UNIT}|no|nr|lfd nr|number|index|idx|key|seqn|obs"
-    r"|(?:sample code|hospital) number|"
+    r"|id(?:no|nr|num|number|code|key)|(?:sample code|hospital) number|"
 )
 
 

@@ -80,8 +80,8 @@ class Layout:
         table = self._with_empty_rows(table.without(unused), top)
         return table.noting(self.notes)
 
-    def _note(self, text: str, safe: str, is_warning: bool = False) -> None:
-        note = Note(f"{self.source}: {text}", f"in its file, {safe}", None, is_warning)
+    def _note(self, text: str, safe: str, is_reported: bool = False) -> None:
+        note = Note(f"{self.source}: {text}", f"in its file, {safe}", None, is_reported)
         self.notes.append(note)
 
     def _without_blanks(self, records: Iterable[Record]) -> Iterator[Record]:
@@ -130,12 +130,18 @@ class Layout:
         if self.names:
             check_names([name for name in header if name], self.source)
         for old, new in zip(header, names, strict=True):
+            if old != new and {old.casefold()} == self.expected:
+                raise TableError(
+                    f"{self.source} has two columns named {old!r}, so the label could "
+                    "be a feature too. Rename or delete the one that is not the label.",
+                    "its table has two columns with the label's name",
+                )
             if old and old != new:
                 self._note(
                     f"the header repeats {old!r}, so a later column is named {new!r}. "
                     "List it under the option `drop` if it is not a feature.",
                     "two columns have one name",
-                    is_warning=True,
+                    is_reported=True,
                 )
         return names, 0 if self.names and reach > len(names) else room
 
@@ -229,7 +235,7 @@ class Layout:
                 f"row(s), the first in row {self._strays[0]}. To use them, give their "
                 "column a name.",
                 "cells beside the table were skipped",
-                is_warning=True,
+                is_reported=True,
             )
 
     def _with_empty_rows(self, table: Table, top: int) -> Table:
@@ -248,7 +254,7 @@ class Layout:
             self._note(f"skipped {found}", "empty rows were skipped")
             return table
         fact = "count as records with every value missing"
-        self._note(f"{found}, {fact}.", f"empty rows {fact}", is_warning=True)
+        self._note(f"{found}, {fact}.", f"empty rows {fact}", is_reported=True)
         numbers = np.concatenate([table.row_numbers, rows])
         empty = np.full(len(rows), "", np.dtypes.StringDType())
         columns: dict[str, Column] = {

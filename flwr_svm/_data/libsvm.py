@@ -1,14 +1,13 @@
 """LIBSVM files, whose columns may be counted from 0 or from 1."""
 
+import io
 import re
 from collections.abc import Collection, Iterable
-from pathlib import Path
 
 import numpy as np
 
 from .._utils.matrices import NARROW
 from .._utils.validation import MAX_SPARSE_SIZE, check_dense_size, check_features
-from .archives import open_bytes
 from .table import Column, Note, Table, TableError
 
 _LINE = re.compile(r"[-+.\de]+(\s+qid:\d+)?(\s+\d+:[-+.\deE]+)+\s*(#.*)?")
@@ -18,25 +17,29 @@ def is_libsvm(head: Iterable[str]) -> bool:
     return any(_LINE.fullmatch(line.strip()) for line in head)
 
 
-def read_libsvm(path: Path, label: str) -> Table:
+def read_libsvm(source: str, lines: Iterable[str], label: str) -> Table:
     from sklearn.datasets import load_svmlight_file
 
-    with open_bytes(path) as file:
-        X, y = load_svmlight_file(file, zero_based=True)
+    content = io.BytesIO()
+    content.writelines(map(str.encode, lines))
+    content.seek(0)
+    X, y = load_svmlight_file(content, zero_based=True)
     rows = np.arange(1, len(y) + 1)
     if X.shape[1] > MAX_SPARSE_SIZE:
         text = f"has a column number beyond the limit of {MAX_SPARSE_SIZE:,}"
-        raise TableError(f"{path} {text}. Hash to fewer columns.", f"its table {text}")
+        raise TableError(
+            f"{source} {text}. Hash to fewer columns.", f"its table {text}"
+        )
     if X.shape[1] - 1 > NARROW:
-        matrix = check_features(X, str(path))
-        return Table(str(path), {label: y}, rows, is_sparse=True, matrix=matrix)
-    check_dense_size(X.shape, str(path))
+        matrix = check_features(X, source)
+        return Table(source, {label: y}, rows, is_sparse=True, matrix=matrix)
+    check_dense_size(X.shape, source)
     dense = X.toarray(order="F")
     columns: dict[str, Column] = {
         str(index): dense[:, index]
         for index in range(0 if dense[:, 0].any() else 1, X.shape[1])
     }
-    return Table(str(path), columns | {label: y}, rows, is_sparse=True)
+    return Table(source, columns | {label: y}, rows, is_sparse=True)
 
 
 def compare_bases(*tables: tuple[str, Collection[str]]) -> Note | None:

@@ -11,7 +11,7 @@ import pandas as pd
 
 from .._utils.typing import Array
 from .spelling import STORED, is_missing, is_number
-from .table import Note, Table, tidy
+from .table import Note, Table, TableError, tidy
 
 _SAMPLE = 200  # rows by which a column is judged
 _MAX_FOOTER = 50
@@ -59,17 +59,16 @@ def without_margins(
     end = min(kinds, default=len(table))
     notes = []
     for index, is_sure in rows.headers(end, has_names):
-        if is_sure:
-            kinds[index] = "a header"
-        else:
-            notes.append(
-                Note(
-                    f"{table.source}, row {table.row_numbers[index]}: it looks like a "
-                    "header, but is read as a record. If it is none, delete it.",
-                    "the first record of its table looks like a header. If it is "
-                    "one, delete it",
-                )
+        if not is_sure:
+            raise TableError(
+                f"{table.source}, row {table.row_numbers[index]}: "
+                f"{', '.join(rows.cells(index))[:60]!r} looks like a second header, "
+                "such as a form's questions. If it is one, delete it. If it is a "
+                "record, move it to the end.",
+                "the first record of its table looks like a header. If it is one, "
+                "delete it, and else move it to the end",
             )
+        kinds[index] = "a header"
     kinds |= dict.fromkeys(rows.subtotals(end), "totals")
     for kind in dict.fromkeys(kinds.values()):
         own = sorted(index for index in kinds if kinds[index] == kind)

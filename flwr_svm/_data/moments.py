@@ -50,12 +50,7 @@ def outliers(counts: Array, means: Array, variances: Array) -> Iterator[Outlier]
 def contradicts(X: Array, copies: Array, census: Census) -> bool:
     """Tell whether these rows alone spread more than their whole table is said to."""
     if is_wide(X):
-        most = (
-            4
-            * census.n_rows
-            * census.n_features
-            * np.mean(census.variance + census.mean**2)
-        )
+        most = 4 * census.n_rows * census.n_features * census.mean_square
         return not copies @ squared_lengths(X) <= most
     with np.errstate(all="ignore"):
         squares = copies @ (X - census.mean) ** 2

@@ -2,6 +2,7 @@
 
 import json
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial
@@ -14,10 +15,24 @@ from .._utils.matrices import dense
 from .._utils.typing import Array
 from .._utils.validation import check_dense_size, check_features
 from .conventions import Conventions
-from .doubts import emptiness, sentinels
+from .doubts import emptiness
 from .libsvm import compare_bases
+from .lookalikes import find_stand_in
+from .sentinels import sentinel_error, sentinel_note
 from .spelling import category_for, unit_key
-from .table import MISSING, Categories, Note, Table, TableError, renamed, select
+from .table import (
+    MISSING,
+    Categories,
+    Labelled,
+    Note,
+    NoteWarning,
+    Table,
+    TableError,
+    renamed,
+    select,
+)
+
+MIN_UNKNOWN = 5  # cells; fewer may all be of a new category by chance
 
 
 @dataclass(frozen=True)
@@ -46,11 +61,6 @@ class Preprocessor:
     conventions: Conventions = field(default_factory=Conventions)
     # If the sites spell their labels differently, the classes as all are to spell them.
     classes: tuple[str | int, ...] = ()
-
-    @property
-    def is_plain(self) -> bool:
-        """Whether a release that knows no units or conventions can use it rightly."""
-        return not self.units and not self.conventions.to_dict()
 
     @property
     def header_words(self) -> list[str]:
@@ -89,7 +99,7 @@ class Preprocessor:
         if not self.imputes:
             return plain_matrix(table)
         check_dense_size((len(table), self.n_features_out), table.source)
-        return self.encode(table, partial(_warn_of_new, table))
+        return self.encode(table, partial(self._note_new, table))
 
     def encode(
         self, table: Table, on_new: Callable[[str, Categories, Array], None]
@@ -178,19 +188,25 @@ class Preprocessor:
         table = select(renamed(replace(table, notes=()), self.conventions), self.names)
         table = respelt(table)
         # Categories stay as they are spelt, for `encode` to match with the model's.
-        cells = {name: distinct(table.columns[name]) for name in texts}
+        cells = {
+            feature.name: _as_trained(distinct(table.columns[feature.name]), feature)
+            for feature in self.features
+            if feature.name in texts
+        }
         lenient = tuple(table.conventions.about(numbers).numeric)
         rest = replace(table.without(texts), conventions=Conventions(numeric=lenient))
         table = typed(rest, (), numbers)
         columns = table.columns | cells
-        table = replace(table, columns={name: columns[name] for name in self.names})
+        columns = {name: columns[name] for name in self.names}
+        table = replace(table, columns=columns)
         for note in (*notes, *table.notes, *self._compare(table)):
-            if note.is_warning:
-                warnings.warn(note.text, stacklevel=3)
+            if note.is_reported:
+                warnings.warn(NoteWarning(note), stacklevel=3)
         return table
 
     def _compare(self, table: Table) -> Iterator[Note]:
-        """Refuse other units than training had, and point out what else is odd."""
+        """Refuse what seems measured otherwise than in training; note the rest."""
+        vouched = table.vouched
         for feature in self.features:
             name, column = feature.name, table.columns[feature.name]
             unit, own = self.units.get(name), table.units.get(name)
@@ -205,7 +221,7 @@ class Preprocessor:
                 yield table.note(name, f"{fact}. Check that they were in {own}.", fact)
             if table.is_file and feature.width:
                 yield from emptiness(table, name)
-            if isinstance(column, Categories) or not self.imputes:
+            if isinstance(column, Categories) or not self.imputes or name in vouched:
                 continue
             known = column[~np.isnan(column)]
             if (
@@ -214,11 +230,53 @@ class Preprocessor:
                 and not own
                 and known.max() <= 1 < feature.centre
             ):
-                fact = "looks like fractions, but the model was trained on percent"
-                yield table.note(name, f"{fact}. Write 0.4 as 40 or 40%.", fact)
+                raise table.ambiguity(
+                    name,
+                    "looks like fractions, but the model was trained on percent",
+                    "If 0.4 means 40%, write it so. If it means 0.4%, add the % or "
+                    "list the column under the option `numeric`",
+                )
             is_far = (np.abs(known - feature.centre) > 5 * feature.scale).any()
-            if table.is_file and is_far:
-                yield from sentinels(table, name, known)
+            if not (table.is_file and is_far):
+                continue
+            error = sentinel_error(table, name, known)
+            if error:
+                raise error
+            note = sentinel_note(table, name, known)
+            if note:
+                yield note
+
+    def _note_new(
+        self, table: Table, name: str, column: Categories, is_new: Array
+    ) -> None:
+        """Note categories that training did not see; refuse a file in other words."""
+        known = set(self.features[self.names.index(name)].categories or ()) - {MISSING}
+        counts: Counter[str] = Counter()
+        for text, count in column.counts().items():
+            counts[category_for(text, known)] += count
+        del counts[MISSING]
+        pair = find_stand_in(set(counts), known)
+        if known and known.isdisjoint(counts) and counts.total() >= MIN_UNKNOWN:
+            pair = pair or (min(counts), min(known))
+        if pair and table.is_file and name not in table.vouched:
+            raise table.ambiguity(
+                name,
+                "has other values than in training",
+                "If they mean the same, spell them as training did, or train with them "
+                "under [values] in the study file. If they are new, list the column "
+                "under the option `categorical`",
+                ": {!r}, where training had {!r}".format(*pair),
+            )
+        example = category_for(column.names[column.codes[is_new.argmax()]], ())
+        shown = "an empty cell" if example == MISSING else repr(example)
+        fact = (
+            f"{is_new.sum():,} row(s) have a category in column {name!r} that training "
+            "did not see"
+        )
+        outcome = "They count as none of the known ones"
+        text = f"{table.source}: {fact}, such as {shown}. {outcome}."
+        note = Note(text, f"{fact}. {outcome}", name)
+        warnings.warn(NoteWarning(note), stacklevel=2)
 
 
 def read_preprocessor(message: Message) -> Preprocessor | None:
@@ -310,12 +368,12 @@ def _standardise(table: Table, features: list[Feature], out: Array) -> None:
         out[start : start + step] = (block if is_finite else np.nan_to_num(block)).T
 
 
-def _warn_of_new(table: Table, name: str, column: Categories, is_new: Array) -> None:
-    example = category_for(column.names[column.codes[is_new.argmax()]], ())
-    warnings.warn(
-        f"{table.source}: {is_new.sum():,} row(s) have a category in column {name!r} "
-        "that training did not see, such as "
-        f"{'an empty cell' if example == MISSING else repr(example)}. They count as "
-        "none of the known ones.",
-        stacklevel=2,
-    )
+def _as_trained(cells: Categories, feature: Feature) -> Categories:
+    """Take the codes in place of value labels, if training knew only those."""
+    if not isinstance(cells, Labelled) or not feature.categories:
+        return cells
+    if set(feature.categories).intersection(cells.names) - {MISSING}:
+        return cells
+    codes = [MISSING if np.isnan(code) else f"{code:.15g}" for code in cells.numbers]
+    is_known = set(feature.categories).intersection(codes) - {MISSING}
+    return Categories(cells.codes, codes) if is_known else cells

@@ -1,5 +1,6 @@
 """Reading a file into a table, under the options of one command or run."""
 
+import codecs
 import csv
 import io
 import shlex
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import TextIO, TypeAlias, TypeVar
 
 import numpy as np
+import webencodings
 
 from .._utils.typing import Array
 from .._utils.validation import NO_WEIGHTS
@@ -27,7 +29,7 @@ from .libsvm import is_libsvm, read_libsvm
 from .preprocessor import Preprocessor
 from .problems import joined
 from .roles import Examined, Target, examine, split_off_label
-from .table import Table, TableError, match_names, renamed, tidy
+from .table import Table, TableError, check_marked_columns, match_names, renamed, tidy
 
 S = TypeVar("S")
 T = TypeVar("T")
@@ -52,9 +54,10 @@ class Reader:
     # the row that holds that word would leave the site, as the columns' names.
     trusts_label: bool = True
     log: Callable[[str], None] = lambda line: None  # It is told each note's text.
-    missing: Sequence[str] = ()
+    missing: Sequence[str] = ()  # marks, each for all columns or as COLUMN=MARK
     numeric: Sequence[str] = ()
     skip_unlabelled: bool = False
+    awaits_study: bool = False  # whether a study file may yet settle ambiguous columns
     weight: str = ""
     estimator: str = "SVC"  # It decides what kind of label there is.
     # By column: its other names, and the other spellings of each of its values.
@@ -63,13 +66,14 @@ class Reader:
 
     @property
     def conventions(self) -> Conventions:
-        return Conventions.of(vars(self))
+        return Conventions.from_options(vars(self))
 
     def like(self, columns: Preprocessor | None) -> "Reader":
         """Add a model's marks and spellings, so that a label is read as it was."""
         rules = self.conventions | (columns.conventions if columns else Conventions())
+        missing = [*self.missing, *rules.missing]
         return replace(
-            self, missing=rules.missing, aliases=rules.aliases, values=rules.values
+            self, missing=missing, aliases=rules.aliases, values=rules.values
         )
 
     def training_rows(self, path: Path) -> tuple[Table, Array, set[str]]:
@@ -82,7 +86,8 @@ class Reader:
 
     def examine(self, path: Path) -> Examined:
         """Read a file as for training, but return its columns' problems."""
-        for verb, names in (("dropped", self.drop), ("numeric", self.numeric)):
+        numeric = () if self._target.is_number else self.numeric
+        for verb, names in (("dropped", self.drop), ("numeric", numeric)):
             if match_names([self.label], names):
                 text = f"{self.label!r} is the label, so it cannot be {verb}"
                 raise TableError(f"{text}.", text)
@@ -96,6 +101,7 @@ class Reader:
         } - {None}:
             text = f"{self.weight!r} holds the weights, so it cannot be dropped"
             raise TableError(f"{text}.", text)
+        table = replace(table, is_pending=self.awaits_study)
         return examine(table, self._target, self.drop, self.categorical)
 
     def test_rows(self, path: Path) -> tuple[Table, Array]:
@@ -113,11 +119,14 @@ class Reader:
             raise TableError(f"{NO_WEIGHTS}.", NO_WEIGHTS)
         with self._explaining(path):
             table = self._with_options(self._read_unchecked(path), path)
+        check_marked_columns(table)
+        label = table.find(self.label, "to use as the label")
+        # A mark for all columns, such as 0, must not take a class away in silence.
+        rules = replace(table.conventions, missing=())
+        alone = replace(table, columns={label: table.columns[label]}, conventions=rules)
+        labels = as_categories(respelt(alone).columns[label])
         # Notes tell of rows, so the table carries none that could be sent on.
-        table = replace(self._logged(respelt(table)), notes=())
-        labels = as_categories(
-            table.columns.pop(table.find(self.label, "to use as the label"))
-        )
+        table = replace(self._logged(respelt(table.without({label}))), notes=())
         return table, np.array(labels.names, object)[labels.codes]
 
     def read(
@@ -131,7 +140,9 @@ class Reader:
         `expected` names help to find the header. Naming the columns whose spelling
         matters, `as_text`, lets the others be read faster.
         """
-        return self._logged(self._table(path, expected, as_text, keeps_empty=True))
+        table = self._table(path, expected, as_text, keeps_empty=True)
+        check_marked_columns(table)
+        return self._logged(table)
 
     def each(self, read: Callable[[S], T], paths: Iterable[S]) -> list[T]:
         """Read all files, and only then raise, with the problems of them all."""
@@ -174,7 +185,12 @@ class Reader:
         return _for_file(self.encoding, path) or "utf-8"
 
     def _with_options(self, table: Table, path: Path) -> Table:
-        table = replace(table, decimal=_for_file(self.decimal, path), is_file=True)
+        table = replace(
+            table,
+            decimal=_for_file(self.decimal, path),
+            is_file=True,
+            categorical=tuple(self.categorical),
+        )
         return renamed(table, self.conventions)
 
     def _table(
@@ -220,8 +236,7 @@ class Reader:
             other = "cp1252" if encoding == "utf-8" else "utf-8"
             raise TableError(
                 f"{path} is not {encoding} text. Save it as UTF-8, or name this "
-                f"file's encoding, as in `encoding` {shlex.quote(f'{path}={other}')} "
-                "(Excel's 'Unicode text' is utf-16).",
+                f"file's encoding, as in `encoding` {shlex.quote(f'{path}={other}')}",
                 f"its file is not {encoding} text, so it must set encoding",
             ) from None
         except ImportError:
@@ -255,10 +270,10 @@ class Reader:
                 table = replace(layout, names=names).tabulate(records)
                 return formats.with_categories(table, nominal if len(table) else [])
             head = list(islice(file, HEAD_ROWS))
-            if is_libsvm(head):
-                return read_libsvm(path, self.label)
             if head:
                 head[0] = head[0].removeprefix("\ufeff")
+            if is_libsvm(head):
+                return read_libsvm(str(path), chain(head, file), self.label)
             delimiter = find_delimiter(head, layout.expected, len(self.names))
             layout.has_quotes = all(line[0] == '"' for line in head if line.strip())
 
@@ -268,7 +283,7 @@ class Reader:
 
             if as_text is not None and len(head) == HEAD_ROWS:
                 decimal = _for_file(self.decimal, path)
-                clean = CleanText(path, self._encoding(path), delimiter, decimal)
+                clean = CleanText(path, file.encoding, delimiter, decimal)
                 if found := clean.read(
                     tabulate, self._folded([*as_text, *self.values])
                 ):
@@ -285,7 +300,8 @@ class Reader:
                 path, self._encoding(path), with_dates=False
             )
         if suffix in sheets.SUFFIXES:
-            rows = sheets.sheet_records(path, _for_file(self.sheet, path), words)
+            sheet = _for_file(self.sheet, path)
+            rows = sheets.sheet_records(path, sheet, words, by_record=True)
             return unchecked.from_records(str(path), rows, names, words, is_sheet=True)
         with self._open(path, errors="replace") as file:
             if suffix == ".arff":
@@ -298,11 +314,13 @@ class Reader:
 
     @contextmanager
     def _open(self, path: Path, errors: str = "strict") -> Iterator[TextIO]:
-        with (
-            open_bytes(path) as raw,
-            io.TextIOWrapper(raw, self._encoding(path), errors, newline="") as file,
-        ):
-            yield file
+        with open_bytes(path) as raw:
+            named = webencodings.Encoding("", codecs.lookup(self._encoding(path)))
+            # A byte order mark wins over the encoding that was named.
+            _, encoding = webencodings.decode(raw.peek(3)[:3], named, "ignore")
+            name = encoding.codec_info.name
+            with io.TextIOWrapper(raw, name, errors, newline="") as file:
+                yield file
 
 
 def per_file(

@@ -7,11 +7,27 @@ import numpy as np
 
 from .._utils.typing import Array
 from .cells import as_categories, typed_where_possible
-from .classes import as_labels, as_values, as_weights, label_cells, unlabelled
+from .classes import (
+    as_labels,
+    as_values,
+    as_weights,
+    check_marks,
+    label_cells,
+    unlabelled,
+)
 from .distinct import distinct
-from .doubts import doubts, n_missing
+from .doubts import ambiguities, column_notes, n_missing, twin_error
 from .ids import check_anonymous, is_numeric_code, is_numeric_id
-from .table import UNNAMED, Categories, Note, Table, TableError, is_implied
+from .sentinels import sentinel_error
+from .table import (
+    UNNAMED,
+    Categories,
+    Note,
+    Table,
+    TableError,
+    check_marked_columns,
+    is_implied,
+)
 
 
 @dataclass
@@ -66,7 +82,9 @@ def split_off_label(
         )
     label = table.find(target.label, "to use as the label")
     as_text = label in map(table.spelling, categorical)
+    is_vouched = label in table.vouched or table.is_pending
     cells, notes = label_cells(table, label, as_text)
+    check_marks(table, label, cells, as_text)
     table, is_bare = table.without({label}).noting(notes), unlabelled(cells)
     if target.skip_unlabelled and 0 < is_bare.sum() < len(table):
         note = Note(
@@ -81,8 +99,12 @@ def split_off_label(
         if target.is_number:
             found.y, notes = as_values(table, label, cells)
             found.table = table.noting(notes)
+            doubt = sentinel_error(table, label, found.y)
         else:
             found.y = as_labels(table, label, cells, as_text)
+            doubt = twin_error(table, label, set(found.y.tolist()))
+        if doubt and not is_vouched:
+            raise doubt
     except TableError as error:
         found.problems.append(error)
     return found
@@ -92,6 +114,7 @@ def examine(
     table: Table, target: Target, drop: Sequence[str], categorical: Sequence[str]
 ) -> Examined:
     """Type a file's features, leave out its ids, and gather all that is wrong."""
+    check_marked_columns(table)
     found = split_off_label(table, target, categorical, is_training=True)
     if target.weight:
         try:
@@ -101,6 +124,7 @@ def examine(
                 "the weights",
             )
             found.table = replace(found.table, weights=as_weights(found.table, own))
+            _leave_out_weightless(found)
         except TableError as problem:
             found.problems.append(problem)
     for name in drop:
@@ -120,7 +144,10 @@ def examine(
     if not table.is_sparse:
         _sort_out_ids(found, texts | numbers)
     table = found.table.without(found.left_out)
-    found.table = table.noting(doubts(table, texts | numbers))
+    errors = [] if table.is_pending else list(ambiguities(table))
+    found.problems += errors
+    sound = table.without({str(error.column) for error in errors})
+    found.table = table.noting(column_notes(sound))
     if (
         not found.problems
         and table.matrix is None
@@ -133,10 +160,22 @@ def examine(
     return found
 
 
+def _leave_out_weightless(found: Examined) -> None:
+    """Keep the rows of weight zero from having a say in how the others are read."""
+    table = found.table
+    assert table.weights is not None
+    kept = np.flatnonzero(table.weights)
+    if found.problems or len(kept) in (0, len(table)):
+        return
+    text = f"{table.source}: left out {len(table) - len(kept):,} row(s) of weight zero."
+    note = Note(text, "rows of weight zero were left out", is_reported=False)
+    found.table, found.y = table[kept].noting([note]), found.y[kept]
+
+
 def _leave_out(found: Examined, name: str, why: str, way_out: str = "") -> None:
     found.left_out[name] = why
     if way_out:
-        note = found.table.warning(name, f"is left out as {why}", way_out)
+        note = found.table.advice(name, f"is left out as {why}", way_out)
         found.table = found.table.noting([note])
 
 
@@ -186,6 +225,6 @@ def _sort_out_ids(found: Examined, vouched: set[str]) -> None:
         elif is_numeric_code(name, column):
             fact = "is read as categories, since it holds a few recurring ids"
             way_out = "For numbers, list it under the option `numeric`."
-            note = table.note(name, f"{fact}. {way_out}", fact, is_warning=False)
+            note = table.note(name, f"{fact}. {way_out}", fact, is_reported=False)
             columns = found.table.columns | {name: as_categories(column)}
             found.table = replace(found.table, columns=columns).noting([note])

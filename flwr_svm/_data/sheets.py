@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from .distinct import cell_text
-from .layout import HEAD_ROWS, Record, mentions
+from .layout import HEAD_ROWS, Record, mentions, n_filled
 from .spelling import UNCOMPUTED
 from .table import TableError
 
@@ -27,24 +27,32 @@ _BEYOND_CALAMINE = re.compile(
 )
 
 
-def sheet_records(path: Path, sheet: str | None, expected: set[str]) -> list[Record]:
-    """Return the rows of the sheet that is named, or else has an expected column."""
+def sheet_records(
+    path: Path, sheet: str | None, expected: set[str], by_record: bool = False
+) -> list[Record]:
+    """Return the rows of the sheet that is named, or else has an expected column.
+
+    With `by_record`, no cell but the header's has a say in how another is read.
+    """
     with ExitStack() as stack, warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="openpyxl")  # of styles that it lacks
-        sheets = (_by_openpyxl if _needs_openpyxl(path) else _by_calamine)(path, stack)
+        is_xml = path.suffix.lower() in (".xlsx", ".xlsm") and zipfile.is_zipfile(path)
+        if is_xml and by_record:  # One stray cell can exhaust calamine's memory.
+            sheets = _stored_values(path, stack)
+        elif is_xml and _needs_openpyxl(path):
+            sheets = _by_openpyxl(path, stack)
+        else:
+            sheets = _by_calamine(path, stack)
         chosen = [name for name in sheets if sheet in (None, name)]
         if sheet is None and len(chosen) > 1:
-            heads = {
-                name: list(islice(filter(any, rows()), HEAD_ROWS))
-                for name, rows in sheets.items()
-            }
+            heads = {name: _head(rows(), by_record) for name, rows in sheets.items()}
             chosen = [name for name in sheets if heads[name]] or chosen[:1]
             if len(chosen) > 1:
                 chosen = [
                     name
                     for name in chosen
                     if any(mentions(row, expected) for row in heads[name])
-                ] or [name for name in chosen if len(heads[name]) > 1]
+                ] or [name for name in chosen if by_record or len(heads[name]) > 1]
         if len(chosen) != 1:
             raise TableError(
                 f"{path} has the sheets {list(sheets)}. Name the one to read with the "
@@ -54,9 +62,14 @@ def sheet_records(path: Path, sheet: str | None, expected: set[str]) -> list[Rec
         return list(enumerate(sheets[chosen[0]](), start=1))
 
 
+def _head(rows: Iterator[list[str]], by_record: bool) -> list[list[str]]:
+    """Return the rows by which a sheet is known: by record, only the first wide one."""
+    if by_record:
+        return list(islice((row for row in rows if n_filled(row) > 1), 1))
+    return list(islice(filter(any, rows), HEAD_ROWS))
+
+
 def _needs_openpyxl(path: Path) -> bool:
-    if path.suffix.lower() not in (".xlsx", ".xlsm") or not zipfile.is_zipfile(path):
-        return False
     with zipfile.ZipFile(path) as archive:
         return any(
             _BEYOND_CALAMINE.search(archive.read(name))
@@ -79,6 +92,18 @@ def _by_calamine(path: Path, stack: ExitStack) -> _Sheets:
         it.name for it in book.sheets_metadata if it.typ == SheetTypeEnum.WorkSheet
     ]
     return {name: partial(rows, name) for name in names}
+
+
+def _stored_values(path: Path, stack: ExitStack) -> _Sheets:
+    from openpyxl import load_workbook
+
+    book = stack.enter_context(closing(load_workbook(path, True, data_only=True)))
+
+    def rows(name: str) -> Iterator[list[str]]:
+        book[name].reset_dimensions()
+        return (_texts(list(row)) for row in book[name].values)
+
+    return {sheet.title: partial(rows, sheet.title) for sheet in book.worksheets}
 
 
 def _by_openpyxl(path: Path, stack: ExitStack) -> _Sheets:

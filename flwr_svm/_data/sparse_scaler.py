@@ -39,17 +39,14 @@ class SparseScaler(Preprocessor):
             return scaler
         total = Census.total(it.widened(scaler.width) for it in censuses if it.n_rows)
         deviations = standard_scale(total.mean, total.variance, total.n_rows)
-        columns = np.flatnonzero(deviations != 1)
+        is_scaled = deviations != 1
+        columns = total.moment_columns[is_scaled]
         return replace(
-            scaler, imputes=True, columns=columns, scales=deviations[columns]
+            scaler, imputes=True, columns=columns, scales=deviations[is_scaled]
         )
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, SparseScaler) and self.to_json() == other.to_json()
-
-    @property
-    def is_plain(self) -> bool:
-        return False
 
     @property
     def n_features_in(self) -> int:
@@ -68,7 +65,7 @@ class SparseScaler(Preprocessor):
         census = census.widened(self.width)
         if not self.imputes:
             return census
-        scale = self._scale_of(np.arange(self.width))
+        scale = self._scale_of(census.moment_columns)
         return replace(
             census, mean=census.mean / scale, variance=census.variance / scale**2
         )

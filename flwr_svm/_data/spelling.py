@@ -24,6 +24,7 @@ DIGITS = {"true": "1", "false": "0"}
 _BOOLEANS = {"true": "True", "false": "False"}
 # A whole number with idle zeros. Just three of them could instead be thousands.
 WHOLE = re.compile(r"(-?(?:0|[1-9]\d*))[.,](?:0{1,2}|0{4,})")
+_CODE_OF_A_LABEL = re.compile(r"(?<=.) \(-?\d+\)$")  # where two codes share a label
 _GROUPING = "'\u2019 \xa0\u202f\u2009"
 # A number under each decimal mark, with or without marks between its thousands.
 NUMBERS = {
@@ -101,6 +102,7 @@ def category_for(text: str, categories: Container[str]) -> str:
     plain = canonical(text)
     tries = [tidy(text), plain, as_digit(plain)]
     tries += [{"1": "True", "0": "False"}.get(plain, plain)]
+    tries += [_CODE_OF_A_LABEL.sub("", plain)]
     absent = MISSING if plain in NOTED_MARKS else plain
     return next((it for it in tries if it in categories), absent)
 

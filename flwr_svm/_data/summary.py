@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from operator import or_
@@ -11,8 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from .._protocol.message import MalformedError
-from .._utils.validation import warn_of_twins
-from .census import Census, moments_of, pooled_moments, standard_scale
+from .census import MAX_FEATURES, Census, moments_of, pooled_moments, standard_scale
 from .conventions import Conventions
 from .ids import MAX_CATEGORIES, MAX_CATEGORY_LENGTH, check_anonymous
 from .libsvm import compare_bases
@@ -30,7 +29,6 @@ from .table import (
 
 T = TypeVar("T")
 
-MAX_FEATURES = 120_000
 _MAX_CONVENTIONS_LENGTH = 1_000_000
 
 
@@ -42,6 +40,8 @@ class ColumnSummary:
     mean: float = 0.0
     variance: float = 0.0
     categories: dict[str, int] | None = None
+    # The code of each category that is a value label, as in Stata.
+    codes: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,8 @@ class Summary:
     is_sparse: bool
     units: dict[str, str] = field(default_factory=dict)
     conventions: Conventions = field(default_factory=Conventions)
+    is_file: bool = field(default=False, compare=False)
+    is_part: bool = field(default=False, compare=False)  # see `Table`
 
     @classmethod
     def of(cls, table: Table, with_statistics: bool) -> "Summary":
@@ -66,12 +68,18 @@ class Summary:
             else:
                 columns[name] = ColumnSummary()
         units = {name: it for name, it in table.units.items() if name in columns}
-        return cls(columns, table.is_sparse, units, table.conventions.about(columns))
+        rules = table.conventions.about(columns)
+        return cls(columns, table.is_sparse, units, rules, table.is_file, table.is_part)
 
     def to_json(self) -> str:
         columns = {name: vars(column) for name, column in self.columns.items()}
         content: dict[str, Any] = {"columns": columns, "is_sparse": self.is_sparse}
-        extras = {"units": self.units, "conventions": self.conventions.to_dict()}
+        extras = {
+            "units": self.units,
+            "conventions": self.conventions.to_dict(),
+            "is_file": self.is_file,
+            "is_part": self.is_part,
+        }
         return json.dumps(content | {key: it for key, it in extras.items() if it})
 
     @classmethod
@@ -86,8 +94,12 @@ class Summary:
                 and all(k in columns and UNIT.fullmatch(v) for k, v in units.items())
                 and len(json.dumps(rules)) <= _MAX_CONVENTIONS_LENGTH
             ):
-                is_sparse = content["is_sparse"] is True
-                return cls(columns, is_sparse, units, Conventions.of(rules))
+                flags = {
+                    key: content.get(key) is True
+                    for key in ("is_sparse", "is_file", "is_part")
+                }
+                conventions = Conventions.of(rules)
+                return cls(columns, units=units, conventions=conventions, **flags)
         except (
             ValueError,
             TypeError,
@@ -117,10 +129,12 @@ def agree(
     rules = reduce(or_, (summaries[site].conventions for site in sites))
     if not preprocess:
         return Preprocessor(tuple(map(Feature, names)), False, units, rules)
-    features = []
+    features, codes = [], {}
     for name in names:
         parts = {site: aligned[site][name] for site in sites}
         features.append(_agree_on_column(name, _with_one_truth(parts), sizes))
+        codes[name] = _agree_on_codes(parts.values())
+    rules |= Conventions(values={name: own for name, own in codes.items() if own})
     preprocessor = Preprocessor(tuple(features), True, units, rules)
     if not 0 < preprocessor.n_features_out <= MAX_FEATURES:
         raise ValueError(
@@ -165,7 +179,7 @@ def odd_sites(summaries: Mapping[str, Summary]) -> dict[str, str]:
         kind = majority(list(kinds.values()))
         odd |= {
             site: f"its column {name!r} holds {own}, but the others' holds {kind}; "
-            "correct it, or make it categorical at every site"
+            "correct it, or list the codes under [values] in the study file"
             for site, own in kinds.items()
             if kind not in (None, own)
         }
@@ -256,6 +270,16 @@ def _agree_on_units(
     return {name: first[name][1] for name in names if name in first}
 
 
+def _agree_on_codes(parts: Collection[ColumnSummary]) -> dict[str, list[str]]:
+    """Return each value label's code, if no site uses that code for another value."""
+    categories = {name for part in parts for name in part.categories or ()}
+    pairs = sorted({pair for part in parts for pair in part.codes.items()})
+    meanings = Counter(code for _, code in pairs)
+    if max(meanings.values(), default=0) > 1 or categories & meanings.keys():
+        return {}
+    return {label: [code] for label, code in pairs}
+
+
 def _with_one_truth(parts: Mapping[str, ColumnSummary]) -> Mapping[str, ColumnSummary]:
     """Count TRUE and FALSE as 1 and 0, if that is what other sites have."""
     numbers = [it for it in parts.values() if it.count and it.categories is None]
@@ -303,8 +327,9 @@ def _agree_on_column(
     if numbers := [site for site in filled if site not in text]:
         raise ValueError(
             f"The column {name!r} holds text at site {text[0]!r} but numbers at "
-            f"{numbers[0]!r}, and a column has one type. Correct it, or make it "
-            "categorical at every site."
+            f"{numbers[0]!r}, and a column has one type. Correct it or, if the "
+            "numbers are codes, list each one's meaning under [values] in the "
+            "study file."
         )
     categories = sorted({c for part in filled.values() for c in part.categories or ()})
     if len(categories) > MAX_CATEGORIES:
@@ -312,7 +337,6 @@ def _agree_on_column(
             f"The column {name!r} has {len(categories):,} categories over all sites, "
             f"but the limit is {MAX_CATEGORIES:,}. Drop it, or merge categories."
         )
-    warn_of_twins(categories, f"the column {name!r}")
     if any(part.count < sizes[site] for site, part in parts.items()):
         categories.append(MISSING)
     return Feature(name, categories=tuple(categories))
@@ -322,7 +346,10 @@ def _summarise_text(table: Table, name: str, column: Categories) -> ColumnSummar
     """List a column's categories, unless they would identify people."""
     check_anonymous(table, name, column)
     counts = column.counts()
-    return ColumnSummary(counts.total(), categories=dict(sorted(counts.items())))
+    known = table.codes.get(name, {})
+    codes = {label: code for label, code in known.items() if label in counts}
+    categories = dict(sorted(counts.items()))
+    return ColumnSummary(counts.total(), categories=categories, codes=codes)
 
 
 def _is_sound(column: ColumnSummary, n_rows: int) -> bool:
@@ -331,6 +358,10 @@ def _is_sound(column: ColumnSummary, n_rows: int) -> bool:
         isinstance(column.count, int)
         and 0 <= column.count <= n_rows
         and abs(column.mean) <= 1e150
+        and column.codes.keys() <= (categories or {}).keys()
+        and all(
+            len(code.strip()) <= MAX_CATEGORY_LENGTH for code in column.codes.values()
+        )
         and 0 <= column.variance <= 1e300
         and (
             categories is None

@@ -3,8 +3,10 @@
 import csv
 import difflib
 import unicodedata
+import warnings
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeAlias
 
@@ -48,7 +50,29 @@ class Note:
     text: str
     safe: str
     column: str | None = None
-    is_warning: bool = True  # False if it only tells what was done, and rightly so
+    is_reported: bool = True  # False if it is too slight for a run's report
+
+
+class NoteWarning(UserWarning):
+    """A note on rows that are being predicted, where there is no report to hold it."""
+
+    def __init__(self, note: Note) -> None:
+        super().__init__(note.text)
+        self.note = note
+
+
+@contextmanager
+def collected_notes() -> Iterator[list[Note]]:
+    """Yield a list that, at the end, holds the notes in place of their warnings."""
+    notes: list[Note] = []
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", NoteWarning)
+        yield notes
+    for warning in caught:
+        if isinstance(warning.message, NoteWarning):
+            notes.append(warning.message.note)
+        else:
+            warnings.warn(warning.message, stacklevel=3)
 
 
 @dataclass(frozen=True)
@@ -96,6 +120,11 @@ class Table:
     delimiter: str | None = None
     is_sparse: bool = False  # as in LIBSVM files: a column that is absent is zero
     is_file: bool = False
+    is_part: bool = False  # of one table that is dealt out to simulated sites
+    is_pending: bool = False  # whether it has yet to be checked for ambiguous columns
+    categorical: tuple[str, ...] = ()  # the columns that the user called so
+    # By column and value label: the code that the label stands for.
+    codes: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     is_typed: bool = False  # If so, `conventions` have been applied to its cells.
     conventions: Conventions = field(default_factory=Conventions)
     units: Mapping[str, str] = field(default_factory=dict)  # taken off the numbers
@@ -138,14 +167,27 @@ class Table:
         matrix.eliminate_zeros()
         return replace(self, matrix=matrix)
 
-    def note(self, name: str, fact: str, safe: str, is_warning: bool = True) -> Note:
+    def note(self, name: str, fact: str, safe: str, is_reported: bool = True) -> Note:
         """Say something of a column. `safe` is `fact` with no cell, row or count."""
         text = f"{self.source}: column {name!r} {fact}"
-        return Note(text, f"its column {name!r} {safe}", name, is_warning)
+        return Note(text, f"its column {name!r} {safe}", name, is_reported)
 
-    def warning(self, name: str, fact: str, way_out: str, detail: str = "") -> Note:
-        """Warn of a column. Only `detail` may tell of cells, rows or counts."""
+    def advice(self, name: str, fact: str, way_out: str, detail: str = "") -> Note:
+        """Note a column, with a way out. Only `detail` may tell of cells or rows."""
         return self.note(name, f"{fact}{detail}. {way_out}.", f"{fact}. {way_out}")
+
+    def ambiguity(
+        self, name: str, fact: str, way_out: str, detail: str = ""
+    ) -> TableError:
+        """Refuse a column that only its owner can tell how to read; see `advice`."""
+        note = self.advice(name, fact, way_out, detail)
+        return TableError(note.text, note.safe, column=name)
+
+    @property
+    def vouched(self) -> set[str]:
+        """The columns whose type the user has given."""
+        named = [*self.categorical, *self.conventions.numeric]
+        return {spelt for spelt in map(self.spelling, named) if spelt is not None}
 
     def spelling(self, name: str) -> str | None:
         """Return the column that goes by this name, or had it before an alias did."""
@@ -232,7 +274,15 @@ def renamed(table: Table, conventions: Conventions) -> Table:
         if found:
             agreed.setdefault(found[0], tidy(name))
     columns = {agreed.get(k, k): v for k, v in table.columns.items()}
-    return replace(table, columns=columns, conventions=conventions)
+    codes = {agreed.get(k, k): v for k, v in table.codes.items()}
+    return replace(table, columns=columns, conventions=conventions, codes=codes)
+
+
+def check_marked_columns(table: Table) -> None:
+    """Refuse a mark such as chol=0 whose column the table lacks."""
+    for name in table.conventions.missing_in:
+        if not is_implied(name, table.is_sparse):
+            table.find(name, "for the option `missing`")
 
 
 def match_names(wanted: Iterable[str], given: Collection[str]) -> dict[str, str]:

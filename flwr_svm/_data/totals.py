@@ -16,10 +16,8 @@ from .summary import ColumnSummary
 
 # What a site leaves out, each with the report's words for the total.
 LEFT_OUT = {
-    "unlisted_rows": "row(s) have a label that the study file does not list, and are "
-    "left out",
-    "unlisted_cells": "cell(s) have a category that the study file does not list, and "
-    "count as missing",
+    "unlisted_rows": "row(s) have a label that the study file does not list",
+    "unlisted_cells": "cell(s) have a category that the study file does not list",
     "withheld": "time(s), a site withheld a class of which it has fewer than "
     "min_class_rows rows",
     "rare_values": "time(s), a site withheld a category or column of which it has "
@@ -126,3 +124,16 @@ def with_moments(census: Census, columns: Mapping[str, ColumnSummary]) -> Census
 def left_out_notes(total: Array) -> list[str]:
     pairs = zip(total.tolist(), LEFT_OUT.values(), strict=True)
     return [f"Over all sites, {n:,} {what}." for n, what in pairs if n]
+
+
+def check_listed(total: Array) -> None:
+    """Refuse unlisted values, as each site would for itself without masks."""
+    unlisted = left_out_notes(
+        total * [name.startswith("unlisted") for name in LEFT_OUT]
+    )
+    if unlisted:
+        raise ValueError(
+            f"{' '.join(unlisted)} `flwr-svm inspect --study FILE` names them at each "
+            "site. List each as a value, as a spelling under [values], or as a mark "
+            "under missing."
+        )

@@ -39,11 +39,11 @@ def from_text(
     lines = [line.removeprefix("\ufeff").replace("\0", "\ufffd") for line in file]
     marks = DELIMITERS + " " * spaces
     for start, line in enumerate(lines):
-        if _LIBSVM_START.match(line):
-            break
         if names:  # With no header, no line may choose the delimiter for the others.
             records = _records(lines, 0, marks, len(names))
             return from_records(source, records, names, words)
+        if _LIBSVM_START.match(line):
+            break
         mark = max(DELIMITERS, key=lambda it: len(_split(line, it)))
         if spaces and mark not in line:
             mark = " "

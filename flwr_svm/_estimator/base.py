@@ -1,7 +1,7 @@
 """What the estimators share: the federation in one process, behind `fit`."""
 
-import warnings
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -120,7 +120,8 @@ class Federated(BaseEstimator):  # type: ignore[misc]
         eval_set : tuple (X_test, y_test), default=None
             Test rows on which the report scores each round.
         sample_weight : array-like of shape (n_samples,), default=None
-            Each row's factor on `C`. A row of weight zero never leaves its site.
+            Each row's factor on `C`. A row of weight zero counts as absent, and
+            nothing of it leaves its site.
 
         Returns
         -------
@@ -179,8 +180,7 @@ class Federated(BaseEstimator):  # type: ignore[misc]
 
     def _checked_estimator(self) -> Any:
         estimator = self._default() if self.estimator is None else self.estimator
-        with warnings.catch_warnings(action="ignore"):  # The run reads it again.
-            params = Params.from_estimator(estimator)
+        params = Params.from_estimator(estimator)
         if params.task != self._task:
             owner = next(
                 it for it in Federated.__subclasses__() if it._task == params.task
@@ -237,7 +237,7 @@ class Federated(BaseEstimator):  # type: ignore[misc]
 
         table, y = respelt_by(study, X if is_table(X) else as_table(X, "X"), y, "X")
         table = as_table(table, "X")
-        table = typed(table, categorical_in(study, table))
+        table = replace(typed(table, categorical_in(study, table)), is_part=True)
         validate_data(self, X, skip_check_array=True)
         if self.preprocess:
             return table, y
@@ -280,10 +280,10 @@ class Federated(BaseEstimator):  # type: ignore[misc]
                     f"of the {n_rows} rows. For a random split, set n_sites instead."
                 )
             if sites.dtype.kind == "f" and (sites[np.isfinite(sites)] % 1).any():
-                warnings.warn(
-                    "sites holds fractions, and each different one becomes a site. The "
-                    "third argument of fit is sites, not sample_weight.",
-                    stacklevel=3,
+                raise ValueError(
+                    "sites holds fractions, but must name or number each row's site. "
+                    "The third argument of fit is sites: pass weights as "
+                    "sample_weight=..., or convert these names to strings."
                 )
             unique, codes = np.unique(sites.astype(str), return_inverse=True)
             names = unique.tolist()

@@ -29,6 +29,10 @@ class Support:
         """Return None unless every vector is one of these rows."""
         if not isinstance(machine := model._machine, Machine):
             return None
+        weights = np.ones(len(X)) if weights is None else weights
+        used = np.flatnonzero(weights)
+        if len(used) < len(X):
+            X, y, weights = X[used], y[used], weights[used]
         X, vectors = model._features(X), np.flatnonzero(machine.is_support)
         own = machine.rows[vectors]
         known = dict(zip(_keys(own.X, own.y, machine), vectors.tolist(), strict=True))
@@ -39,15 +43,16 @@ class Support:
                 for key in _keys(X[block], y[block], machine)
             ]
         )
-        weights = np.ones(len(X)) if weights is None else weights
-        indices = np.flatnonzero((places >= 0) & (weights > 0))
+        indices = np.flatnonzero(places >= 0)
         indices = indices[
             np.argsort(machine.rows.y.codes[places[indices]], kind="stable")
         ]
         places, weights = places[indices], weights[indices]
         if len(np.unique(places)) < len(vectors):
             return None
-        return cls(indices, places, weights / np.bincount(places, weights)[places])
+        return cls(
+            used[indices], places, weights / np.bincount(places, weights)[places]
+        )
 
     def spread(self, model: Model) -> Model:
         """Return the same function, with a vector for each of the user's rows."""

@@ -20,8 +20,8 @@ _STATE_KEY = "flwr-svm"
 class SVMClient(NumPyClient):
     """One site of a federation that `FedSVM` leads.
 
-    The server chooses the estimator and the method. Unless `policy` forbids it, the
-    server can have raw rows, and passes some of them on to the other sites.
+    The server chooses the estimator and the method. Nothing leaves the site unless its
+    `policy` allows it. Rows that leave reach the server, and some the other sites too.
 
     Parameters
     ----------
@@ -46,18 +46,20 @@ class SVMClient(NumPyClient):
         only `method="pooling"`. Each row is hooked once and the result kept in
         `state`; a restarted node or a new run hooks it afresh.
     policy : SitePolicy, default=None
-        What may leave the site. None allows everything.
+        What may leave the site. With None nothing may, so every request is refused.
     model_path : path, default=None
         Where the site keeps a copy of the final model.
     sample_weight : array-like of shape (n_samples,), default=None
         As in scikit-learn. A row's weight leaves with it, and a row of weight zero
-        never leaves. Not for "private".
+        counts as absent: nothing of it leaves. Not for "private".
 
     Examples
     --------
     >>> def client_fn(context):
     ...     X, y = load_my_table(context.node_config["data-path"])
-    ...     return SVMClient(X, y, site=context.node_config["site"]).to_client()
+    ...     policy = SitePolicy(allow_raw_rows=True)
+    ...     client = SVMClient(X, y, context.node_config["site"], policy=policy)
+    ...     return client.to_client()
     """
 
     def __init__(
@@ -79,14 +81,16 @@ class SVMClient(NumPyClient):
                 "message, and a row noised twice gives more away. Pass "
                 "state=context.state."
             )
+        if policy is None:
+            policy = SitePolicy()
         try:
             self._site = Site(
                 X,
                 y,
                 site,
+                policy,
                 eval_set,
                 dp_hook,
-                policy,
                 model_path,
                 state is not None,
                 sample_weight,
@@ -94,18 +98,14 @@ class SVMClient(NumPyClient):
         except DataError as error:  # Flower sends an exception's text to the server.
             tell_operator(site, error)
             text = f"Site {site!r} cannot take part: {error.safe}."
-            send_log = policy.send_log if policy else None
+            send_log = policy.send_log
             logged(refusal(error), send_log)
             kind = LoggedError if send_log else DataError
             raise kind(f"{text} The site's log has more.", error.safe) from None
-        if (
-            state is None
-            and policy
-            and (
-                policy.ledger == IN_MEMORY
-                or policy.max_row_share < 1
-                or policy.identity_key
-            )
+        if state is None and (
+            policy.ledger == IN_MEMORY
+            or policy.max_row_share < 1
+            or policy.identity_key
         ):
             raise ValueError(
                 "A policy with max_row_share, identity_key or a ledger in memory needs "

@@ -37,7 +37,8 @@ def register_handlers(
     --------
     >>> def client_fn(context):
     ...     X, y = load_my_table(context.node_config["data-path"])
-    ...     return SVMClient(X, y, site=context.node_config["site"])
+    ...     policy = SitePolicy(allow_raw_rows=True)
+    ...     return SVMClient(X, y, context.node_config["site"], policy=policy)
     >>> app = ClientApp()
     >>> register_handlers(app, client_fn)
     """

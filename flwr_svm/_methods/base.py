@@ -34,7 +34,6 @@ class Federation:
         self.masked_total: Census | None = None
         self.preprocessor: Preprocessor | None = None
         self.pool = Pool()  # a search by rows leaves it to the training
-        self.forgetful: set[str] = set()  # sites that would noise a repeat afresh
         self._total: Census | None = None
         self._earlier: tuple[list[Any], dict[str, Array]] | None = None
 

@@ -68,7 +68,8 @@ class Options:
         None,
         """path, default=None
     The study file: classes, categories, drops, missing marks, other spellings and, for
-    "private", the budget and bounds. A site's own copy wins over this one.""",
+    "private", the budget and bounds; with a budget, "exact" is refused. A site's own
+    copy wins over this one.""",
     )
     preprocess: bool = _option(
         False,
@@ -111,7 +112,7 @@ class Options:
         False,
         """bool, default=False
     Whether the model gets `predict_proba`, from a sigmoid that is fitted to out-of-fold
-    decision values, at no cost in rows. `SVC(probability=True)` means the same.""",
+    decision values, at no cost in rows.""",
         Flag(bool, "fit probabilities too"),
     )
     validation: Any = _option(
@@ -146,13 +147,13 @@ RUN_FLAGS: dict[str, Flag] = {
 }
 ESTIMATOR_FLAGS = {
     "estimator": Flag(
-        help="(default: NuSVC with --nu, SVR with --epsilon, else SVC)",
+        help="(default: NuSVC with --nu, else SVC)",
         choices=("SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM"),
     ),
     "kernel": Flag(choices=("linear", "poly", "rbf", "sigmoid")),
     "C": Flag(float, "the penalty, for SVC, SVR and NuSVR"),
     "nu": Flag(float, "the least share of support vectors, in place of C or epsilon"),
-    "epsilon": Flag(float, "the error that SVR ignores, in the target's deviations"),
+    "epsilon": Flag(float, "for SVR: the error that it ignores; no privacy budget"),
     "gamma": Flag(help="a number, scale or auto"),
     "degree": Flag(int),
     "coef0": Flag(float),
@@ -183,7 +184,11 @@ FILE_FLAGS = {
     "encoding": Flag(help="such as cp1252 (default: utf-8)"),
     "decimal": Flag(str, ". or , where it is ambiguous", "MARK"),
     "sheet": Flag(help="the Excel sheet, where several could be meant"),
-    "missing": Flag(list, "further marks of missing values: --missing=-999,-9", "A,B"),
+    "missing": Flag(
+        list,
+        "further marks of missing values, in all columns or one: --missing=-999,chol=0",
+        "A,B",
+    ),
 }
 PER_FILE = ("encoding", "decimal", "sheet")  # These can be given as FILE=VALUE.
 COLUMN_FLAGS = {

@@ -4,7 +4,6 @@
 """
 
 import re
-import warnings
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -75,33 +74,32 @@ def options_from(given: Mapping[str, Any], prefix: str, **others: Any) -> Option
     )
 
 
-def estimator_name(given: Mapping[str, Any], prefix: str = "") -> str:
-    means_nu = "nu" in given and (bool(prefix) or "C" not in given)
-    default = "NuSVC" if means_nu else "SVR" if "epsilon" in given else "SVC"
-    return str(given.get("estimator", default))
+def estimator_name(given: Mapping[str, Any]) -> str:
+    return str(given.get("estimator", "NuSVC" if "nu" in given else "SVC"))
 
 
 def _estimator(given: Mapping[str, Any], prefix: str, preprocess: bool) -> Any:
     """scikit-learn checks the parameters when the run starts."""
-    kind = estimator_class(name := estimator_name(given, prefix))
+    kind = estimator_class(name := estimator_name(given))
     params = {
         key: given[key]
         for key in ESTIMATOR_FLAGS.keys() - {"estimator"}
         if key in given
     }
     known = kind().get_params()
+    if "epsilon" in params and "epsilon" not in known:
+        raise ValueError(
+            f"{prefix}epsilon is the error that SVR ignores, and needs "
+            f"{prefix}estimator SVR; got {name}. If you mean a privacy budget, put "
+            f"epsilon in the study file, and use {prefix}method private."
+        )
     for other in sorted(params.keys() - known.keys()):
         takes = " and ".join(
             prefix + it for it in ("C", "nu", "epsilon") if it in known
         )
-        advice = f"It takes {takes}; or choose another {prefix}estimator."
-        if prefix:
-            raise ValueError(
-                f"{name} has no {prefix}{other.replace('_', '-')}. {advice}"
-            )
-        warnings.warn(
-            f"{other}={params.pop(other)!r} has no effect on {name}. {advice}",
-            stacklevel=2,
+        raise ValueError(
+            f"{name} has no {prefix}{other.replace('_', '-')}. It takes {takes}; or "
+            f"choose another {prefix}estimator."
         )
     if not (preprocess and name.endswith("SVR")):
         return kind(**params)

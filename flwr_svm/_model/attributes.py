@@ -6,7 +6,7 @@ import numpy as np
 
 from .._svm.expansion import Expansion
 from .._svm.machine import Machine
-from .._utils.matrices import dense
+from .._utils.matrices import dense, filled_columns, is_wide, narrowed
 from .._utils.typing import Array
 
 if TYPE_CHECKING:
@@ -63,10 +63,13 @@ def largest_weights(model: "Model") -> dict[str, dict[str, float]]:
     ]
     result = {}
     for index, title in enumerate(titles[:MAX_PAIRS_SHOWN] or [""]):
-        row = dense(weights[[index]])[0]
-        places = np.argsort(-np.abs(row), kind="stable")[:MAX_WEIGHTS_SHOWN]
+        row = weights[[index]]
+        columns = filled_columns(row) if is_wide(row) else np.arange(row.shape[1])
+        values = dense(narrowed(row, columns) if is_wide(row) else row)[0]
+        largest = np.argsort(-np.abs(values), kind="stable")[:MAX_WEIGHTS_SHOWN]
         result[title] = {
-            names[it] if names else f"x{it}": float(row[it]) for it in places
+            names[column] if names else f"x{column}": float(value)
+            for column, value in zip(columns[largest], values[largest], strict=True)
         }
     return result
 

@@ -1,15 +1,13 @@
 """A model as scikit-learn's own classes, which run without this package."""
 
-import warnings
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from sklearn.ensemble import StackingClassifier
-from sklearn.exceptions import ConvergenceWarning
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.frozen import FrozenEstimator
 from sklearn.kernel_approximation import Nystroem
-from sklearn.linear_model import LogisticRegression, SGDOneClassSVM
-from sklearn.multiclass import OneVsRestClassifier
+from sklearn.linear_model import SGDOneClassSVM
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 from sklearn.svm import LinearSVC, LinearSVR
@@ -18,8 +16,10 @@ from .._data.preprocessor import Preprocessor
 from .._svm.expansion import UNBOUNDED, Expansion, judge_scores
 from .._svm.machine import Machine
 from .._svm.params import CLASSIFICATION, REGRESSION
-from .._svm.solver import MAX_ERROR, origin_for
+from .._svm.rows import WeightedRows
+from .._svm.solver import MAX_ERROR, Fit, origin_for
 from .._svm.tasks import task_of
+from .._utils.labels import Values
 from .._utils.matrices import SparseRows, is_wide
 from .._utils.typing import Array
 
@@ -33,11 +33,9 @@ def to_sklearn(
     if by and by.imputes:
         steps.insert(0, by.to_sklearn())
     elif by and by.names:  # scikit-learn then refuses columns in another order.
-        first = (
-            steps[0].estimators_[0]
-            if isinstance(steps[0], StackingClassifier)
-            else steps[0]
-        )
+        first = steps[0]
+        if isinstance(first, CalibratedClassifierCV):
+            first.estimator.feature_names_in_ = np.array(by.names, object)
         first.feature_names_in_ = np.array(by.names, object)
     return make_pipeline(*steps) if len(steps) > 1 else steps[0]
 
@@ -54,20 +52,27 @@ def _refitted(machine: Machine) -> list[Any]:
         )
     else:
         own, new = (it.decision_function(rows.X) for it in (machine, refit.machine))
+        if isinstance(rows.y, Values) and refit.leeway:
+            shifted = _with_intercept(rows, refit, machine)
+            refit = task.solve(replace(params, tol=params.tol / 10), shifted)
     if (gap := np.abs(new - own).max()) > MAX_ERROR * (
         params.target[1] if params.target else 1
     ):
-        warnings.warn(
-            f"The refit differs from the model by up to {gap:.2g} in decision value, "
-            "since this problem has no single, well-defined optimum. Predict with the "
-            "model itself.",
-            ConvergenceWarning,
-            stacklevel=4,
+        raise ValueError(
+            f"scikit-learn's refit differs from the model by up to {gap:.2g} in "
+            "decision value, since this problem has no single, well-defined optimum. "
+            "Predict with the model itself, or train one that can be certified."
         )
     steps = [refit.estimator.set_params(tol=params.tol, max_iter=params.max_iter)]
     if (origin := origin_for(params, rows.X)) is not None:
         steps.insert(0, StandardScaler(with_std=False).fit([origin]))
     return steps
+
+
+def _with_intercept(rows: WeightedRows, refit: Fit, machine: Machine) -> WeightedRows:
+    """Shift the targets, so that a refit lands on the machine's own intercept."""
+    shift = machine.intercept.item() - refit.estimator.intercept_.item()
+    return replace(rows, y=Values.of(rows.y.values() + shift))
 
 
 def _expanded(machine: Expansion) -> list[Any]:
@@ -107,23 +112,17 @@ def _expanded(machine: Expansion) -> list[Any]:
     return [*steps, head]
 
 
-def _calibrated(svm: Any, sigmoids: Array) -> StackingClassifier:
-    """Stack a sigmoid for each class on the decision values.
-
-    `CalibratedClassifierCV` does the same, but keeps its sigmoids in private classes.
-    """
+def _calibrated(svm: Any, sigmoids: Array) -> CalibratedClassifierCV:
+    """Fit scikit-learn's calibration on blank rows, and put our sigmoids in place."""
     if hasattr(svm, "decision_function_shape"):
         svm.set_params(decision_function_shape="ovr")
-    final = OneVsRestClassifier(LogisticRegression())
-    stack = StackingClassifier(
-        [("svm", svm)], final, cv="prefit", stack_method="decision_function"
-    )
-    y = np.repeat(svm.classes_, 3)
+    y = np.repeat(svm.classes_, 2)
     X = SparseRows((len(y), svm.n_features_in_))
-    stack.fit(X if is_wide(getattr(svm, "support_vectors_", None)) else X.toarray(), y)
-    lines = stack.final_estimator_.estimators_
-    for line, slopes, (slope, offset) in zip(
-        lines, np.eye(len(lines)), sigmoids, strict=True
-    ):
-        line.coef_, line.intercept_ = slope * slopes[None], np.array([offset])
-    return stack
+    if not is_wide(getattr(svm, "support_vectors_", None)):
+        X = X.toarray()
+    calibrated = CalibratedClassifierCV(FrozenEstimator(svm), cv=2).fit(X, y)
+    (pair,) = calibrated.calibrated_classifiers_
+    calibrated.estimator = pair.estimator = svm  # ONNX knows no FrozenEstimator.
+    for calibrator, (slope, offset) in zip(pair.calibrators, sigmoids, strict=True):
+        calibrator.a_, calibrator.b_ = -slope, -offset
+    return calibrated

@@ -27,14 +27,14 @@ from .._svm.calibration import log_probabilities
 from .._svm.expansion import Expansion
 from .._svm.machine import Machine
 from .._svm.params import CLASSIFICATION, NOVELTY, REGRESSION, Params
-from .._svm.scores import grid_for
+from .._svm.scores import plain_grid_for
 from .._svm.tasks import task_of
 from .._utils.files import replacing
 from .._utils.matrices import for_users
 from .._utils.typing import Array, StrPath
 from . import attributes
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 NO_PROBABILITIES = (
     "This model has no probabilities: they are fitted on the training rows, and cannot "
     "be added later. Train again with probability=True, or --probability."
@@ -231,9 +231,9 @@ class Model:
         Its values agree to about the estimator's `tol`. A model from sums becomes
         scalers, `Nystroem` and a linear model.
 
-        With probabilities the last step is a `StackingClassifier`, which predicts the
-        likeliest class. A `Pipeline` that preprocesses takes clean DataFrames: exact
-        column names, and NaN for missing values.
+        With probabilities the last step is a `CalibratedClassifierCV`, which predicts
+        the likeliest class. A `Pipeline` that preprocesses takes clean DataFrames, with
+        exact column names and NaN for missing values, or arrays if training did.
         """
         from .export import to_sklearn  # Sites start often, and need none of it.
 
@@ -262,13 +262,7 @@ def model_to_message(model: Model) -> Message:
     content = model._machine.to_message() | write_preprocessor(model._preprocessor)
     content |= {} if model._sigmoids is None else compose(sigmoids=model._sigmoids)
     content |= nest("facts", model._facts)
-    # What format 1 can hold is written in it, so that earlier releases read it.
-    is_plain = model._preprocessor is None or model._preprocessor.is_plain
-    is_plain &= model._machine.params.task == CLASSIFICATION
-    is_new = (
-        bool({"label_codes", "sigmoids", "rows.data"} & content.keys()) or not is_plain
-    )
-    return compose(format_version=1 + is_new) | content
+    return compose(format_version=FORMAT_VERSION) | content
 
 
 def model_from_message(message: Message) -> Model:
@@ -284,7 +278,9 @@ def model_from_message(message: Message) -> Model:
         raise MalformedError("'preprocessor' does not fit 'rows'")
     sigmoids = None
     if "sigmoids" in message:
-        sigmoids = take(message, "sigmoids", FLOATS, grid_for(machine).n_columns, 2)
+        sigmoids = take(
+            message, "sigmoids", FLOATS, plain_grid_for(machine).n_columns, 2
+        )
     return Model(machine, preprocessor, sigmoids, section(message, "facts"))
 
 

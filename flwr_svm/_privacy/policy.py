@@ -1,7 +1,6 @@
 """What a site lets out, whatever the server asks."""
 
-import warnings
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from os import PathLike, fspath
 from pathlib import Path
 
@@ -46,7 +45,8 @@ class SitePolicy:
         A file to which the site adds a line of JSON before anything leaves: the time,
         the arrays' names and shapes, and which rows they hold.
     study : path, default=None
-        The site's own copy of the study file, which wins over the server's.
+        The site's own copy of the study file, which wins over the server's. If it has
+        a budget, the site takes part only in "private" runs within that budget.
     identity_key : path, default=None
         The site's OpenSSH Ed25519 private key, whose public half is in the study's
         `[sites]`. The site then takes part in runs with `secure_aggregation`, and in
@@ -95,12 +95,16 @@ class SitePolicy:
                 )
             object.__setattr__(self, "ledger", fspath(self.ledger))
             if self.ledger != IN_MEMORY and not Path(self.ledger).is_absolute():
-                warnings.warn(
-                    f"ledger={self.ledger!r} is a relative path, so each working "
-                    "directory gets a new ledger and a new budget. Give an absolute "
-                    f"path, such as {str(Path(self.ledger).absolute())!r}.",
-                    stacklevel=3,
+                suggestion = Path(self.ledger).expanduser().absolute()
+                raise ValueError(
+                    f"ledger must be an absolute path; got {self.ledger!r}. Each "
+                    "working directory would get a new ledger, and so a new budget. "
+                    f"Give the whole path, such as {str(suggestion)!r}."
                 )
+
+
+# For simulated sites, where one person owns all the data.
+UNRESTRICTED = SitePolicy(allow_raw_rows=True)
 
 
 def in_force(policy: SitePolicy) -> str:
@@ -108,12 +112,40 @@ def in_force(policy: SitePolicy) -> str:
     return ", ".join(f"{it.name}={getattr(policy, it.name)}" for it in fields(policy))
 
 
-def check_rows_allowed(policy: SitePolicy | None) -> None:
-    if policy and not policy.allow_raw_rows:
+def within_study(policy: SitePolicy, study: Study) -> SitePolicy:
+    """Return the policy for training rows: under a study's budget, only noisy sums."""
+    if not study.has_budget:
+        return policy
+    return replace(policy, allow_raw_rows=False, allow_sums=False)
+
+
+def check_method_allowed(study: Study, method: str) -> None:
+    """Refuse a run that would ignore the budget in the site's own study file."""
+    if study.has_budget and method != "private":
         raise RefusalError(
-            "its policy lets no rows out; it must set allow_raw_rows "
-            "(allow-raw-rows=true in node config), or the run must use method='sums' "
-            "or 'private'"
+            "its study file has a privacy budget, so it takes part only in runs with "
+            "method='private'; use that method, or remove epsilon and delta there"
+        )
+
+
+def check_run_cost(study: Study, cost: float) -> None:
+    """Refuse a run that asks for more than the site's own study file allows."""
+    if study.epsilon is None or study.delta is None:
+        return
+    if cost > affordable_cost(study.epsilon, study.delta):
+        raise RefusalError(
+            f"the run asks for more than the epsilon={study.epsilon:g} at "
+            f"delta={study.delta:g} of its study file; the server and all sites must "
+            "have the same one"
+        )
+
+
+def check_rows_allowed(policy: SitePolicy) -> None:
+    if not policy.allow_raw_rows:
+        raise RefusalError(
+            "its policy lets no rows out; it must give its SVMClient "
+            "policy=SitePolicy(allow_raw_rows=True) (allow-raw-rows=true in node "
+            "config), or the run must use method='sums' or 'private'"
         )
 
 
@@ -133,44 +165,44 @@ def check_row_share(policy: SitePolicy, share: float, counts_sums: bool) -> None
     )
 
 
-def fewest_in_a_count(policy: SitePolicy | None) -> int:
+def fewest_in_a_count(policy: SitePolicy) -> int:
     """Return how many rows a category or a class of test rows needs to be shown."""
-    return policy.min_class_rows if policy and not policy.allow_raw_rows else 1
+    return 1 if policy.allow_raw_rows else policy.min_class_rows
 
 
-def allows_sums(policy: SitePolicy | None) -> bool:
-    return policy is None or policy.allow_sums or policy.allow_raw_rows
+def allows_sums(policy: SitePolicy) -> bool:
+    return policy.allow_sums or policy.allow_raw_rows
 
 
-def allows_all_rows(policy: SitePolicy | None) -> bool:
-    return policy is None or (policy.allow_raw_rows and policy.max_row_share == 1)
+def allows_all_rows(policy: SitePolicy) -> bool:
+    return policy.allow_raw_rows and policy.max_row_share == 1
 
 
-def allows_histograms(policy: SitePolicy | None) -> bool:
+def allows_histograms(policy: SitePolicy) -> bool:
     """Unmasked, a fine one is close to a list of rows, and no cap could count it."""
-    if policy is None or policy.allow_sums:
+    if policy.allow_sums:
         return True
     return policy.allow_raw_rows and (
         policy.max_row_share == 1 or bool(policy.identity_key)
     )
 
 
-def check_sums_allowed(policy: SitePolicy | None) -> None:
+def check_sums_allowed(policy: SitePolicy) -> None:
     if not allows_sums(policy):
         raise RefusalError(
-            "its policy lets no unnoised sums out; it must set allow_sums "
-            "(allow-sums=true in node config), or the run must use method='private'"
+            "its policy lets no unnoised sums out; it must give its SVMClient "
+            "policy=SitePolicy(allow_sums=True) (allow-sums=true in node config), or "
+            "the run must use method='private'"
         )
 
 
-def check_spend(policy: SitePolicy | None, total_cost: float) -> None:
+def check_spend(policy: SitePolicy, total_cost: float) -> None:
     """Refuse to go on if the site would then have spent more than its cap."""
-    if policy is None:
-        return
     if policy.max_epsilon is None or policy.delta is None:
         raise RefusalError(
-            "its policy has no privacy budget; it must set max_epsilon, delta and "
-            "ledger (max-epsilon, delta and ledger in node config)"
+            "its policy has no privacy budget; it must give its SVMClient "
+            "policy=SitePolicy(max_epsilon=..., delta=..., ledger=...) (max-epsilon, "
+            "delta and ledger in node config)"
         )
     if not total_cost <= affordable_cost(policy.max_epsilon, policy.delta):
         raise RefusalError(
@@ -181,10 +213,10 @@ def check_spend(policy: SitePolicy | None, total_cost: float) -> None:
         )
 
 
-def simulated_policy(privacy: Privacy | None) -> SitePolicy | None:
+def simulated_policy(privacy: Privacy | None) -> SitePolicy:
     """Return the policy of a simulated site: with a budget, exactly that budget."""
     if privacy is None:
-        return None
+        return UNRESTRICTED
     return SitePolicy(
         max_epsilon=privacy.epsilon, delta=privacy.delta, ledger=IN_MEMORY
     )

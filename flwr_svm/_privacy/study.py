@@ -5,15 +5,18 @@ import json
 import tomllib
 from collections import Counter
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any, get_origin
 
+import webencodings
+
 from .._data.preprocessor import Feature
 from .._data.table import tidy
 from .._utils.typing import Array
+from .accounting import check_budget
 from .facts import TOML_EXAMPLE, Privacy, listed_classes, listed_columns
 
 MAX_BYTES = 2**22
@@ -49,7 +52,8 @@ class Study:
         try:
             if path.stat().st_size > MAX_BYTES:
                 raise ValueError(f"it is over the limit of {MAX_BYTES:,} bytes.")
-            return cls.from_dict(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+            text, _ = webencodings.decode(path.read_bytes(), "utf-8", "strict")
+            return cls.from_dict(tomllib.loads(text))
         except OSError as error:
             raise ValueError(f"{path} cannot be read: {error.strerror}.") from None
         except UnicodeError:
@@ -85,6 +89,13 @@ class Study:
         return any(getattr(self, it.name) for it in fields(self))
 
     @property
+    def has_budget(self) -> bool:
+        return self.epsilon is not None
+
+    def without_budget(self) -> "Study":
+        return replace(self, epsilon=None, delta=None)
+
+    @property
     def reading(self) -> dict[str, Any]:
         """The options by which tables are read, as far as the file sets them."""
         options = {
@@ -107,6 +118,11 @@ class Study:
     @property
     def listed_categories(self) -> dict[str, tuple[str, ...]]:
         return {it.name: it.categories for it in self.listed_columns if it.categories}
+
+    @property
+    def listed(self) -> list[str | None]:
+        """The columns whose values are all listed. None stands for the label."""
+        return [*self.categories, None] if self.classes else [*self.categories]
 
     @cached_property
     def listed_classes(self) -> Array | None:
@@ -145,6 +161,8 @@ class Study:
             for name, others in getattr(self, key).items():
                 _check_kind(f"{key} of {name!r}", others, list)
         _ = self.listed_classes, self.listed_columns
+        if self.has_budget and self.delta is not None:
+            check_budget(self.epsilon, self.delta)
         named = [self.label, *self.categories]
         named += self.bounds if isinstance(self.bounds, dict) else ()
         if both := {*map(_folded, self.drop)} & {*map(_folded, named)} - {""}:
@@ -201,6 +219,13 @@ def _check_once(groups: Mapping[str, list[Any]], where: str, fold: bool = True) 
     counts = Counter(it for k, v in groups.items() for it in {*map(key, [k, *v])})
     if twice := [name for name, count in counts.items() if count > 1]:
         raise ValueError(f"{where} gives {twice[0]!r} two meanings. Remove one.")
+
+
+def unused_budget_note(method: str) -> str:
+    return (
+        "The study file's privacy budget applies only to method='private'. This run "
+        f"chose method={method!r}, and has no differential privacy."
+    )
 
 
 def read_privacy(method: str, path: Path | None, option: str) -> Privacy | None:

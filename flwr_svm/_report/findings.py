@@ -22,6 +22,7 @@ SCORE_NAMES = {
     "brier": "Brier score",
     "log_loss": "Log loss",
 }
+OF_A_CLASS = ("sensitivity", "specificity", "average_precision")
 # Of a site's scores. Each has the same colour and mark in every report.
 FEDERATED, OWN, LEFT_OUT, TEST_ROWS = "Federated", "Alone", "Left out", "Test rows"
 SOURCES = (FEDERATED, OWN, LEFT_OUT, TEST_ROWS)
@@ -75,6 +76,30 @@ class Scores:
         for name, reason in self.undefined.items():
             by_reason.setdefault(reason, []).append(SCORE_NAMES[name])
         return [f"No {', '.join(names)}: {why}." for why, names in by_reason.items()]
+
+
+def name_of(report: ReportFields, score: str) -> str:
+    """Return a score's label, which names the positive class if it has one."""
+    return (
+        of_class(report, SCORE_NAMES[score])
+        if score in OF_A_CLASS
+        else SCORE_NAMES[score]
+    )
+
+
+def of_class(report: ReportFields, label: str) -> str:
+    """Add to the label of a figure the class that it is about."""
+    if report.positive is None:
+        return f"{label}, mean of the classes"
+    return f"{label} for {report.positive!r}"
+
+
+def curve_names(report: ReportFields, kind: str) -> tuple[str, str, str]:
+    """Return a curve's title, and the names of its axes."""
+    title, across, up = CURVES[kind]
+    if kind == "agreement" or len(report.curves[kind]) > 1 or report.positive is None:
+        return title, across, up  # A legend names the curves.
+    return title, of_class(report, across), of_class(report, up)
 
 
 def figure(value: float) -> str:

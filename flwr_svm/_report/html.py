@@ -1,6 +1,7 @@
 """The sections of report.html. Everything in it comes from the report."""
 
 import json
+import re
 from collections.abc import Iterator
 from itertools import accumulate
 from xml.etree.ElementTree import tostring
@@ -68,6 +69,7 @@ def render(report: ReportFields) -> str:
         "body",
         *_summary(report),
         *html_scores.scores(report),
+        *_notes(report),
         *html_scores.curves(report),
         *html_scores.sites(report),
         *html_scores.confusion(report),
@@ -103,11 +105,21 @@ def _summary(report: ReportFields) -> Iterator[Content]:
     yield tag("p", tag("b", f"{left} {promise}"), details, class_="lead")
     if report.kernel_explained is not None:
         yield aside(landmarks_line(report))
-    for warning in report.warnings:
-        yield tag("p", warning, class_="warning")
     for site, reason in report.failed_sites.items():
         verb = "is missing" if site in report.missing_sites else "failed at least once"
         yield tag("p", f"Site {site!r} {verb}: {reason}.", class_="warning")
+
+
+def _notes(report: ReportFields) -> Iterator[Content]:
+    if report.warnings:
+        yield tag("h2", "Notes")
+        yield tag("ul", *(tag("li", *_with_code(note)) for note in report.warnings))
+
+
+def _with_code(text: str) -> Iterator[Content]:
+    """Set an option's name, which stands between backticks, as code."""
+    for index, part in enumerate(re.split(r"`([a-z-]+)`", text)):
+        yield tag("code", part) if index % 2 else part
 
 
 def _convergence(report: ReportFields) -> Iterator[Content]:

@@ -14,8 +14,11 @@ from .findings import (
     TEST_ROWS,
     Scores,
     by_site,
+    curve_names,
     figure,
     main_score,
+    name_of,
+    of_class,
     overall,
 )
 
@@ -27,7 +30,7 @@ _SOURCES = {
     TEST_ROWS: "the final model on the site's own test rows",
 }
 _COLUMNS = {
-    "probability": "Probability from",
+    "probability": "Probability",
     "decision_value": "Decision value",
     "sensitivity": "Sensitivity",
     "specificity": "Specificity",
@@ -49,20 +52,14 @@ def headline(report: ReportFields) -> Iterator[Content]:
     tiles = (
         tag(
             "div",
-            SCORE_NAMES[name],
+            name_of(report, name),
             tag("b", figure(first.metrics[name] or 0)),
             tag("small", first.interval(name)),
         )
         for name in known[:N_TILES]
     )
     yield tag("div", *tiles, class_="tiles")
-    of_class = "Scores by class are means over all classes."
-    if report.positive is not None:
-        of_class = f"The positive class is {report.positive!r}."
-    yield aside(
-        f"{_source(first)}, with 95% intervals. "
-        f"{of_class * ('sensitivity' in first.metrics)}"
-    )
+    yield aside(f"{_source(first)}, with 95% intervals.")
 
 
 def scores(report: ReportFields) -> Iterator[Content]:
@@ -72,7 +69,7 @@ def scores(report: ReportFields) -> Iterator[Content]:
     yield tag("h2", "Scores")
     yield table(
         ["", *map(_source, found)],
-        ([SCORE_NAMES[name], *(it.text(name) for it in found)] for name in names),
+        ([name_of(report, name), *(it.text(name) for it in found)] for name in names),
     )
     for it in found:
         yield from map(aside, it.reasons())
@@ -83,7 +80,7 @@ def curves(report: ReportFields) -> Iterator[Content]:
         return
     charts = (
         curve_chart(
-            CURVES[kind],
+            curve_names(report, kind),
             {
                 k: list(zip(it["x"], it["y"], strict=True))
                 for k, it in report.curves[kind].items()
@@ -119,7 +116,13 @@ def curves(report: ReportFields) -> Iterator[Content]:
         cells = (
             ["none" if it[k] is None else f"{it[k]:.2f}" for k in keys] for it in lines
         )
-        yield table([_COLUMNS[key] for key in keys], cells)
+        header = [
+            _COLUMNS[key]
+            if key == "decision_value"
+            else of_class(report, _COLUMNS[key])
+            for key in keys
+        ]
+        yield table(header, cells)
 
 
 def sites(report: ReportFields) -> Iterator[Content]:

@@ -8,7 +8,7 @@ from typing import Self
 from .._utils.files import replacing
 from .._utils.typing import StrPath
 from .fields import ReportFields, with_parts
-from .text import format_bytes, landmarks_line, method_line, score_lines
+from .text import note_lines, summary
 
 FORMAT_VERSION = 2
 
@@ -46,22 +46,4 @@ class Report(ReportFields):
             file.write(render(self).encode(errors="replace"))
 
     def __repr__(self) -> str:
-        of_all = "" if self.n_rows is None else f" of {self.n_rows:,}"
-        lines = [
-            self.status,
-            method_line(self),
-            f"Rows that left their site: {self.rows_disclosed:,}{of_all}. "
-            f"Sent: {format_bytes(self.bytes_up)} up, "
-            f"{format_bytes(self.bytes_down)} down.",
-        ]
-        lines += map(str, filter(None, [self.privacy, self.secure_aggregation]))
-        lines += self.warnings
-        if self.kernel_explained is not None:
-            lines.append(landmarks_line(self))
-        if self.tuning:
-            lines.append(f"Tuning: {self.tuning}.")
-        lines += score_lines(self)
-        lines += [
-            f"Site {site!r} failed: {why}" for site, why in self.failed_sites.items()
-        ]
-        return "\n".join(lines)
+        return "\n".join([summary(self), *note_lines(self)])

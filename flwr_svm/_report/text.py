@@ -1,7 +1,7 @@
 """Parts of a report as text."""
 
 from .fields import Metrics, ReportFields
-from .findings import SCORE_NAMES, TEST_ROWS, figure, overall
+from .findings import TEST_ROWS, figure, name_of, overall
 
 _SHORT = {
     "accuracy": "accuracy",
@@ -38,6 +38,33 @@ def format_metrics(metrics: Metrics) -> str:
     )
 
 
+def summary(report: ReportFields) -> str:
+    """Say how the run ended, what left the sites, and how the model scored."""
+    of_all = "" if report.n_rows is None else f" of {report.n_rows:,}"
+    lines = [
+        report.status,
+        method_line(report),
+        f"Rows that left their site: {report.rows_disclosed:,}{of_all}. "
+        f"Sent: {format_bytes(report.bytes_up)} up, "
+        f"{format_bytes(report.bytes_down)} down.",
+    ]
+    lines += map(str, filter(None, [report.privacy, report.secure_aggregation]))
+    if report.kernel_explained is not None:
+        lines.append(landmarks_line(report))
+    if report.tuning:
+        lines.append(f"Tuning: {report.tuning}.")
+    lines += score_lines(report)
+    for site, reason in report.failed_sites.items():
+        lines.append(f"Site {site!r} failed: {reason}")
+    return "\n".join(lines)
+
+
+def note_lines(report: ReportFields) -> list[str]:
+    if not report.warnings:
+        return []
+    return ["Notes:", *(f"- {note}" for note in report.warnings)]
+
+
 def score_lines(report: ReportFields) -> list[str]:
     """Give the scores on test rows and by cross-validation, with what is lacking."""
     lines = []
@@ -47,7 +74,7 @@ def score_lines(report: ReportFields) -> list[str]:
         brief = format_metrics({k: v for k, v in it.metrics.items() if k not in shown})
         if brief or shown:
             lines.append(f"{title}: {brief}." if brief else f"{title}:")
-        lines += [f"  {SCORE_NAMES[name]} {it.text(name)}" for name in shown]
+        lines += [f"  {name_of(report, name)} {it.text(name)}" for name in shown]
         lines += [f"  {reason}" for reason in it.reasons()]
     if lines and report.positive is not None:
         lines.append(f"The positive class is {report.positive!r}; intervals are 95%.")

@@ -6,12 +6,13 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 import numpy as np
 from scipy.sparse import issparse
 
-from .._data.between_sites import differences
+from .._data.between_sites import Difference, differences
 from .._data.census import Census
 from .._data.checksum import checksum
 from .._data.moments import Outlier, outliers
 from .._data.preprocessor import Feature
 from .._data.summary import align
+from .._privacy.study import Study
 from .._utils.labels import Labels
 from .._utils.matrices import dense
 from .._utils.typing import Array
@@ -20,6 +21,7 @@ from .roster import Roster
 # In the other sites' deviations. A site this far from them ruins their scaling, so its
 # rows must show that its moments are true.
 ABSURD = 100
+MIN_COPIED_ROWS = 10  # Smaller tables can be equal by chance.
 MAX_NAMED = 5  # columns in one note
 _ALL = "its cells as a whole"
 
@@ -32,31 +34,38 @@ def outlier_notes(roster: Roster) -> list[str]:
     return [
         f"Site {site!r} has values far from the other sites' in "
         f"{', '.join(columns[:MAX_NAMED])}{' and more' * (len(columns) > MAX_NAMED)}. "
-        "That sets the scale for all. Check its units and its codes for missing values."
+        "They are taken as they are, and set the scale for all."
         for site, columns in sorted(found.items())
     ]
 
 
 def table_notes(roster: Roster) -> list[str]:
-    """Pass on the sites' warnings about their tables, and compare those tables."""
+    """Pass on the sites' notes about their tables."""
     sites = dict(sorted(roster.introductions.items()))
     said = defaultdict(list)
     for site, it in sites.items():
         for note in it.notes:
             said[note].append(repr(site))
-    notes = [
+    return [
         f"{'Each of the sites' if len(names) > 1 else 'Site'} "
         f"{', '.join(names[:MAX_NAMED])}"
         f"{' and more' * (len(names) > MAX_NAMED)}: {note}."
         for note, names in said.items()
     ]
+
+
+def compare_tables(roster: Roster, study: Study) -> list[Difference]:
+    """Return in what the sites' labels and columns differ."""
+    sites = dict(sorted(roster.introductions.items()))
     classes = {
         site: dict(zip(it.classes.tolist(), it.counts.tolist(), strict=True))
         for site, it in roster.sites.censuses.items()
     }
     summaries = {site: it.summary for site, it in sites.items() if it.summary}
     named = {column.name for _, column, _ in _outliers(roster)}  # by `outlier_notes`
-    return notes + differences(summaries, classes, lambda name: repr(name) in named)
+    return differences(
+        summaries, classes, study.listed, lambda name: repr(name) in named
+    )
 
 
 def unconfirmed(roster: Roster) -> list[str]:
@@ -72,7 +81,9 @@ def unconfirmed(roster: Roster) -> list[str]:
     return sorted(sites)
 
 
-def twin_notes(roster: Roster, tests: Mapping[str, tuple[Array, Labels]]) -> list[str]:
+def find_copies(
+    roster: Roster, tests: Mapping[str, tuple[Array, Labels]]
+) -> list[Difference]:
     """Name the sites and the test files that seem to hold one and the same table."""
     groups: dict[Hashable, list[str]] = defaultdict(list)
     for site, it in sorted(roster.introductions.items()):
@@ -91,12 +102,19 @@ def twin_notes(roster: Roster, tests: Mapping[str, tuple[Array, Labels]]) -> lis
         for site, it in sorted(roster.introductions.items())
         if it.tests_on_training_rows
     ]
-    return [
-        f"The same table is held by {' and '.join(names)}, so its rows count twice, "
-        "or are scored after being trained on. Check which files were given."
-        for names in dict.fromkeys(map(tuple, twins))
-        if not any({*names} < {*other} for other in twins)
-    ]
+    sizes = {f"site {s!r}": it.n_rows for s, it in roster.sites.censuses.items()}
+    found = []
+    for names in dict.fromkeys(map(tuple, twins)):
+        if any({*names} < {*other} for other in twins):
+            continue
+        text = f"The same table is held by {' and '.join(names)}"
+        n_sites = sum(sizes.get(name, 0) >= MIN_COPIED_ROWS for name in names)
+        if n_sites > 1 or sum(name in tests for name in names) > 1:
+            text += ", so each of its rows would count twice. Give it once."
+            found.append(Difference(text, is_clash=True))
+        elif any(name not in sizes for name in names):
+            found.append(Difference(f"{text}, so the scores are on training rows."))
+    return found
 
 
 def _keys(census: Census, checksums: Iterable[int | None]) -> Iterator[Hashable]:

@@ -11,7 +11,7 @@ from .._protocol.message import INTEGERS, Message, compose, take, take_text
 from .._utils.files import check_writable, replacing
 from .._utils.typing import StrPath
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 class Checkpoint:
@@ -72,7 +72,12 @@ class Checkpoint:
 
 
 def _migrated(state: Message) -> Message:
-    """Bring the arrays of format 1 up to date."""
+    """Bring the arrays of formats 1 and 2 up to date."""
+    if state["checkpoint_version"] == FORMAT_VERSION:
+        return state
+    for index in range(len(state["roster.sites"])):
+        if {f"roster.{index}.class_totals", "total.class_totals"} & state.keys():
+            state[f"roster.{index}.counts_weightless"] = np.array(True)
     if not state.get("search.is_finished", True):  # The method had been started too.
         state = {k: v for k, v in state.items() if not k.startswith("method.")}
     steps = dict.fromkeys(state["roster.sites"].tolist(), int(state.get("n_steps", 0)))

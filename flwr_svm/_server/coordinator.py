@@ -96,6 +96,7 @@ class Coordinator:
             settings=dict(self._run.settings),
             versions=dict(versions()),
             missing_sites=list(self.roster.missing),
+            warnings=list(self._run.notes),
         )
         for stage in self._stages:
             stage.fill(report)

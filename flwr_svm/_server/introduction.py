@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 
+import numpy as np
+
 from .._data.census import Census
 from .._data.preprocessor import Feature, Preprocessor
 from .._data.summary import Summary, preprocessed
@@ -38,7 +40,8 @@ class Introduction:
     withholds_histograms: bool = False
     keeps_model: bool = False
     has_hook: bool = False
-    is_forgetful: bool = False  # whether it would draw new noise for a repeated request
+    # Up to format 2, a checkpoint's figures may take in rows of weight zero.
+    counts_weightless: bool = False
     is_wide: bool = False  # whether its rows stay sparse,
     is_open_ended: bool = False  # and may end in more zeros, as in a LIBSVM file
     n_withheld: int = 0  # classes that it leaves out,
@@ -73,6 +76,10 @@ class Introduction:
         )
 
     def has_data_of(self, earlier: "Introduction") -> bool:
+        if earlier.counts_weightless:
+            own, other = (it.census.totals for it in (self, earlier))
+            other = other[other > 0]
+            return len(own) == len(other) and np.allclose(own, other, rtol=1e-9)
         if not self.census.matches(earlier.census) or self.data_tag != earlier.data_tag:
             return False
         # A checkpoint of format 1 may have another checksum for long labels, and a

@@ -104,7 +104,6 @@ class Roster:
             self.keyless.discard(node)
             if not introduction.is_validator:
                 self.sites.enter(name, census)
-            self.sites.forgetful |= {name} if introduction.is_forgetful else set()
             self.introductions[name] = introduction
         return refused
 

@@ -122,6 +122,13 @@ class Scorer:
             report.positive = result.positive
         if result.curves:  # They take the place of any from cross-validation.
             report.curves = {"source": "test"} | result.curves
+        if result.confusion and machine:
+            unknown = set(result.confusion["labels"]) - set(machine.classes.tolist())
+            if unknown:
+                report.warnings.append(
+                    "The test rows have classes that the model lacks, such as "
+                    f"{min(unknown)!r}. Their rows count as errors."
+                )
         if result.n_lacking:
             report.warnings.append(
                 f"The curves, their areas and the probabilities' scores lack "

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from .._methods.options import Options
 from .._privacy.policy import SitePolicy
 from .._privacy.study import Study
@@ -19,7 +21,7 @@ def simulate(
     options: Options,
     parts: Sequence[tuple[str, Any, Any, Any]],
     eval_set: Any,
-    policy: SitePolicy | None,
+    policy: SitePolicy,
     dp_hook: DPHook | None = None,
     log: Callable[[str], None] | None = None,
 ) -> Coordinator:
@@ -28,7 +30,7 @@ def simulate(
     if options.secure_aggregation is True:
         from .made_up import made_up_policy, made_up_study
 
-        tables = () if options.privacy else (it[1:3] for it in parts)
+        tables = () if options.privacy else (_weighted(*it[1:]) for it in parts)
         study = made_up_study(
             Study.of(options.study), policies, tables, options.estimator
         )
@@ -36,11 +38,19 @@ def simulate(
         policies = {name: made_up_policy(policy, study, name) for name in policies}
     coordinator = Coordinator(options, eval_set, log=log)
     sites = (
-        Site(X, y, name, None, dp_hook, policies[name], sample_weight=weights)
+        Site(X, y, name, policies[name], dp_hook=dp_hook, sample_weight=weights)
         for name, X, y, weights in parts
     )
     run_in_process(coordinator, sites)
     return coordinator
+
+
+def _weighted(X: Any, y: Any, weights: Array | None) -> tuple[Any, Any]:
+    """Return the rows that have a weight above zero."""
+    if weights is None:
+        return X, y
+    kept = np.flatnonzero(weights)
+    return X[kept], y[kept]
 
 
 def run_in_process(coordinator: Coordinator, sites: Iterable[Site]) -> None:

@@ -38,8 +38,8 @@ def made_up_study(
         if not categories[name] <= {"True", "False"}:
             raise ValueError(
                 f"The column {name!r} holds text at one site but numbers at another, "
-                "and a column has one type. Correct it, or make it categorical at "
-                "every site."
+                "and a column has one type. Correct it or, if the numbers are "
+                "codes, list each one's meaning under [values] in the study file."
             )
     if len({isinstance(it, str) for it in classes}) > 1:
         classes = set(map(str, classes))
@@ -54,7 +54,10 @@ def made_up_study(
     )
 
 
-def made_up_policy(policy: SitePolicy | None, study: Study, site: str) -> SitePolicy:
+def made_up_policy(policy: SitePolicy, study: Study, site: str) -> SitePolicy:
     """Return a simulated site's policy, with a made-up key for a made-up study."""
-    masks: dict[str, Any] = {"study": study, "identity_key": made_up_key(site)}
-    return replace(policy or SitePolicy(allow_raw_rows=True), **masks)
+    masks: dict[str, Any] = {
+        "study": study.without_budget(),  # The run's options have dealt with that.
+        "identity_key": made_up_key(site),
+    }
+    return replace(policy, **masks)

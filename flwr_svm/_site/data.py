@@ -7,12 +7,12 @@ from functools import cached_property
 
 import numpy as np
 
-from .._data.census import Census
+from .._data.census import MAX_FEATURES, Census
 from .._data.checksum import checksum
 from .._data.class_spellings import labels_like
 from .._data.preprocessor import Preprocessor, as_table, plain_matrix
 from .._data.sparse_scaler import SparseScaler
-from .._data.summary import MAX_FEATURES, ColumnSummary, Summary
+from .._data.summary import ColumnSummary, Summary
 from .._data.table import (
     MISSING,
     Categories,
@@ -81,9 +81,9 @@ class SiteData:
 
     @property
     def notes(self) -> list[str]:
-        """The warnings from reading the table, in the words that may leave."""
+        """The notes from reading the table, in the words that may leave."""
         notes = self.X.notes if isinstance(self.X, Table) else ()
-        return list(dict.fromkeys(it.safe for it in notes if it.is_warning))
+        return list(dict.fromkeys(it.safe for it in notes if it.is_reported))
 
     def row_numbers(self, ids: Array) -> Array:
         """Translate ids of distinct rows into a file's lines, or else positions."""
@@ -109,20 +109,16 @@ class SiteData:
         return np.array([places[found[name]] for name in own])
 
     def without_rare(self, class_rows: int, values: int) -> "SiteData":
-        """Withhold the classes, and the categories and columns, that have fewer.
-
-        Rows of no weight go first, as they would hide nobody in a sum.
-        """
-        data = self._of_rows(self.weights > 0) if self.weights is not None else self
-        is_small = data.y.counts < class_rows
+        """Withhold the classes, and the categories and columns, that have fewer."""
+        is_small = self.y.counts < class_rows
         left_out = {**self.left_out, "withheld": int(is_small.sum())}
         return replace(
-            data._of_rows(~is_small[data.y.codes]),
+            self.of_rows(~is_small[self.y.codes]),
             left_out=left_out,
             fewest_values=values,
         )
 
-    def _of_rows(self, is_kept: Array) -> "SiteData":
+    def of_rows(self, is_kept: Array) -> "SiteData":
         if is_kept.all():
             return self
         rows = np.flatnonzero(is_kept)
@@ -216,14 +212,10 @@ class SiteData:
             y = self.y
             if preprocessor and preprocessor.classes:
                 y = labels_like(y, np.array(preprocessor.classes))
-            rows, places = single_rows(X, y, self.weights), np.arange(len(y))
-            if (
-                self.weights is not None and not self.weights.all()
-            ):  # Those never leave.
-                rows = rows[places := np.flatnonzero(self.weights)]
+            rows = single_rows(X, y, self.weights)
             if distinct:
                 rows, first = merge_repeats(rows)
-                rows, self._firsts = rows[np.argsort(first)], places[np.sort(first)]
+                rows, self._firsts = rows[np.argsort(first)], np.sort(first)
             self._prepared = (preprocessor, distinct), rows
         return self._prepared[1]
 

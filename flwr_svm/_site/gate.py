@@ -12,9 +12,11 @@ from .._data.preprocessor import read_preprocessor
 from .._privacy.ledger import IN_MEMORY, Ledger
 from .._privacy.mechanism import Release, check_sampler
 from .._privacy.policy import (
+    UNRESTRICTED,
     SitePolicy,
     check_row_share,
     check_rows_allowed,
+    check_run_cost,
     check_spend,
     check_sums_allowed,
     in_force,
@@ -66,19 +68,20 @@ class Gate:
     def __init__(
         self,
         site: str,
-        policy: SitePolicy | None,
+        policy: SitePolicy,
         dp_hook: DPHook | None,
         keeps_memory: bool,
         study: Study,
     ) -> None:
         self._site, self._policy, self.dp_hook = site, policy, dp_hook
+        self._study = study
         self.memory: Message = {}
         self._keeps_memory = keeps_memory
-        self._ledger_path = fspath((policy and policy.ledger) or IN_MEMORY)
+        self._ledger_path = fspath(policy.ledger or IN_MEMORY)
         self.masking: Masking | None = None
         self.masks: Masks | None = None  # for the request at hand
         self._is_key_request = False
-        if policy and policy.identity_key is not None:
+        if policy.identity_key is not None:
             from .._privacy.identity import Identity
             from . import masking  # Most sites need no cryptography.
 
@@ -118,7 +121,7 @@ class Gate:
             reply = Outgoing(compose(lost_arrays=True), purpose="lost arrays")
         except Exception as error:
             reply = refusal(error)
-        return logged(reply, self._policy.send_log if self._policy else None)
+        return logged(reply, self._policy.send_log)
 
     def permit(self, sends: Sends, use: str = "", takes_hook: bool = True) -> None:
         """Refuse, before any work, a kind of reply that may not leave."""
@@ -141,7 +144,8 @@ class Gate:
 
     def log_policy(self) -> None:
         is_made_up = self.masking and self.masking.identity.is_made_up
-        if self._policy and self._policy.ledger != IN_MEMORY and not is_made_up:
+        is_simulated = self._policy is UNRESTRICTED or self._policy.ledger == IN_MEMORY
+        if not is_simulated and not is_made_up:
             logger.info("Site %r has the policy %s", self._site, in_force(self._policy))
 
     def has_changed(self, data: SiteData, request: Message) -> bool:
@@ -214,11 +218,11 @@ class Gate:
         """Set a private run's budget aside, and let out what is public anyway."""
         if not 0 <= (cost := float(take(request, "cost", FLOATS))) < 1e6:
             raise MalformedError("its privacy cost is out of range")
+        check_run_cost(self._study, cost)
         self._ledger().reserve(str(request.get("run", "")), cost)
-        is_forgetful = self._ledger_path == IN_MEMORY and not self._keeps_memory
         if self.masking:
             return self.release_key(public, request, None)
-        return Outgoing(public | compose(is_forgetful=is_forgetful), n_examples=1)
+        return Outgoing(public, n_examples=1)
 
     def release_noisy(self, reply: NoisySumsReply, request: Message) -> Outgoing:
         """Nothing here may depend on a row, other than through `Release.noised`."""
@@ -279,7 +283,7 @@ class Gate:
         The server's word can only add to the count, as it must after a restart.
         """
         policy = self._policy
-        if policy is None or policy.max_row_share == 1:
+        if policy.max_row_share == 1:
             return
         worth *= not policy.allow_sums
         if not len(data.y) or not (worth or len(ids)):

@@ -2,6 +2,7 @@
 
 import hashlib
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from numbers import Real
 from typing import Any
@@ -36,19 +37,19 @@ class Holdings:
         site: str,
         given: tuple[Any, Any, Any, Any],
         study: Study,
-        policy: SitePolicy | None,
+        policy: SitePolicy,
         task: Task | None = None,
     ) -> None:
         """`given` is the user's X, y, eval_set and sample_weight."""
         self.task = task or TASKS[_likely_task(*given[1:3])]
         self._site, self._given, self.study = site, given, study
         self._source = f"X at site {site!r}"
-        self.min_class_rows = (policy or SitePolicy()).min_class_rows
+        self.min_class_rows = policy.min_class_rows
         self.fewest = fewest_in_a_count(policy)
         # Under masks, a refusal over one row would set that row apart.
-        self._is_strict = policy is None or policy.identity_key is None
+        self._is_strict = policy.identity_key is None
 
-    def under(self, study: Study, policy: SitePolicy | None, task: Task) -> "Holdings":
+    def under(self, study: Study, policy: SitePolicy, task: Task) -> "Holdings":
         if study == self.study and task is self.task:
             return self
         if study.classes and not task.has_classes:
@@ -64,28 +65,28 @@ class Holdings:
     def all_rows(self) -> SiteData:
         study, n_cells = self.study, 0
         X, y = studied.respelt_by(study, *self._given[:2], self._source)
-        if is_table(X):
-            from .._data.cells import typed
-
-            table = as_table(X, self._source)
-            table = typed(table, studied.categorical_in(study, table))
-            X, n_cells = studied.with_listed_categories(study, table, self._is_strict)
-        else:
-            X = check_features(X, self._source)
-        y, n_rows = self.task.targets(y, len(X), f"y at site {self._site!r}"), 0
+        X = (as_table if is_table(X) else check_features)(X, self._source)
+        y = self.task.targets(y, len(X), f"y at site {self._site!r}")
         weights = check_weights(
             self._weights, len(X), f"sample_weight at site {self._site!r}"
         )
+        data = SiteData(X, y, self._source, weights=weights)
+        if weights is not None:  # Such rows count as absent, even from the statistics.
+            data = data.of_rows(weights > 0)
+        if isinstance(data.X, Table):
+            from .._data.cells import typed
+
+            table = typed(data.X, studied.categorical_in(study, data.X))
+            data.X, n_cells = studied.with_listed_categories(
+                study, table, self._is_strict
+            )
+        n_rows = 0
         if self.task.has_classes:
-            y = studied.with_listed_classes(study, y, self._is_strict)
-            if n_rows := len(y) - len(kept := np.flatnonzero(y.codes >= 0)):
-                X, y, weights = (
-                    X[kept],
-                    y[kept],
-                    None if weights is None else weights[kept],
-                )
+            data.y = studied.with_listed_classes(study, data.y, self._is_strict)
+            n_rows = int(np.sum(data.y.codes < 0))
+            data = data.of_rows(data.y.codes >= 0)
         left_out = {"unlisted_rows": n_rows, "unlisted_cells": n_cells, "withheld": 0}
-        return SiteData(X, y.present(), self._source, left_out, weights)
+        return replace(data, y=data.y.present(), left_out=left_out)
 
     @property
     def _weights(self) -> Any:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from .._data.census import MAX_FEATURES
 from .._data.preprocessor import read_preprocessor
-from .._data.summary import MAX_FEATURES
 from .._methods.options import MAX_SITES_LEFT_OUT
 from .._methods.search.grid import MAX_FITS
 from .._protocol.message import Message, RefusalError

@@ -10,7 +10,13 @@ from .._data.reader import Reader
 from .._data.table import Table, is_implied, match_names, tidy
 from .._methods.options import ESTIMATOR_FLAGS, READING_FLAGS
 from .._methods.settings import Config, estimator_name, given, reader_from
-from .._privacy.policy import SitePolicy, allows_sums, check_sums_allowed
+from .._privacy.policy import (
+    SitePolicy,
+    allows_sums,
+    check_method_allowed,
+    check_sums_allowed,
+    within_study,
+)
 from .._privacy.study import Study
 from .._protocol.message import RefusalError
 from .._utils.typing import Array
@@ -40,6 +46,8 @@ class NodeConfig:
             self.policy = self._policy()
         except ValueError as error:
             raise RefusalError(f"its node config is not valid: {error}") from None
+        if self.data_path:
+            self.policy = within_study(self.policy, self.study)
         self.label: str = self._own.get("label") or self.study.label  # if it pins one
         self.own_drops: list[str] = self._own.get("drop", [])
         if self.study.label and not _are_alike(self.label, self.study.label):
@@ -89,7 +97,10 @@ class NodeConfig:
             raise RefusalError(f"its node config drops {label!r}, the run's label")
         if self.checks_rows(run):
             reader = replace(reader, drop=[*reader.drop, *drop])
-        return replace(reader, trusts_label=bool(self.label), log=log)
+        awaits_study = bool(run.get("study-file")) and not self.study
+        return replace(
+            reader, trusts_label=bool(self.label), log=log, awaits_study=awaits_study
+        )
 
     def checks_rows(self, run: Config) -> bool:
         """Tell whether a row may decide how a column is read, or cause an error."""
@@ -99,6 +110,8 @@ class NodeConfig:
         self, run: Config, log: Callable[[str], None]
     ) -> tuple[Table | None, Array | None, tuple[Table, Array] | None]:
         """Return the site's features, its labels, and any test rows."""
+        method = "evaluation" if run.get("model-file") else run.get("method", "")
+        check_method_allowed(self.study, method)
         reader, eval_set = self.reader(run, log), None
         if self.data_path is None or run.get("model-file"):
             check_sums_allowed(self.policy)
@@ -152,7 +165,7 @@ class NodeConfig:
             for key, name in POLICY_KEYS.items()
             if key in self._node
         }
-        # A relative ledger would be a new one whenever the node starts elsewhere.
+        # SitePolicy's own error would send the path to the server, and allows :memory:.
         if "ledger" in given and not given["ledger"].is_absolute():
             raise ValueError("it must give ledger as an absolute path")
         return SitePolicy(**given)

@@ -4,17 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._data.class_spellings import labels_like
+from .._data.class_spellings import check_test_labels, labels_like
 from .._data.table import Table
 from .._methods.held_out.site import alone, alone_scoring, out_of_fold
 from .._model.model import Model, model_from_message
 from .._protocol.message import Message, RefusalError, compose, nest, section, take_text
 from .._svm.assessment import Judged
-from .._svm.calibration import N_BINS
 from .._svm.expansion import Expansion
 from .._svm.params import Params
 from .._svm.rows import Rows
-from .._svm.scores import grid_for
+from .._svm.scores import calibration_grid_for
 from .._svm.tasks import task_of
 from .._utils.labels import Labels
 from .._utils.typing import Array
@@ -30,8 +29,10 @@ def judge_test_rows(model: Model, rows: tuple[Table | Array, Labels] | None) -> 
             f"its eval_set has {X.shape[1]} features, but must have the "
             f"{model.n_features_in_} of the training rows"
         )
-    if isinstance(X, Table) and task_of(machine.params).has_classes:
-        y = labels_like(y, machine.classes)
+    if task_of(machine.params).has_classes:
+        if isinstance(X, Table):
+            y = labels_like(y, machine.classes)
+        check_test_labels(y, machine.classes)
     return Judged.by(machine, model._features(X), y)
 
 
@@ -40,8 +41,8 @@ def calibration_sums(rows: Rows, request: Message) -> Message:
     judged = out_of_fold(rows, machine, request)
     codes = judged.y.codes_in(machine.classes)
     judged, codes = judged[codes >= 0], codes[codes >= 0]
-    grid = replace(grid_for(machine), n_bins=N_BINS, intercept=None)
-    return compose(ranks=grid.count(judged.values, codes, judged.copies))
+    grid = calibration_grid_for(machine)
+    return compose(histograms=grid.histograms(judged.values, codes, judged.weights))
 
 
 def validation_sums(rows: Rows, request: Message, is_masked: bool) -> Message:
@@ -57,7 +58,7 @@ def validation_sums(rows: Rows, request: Message, is_masked: bool) -> Message:
         others, own_rows = (
             (type(machine).from_message(given), rows) if given else (machine, rows[:0])
         )
-        judged = Judged.by(others, own_rows.X, own_rows.y, own_rows.copies)
+        judged = Judged.of_rows(others, own_rows)
         sums |= nest("others", task.scoring(others).sums(judged))
     if "own_params" in request:
         if isinstance(machine, Expansion) and len(rows):
@@ -65,6 +66,6 @@ def validation_sums(rows: Rows, request: Message, is_masked: bool) -> Message:
         own = alone(
             rows, Params.from_json(take_text(request, "own_params")), machine.classes
         )
-        scoring = alone_scoring(machine)
+        scoring = alone_scoring(machine, own)
         sums |= nest("alone", scoring.sums(own or judge_test_rows(model, None)))
     return sums

@@ -19,6 +19,8 @@ from .._privacy.policy import (
     allows_all_rows,
     allows_histograms,
     allows_sums,
+    check_method_allowed,
+    within_study,
 )
 from .._privacy.study import Study
 from .._protocol.layout import read_sums
@@ -45,7 +47,7 @@ from .data import SiteData
 from .gate import Gate
 from .holdings import Holdings
 from .outgoing import Outgoing, logger
-from .studied import check_classes, check_columns
+from .studied import check_classes, check_columns, check_pending
 from .unchecked import no_rows
 
 T = TypeVar("T")
@@ -63,9 +65,9 @@ class Site:
         X: Any,
         y: Any,
         name: str,
+        policy: SitePolicy,
         eval_set: Any = None,
         dp_hook: DPHook | None = None,
-        policy: SitePolicy | None = None,
         model_path: StrPath | None = None,
         keeps_memory: bool = True,
         sample_weight: Any = None,
@@ -79,7 +81,7 @@ class Site:
             raise ValueError(
                 f"dp_hook must be a function hook(X, y) -> X; got {dp_hook!r}."
             )
-        if not isinstance(policy, SitePolicy | None):
+        if not isinstance(policy, SitePolicy):
             raise ValueError(f"policy must be a SitePolicy or None; got {policy!r}.")
         if X is None and y is None:
             X, y = np.empty((0, 0)), np.empty(0)
@@ -89,14 +91,16 @@ class Site:
             and np.size(y) == 0
             and allows_sums(policy)
         )
-        study = Study.of(policy and policy.study)
-        self.name, self._policy, self._has_study = name, policy, bool(study)
+        study = Study.of(policy.study)
+        if not self._is_validator:
+            policy = within_study(policy, study)
+        self.name, self._policy, self._study = name, policy, study
         self.gate = Gate(name, policy, dp_hook, keeps_memory, study)
         self._held = Holdings(name, (X, y, eval_set, sample_weight), study, policy)
         self._model_path = model_path
         # With a privacy budget even failing must not depend on a row, so the data
         # are checked only once a method without a guarantee is allowed to see them.
-        if allows_sums(policy) and not (policy and policy.max_epsilon):
+        if allows_sums(policy) and not policy.max_epsilon:
             data, _ = self._held.all_rows, self._held.test_rows
             if isinstance(dp_hook, GaussianNoise) and len(data.y):
                 check_length(dp_hook, data.n_columns)
@@ -106,6 +110,7 @@ class Site:
 
     def _answer(self, purpose: str, request: Message) -> Outgoing:
         gate = self.gate
+        check_method_allowed(self._study, str(request.get("method", "")))
         if purpose == "scores":
             return self._evaluate(request)
         is_outside = "only_scores" in request or (
@@ -159,7 +164,7 @@ class Site:
             self._held.study,
             _find(TASKS, str(request.get("task", CLASSIFICATION))),
         )
-        if not self._has_study:
+        if not self._study:
             study = Study.from_dict(json.loads(str(request.get("study", "{}"))))
         self._held = self._held.under(study, self._policy, task)
         return self._held
@@ -171,6 +176,7 @@ class Site:
 
     def _describe(self, data: SiteData, request: Message) -> SumsReply:
         held, has_hook = self._held, self.gate.dp_hook is not None
+        check_pending(held.study, held.all_rows.X, held.all_rows.y)
         preprocess = bool(take(request, "preprocess", BOOLEANS))
         if preprocess and has_hook:
             raise RefusalError(

@@ -10,10 +10,18 @@ import numpy as np
 from .._data.conventions import Conventions
 from .._data.preprocessor import Feature, as_table, is_table
 from .._data.spelling import category_for
-from .._data.table import MISSING, Categories, Table, TableError, match_names, renamed
+from .._data.table import (
+    MISSING,
+    Categories,
+    Table,
+    TableError,
+    check_marked_columns,
+    match_names,
+    renamed,
+)
 from .._privacy.study import Study
 from .._protocol.message import RefusalError
-from .._utils.labels import Labels, as_cells
+from .._utils.labels import Labels, Values, as_cells
 from .._utils.typing import Array
 from .._utils.validation import DataError
 
@@ -21,12 +29,14 @@ from .._utils.validation import DataError
 def respelt_by(study: Study, X: Any, y: Any, source: str) -> tuple[Any, Any]:
     """Apply the study's names, drops, marks and spellings, each to a cell by itself."""
     reading = study.reading
-    rules = Conventions.of(reading)
+    rules = Conventions.from_options(reading)
     if reading and is_table(X):
         from .._data.distinct import respelt
 
         given = as_table(X, source)
         table = renamed(given, rules)
+        if not isinstance(X, Table):  # A reader has checked a file's.
+            check_marked_columns(table)
         if table.conventions != given.conventions:
             table = respelt(replace(table, is_typed=False))
         drops = reading.get("drop", [])
@@ -43,11 +53,33 @@ def respelt_by(study: Study, X: Any, y: Any, source: str) -> tuple[Any, Any]:
 
         cells = (y.values() if isinstance(y, Labels) else as_cells(y)).astype(object)
         labels = {study.label: cells.ravel()}
+        rules = replace(rules, missing=())  # A mark such as 0 may be a class too.
         table = Table(source, dict(labels), np.arange(cells.size), conventions=rules)
         if (new := respelt(table).columns[study.label]) is not labels[study.label]:
             spelt = as_categories(new)
             y = np.array(spelt.names, object)[spelt.codes]
     return X, y
+
+
+def check_pending(study: Study, X: Table | Array, y: Labels) -> None:
+    """Refuse the ambiguous columns that the server's study file has not settled."""
+    if not isinstance(X, Table) or not X.is_pending:
+        return
+    from .._data.doubts import ambiguities, twin_error
+    from .._data.problems import joined
+    from .._data.sentinels import sentinel_error
+
+    X = replace(X, categorical=(*X.categorical, *study.categories))
+    errors = list(ambiguities(X))
+    label = study.label or "label"
+    if isinstance(y, Values):
+        error = sentinel_error(X, label, y.numbers) if len(y) else None
+    else:
+        error = None if study.classes else twin_error(X, label, y.classes)
+    if error and not match_names([label], [*X.categorical, *X.conventions.numeric]):
+        errors.append(error)
+    if errors:
+        raise joined(errors)
 
 
 def categorical_in(study: Study, table: Table) -> set[str]:

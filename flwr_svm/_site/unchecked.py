@@ -8,9 +8,8 @@ from typing import Any, cast
 import numpy as np
 from scipy.sparse import issparse
 
-from .._data.census import Census
+from .._data.census import MAX_FEATURES, Census
 from .._data.preprocessor import Feature, Preprocessor, as_table, is_table
-from .._data.summary import MAX_FEATURES
 from .._data.table import Column, Table, check_names, select
 from .._protocol.message import Message, RefusalError
 from .._svm.rows import Rows, single_rows

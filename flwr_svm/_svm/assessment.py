@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,9 @@ from .._protocol.message import Message
 from .._utils.labels import Labels
 from .._utils.typing import Array
 from .expansion import Expansion
+from .intervals import Z, wilson_interval
 from .machine import Machine
-
-Z = 1.959964  # for 95%
+from .rows import Rows
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,7 @@ class Judged:
     predicted: Array  # places among the classes
     values: Array  # (n_rows, n_classes) for over two classes, else (n_rows, 1)
     copies: Array
+    sample_weight: Array | None = None
 
     @classmethod
     def by(
@@ -45,8 +46,18 @@ class Judged:
             copies,
         )
 
+    @classmethod
+    def of_rows(cls, machine: Machine | Expansion, rows: Rows) -> "Judged":
+        judged = cls.by(machine, rows.X, rows.y, rows.copies)
+        return replace(judged, sample_weight=rows.sample_weight)
+
+    @property
+    def weights(self) -> Array:
+        return self.copies if self.sample_weight is None else self.sample_weight
+
     def __getitem__(self, index: Array) -> "Judged":
-        return Judged(*(part[index] for part in vars(self).values()))
+        parts = self.predicted[index], self.values[index], self.copies[index]
+        return Judged(self.y[index], *parts, self.weights[index])
 
     def put(self, index: Array, machine: Machine | Expansion, X: Array) -> None:
         """Let another model of the same classes judge some of the rows."""
@@ -114,10 +125,8 @@ class Assessment:
 
     def enter_share(self, name: str, share: float, n_rows: float) -> None:
         """Enter a share of so many rows, with Wilson's interval."""
-        self.metrics[name], prior = float(share), Z**2 / n_rows
-        reach = np.sqrt(prior * share * (1 - share) + prior**2 / 4)
-        low, high = (share + prior / 2 + np.array([-reach, reach])) / (1 + prior)
-        self.intervals[name] = max(0.0, float(low)), min(1.0, float(high))
+        self.metrics[name] = float(share)
+        self.intervals[name] = wilson_interval(share, n_rows)
 
     def enter_mean(
         self, name: str, total: float, squares: float, n_rows: float

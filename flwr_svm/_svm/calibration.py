@@ -10,26 +10,22 @@ from .ranks import Grid
 N_FOLDS, N_BINS = 5, 512
 
 
-def fit_sigmoids(grid: Grid, counts: Array) -> Array:
-    """Return a slope and an offset for each column of decision values."""
-    codes = [1] if grid.n_classes == 2 else range(grid.n_classes)
-    rankings = (grid.ranking(counts, code) for code in codes)
-    return np.array(
-        [
-            fit_sigmoid(grid.centres(it.bins), it.positives, it.negatives)
-            for it in rankings
-        ]
-    )
+def fit_sigmoids(grid: Grid, histograms: Array) -> Array:
+    """Return a slope and an offset for each column of `Grid.histograms`."""
+    sigmoids = []
+    for values, (others, own) in zip(grid.centres().T, histograms, strict=True):
+        sigmoids.append(fit_sigmoid(values, own, others))
+    return np.array(sigmoids)
 
 
 def fit_sigmoid(values: Array, positives: Array, negatives: Array) -> Array:
-    """Fit to counts of rows by value, with Platt's targets just inside 0 and 1."""
+    """Fit to the rows' weight by value, with Platt's targets just inside 0 and 1."""
     n_positive, n_negative = positives.sum(), negatives.sum()
-    sizes = (positives + negatives) / max(1, n_positive + n_negative)
+    sizes = (positives + negatives) / ((n_positive + n_negative) or 1)
     hits = positives * (n_positive + 1) / (n_positive + 2) + negatives / (
         n_negative + 2
     )
-    hits = hits / max(1, n_positive + n_negative)
+    hits = hits / ((n_positive + n_negative) or 1)
     centre = sizes @ values
     scale = np.sqrt(sizes @ (values - centre) ** 2) or 1.0
     terms = np.column_stack([(values - centre) / scale, np.ones(len(values))])

@@ -17,6 +17,7 @@ from .._protocol.message import (
 from .._utils.matrices import dense
 from .._utils.typing import Array
 from .kernels import blocks, kernel_against
+from .machine import N_PROBES
 from .params import CLASSIFICATION, NOVELTY, Params
 
 UNBOUNDED = 1e150
@@ -84,6 +85,16 @@ class Expansion:
     def judge(self, X: Array) -> tuple[Array, Array]:
         """Return `predict_codes`, and values of one class against the rest."""
         return judge_scores(self.scores(X))
+
+    def typical_values(self) -> Array:
+        """Return values of `judge` that are spread about as those of real rows are."""
+        if len(self.landmarks):
+            kernel = kernel_against(self.landmarks, self.params)
+            scores = kernel(self.landmarks[:N_PROBES]) @ self.coef[:-1] + self.coef[-1]
+            return judge_scores(scores)[1]
+        weights = judge_scores(self.coef)[1]
+        length = np.linalg.norm(weights[:-1], axis=0)
+        return np.array([weights[-1] - length, weights[-1] + length])
 
     def shortened(self) -> "Expansion":
         return self

@@ -5,7 +5,13 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from scipy.sparse import issparse
 
-from .._utils.matrices import SparseRows, dense, squared_lengths
+from .._utils.matrices import (
+    SparseRows,
+    dense,
+    filled_columns,
+    narrowed,
+    squared_lengths,
+)
 from .._utils.typing import Array
 from .params import Params
 
@@ -26,11 +32,14 @@ def kernel_against(vectors: Array, params: Params) -> Callable[[Array], Array]:
         return _dense_rbf(vectors, float(params.gamma))
     gamma, columns = float(params.gamma), vectors.T
     if issparse(vectors):
-        columns = SparseRows(columns)
+        used = filled_columns(vectors)
+        columns = SparseRows(narrowed(vectors, used).T)
     lengths = squared_lengths(vectors) if params.kernel == "rbf" else 0
 
     def kernel(X: Array) -> Array:
-        products = dense((SparseRows(X) if issparse(vectors) else dense(X)) @ columns)
+        products = dense(
+            (narrowed(X, used) if issparse(vectors) else dense(X)) @ columns
+        )
         if params.kernel == "poly":
             return (gamma * products + params.coef0) ** params.degree
         if params.kernel == "sigmoid":

@@ -16,12 +16,20 @@ from .._protocol.message import (
     take_text,
 )
 from .._utils.labels import Labels, Values
-from .._utils.matrices import SparseRows, as_sparse, dense, is_wide
+from .._utils.matrices import (
+    SparseRows,
+    dense,
+    filled_columns,
+    is_wide,
+    narrowed,
+    widened,
+)
 from .._utils.typing import Array
 from .kernels import blocks, kernel_against
 from .params import CLASSIFICATION, Params
 from .rows import Labelled, WeightedRows
 
+N_PROBES = 128  # rows, from which the spread of the decision values is estimated
 MIN_CLASS_CELLS = 20_000  # kernel values, from which a class is worth its own pass
 
 
@@ -138,6 +146,11 @@ class Machine:
         result = self._reduced(X, both)
         return result[:, 0].astype(np.int64), result[:, 1:]
 
+    def typical_values(self) -> Array:
+        """Return the values that `judge` gives a sample of the model's own rows."""
+        places = np.linspace(0, len(self.rows) - 1, min(N_PROBES, len(self.rows)))
+        return self.judge(self.rows.X[places.astype(np.int64)])[1]
+
     def decision_function(self, X: Array) -> Array:
         """Return decision values with the shape and signs of `SVC`'s."""
         if len(self.classes) == 2:
@@ -162,8 +175,12 @@ class Machine:
 
     def weights(self) -> Array:
         """Return the weights of a linear model: a row for each pair of classes."""
-        weights: Array = self.pair_coefficients() @ self.rows.X
-        return as_sparse(weights) if issparse(weights) else weights
+        X = self.rows.X
+        if not issparse(X):
+            return np.asarray(self.pair_coefficients() @ X)
+        columns = filled_columns(X)
+        weights = self.pair_coefficients() @ narrowed(X, columns)
+        return widened(weights, columns, self.n_features)
 
     def shortened(self) -> "Machine":
         """Return the same function, with a linear one's weights in place of rows."""

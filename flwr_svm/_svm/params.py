@@ -62,12 +62,7 @@ class Params:
         given, name = estimator.get_params(), type(estimator).__name__
         values = {field.name: _plain(given.get(field.name)) for field in fields(cls)}
         values |= {"task": TASK_OF[name], "scales_target": scales_target}
-        if name == "NuSVC" and estimator.class_weight is not None:
-            warnings.warn(
-                f"class_weight={estimator.class_weight!r} has no effect on NuSVC, "
-                "here as in scikit-learn. Use SVC to weight classes.",
-                stacklevel=2,
-            )
+        if name == "NuSVC":  # LIBSVM ignores its class weights.
             values["class_weight"] = None
         elif isinstance(weights := given.get("class_weight"), dict):
             values["class_weight"] = [

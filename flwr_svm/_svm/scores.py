@@ -1,7 +1,7 @@
 """A classifier's scores: the sums over rows, and what follows from their totals."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -12,9 +12,10 @@ from .._protocol.message import Message, compose, nest
 from .._utils.labels import Labels
 from .._utils.typing import Array
 from .assessment import Assessment, Judged, Scoring
-from .calibration import log_probabilities
+from .calibration import N_BINS, log_probabilities
 from .curves import N_GROUPS, curves_of
-from .expansion import Expansion
+from .expansion import Expansion, judge_scores
+from .intervals import auc_interval, share_in_mean
 from .machine import Machine
 from .metrics import Confusion
 from .ranks import Grid, Ranking
@@ -27,14 +28,22 @@ AREAS, SHARES, LOSSES = (
 
 
 def grid_for(machine: Machine | Expansion) -> Grid:
-    n_classes, intercept = len(machine.classes), None
-    if n_classes == 2 and isinstance(machine, Machine):
-        intercept = float(machine.intercept[1, 0])
-    elif n_classes == 2 and isinstance(machine, Expansion):
-        intercept = float(np.diff(machine.coef[-1])[0] / np.sqrt(2))
-    return Grid.fine(
-        n_classes, n_classes > 2 and isinstance(machine, Machine), intercept
-    )
+    """Return bins that follow the model's values, however little those vary."""
+    return plain_grid_for(machine).around(machine.typical_values())
+
+
+def calibration_grid_for(machine: Machine | Expansion) -> Grid:
+    return replace(grid_for(machine), n_bins=N_BINS, intercept=None)
+
+
+def plain_grid_for(machine: Machine | Expansion) -> Grid:
+    """Return bins that know only the value of a row far from all others."""
+    n_classes = len(machine.classes)
+    if isinstance(machine, Expansion):
+        return Grid.fine(n_classes, False, judge_scores(machine.coef[-1:])[1][0])
+    if n_classes == 2:
+        return Grid.fine(n_classes, False, machine.intercept[1, :1])
+    return Grid.fine(n_classes, True, machine.intercept.sum(axis=1))
 
 
 @dataclass(frozen=True)
@@ -194,14 +203,13 @@ def enter_areas(
             reason = f"{reason}, once the sites have withheld {result.n_lacking:,}"
         result.leave_out(reason, *AREAS)
         return
-    # A row that is confused spoils two classes' curves, so their errors go in
-    # pairs.
-    factor = min(2, len(rankings)) / len(rankings) ** 2
-    areas, variances = zip(*(it.roc_auc() for it in rankings), strict=True)
-    variance = None if None in variances else factor * sum(variances)
-    result.enter("roc_auc", np.mean(areas), variance)
-    areas, variances = zip(*(it.average_precision() for it in rankings), strict=True)
-    if len(rankings) == 1:
-        result.enter_share("average_precision", areas[0], rankings[0].positives.sum())
-    else:
-        result.enter("average_precision", np.mean(areas), factor * sum(variances))
+    result.metrics["roc_auc"] = float(np.mean([it.roc_auc()[0] for it in rankings]))
+    result.intervals["roc_auc"] = auc_interval(rankings)
+    precisions = np.array([it.average_precision() for it in rankings])
+    n_positive = np.array([it.positives.sum() for it in rankings])
+    # Each counts as a share of its positives. Smoothing keeps the variance above 0.
+    smoothed = (precisions * n_positive + 0.5) / (n_positive + 1)
+    variances = smoothed * (1 - smoothed) / n_positive
+    variance = share_in_mean(len(rankings)) * variances.sum()
+    n_effective = smoothed.mean() * (1 - smoothed.mean()) / variance
+    result.enter_share("average_precision", precisions.mean(), n_effective)

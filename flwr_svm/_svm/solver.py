@@ -2,14 +2,14 @@
 
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from scipy.sparse import issparse
 
 from .._utils.labels import Values
-from .._utils.matrices import dense, squared_lengths
+from .._utils.matrices import dense, filled_columns, narrowed, squared_lengths
 from .._utils.typing import Array
 from .machine import Machine
 from .params import CLASSIFICATION, Params
@@ -44,6 +44,8 @@ class Fit:
     # NuSVC's tol holds only before its coefficients are scaled up.
     error: float
     bounded_share: float  # of the coefficients that are not zero
+    # How far the intercept could move either way, and still be optimal.
+    leeway: float = field(default=0.0, kw_only=True)
 
     @property
     def stopped_early(self) -> bool:
@@ -146,13 +148,18 @@ def as_given(params: Params, rows: Rows) -> tuple[Params, WeightedRows]:
 
 def _cell_variance(rows: Rows) -> float:
     X, copies = rows.X, rows.copies
-    mean = np.average(X.mean(axis=1), weights=copies)
+    mean = np.average(_row_sums(X) / X.shape[1], weights=copies)
     if issparse(X):
         return float(
             np.average(squared_lengths(X), weights=copies) / X.shape[1] - mean**2
         )
     variance = np.average(((X - mean) ** 2).mean(axis=1), weights=copies)
     return float(variance) if np.ptp(X) else 0
+
+
+def _row_sums(X: Array) -> Array:
+    filled = narrowed(X, filled_columns(X)) if issparse(X) else X
+    return np.asarray(filled.sum(axis=1))
 
 
 def local_support(params: Params, rows: Rows) -> Array | None:

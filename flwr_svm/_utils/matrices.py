@@ -10,7 +10,7 @@ from scipy import sparse
 from .typing import Array
 
 # Sparse rows of up to so many columns make a dense pool and a dense model. The solver
-# is then quicker, and the model is in format 1.
+# is then quicker.
 NARROW = 10_000
 
 
@@ -53,9 +53,34 @@ def vstack(parts: Sequence[Array]) -> Array:
     return stacked
 
 
+def filled_columns(X: Any) -> Array:
+    """Return the columns in which sparse rows have a value, sorted."""
+    return np.unique(X.indices)
+
+
+def narrowed(X: Any, columns: Array) -> Any:
+    """Keep some columns of sparse rows. SciPy would take memory for all of them."""
+    X = SparseRows(X)
+    places = columns.searchsorted(X.indices)
+    is_kept = np.append(columns, -1)[places] == X.indices
+    ends = np.append(0, np.cumsum(is_kept))[X.indptr]
+    shape = len(X), len(columns)
+    return SparseRows((X.data[is_kept], places[is_kept], ends), shape)
+
+
+def widened(X: Any, columns: Array, width: int) -> Array:
+    """Undo `narrowed`, with zeros in the other columns."""
+    X = SparseRows(X)
+    parts = X.data, columns[X.indices], X.indptr
+    rows: Array = as_sparse(SparseRows(parts, (len(X), width)))
+    return rows
+
+
 def squared_lengths(X: Any) -> Array:
     if sparse.issparse(X):
-        return np.asarray(X.multiply(X).sum(axis=1))
+        X = SparseRows(X)
+        owners = np.repeat(np.arange(len(X)), np.diff(X.indptr))
+        return np.bincount(owners, X.data**2, len(X)).astype(np.float64)
     return np.asarray(np.einsum("ij,ij->i", X, X))
 
 

@@ -1,8 +1,5 @@
 """Checks on what users pass in. No error raised here repeats a value of the data."""
 
-import unicodedata
-import warnings
-from collections.abc import Iterable
 from math import prod
 from numbers import Integral, Real
 from typing import Any, cast
@@ -169,17 +166,3 @@ def check_seconds(value: Any, name: str) -> float:
     ):
         raise ValueError(f"{name} must be a finite number of seconds; got {value!r}.")
     return float(value)
-
-
-def warn_of_twins(values: Iterable[object], where: str) -> None:
-    """Point out two names that were probably meant as one."""
-    seen: dict[str, object] = {}
-    for value in values:
-        plain = unicodedata.normalize("NFKC", str(value)).casefold().rstrip(".,;")
-        if (twin := seen.setdefault(plain, value)) != value:
-            warnings.warn(
-                f"{twin!r} and {value!r} both occur in {where}, and count as "
-                "different. If they mean the same, spell them alike.",
-                stacklevel=2,
-            )
-            return

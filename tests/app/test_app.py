@@ -97,7 +97,10 @@ def test_nu_alone_chooses_its_estimator(changes, expected):
     assert repr(estimator_from(APP_DEFAULTS | changes)) == repr(expected)
 
 
-def test_nu_beside_c_is_ignored_with_a_warning():
-    with pytest.warns(UserWarning, match="nu=0.2 has no effect"):
-        estimator = estimator_from(APP_DEFAULTS | {"nu": 0.2, "C": 3})
-    assert repr(estimator) == repr(SVC(C=3))
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [({"nu": 0.2, "C": 3}, "NuSVC has no C"), ({"epsilon": 1}, "a privacy budget")],
+)
+def test_a_parameter_that_the_estimator_lacks_is_refused(config, message):
+    with pytest.raises(ValueError, match=message):
+        estimator_from(APP_DEFAULTS | config)

@@ -77,12 +77,12 @@ def test_an_option_for_one_file(train, is_simulated):
     assert_same_model(model, train(FRAME)[0], FRAME, atol=0)
 
 
-def test_only_the_safe_words_of_a_note_leave(train, caplog, monkeypatch):
+def test_only_the_safe_words_of_a_refusal_leave(train, caplog, monkeypatch):
     monkeypatch.setattr(logging.getLogger("flwr.svm"), "handlers", [caplog.handler])
     _, report = train([MARKED, FRAME])
-    assert report["warnings"][-1].startswith("Site 'a': its column 'p' holds a number")
-    assert "-999" not in json.dumps(report["warnings"])
-    assert len({id(it) for it in caplog.records if "holds -999" in it.message}) == 1
+    assert report["failed_sites"]["a"].startswith("its column 'p' holds a number")
+    assert "-999" not in json.dumps(report["failed_sites"])
+    assert "holds -999" in caplog.text
 
 
 def test_sites_may_spell_truth_differently(train, tmp_path):

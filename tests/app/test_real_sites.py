@@ -314,9 +314,13 @@ def test_a_real_deployment_survives_a_restart(sites, tmp_path):
                 was_restarted = True
         assert deployment.has_succeeded()
     assert was_restarted
-    stored = b"".join(it.read_bytes() for it in tmp_path.glob("link.db*"))
+    results = ("model.npz", "copy.npz")
+    files = [it for it in tmp_path.rglob("*") if it.name not in results]
+    stored = b"".join(it.read_bytes() for it in files if it.is_file())
     vectors = load_model(tmp_path / "copy.npz").support_vectors_
-    assert stored.startswith(b"SQLite")
+    assert b"SQLite format 3" not in [
+        it.read_bytes()[:15] for it in files if it.is_file()
+    ]
     assert not any(row.tobytes() in stored for row in vectors)
 
     central = make_pipeline(StandardScaler(), SVC(tol=1e-6)).fit(FRAME, Y)

@@ -56,7 +56,7 @@ def test_an_id_is_left_out(train, run):
 @pytest.mark.parametrize(
     ("case", "words", "option"),
     [
-        ("sentinel", "mark for missing", "--missing=-999"),
+        ("sentinel", "marks a missing", "--missing=-999"),
         ("date-yyyymmdd", "dates", "--drop {}"),
         ("date-yyyymmdd", "dates", "--numeric {}"),
         ("blood-pressure", "two numbers", "--drop {}"),
@@ -64,11 +64,10 @@ def test_an_id_is_left_out(train, run):
         ("checkbox-list-as-decimal", "lists", "--categorical {}"),
     ],
 )
-def test_a_doubtful_column_is_named_with_a_way_out(train, case, words, option):
-    output, warnings, _ = train(case)
-    name, flag = re.search("column '(.*?)'", warnings)[1], re.match(r"--\w+", option)[0]
-    assert re.search(f"{words}.*`{flag[2:]}`", warnings)
-    assert re.search(f"column '{name}'.*{flag}", output)
+def test_a_doubtful_column_is_refused_with_a_way_out(train, case, words, option):
+    error = train(case, status=1)
+    name, flag = re.search("column '(.*?)'", error)[1], re.match(r"--\w+", option)[0]
+    assert re.search(f"column '{name}'.*{words}.*{flag}", error)
     assert not train(case, f"{USUAL} {option.format(name)}")[1]
 
 
@@ -136,7 +135,7 @@ def test_truths_as_categories(train):
 
 
 def test_spellings_of_a_class(train):
-    assert "'Y' at 'b.csv' and 'Yes'" in train("label-yesno-vs-yn", BOTH)[1]
+    assert "'Y' at 'b.csv' and 'Yes'" in train("label-yesno-vs-yn", BOTH, status=1)
     Path("study.toml").write_text('[values.outcome]\nYes = ["Y"]\nNo = ["N"]')
     _, warnings, model = train("label-yesno-vs-yn", f"{BOTH} --study study.toml")
     assert (warnings, model.classes_.tolist()) == ("", ["No", "Yes"])
@@ -146,7 +145,7 @@ def test_an_encoding_for_each_file(train):
     advice = re.search(r"--encoding \S+", train("mixed-encodings", BOTH, status=1))[0]
     model = train("mixed-encodings", f"{BOTH} {advice}")[2]
     assert model.classes_.tolist() == ["bénin", "sévère"]
-    assert "`encoding`" in train("mixed-encodings", f"{BOTH} --encoding cp1252")[1]
+    assert "--encoding" in train("mixed-encodings", f"{BOTH} --encoding cp1252", 1)
 
 
 def test_typed_cells_are_not_parsed_again(train):

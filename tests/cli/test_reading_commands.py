@@ -83,7 +83,7 @@ def test_the_study_file_joins_two_spellings(run, clean):
     Path("study.toml").write_text(STUDY)
     other = B.replace({"ill": "krank"}).assign(surname=[f"Ek{n}" for n in range(60)])
     write(b=other.rename(columns={"age": "Alter", "outcome": "Befund"}))
-    run("train a.csv b.csv --study study.toml --out out")
+    run("train a.csv b.csv --study study.toml --method exact --out out")
     assert_same_model(load_model("out/model.npz"), clean, FRAME, atol=0)
     predicted = run("predict out/model.npz b.csv").out.split()[1:]
     assert predicted == clean.predict(B).tolist()
@@ -91,7 +91,10 @@ def test_the_study_file_joins_two_spellings(run, clean):
         "Leave the option out"
         in run("train a.csv --study study.toml --label ward --out out", status=1).err
     )
-    assert "no file has" in run("train a.csv --study study.toml --out out").err
+    assert (
+        "no file has"
+        in run("train a.csv --study study.toml --method exact --out out").out
+    )
 
 
 @pytest.mark.parametrize("flag", ["--study", "--privacy"])
@@ -107,9 +110,11 @@ def test_a_private_run_reads_by_the_study_and_reports_no_note(run, flag):
 
 def test_another_unit_at_one_site_is_named_once(run):
     write(a=A, b=B.assign(creatinine=B["creatinine"] * 88.4))
-    assert "'creatinine'" in run("train a.csv b.csv --label outcome --out out").out
+    files = "a.csv b.csv --label outcome"
+    assert "'creatinine' has mean" in run(f"train {files} --out out", status=1).err
+    assert "'creatinine'" in run(f"train {files} --numeric creatinine --out out").out
     assert ["'creatinine'" in it for it in warnings()] == [True]
-    assert "'creatinine' has mean" in run("inspect a.csv b.csv --label outcome").out
+    assert "'creatinine' has mean" in run(f"inspect {files}", status=1).err
 
 
 def test_copied_cells_keep_their_spelling_and_stay_text(run, clean):

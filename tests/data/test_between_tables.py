@@ -1,12 +1,10 @@
 """Sites' tables against one another, and new tables against a model."""
 
-import json
-
 import numpy as np
 import pytest
-from exports import CSV, fitted, save, with_column
+from exports import fitted, save, with_column
 
-from flwr_svm._data.between_sites import differences, spellings
+from flwr_svm._data.between_sites import differences
 from flwr_svm._data.class_spellings import common_classes, labels_like
 from flwr_svm._data.distinct import raw_cells
 from flwr_svm._data.preprocessor import Feature, Preprocessor
@@ -37,7 +35,8 @@ def features(folder, preprocessor, text):
     ],
 )
 def test_spellings_that_never_meet(a, b, alike):
-    assert bool(list(spellings({"a": a, "b": b}, "the label"))) == alike
+    classes = {"a": dict.fromkeys(a, 1), "b": dict.fromkeys(b, 1)}
+    assert any("never meet" in it.text for it in differences({}, classes)) == alike
 
 
 @pytest.mark.parametrize(
@@ -60,7 +59,7 @@ def test_a_site_on_another_scale(usual, odd, one_class, is_far):
     }
     classes = {s: {s: 50} if one_class else {0: 20, 1: 30} for s in summaries}
     found = differences(summaries, classes)
-    assert ["at 'b', but" in text for text in found] == [True] * is_far
+    assert ["at 'b', but" in it.text for it in found] == [True] * is_far
 
 
 @pytest.mark.parametrize(
@@ -122,7 +121,7 @@ def test_a_model_reads_a_new_file_as_training_did(tmp_path):
     assert X.tolist() == [[2, 0, 1, 0], [0, 2, 0, 1], [0, 0, 1, 0]]
     with pytest.raises(TableError, match="is in kg, but the model was trained on %"):
         features(tmp_path, model, "x,z,w\n4 kg,1,u\n")
-    with pytest.warns(UserWarning, match="looks like fractions"):
+    with pytest.raises(TableError, match="looks like fractions"):
         features(tmp_path, model, "x,z,w\n0.4,1,u\n")
     with pytest.warns(UserWarning, match="'z' is empty"):
         features(tmp_path, model, "x,z,w\n4%,,u\n")
@@ -133,12 +132,6 @@ def test_one_sites_marks_do_not_touch_anothers_rows(tmp_path):
     model = fitted(path, missing=["7"])
     other, _, _ = Reader().training_rows(save(tmp_path, "x,label\n7,a\n"))
     assert model.transform(other).tolist() == [[5]]
-
-
-def test_a_plain_model_holds_nothing_new(tmp_path):
-    model = fitted(save(tmp_path, CSV), aliases={"label": ["y"]})
-    assert model.is_plain
-    assert list(json.loads(model.to_json())) == ["features", "imputes"]
 
 
 def test_a_models_own_categories_win(tmp_path):

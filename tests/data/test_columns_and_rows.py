@@ -38,11 +38,11 @@ HEADER, _, BODY = CSV.partition("\n")
             "",
         ),
         ([1, 2], {"values": {"x": {"m": [1], "f": [2]}}}, ["m", "f"], ""),
-        ([3, 9999, 5], {}, [3, 9999, 5], "`missing`=9999"),
+        ([3, 9999, 5], {"numeric": ["x"]}, [3, 9999, 5], ""),
         ([97, 99, 41], {}, [97, 99, 41], ""),
-        ([19991231, 20240229], {}, [19991231, 20240229], "looks like dates"),
-        (["135/85", "90/60"], {}, ["135/85", "90/60"], "two numbers"),
-        (["2,4", "1"], {}, [2.4, 1], "are lists"),
+        ([19991231, 20240229], {"numeric": ["x"]}, [19991231, 20240229], ""),
+        (["135/85", "90/60"], {"categorical": ["x"]}, ["135/85", "90/60"], ""),
+        (["2,4", "1"], {"numeric": ["x"]}, [2.4, 1], ""),
         (["", "", "5"], {}, [None, None, 5], "mostly empty: 8 of 12"),
     ],
 )
@@ -129,13 +129,14 @@ def test_rows_that_are_no_records(tmp_path, text, options, kind):
     assert f"as {kind}" in notes
 
 
-def test_subtotals_are_skipped_and_nameless_totals_pointed_out(tmp_path):
+def test_subtotals_are_skipped_and_nameless_totals_refused(tmp_path):
     text = (
         "who,x,label\nu,2,0\nv,3,1\nSubtotal,5,1\nu,4,1\nv,7,1\nSubtotal,11,2\nu,1,0\n"
     )
     assert read(save(tmp_path, text))[0]["x"] == [2, 3, 4, 7, 1]
     text = CSV + f"{sum(PULSE)},{sum(MASS)},,home\n"
-    assert "sums of those above" in read(save(tmp_path, text))[2]
+    with pytest.raises(TableError, match="sums of those above"):
+        read(save(tmp_path, text))
 
 
 @pytest.mark.parametrize("last", ["total,9,1", "Max,3,0", "Min Li,3,0"])
@@ -211,7 +212,8 @@ def test_the_safe_text_of_a_note_holds_no_cell_path_or_row(tmp_path):
         a=[-999, *PULSE[1:]], b=["Ek", *PULSE[1:]], c="135/85", d=20200202
     )
     path = save(tmp_path, frame.to_csv(index=False) + "Signed by Ek\n")
-    notes = Reader(numeric=["b"]).training_rows(path)[0].notes
+    found = Reader(numeric=["b"]).examine(path)
+    notes = [*found.table.notes, *found.problems]
     assert len(notes) == 5
     assert not any(re.search(r"\d|Ek|csv", note.safe) for note in notes)
 
@@ -231,3 +233,17 @@ def test_describing_columns(tmp_path):
         ("ef", "numbers", "%", 6, 3),
         ("day", "refused", "", None, 1),
     ]
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        ([3, 9999, 5], "`missing` x=9999.*`numeric` x"),
+        ([19991231, 20240229], "looks like dates.*`drop`.*`numeric`"),
+        (["135/85", "90/60"], "two numbers.*`drop` or `categorical`"),
+        (["2,4", "1"], "are lists.*`categorical`.*`numeric`"),
+    ],
+)
+def test_ambiguous_cells_are_refused_with_each_reading(tmp_path, cells, message):
+    with pytest.raises(TableError, match=message):
+        read(save(tmp_path, with_column("x", cells)))

@@ -125,9 +125,10 @@ def test_spss_missing_codes_and_partial_labels(tmp_path):
         missing_ranges={"mass": [-1.0]},
         variable_value_labels={"pulse": {95: "not taken"}, "mass": {-1: "refused"}},
     )
-    columns, _, notes = read(tmp_path / "a.sav")
+    with pytest.raises(TableError, match="95 for 'not taken'"):
+        read(tmp_path / "a.sav")
+    columns, *_ = read(tmp_path / "a.sav", numeric=["pulse"])
     assert (columns["mass"], columns["pulse"]) == ([None, *MASS[1:]], PULSE)
-    assert "95 for 'not taken'" in notes
 
 
 def test_statas_short_floats_keep_their_digits(tmp_path):

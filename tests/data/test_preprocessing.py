@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from flwr.common import parameters_to_ndarrays
 from flwr.server import SimpleClientManager
-from helpers import FORMATS, Node, assert_same_model, blobs, fails_in, run
+from helpers import FORMATS, RAW_ROWS, Node, assert_same_model, blobs, fails_in, run
 from sklearn.model_selection import cross_val_score
 from sklearn.svm import SVC
 from tables import central_pipeline, patients
@@ -94,16 +94,9 @@ def test_a_category_dtype_makes_codes_categories():
     )
 
 
-@pytest.mark.parametrize(
-    ("twin", "pair"),
-    [
-        ("North", "'North' and 'north'"),
-        ("north.", r"'north' and 'north\.'"),
-        ("\uff4eorth", "'north' and '\uff4eorth'"),
-    ],
-)
-def test_categories_that_are_spelt_almost_alike_are_pointed_out(twin, pair):
-    with pytest.warns(UserWarning, match=f"{pair} both occur in.*'ward'"):
+@pytest.mark.parametrize("twin", ["North", "north.", "\uff4eorth"])
+def test_categories_that_sites_spell_almost_alike_are_refused(twin):
+    with pytest.raises(ValueError, match=f"'ward', some values look alike.*'{twin}'"):
         train(sites(change=lambda part: part.replace("north", twin)))
 
 
@@ -154,7 +147,7 @@ def test_categories_that_a_site_does_not_use_stay_there():
 
 def test_a_stray_word_and_its_row_stay_in_the_sites_log(caplog):
     with pytest.raises(ValueError, match="column 'x' holds") as caught:
-        SVMClient(pd.DataFrame({"x": [1, 2, "Smith"]}), [0, 1, 0], "a")
+        SVMClient(pd.DataFrame({"x": [1, 2, "Smith"]}), [0, 1, 0], "a", policy=RAW_ROWS)
     assert not re.search("Smith|row 2", str(caught.value))
     assert "row 2: column 'x' holds 'Smith'" in caplog.text
 

@@ -92,8 +92,8 @@ def test_other_formats_give_the_clean_table(read, tmp_path):
     assert read(CLEAN, names=list(FRAME)) == clean
     for encoding in ("cp1252", "utf-16"):
         assert read(CLEAN.encode(encoding), encoding=encoding) == clean
-        with pytest.raises(TableError, match=r"site\.csv is not utf-8.*`encoding`"):
-            read(CLEAN.encode(encoding))
+    with pytest.raises(TableError, match=r"site\.csv is not utf-8.*`encoding`"):
+        read(CLEAN.encode("cp1252"))
 
 
 def test_two_likely_sheets_need_a_choice(tmp_path):

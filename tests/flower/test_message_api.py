@@ -5,7 +5,7 @@ import pytest
 from flwr.app import Array, ArrayRecord, Error, Message, MetricRecord
 from flwr.clientapp import ClientApp
 from grid import MemoryGrid, grid_of
-from helpers import assert_same_model, blobs, nodes_of, run
+from helpers import RAW_ROWS, assert_same_model, blobs, nodes_of, run
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.svm import SVC
 
@@ -74,9 +74,11 @@ def test_the_apps_own_handlers_still_answer():
 
 def test_an_error_in_client_fn_stays_in_the_sites_log(caplog):
     def client_fn(context):
-        if context.node_config["site"] == "c":
+        site = context.node_config["site"]
+        if site == "c":
             raise KeyError("patient Smith")
-        return SVMClient(X, Y, context.node_config["site"])
+        rows = slice("ab".index(site), None, 2)
+        return SVMClient(X[rows], Y[rows], site, policy=RAW_ROWS)
 
     register_handlers(app := ClientApp(), client_fn)
     strategy = FedSVM()

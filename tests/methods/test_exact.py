@@ -173,8 +173,9 @@ def test_infeasible_nu_names_the_largest_valid_value(method):
 
 def test_nusvc_ignores_class_weight_as_scikit_learn_does():
     X, y = blobs(weights=[0.7])
-    with pytest.warns(UserWarning, match="no effect on NuSVC"):
-        check(NuSVC(nu=0.4, class_weight="balanced", **TIGHT), X, y, np.arange(300) % 3)
+    estimator = NuSVC(nu=0.4, class_weight="balanced", **TIGHT)
+    check(estimator, X, y, np.arange(300) % 3)
+    assert "no effect on NuSVC" in FederatedSVC(estimator).fit(X, y).report_.warnings[0]
 
 
 def test_equal_rows_with_different_labels_stay_apart():

@@ -34,8 +34,6 @@ from flwr_svm._site.unchecked import UncheckedData
 from flwr_svm._svm.rows import single_rows
 from flwr_svm._utils.labels import Labels
 
-pytestmark = pytest.mark.filterwarnings("ignore:The data are too small")
-
 FACTS = Privacy(1.0, 1e-5, (-5, 5), [0, 1])
 LINEAR = SVC(kernel="linear")
 POLICY = SitePolicy(max_epsilon=1, delta=1e-5, ledger=":memory:")
@@ -278,7 +276,7 @@ def test_a_private_site_refuses_all_else():
     assert "allow_sums" in str(reply["refusal"])
     with pytest.raises(ValueError, match="allow_raw_rows"):
         run(FedSVM(), nodes_of(X, y, policy=POLICY))
-    with pytest.raises(ValueError, match="must set max_epsilon"):
+    with pytest.raises(ValueError, match="no privacy budget"):
         run(
             FedSVM(method="private", privacy=FACTS), nodes_of(X, y, policy=SitePolicy())
         )
@@ -313,11 +311,9 @@ def test_the_gram_matrix_keeps_its_size_when_a_site_is_lost_before_it():
     assert strategy.model_.score(X, y) > SVC().fit(X, y).score(X, y) - 0.05
 
 
-def test_small_data_get_a_warning():
-    with pytest.warns(UserWarning, match="too small for this budget"):
-        clf = FederatedSVC(LINEAR, method="private", privacy=FACTS, n_sites=20).fit(
-            *blobs(40)
-        )
+def test_small_data_get_a_note():
+    clf = FederatedSVC(LINEAR, method="private", privacy=FACTS, n_sites=20)
+    clf.fit(*blobs(40))
     assert "raise epsilon" in clf.report_.warnings[0]
 
 

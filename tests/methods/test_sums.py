@@ -198,7 +198,7 @@ def test_the_policy_decides_what_leaves(policy, allowed, method):
         Node(X, y, "strict", policy=policy),
         FedSVM(method=method, max_rounds=9),
     )
-    run(strategy, [Node(X, y, "open"), strict])
+    run(strategy, [Node(X + 0.1, y, "open"), strict])
     reason = strategy.report_.failed_sites.get("strict")
     assert (reason is None) == (method in allowed)
     if reason:

@@ -225,9 +225,8 @@ def test_classes_that_are_too_rare():
         FederatedSVC(tune=GRID).fit(X, y)
     y[:9] = 2
     sites = np.arange(len(y)) // 300
-    with pytest.warns(UserWarning, match=r"classes \[2\] are too rare"):
-        clf = FederatedSVC(tune=GRID).fit(X, y, sites)
-    assert "too rare" in clf.report_.warnings[-1]
+    clf = FederatedSVC(tune=GRID).fit(X, y, sites)
+    assert "classes [2] are too rare" in clf.report_.warnings[-1]
     with pytest.raises(ValueError, match=r"classes \[True\] are too rare"):
         FederatedSVC(tune=GRID).fit(X, y == 2, sites)
     with pytest.raises(ValueError, match=r"nu=0\.5 is infeasible"):

@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import blobs
+from onnxruntime import InferenceSession
+from skl2onnx import to_onnx
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor
@@ -165,7 +167,6 @@ BOUNDS = {f"x{it}": (-2, 2) for it in range(4)}
 PRIVACY = Privacy(20, 1e-5, BOUNDS, [0, 1, 2], {"ward": ["north", "south", "east"]})
 
 
-@pytest.mark.filterwarnings("ignore:The data are too small")
 @pytest.mark.parametrize(
     "model",
     [
@@ -257,3 +258,19 @@ def test_the_export_takes_each_kind_of_empty_cell(was_seen, blank, dtype):
         model.decision_function(gaps),
         atol=1e-3,
     )
+
+
+@pytest.mark.filterwarnings("ignore:Attribute `prob[AB]_`")  # skl2onnx reads them.
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("preprocess", [False, True])
+@pytest.mark.parametrize("method", ["exact", "sums"])
+def test_probabilities_of_an_array_reach_onnx(n_classes, preprocess, method):
+    X, y = blobs(200, n_classes)
+    estimator = SVC(kernel="rbf" if method == "exact" else "linear")
+    options = {"method": method, "preprocess": preprocess, "random_state": 0}
+    clf = FederatedSVC(estimator, probability=True, **options).fit(X, y)
+    exported, rows = clf.model_.to_sklearn(), X.astype(np.float32)
+    session = InferenceSession(to_onnx(exported, rows[:1]).SerializeToString())
+    in_onnx = pd.DataFrame(session.run(None, {"X": rows})[1]).to_numpy()
+    for found in (exported.predict_proba(X), in_onnx):
+        np.testing.assert_allclose(found, clf.predict_proba(X), atol=0.005)

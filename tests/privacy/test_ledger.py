@@ -20,8 +20,6 @@ from flwr_svm._privacy.accounting import affordable_cost
 from flwr_svm._privacy.ledger import Ledger
 from flwr_svm._protocol.message import RefusalError, compose, pack, unpack
 
-pytestmark = pytest.mark.filterwarnings("ignore:The data are too small")
-
 X, y = blobs(50)
 BUDGET = affordable_cost(1, 1e-5)
 
@@ -135,11 +133,6 @@ def test_a_ledger_needs_no_hard_link_nor_uri_and_syncs_its_folder(
     assert "spread" in ask(tmp_path / "a?b#c %41.ledger", "a")
     assert [it.name for it in tmp_path.iterdir()] == ["a?b#c %41.ledger"]
     assert "PRAGMA synchronous = EXTRA" in statements
-
-
-def test_a_relative_ledger_is_warned_of():
-    with pytest.warns(UserWarning, match="each working directory gets a new ledger"):
-        SitePolicy(max_epsilon=1, delta=1e-5, ledger="site.ledger")
 
 
 def test_the_cap_is_at_the_sites_own_delta(path):

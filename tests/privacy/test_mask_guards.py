@@ -29,8 +29,6 @@ from flwr_svm._protocol.layout import (
 from flwr_svm._protocol.message import nest, section, unpack
 from flwr_svm._site import gate
 
-pytestmark = pytest.mark.filterwarnings("ignore:The data are too small")
-
 X, Y = blobs(240)
 
 

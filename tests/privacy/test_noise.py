@@ -4,7 +4,7 @@ import random
 
 import numpy as np
 import pytest
-from helpers import APP_DEFAULTS, blobs, nodes_of, run
+from helpers import APP_DEFAULTS, RAW_ROWS, blobs, nodes_of, run
 from scipy import stats
 from sklearn.base import clone
 
@@ -63,7 +63,13 @@ def test_settings_out_of_range(epsilon, delta):
 @pytest.mark.parametrize("length", [1, 3, 5])
 def test_a_wrong_length_is_refused_before_anything_is_sent(length):
     with pytest.raises(ValueError, match=f"{length} value.*4 features"):
-        SVMClient(*blobs(), "a", state={}, dp_hook=GaussianNoise([1] * length, 1, 0.1))
+        SVMClient(
+            *blobs(),
+            "a",
+            state={},
+            policy=RAW_ROWS,
+            dp_hook=GaussianNoise([1] * length, 1, 0.1),
+        )
 
 
 def test_noise_from_run_config():

@@ -22,8 +22,6 @@ from flwr_svm._privacy import mechanism
 from flwr_svm._privacy.accounting import affordable_cost, epsilon_of
 from flwr_svm._privacy.ledger import Ledger
 
-pytestmark = pytest.mark.filterwarnings("ignore:The data are too small")
-
 X, Y = blobs(240)
 LINEAR = SVC(kernel="linear")
 FACTS = Privacy(1.0, 1e-5, (-5, 5), [0, 1])
@@ -156,11 +154,8 @@ def test_unlisted_values_are_counted_only_in_total(tmp_path):
         )
         for i in range(3)
     ]
-    run(strategy := masked(sites, preprocess=True), nodes)
-    notes = " ".join(strategy.report_.warnings)
-    assert "4 row(s) have a label" in notes
-    assert "7 cell(s) have a category" in notes
-    assert strategy.report_.n_rows == 236
+    with pytest.raises(ValueError, match=r"4 row\(s\) have a label.*7 cell\(s\)"):
+        run(masked(sites, preprocess=True), nodes)
     assert not any("east" in str(node.replies()) for node in nodes)
 
 

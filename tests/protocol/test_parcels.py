@@ -6,7 +6,7 @@ import zlib
 import numpy as np
 import pytest
 from flwr.app import RecordDict
-from helpers import ask, assert_same_model, blobs, nodes_of, run
+from helpers import RAW_ROWS, ask, assert_same_model, blobs, nodes_of, run
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.svm import SVC
@@ -43,7 +43,7 @@ def test_only_new_rows_and_no_zeros_take_room():
 @pytest.mark.parametrize("options", [{}, {"method": "sums"}], ids=str)
 def test_a_client_without_state_gets_whole_requests_and_no_extra_round(options):
     run(lean := FedSVM(**options), nodes_of(X, Y))
-    run(whole := FedSVM(**options), nodes_of(X, Y, state=None))
+    run(whole := FedSVM(**options), nodes_of(X, Y, state=None, policy=RAW_ROWS))
     assert lean.report_.rounds == whole.report_.rounds
     assert lean.report_.bytes_down < 0.7 * whole.report_.bytes_down
     assert not whole.report_.failed_sites

@@ -72,7 +72,6 @@ def test_names_stay_text(tmp_path):
     assert page.text.count(trap) == 5  # a site, in three places, and a class twice
 
 
-@pytest.mark.filterwarnings("ignore:The data are too small")
 @pytest.mark.parametrize(
     ("options", "phrases"),
     [

@@ -86,9 +86,11 @@ def test_honest_sites_draw_no_warning(preprocess, split):
 def test_a_table_that_is_there_twice(rows, options):
     a, b, c = ((rows[i::3], Y[i::3]) for i in range(3))
     nodes = [Node(*a, "a"), Node(*a, "twin"), Node(*b, "b"), Node(*c, "c", eval_set=c)]
-    run(strategy := FedSVM(eval_set=b, **options), nodes)
+    with pytest.raises(ValueError, match="held by site 'a' and site 'twin', so"):
+        run(FedSVM(**options), nodes)
+    assert not any(node.sent_rows() for node in nodes)
+    run(strategy := FedSVM(eval_set=b, **options), [nodes[0], *nodes[2:]])
     assert [it.split(", so")[0] for it in strategy.report_.warnings] == [
-        "The same table is held by site 'a' and site 'twin'",
         "The same table is held by site 'b' and the test rows",
         "The same table is held by site 'c' and its own test rows",
     ]
@@ -96,8 +98,8 @@ def test_a_table_that_is_there_twice(rows, options):
 
 def test_with_preprocessing_a_repeated_table_is_known_in_any_order():
     nodes = [Node(FRAME, Y, "a"), Node(FRAME.iloc[::-1, ::-1], Y[::-1], "b")]
-    run(strategy := FedSVM(preprocess=True), nodes)
-    assert "site 'a' and site 'b'" in strategy.report_.warnings[0]
+    with pytest.raises(ValueError, match="site 'a' and site 'b'"):
+        run(FedSVM(preprocess=True), nodes)
 
 
 def test_a_site_that_refuses_after_set_up_is_not_among_the_rows():

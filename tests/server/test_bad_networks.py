@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 from grid import grid_of
-from helpers import assert_same_model, blobs, fails_in, nodes_of, run, together
+from helpers import OPEN, assert_same_model, blobs, fails_in, nodes_of, run, together
 from sklearn.svm import SVC, NuSVC
 
 import flwr_svm
@@ -22,8 +22,6 @@ PRIVATE = {
     "privacy": Privacy(50.0, 1e-5, (-6, 6), [0, 1, 2]),
 }
 BUDGET = SitePolicy(max_epsilon=50, delta=1e-5, ledger=":memory:")
-
-pytestmark = pytest.mark.filterwarnings("ignore:The data are too small")
 
 
 @pytest.fixture
@@ -85,7 +83,7 @@ def test_a_bad_network_only_slows_sums_that_wait_for_every_site():
 @pytest.mark.parametrize("method", ["sums", "private"])
 def test_sums_end_at_the_right_model_or_name_who_is_missing(method, seed, noiseless):
     options = PRIVATE if method == "private" else {"method": method}
-    policy = BUDGET if method == "private" else None
+    policy = BUDGET if method == "private" else OPEN
     clean, shaken = FedSVM(**options), FedSVM(**options)
     nodes, network = nodes_of(X, Y, 4, "one-class", policy=policy), BadNetwork(seed)
     clean.start(grid_of(nodes))
@@ -101,10 +99,9 @@ def test_sums_end_at_the_right_model_or_name_who_is_missing(method, seed, noisel
         assert "['s" in shaken.report_.status
 
 
-@pytest.mark.parametrize("has_state", [True, False])
-def test_private_steps_that_lack_a_site_are_not_called_converged(has_state, noiseless):
-    nodes = nodes_of(X, Y, 4, **{} if has_state else {"state": None})
-    nodes[1].tamper = fails_in(range(6, 9) if has_state else {6})
+def test_private_steps_that_lack_a_site_are_not_called_converged(noiseless):
+    nodes = nodes_of(X, Y, 4)
+    nodes[1].tamper = fails_in(range(6, 9))
     run(strategy := flwr_svm.FedSVM(**PRIVATE), nodes)
     report = strategy.report_
     assert (report.converged, report.epsilon) == (False, 50)

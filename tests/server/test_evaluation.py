@@ -218,7 +218,6 @@ def test_leaving_out_a_heart_hospital_is_near_the_central_result():
         assert found["roc_auc"] == pytest.approx(expected, abs=0.02)
 
 
-@pytest.mark.filterwarnings("ignore:The data are too small")
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_private_probabilities_come_out_of_the_same_epsilon(n_classes):
     X, y, T, truth = split(n_classes, 6000)
@@ -251,11 +250,11 @@ def test_probabilities_are_absent_unless_asked_for_and_are_saved(tmp_path):
 def test_what_cannot_be_scored_is_null_with_its_reason(tmp_path):
     X, y, T, truth = split(3, 200)
     y = np.where((y == 2) & (np.cumsum(y == 2) > 3), 1, y)
-    clf = FederatedSVC(probability=True, validation=ALL)
-    report = clf.fit(
-        X, y, sites=y, eval_set=(T, np.where(truth == 2, 9, truth))
-    ).report_
-    assert report.metrics["roc_auc"] is report.metrics["log_loss"] is None
+    with pytest.raises(ValueError, match=r"classes \[2\] have under 5 rows"):
+        FederatedSVC(probability=True).fit(X, y)
+    clf = FederatedSVC(validation=ALL)
+    report = clf.fit(X, y, sites=y, eval_set=(T, np.r_[9, truth[1:]])).report_
+    assert report.metrics["roc_auc"] is report.metrics["sensitivity"] is None
     assert "a class that the model lacks" in report.undefined["roc_auc"]
     cv, left_out, alone = (report.validation[kind] for kind in ALL)
     assert cv["roc_auc"] is left_out["0"]["roc_auc"] is alone["0"]["roc_auc"] is None
@@ -273,7 +272,6 @@ def test_what_cannot_be_scored_is_null_with_its_reason(tmp_path):
 
 
 @pytest.mark.parametrize("method", ["exact", "pooling", "sums", "private"])
-@pytest.mark.filterwarnings("ignore:The data are too small")
 def test_a_site_with_only_test_rows_validates_any_run(method):
     X, y, T, truth = split(2, 200)
     outside = Node(

@@ -6,7 +6,16 @@ import numpy as np
 import pytest
 from flwr.common import parameters_to_ndarrays
 from flwr.server import SimpleClientManager
-from helpers import Node, assert_same_model, blobs, fails_in, nodes_of, run, together
+from helpers import (
+    RAW_ROWS,
+    Node,
+    assert_same_model,
+    blobs,
+    fails_in,
+    nodes_of,
+    run,
+    together,
+)
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.svm import SVC, NuSVC
 
@@ -234,7 +243,7 @@ def test_a_site_whose_test_rows_do_not_fit_still_trains():
 )
 def test_errors_about_bad_data_hold_none_of_it(X, y):
     with pytest.raises(ValueError, match=r"[Ss]ite 'zurich'") as caught:
-        SVMClient(X, y, site="zurich")
+        SVMClient(X, y, site="zurich", policy=RAW_ROWS)
     text = "".join(traceback.format_exception(caught.value))  # as Flower sends it
     assert "Smith" not in text
     assert "31415" not in text

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from flwr.app import RecordDict
-from helpers import Node, ask, blobs, nodes_of, run
+from helpers import OPEN, RAW_ROWS, Node, ask, blobs, nodes_of, run
 from sklearn.svm import SVC
 from tables import patients
 
@@ -66,7 +66,12 @@ def test_other_preprocessing_cannot_give_counted_ids_to_new_rows():
 )
 @pytest.mark.parametrize("method", ["exact", "sums", "private"])
 def test_an_oversized_request_is_refused_before_it_is_read(method, arrays, what):
-    reply = ask(SVMClient(X, Y, "a"), arrays, method=method, purpose="training")
+    reply = ask(
+        SVMClient(X, Y, "a", state=RecordDict(), policy=OPEN),
+        arrays,
+        method=method,
+        purpose="training",
+    )
     assert re.search(f"{what}.*the limit is", str(reply["refusal"]))
 
 
@@ -77,7 +82,7 @@ def test_a_clients_error_has_no_row_number_but_the_log_and_the_estimator_do(
     rows = X.copy()
     rows[417, 2] = bad
     with pytest.raises(ValueError, match="holds NaN or infinity") as caught:
-        SVMClient(rows, Y, "a")
+        SVMClient(rows, Y, "a", policy=RAW_ROWS)
     assert "417" not in str(caught.value)
     assert "row 417" in caplog.text
     with pytest.raises(ValueError, match="row 417"):

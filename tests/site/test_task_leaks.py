@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import Node, ask, blobs, command_line, nodes_of, run
+from helpers import RAW_ROWS, Node, ask, blobs, command_line, nodes_of, run
 from masks import Consortium, write_study
 from scipy import sparse
 from sklearn.datasets import dump_svmlight_file
@@ -50,7 +50,12 @@ def test_the_means_of_wide_columns_count_as_rows(rules, options):
 def test_a_site_refuses_a_method_that_the_task_lacks():
     run(FedSVM(method="pooling"), nodes := nodes_of(X, Y, 2))
     client = SVMClient(
-        X, X[:, 0], "a", dp_hook=lambda X, y: X + 1, state=nodes[0].state
+        X,
+        X[:, 0],
+        "a",
+        dp_hook=lambda X, y: X + 1,
+        state=nodes[0].state,
+        policy=RAW_ROWS,
     )
     reply = ask(client, nodes[0].requests()[0], task="regression")
     assert "regression has no method 'pooling'" in str(reply["refusal"])

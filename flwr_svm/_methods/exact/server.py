@@ -135,10 +135,20 @@ class Exact(ServerHalf):
             solution.machine if solution else None,
             why_stuck=why_stuck or (SOLVER_STUCK if self._problem.is_stuck else None),
             why_uncertified=self._why_uncertified(),
+            notes=self._notes(),
             pool_size=self._pool_size,
             n_iter=np.asarray(solution.estimator.n_iter_) if solution else None,
             class_weight=self._problem.class_weight,
         )
+
+    def _notes(self) -> list[str]:
+        solution = self._problem.solution
+        if solution is None or not solution.leeway:
+            return []
+        return [
+            f"The intercept is not unique: any within {solution.leeway:.2g} of this "
+            "one is optimal too, and a central fit may take another of them."
+        ]
 
     def _why_uncertified(self) -> str | None:
         if self._problem.solution is None:

@@ -24,7 +24,9 @@ from ..._utils.matrices import (
     bytes_of_a_row,
     dense,
     dense_if_narrow,
+    filled_columns,
     is_wide,
+    narrowed,
     squared_lengths,
 )
 from ..._utils.typing import Array
@@ -104,7 +106,8 @@ def _seeds(rows: Rows, unsent: Array, request: Message) -> Array:
 
 def _nearest_rivals(rows: Rows) -> Array:
     """Return, for each row, the index of the nearest one of another class."""
-    X = rows.X if is_wide(rows.X) else rows.X - rows.X.mean(axis=0)
+    X = rows.X
+    X = narrowed(X, filled_columns(X)) if is_wide(X) else X - X.mean(axis=0)
     with np.errstate(over="ignore", invalid="ignore"):  # The server refuses such rows.
         distances = squared_lengths(X) - 2 * dense(X @ X.T)  # less a constant
     distances[rows.y.codes[:, None] == rows.y.codes] = np.inf

@@ -63,7 +63,7 @@ class HeldOutOfPool(HeldOut):
         uploads, census = sorted(self._sites.pool.uploads.items()), self._sites.total
         rows = stack(upload.rows for _, upload in uploads)
         census = census.of_classes(self.machine.classes)
-        judged = Judged.by(self.machine, rows.X, rows.y, rows.copies)
+        judged = Judged.of_rows(self.machine, rows)
         folds, absent = deal(rows.y, N_FOLDS), census.totals - rows.class_totals()[2]
         for fold in np.unique(folds[folds >= 0]):
             rest = rows[folds != fold]

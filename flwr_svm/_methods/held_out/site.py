@@ -27,8 +27,8 @@ def out_of_fold(rows: Rows, machine: Machine | Expansion, request: Message) -> J
     """Judge the rows that the server does not hold."""
     if isinstance(machine, Machine):
         rows = rows[~np.isin(np.arange(len(rows)), take_counts(request, "known", None))]
-        return Judged.by(machine, rows.X, rows.y, rows.copies)
-    judged = Judged.by(machine, rows.X, rows.y, rows.copies)
+        return Judged.of_rows(machine, rows)
+    judged = Judged.of_rows(machine, rows)
     folds = make_folds(rows, request, int(request["min_class_rows"]))[1]
     for fold in np.unique(folds[folds >= 0]):
         coef = take(request, f"fold.{fold}.coef", FLOATS, *machine.coef.shape)
@@ -66,12 +66,13 @@ def alone(rows: Rows, params: Params, classes: Array) -> Judged | None:
     return judged
 
 
-def alone_scoring(machine: Machine | Expansion) -> Scoring:
-    """Score what `alone` gives, whose scale is not the machine's."""
+def alone_scoring(machine: Machine | Expansion, own: Judged | None = None) -> Scoring:
+    """Score what `alone` gives. The site chooses the bins: only their order counts."""
     task, n_classes = task_of(machine.params), len(machine.classes)
     if not task.has_classes:
         return task.scoring(machine)
-    return ClassScoring(machine.classes, Grid.fine(n_classes, n_classes > 2, None))
+    grid = Grid.fine(n_classes, n_classes > 2, None)
+    return ClassScoring(machine.classes, grid.around(own.values) if own else grid)
 
 
 def deal(y: Labels, n_folds: int) -> Array:

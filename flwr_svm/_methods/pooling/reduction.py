@@ -2,12 +2,20 @@
 
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from ..._protocol.message import Message, compose
 from ..._svm.rows import NO_ROWS, Rows, stack
-from ..._utils.matrices import SparseRows, as_sparse, is_wide
+from ..._utils.matrices import (
+    SparseRows,
+    as_sparse,
+    filled_columns,
+    is_wide,
+    narrowed,
+    widened,
+)
 from ..._utils.typing import Array
 from ..pool import Upload
 
@@ -67,6 +75,12 @@ def cluster_by_class(rows: Rows, limit: int) -> tuple[Rows, Array]:
     from sklearn.cluster import KMeans  # Sites never need it, and start often.
     from sklearn.exceptions import ConvergenceWarning
 
+    if is_wide(rows.X) and len(columns := filled_columns(rows.X)) < rows.X.shape[1]:
+        narrow = replace(rows, X=as_sparse(narrowed(rows.X, columns)))
+        centres, centre_of = cluster_by_class(narrow, limit)
+        return replace(
+            centres, X=widened(centres.X, columns, rows.X.shape[1])
+        ), centre_of
     classes, codes, _ = rows.class_totals()
     spare = np.bincount(codes) - 1
     quotas = 1 + (limit - len(classes)) * spare // spare.sum()
@@ -82,9 +96,9 @@ def cluster_by_class(rows: Rows, limit: int) -> tuple[Rows, Array]:
     _, first, centre_of = np.unique(centre_of, return_index=True, return_inverse=True)
     sizes, weights = (np.bincount(centre_of, it) for it in (rows.copies, rows.weights))
     members = SparseRows((rows.weights, (centre_of, np.arange(len(rows)))))
-    centres = members @ rows.X / weights[:, None]
-    centres = as_sparse(centres) if is_wide(centres) else centres
+    means = members @ rows.X / weights[:, None]
+    means = as_sparse(means) if is_wide(means) else means
     is_weighted = rows.sample_weight is not None
     return Rows(
-        centres, rows.y[first], sizes, weights if is_weighted else None
+        means, rows.y[first], sizes, weights if is_weighted else None
     ), centre_of

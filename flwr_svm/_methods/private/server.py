@@ -1,7 +1,6 @@
 """The server half. All that happens here is post-processing of noised sums."""
 
 import secrets
-import warnings
 from collections.abc import Callable
 from math import ceil
 
@@ -54,12 +53,6 @@ class Private(ServerHalf):
                 "method='private' needs a budget and public facts, which are never "
                 f"read from the data. Pass privacy={PYTHON_EXAMPLE}."
             )
-        if params.C != 1:
-            warnings.warn(
-                f"C={params.C} has no effect with method='private', where the noise "
-                "and the few steps regularise.",
-                stacklevel=2,
-            )
         self._facts = options.privacy
         self._classes = listed_classes(self._facts.classes)
         params.check_class_weight(self._classes)
@@ -79,6 +72,11 @@ class Private(ServerHalf):
         self._run = secrets.token_hex(16)  # so that no site takes this run for a repeat
         self._charged: dict[str, float] = {}
         self._notes: list[str] = []
+        if params.C != 1:
+            self._notes.append(
+                f"C={params.C} has no effect with method='private', where the noise "
+                "and the few steps regularise."
+            )
         self._settled: dict[str, float] = {}  # as charged when a stage last ended
         self._asked: set[str] = set()  # the sites that have been charged for this step
         self._thrift = 1.0  # the share of its cost that a step gets, after lost ones
@@ -117,7 +115,7 @@ class Private(ServerHalf):
         stage = self._stages[0]
         costs = self._costs(stage)
         # A site may have answered even if nothing arrives. It repeats that for free.
-        if site not in self._asked or site in self.sites.forgetful:
+        if site not in self._asked:
             self._charged[site] = self._charged.get(site, 0) + costs.sum()
         if not self._asked:  # A site that introduces itself again may have paid by now.
             self._ask_to_reserve(self._stages[1:])
@@ -162,7 +160,6 @@ class Private(ServerHalf):
 
     def update(self, replies: Replies) -> bool:
         if not (n_heard := len(replies.sites)):
-            self._asked -= self.sites.forgetful
             return False
         self._asked, self._n_sites = set(), self._n_sites or n_heard
         # The row count is that of the first sums, so scale later ones to as many sites.
@@ -262,7 +259,6 @@ class Private(ServerHalf):
                 "each, and may drown in the noise. Add rows, merge sites or classes, "
                 "raise epsilon, or try the linear kernel."
             )
-            warnings.warn(self._notes[-1], stacklevel=2)
 
     def _spread(self, spread: Array) -> None:
         d, old = len(spread), self._scaling
@@ -331,9 +327,7 @@ class Private(ServerHalf):
         # Noise in an empty bin far out would flatten the sigmoid.
         others, own = np.where(counts > 2 * deviation, counts, 0)
         grid = Grid(n_classes, False, N_BINS)
-        line = fit_sigmoid(
-            grid.centres(np.arange(N_BINS)), own, others * (n_classes - 1)
-        )
+        line = fit_sigmoid(grid.centres()[:, 0], own, others * (n_classes - 1))
         self._sigmoids = np.tile([max(0, line[0]), line[1]], (grid.n_columns, 1))
 
     def _average(self) -> Expansion:

@@ -33,7 +33,9 @@ class Tally(ABC):
         return np.zeros((*shape, *self.shape), np.int64)
 
     @abstractmethod
-    def count(self, rows: Judged, intercept: float | None, are_votes: bool) -> Array:
+    def count(
+        self, rows: Judged, intercept: Array | float | None, are_votes: bool
+    ) -> Array:
         """Count rows that are coded by the search's classes. See also `Grid`."""
 
     @abstractmethod
@@ -53,7 +55,9 @@ class _Confusions(Tally):
     def shape(self) -> tuple[int, ...]:
         return self.n_classes, self.n_classes
 
-    def count(self, rows: Judged, intercept: float | None, are_votes: bool) -> Array:
+    def count(
+        self, rows: Judged, intercept: Array | float | None, are_votes: bool
+    ) -> Array:
         counts = self.zeros()
         np.add.at(counts, (rows.y.codes, rows.predicted), rows.copies.astype(np.int64))
         return counts
@@ -78,7 +82,9 @@ class _Ranks(Tally):
     def shape(self) -> tuple[int, ...]:
         return self._grid.n_columns, 2, N_BINS
 
-    def count(self, rows: Judged, intercept: float | None, are_votes: bool) -> Array:
+    def count(
+        self, rows: Judged, intercept: Array | float | None, are_votes: bool
+    ) -> Array:
         grid, counts = (
             replace(self._grid, intercept=intercept, are_votes=are_votes),
             self.zeros(),
@@ -98,7 +104,11 @@ class _Ranks(Tally):
             for counts in by_fold
             for code in range(self.n_classes - self._grid.n_columns, self.n_classes)
         )
-        areas = [getattr(it, self.scoring)()[0] for it in rankings if it.has_both]
+        areas = [
+            it.roc_auc()[0] if self.scoring == "roc_auc" else it.average_precision()
+            for it in rankings
+            if it.has_both
+        ]
         return float(np.mean(areas)) if areas else None
 
 
@@ -116,7 +126,9 @@ class _Errors(Tally):
     def zeros(self, *shape: int) -> Array:
         return np.zeros((*shape, *self.shape))
 
-    def count(self, rows: Judged, intercept: float | None, are_votes: bool) -> Array:
+    def count(
+        self, rows: Judged, intercept: Array | float | None, are_votes: bool
+    ) -> Array:
         return self.errors.error_sums(rows)
 
     def sizes(self, by_fold: Array) -> Array:

@@ -4,10 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..._data.census import Census, standard_scale
+from ..._data.census import MAX_FEATURES, Census, standard_scale
 from ..._data.preprocessor import Preprocessor
 from ..._data.sparse_scaler import SparseScaler
-from ..._data.summary import MAX_FEATURES
 from ..._svm.expansion import UNBOUNDED, Scaling
 from ..._svm.params import Params
 from ..._utils.matrices import NARROW

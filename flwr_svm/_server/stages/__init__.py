@@ -9,7 +9,8 @@ from ..._methods.options import CV, VALIDATIONS, Options
 from ..._methods.registry import METHODS, SEARCHES
 from ..._methods.search.grid import as_tuning, fitted_to
 from ..._model.model import Model
-from ..._privacy.study import Study
+from ..._privacy.facts import Privacy
+from ..._privacy.study import Study, unused_budget_note
 from ..._protocol.keys import MAX_MASKED_FOLDS
 from ..._protocol.replies import Sends
 from ..._report.fields import as_plain_json
@@ -39,6 +40,13 @@ def plan(
     is_noisy = method.sends is Sends.NOISY_SUMS
     roster = Roster(sizes_are_secret=is_noisy or is_masked, is_masked=is_masked)
     run, setup = Run(options, params, roster, accept_failures, study), SetUp
+    if study.has_budget and not is_noisy:
+        run.notes.append(unused_budget_note(options.method))
+    if params.nu is not None and getattr(options.estimator, "class_weight", None):
+        run.notes.append(
+            "class_weight has no effect on NuSVC, here as in scikit-learn. Use SVC to "
+            "weight classes."
+        )
     if is_masked:
         from ..keyring import Keyring
         from .masked_setup import MaskedSetUp
@@ -135,6 +143,7 @@ def _checked(options: Options, study: Study) -> Options:
         _check_maskable(name, tune)
     if name == "private" and options.privacy is None and study:
         options = replace(options, privacy=study.privacy())
+    _check_budget(options, study)
     if options.max_pool_size is not None:
         check_count(options.max_pool_size, "max_pool_size", 2)
     limit = (
@@ -147,6 +156,28 @@ def _checked(options: Options, study: Study) -> Options:
         validation=_validations(options),
         max_rounds=check_count(limit, "max_rounds"),
     )
+
+
+def _check_budget(options: Options, study: Study) -> None:
+    """Refuse to pass over the study's budget, unless the method was chosen for that."""
+    if study.epsilon is None:
+        return
+    if options.method == "exact":
+        raise ValueError(
+            f"The study file has a privacy budget, epsilon={study.epsilon}, but the "
+            "default method, 'exact', would ignore it and send raw rows. Use "
+            "method='private' (--method private). To train without that guarantee, "
+            "remove epsilon and delta from the file."
+        )
+    asked = options.privacy
+    if not isinstance(asked, Privacy) or study.delta is None:
+        return
+    if asked.epsilon > study.epsilon or asked.delta > study.delta:
+        raise ValueError(
+            f"The run has epsilon={asked.epsilon:g} and delta={asked.delta:g}, but the "
+            f"study file allows {study.epsilon:g} and {study.delta:g}. Ask for no "
+            "more than that, or change the file."
+        )
 
 
 def _check_maskable(method: str, tune: Any) -> None:

@@ -44,6 +44,7 @@ class Run:
     invite: Callable[[], Message] = dict  # for any node that is not yet a site
     machine: Machine | Expansion | None = None  # a new object whenever it has changed
     sigmoids: Array | None = None
+    notes: list[str] = field(default_factory=list)  # for the report
     facts: Message = field(default_factory=dict)  # about the fit; see `Model`
 
     @property

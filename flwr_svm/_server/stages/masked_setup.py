@@ -9,7 +9,13 @@ from ..._data.census import Census
 from ..._data.preprocessor import Feature, Preprocessor
 from ..._data.summary import Summary, agree, preprocessed
 from ..._data.table import match_names
-from ..._data.totals import LEFT_OUT, DenseCensus, left_out_notes, with_moments
+from ..._data.totals import (
+    LEFT_OUT,
+    DenseCensus,
+    check_listed,
+    left_out_notes,
+    with_moments,
+)
 from ..._methods.base import ServerHalf
 from ..._protocol.aggregator import Aggregator
 from ..._protocol.message import Message, compose, nest, section
@@ -107,6 +113,7 @@ class MaskedSetUp(SetUp):
     def _learn(self, total: Message, by: Preprocessor) -> None:
         """Fit the preprocessing as if one site had all the rows."""
         roster, self._left_out = self.run.roster, total["left_out"]
+        check_listed(self._left_out)
         census, columns = self._lists.read(total, self.run.task.name == REGRESSION)
         if not census.n_rows:
             notes = " ".join(left_out_notes(self._left_out))

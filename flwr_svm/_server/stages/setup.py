@@ -2,17 +2,17 @@
 
 from typing import Any
 
-from ..._data.class_spellings import labels_like
+from ..._data.between_sites import Difference
+from ..._data.class_spellings import check_test_labels, labels_like
 from ..._data.eval_set import EvalSets, check_eval_set
 from ..._data.preprocessor import to_features
-from ..._data.table import Table
+from ..._data.table import Table, collected_notes
 from ..._methods.base import ServerHalf
 from ..._protocol.message import Message, compose, nest, section
 from ..._report.fields import SiteReport
 from ..._report.report import Report
-from ..._utils.labels import Labels, label_type
+from ..._utils.labels import Labels
 from ..._utils.typing import Array
-from ..._utils.validation import warn_of_twins
 from .. import audit
 from ..introduction import hook_text, withholding_notes
 from .base import Run, Stage
@@ -37,7 +37,7 @@ class SetUp(Stage):
             rows for it in pairs if (rows := check_eval_set(it, run.task.test_targets))
         ]
         self._shape: tuple[Array, int] | None = None  # classes, number of features
-        self._audit: tuple[int, list[str]] = 0, []  # the number of sites, and notes
+        self._audit: tuple[int, list[Difference]] = 0, []  # for so many sites
         run.invite = self._invitation
 
     def _invitation(self) -> Message:
@@ -69,8 +69,12 @@ class SetUp(Stage):
         self._conclude()
 
     def _conclude(self) -> None:
+        is_resumed = self._shape is not None
         self._shape = self._shape or self._agree()
         self._prepare_test_rows(*self._shape)
+        clashes = [found.text for found in self._compare() if found.is_clash]
+        if clashes and not is_resumed:
+            raise ValueError("\n".join(clashes))
         check_positive(self.run, self._shape[0])
         check_folds(self.run)
         self.is_done = True
@@ -100,7 +104,6 @@ class SetUp(Stage):
         if not self.run.keyring:
             roster.agree_on_columns(self.run.options.preprocess)
         census = self._method.agree()
-        warn_of_twins(census.classes.tolist(), "the labels")
         return census.classes, census.n_features
 
     def _prepare_test_rows(self, classes: Array, n_features: int) -> None:
@@ -114,9 +117,11 @@ class SetUp(Stage):
             name = (
                 "the test rows" if len(self._eval_sets) == 1 else f"test file {number}"
             )
-            features = to_features(
-                X, self.run.roster.sites.preprocessor, n_features, "eval_set"
-            )
+            with collected_notes() as notes:
+                features = to_features(
+                    X, self.run.roster.sites.preprocessor, n_features, "eval_set"
+                )
+            self.run.notes += [f"Of {name}: {note.safe}." for note in notes]
             self.run.test_rows[name] = features, y
 
     def _spelt_as(self, classes: Array, y: Labels, is_table: bool) -> Labels:
@@ -127,21 +132,27 @@ class SetUp(Stage):
                 y = Labels(codes[y.codes], classes)
         elif is_table:
             y = labels_like(y, classes)
-        if label_type(y.classes) != label_type(classes):
-            raise ValueError(
-                f"The test rows have {label_type(y.classes)} labels, but the sites "
-                f"have {label_type(classes)} ones. Label both in the same way."
-            )
+        check_test_labels(y, classes)
         return y
+
+    def _compare(self) -> list[Difference]:
+        """Compare the sites' tables, anew whenever one has joined."""
+        run, roster = self.run, self.run.roster
+        n_sites = len(roster.sites.censuses)
+        if self._audit[0] != n_sites and not run.keyring:
+            notes = audit.outlier_notes(roster) + audit.table_notes(roster)
+            found = audit.find_copies(roster, run.test_rows)
+            found += map(Difference, notes)
+            found += audit.compare_tables(roster, run.study)
+            self._audit = n_sites, found
+        return self._audit[1]
 
     def fill(self, report: Report) -> None:
         roster = self.run.roster
         censuses = roster.sites.censuses
-        if self.is_done and self._audit[0] != len(censuses) and not self.run.keyring:
-            twins = audit.twin_notes(roster, self.run.test_rows)
-            notes = audit.outlier_notes(roster) + audit.table_notes(roster)
-            self._audit = len(censuses), twins + notes
-        report.warnings += self._audit[1] + withholding_notes(roster.introductions)
+        if self.is_done:
+            report.warnings += [found.text for found in self._compare()]
+        report.warnings += withholding_notes(roster.introductions)
         if not roster.sizes_are_secret:
             report.per_site = {
                 k: SiteReport(n_rows=it.n_rows) for k, it in censuses.items()

@@ -36,7 +36,6 @@ class Training(MethodStage):
         self._is_begun = self._was_over = False
         self._is_closing = False  # a sample of the sites had nothing to add
         self._asks_everyone = False
-        self._asked: set[str] = set()  # for this step
         self._content: set[str] = set()  # sites with nothing to add to this model
         self._status, self._converged, self._certified = "", False, False
 
@@ -61,11 +60,8 @@ class Training(MethodStage):
         return not self._asks_everyone
 
     def request(self, site: str) -> Message | None:
-        if site in self._content or (
-            self.run.accept_failures and not self._may_ask(site)
-        ):
+        if site in self._content:
             return None
-        self._asked.add(site)
         return super().request(site)
 
     def advance(self) -> None:
@@ -92,9 +88,6 @@ class Training(MethodStage):
         kind = HeldOutOfPool if self._sends_rows else HeldOut
         return kind(self.half.progress(), self.run.params, self.run.roster.sites)
 
-    def _may_ask(self, site: str) -> bool:
-        return site not in self._asked or site not in self.run.roster.sites.forgetful
-
     def _is_due(self) -> bool:
         """Sums over fewer sites are of another problem, so they wait for the rest."""
         if self.run.keyring:
@@ -103,12 +96,10 @@ class Training(MethodStage):
             return not self.run.roster.missing
         if self._sends_rows or self._rounds_left < self._max_steps - self._n_steps:
             return True
-        return not any(
-            map(self._may_ask, self.run.roster.awaited_trainers - self._held)
-        )
+        return self.run.roster.awaited_trainers <= self._held
 
     def _step(self) -> None:
-        replies, self._asked = self._collect(), set()
+        replies = self._collect()
         self._steps_of.update(replies.sites)
         has_changed, progress = self.half.update(replies), self.half.progress()
         if has_changed:

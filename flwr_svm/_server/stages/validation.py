@@ -1,7 +1,7 @@
 """Calibration and validation: one request each for sums over out-of-fold values."""
 
 from abc import abstractmethod
-from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from ..._methods.held_out.server import NO_MODEL
@@ -9,13 +9,13 @@ from ..._methods.held_out.site import alone_scoring
 from ..._methods.options import ALONE, CV, MAX_SITES_LEFT_OUT, SITE_OUT
 from ..._model.model import model_to_message
 from ..._protocol.aggregator import Aggregator
-from ..._protocol.layout import Layout, Sparse, nested, read_sums
+from ..._protocol.layout import Layout, Reals, nested, read_sums
 from ..._protocol.message import Message, compose, nest, section
 from ..._report.report import Report
 from ..._svm.assessment import Assessment, Scoring
-from ..._svm.calibration import N_BINS, N_FOLDS, fit_sigmoids
+from ..._svm.calibration import N_FOLDS, fit_sigmoids
 from ..._svm.ranks import Grid
-from ..._svm.scores import grid_for
+from ..._svm.scores import calibration_grid_for
 from ..._utils.typing import Array
 from ..introduction import hook_text
 from ..roster import PATIENCE
@@ -51,6 +51,14 @@ def check_folds(run: Run) -> None:
         raise ValueError(
             "probability and validation need histograms of the rows' scores, which a "
             "site with max_row_share sends only if it sets allow_sums too. None does."
+        )
+    census = roster.sites.total
+    small = census.classes[census.counts < N_FOLDS].tolist()
+    if options.probability and small:
+        raise ValueError(
+            f"The classes {small} have under {N_FOLDS} rows over all sites, but "
+            f"probabilities are fitted on {N_FOLDS} folds, which need one each. Merge "
+            "or drop those classes, or train without probability."
         )
     n_sites = len(roster.sites.censuses)
     if SITE_OUT in (options.validation or ()) and n_sites > MAX_SITES_LEFT_OUT:
@@ -153,26 +161,25 @@ class _Judging(Stage):
 class Calibration(_Judging):
     name = "calibration"
 
-    @property
+    @cached_property
     def _grid(self) -> Grid:
-        grid = grid_for(self._training.held_out.machine)
-        return replace(grid, n_bins=N_BINS, intercept=None)
+        return calibration_grid_for(self._training.held_out.machine)
 
     def _layout(self) -> Layout:
-        return {"ranks": self._grid.kind}
+        shape = self._grid.n_columns, 2, self._grid.n_bins
+        bound = 2 * float(self.run.roster.sites.total.totals.sum())
+        return {"histograms": Reals(shape, bound, is_signed=False)}
 
     def _request(self, site: str) -> Message:
         return self._training.held_out.request(site)
 
     def _conclude(self, sums: Aggregator) -> None:
-        held_out, parts = self._training.held_out, [sums.total()["ranks"]]
+        held_out, total = self._training.held_out, sums.total()["histograms"]
         for site, it in held_out.pooled.items():
             if site in sums.parts:  # Its rows in the pool alone are the hardest ones.
                 codes = it.y.codes_in(held_out.machine.classes)
-                parts.append(self._grid.count(it.values, codes, it.copies))
-        self.run.sigmoids = fit_sigmoids(self._grid, Sparse.add(parts))
-        if reason := self._too_small():
-            self._notes.append(f"The probabilities are unreliable: {reason}.")
+                total = total + self._grid.histograms(it.values, codes, it.weights)
+        self.run.sigmoids = fit_sigmoids(self._grid, total)
 
 
 class Validation(_Judging):
@@ -267,6 +274,8 @@ class Validation(_Judging):
                     )
                 federated = {"federated": by_site.get(site, silent).as_dict()}
                 self._results.setdefault(ALONE, {})[site] = result.as_dict() | federated
+        if sites.total.weights is not None:
+            self._notes.append("The scores count each row once, whatever its weight.")
         if self.run.options.tune:
             self._notes.append(
                 "The validation is optimistic: the tuning chose its settings on the "

@@ -8,7 +8,7 @@ from ...._svm.assessment import Judged
 from ...._svm.machine import Machine
 from ...._svm.params import Params
 from ...._svm.rows import Rows
-from ...._svm.scores import grid_for
+from ...._svm.scores import plain_grid_for
 from ...._utils.typing import Array
 from ...exact.site import violators
 from ...pool import unsent_rows
@@ -34,7 +34,7 @@ def answer(rows: Rows, request: Message) -> RowsReply:
         machine, held = Machine.from_message(trial), folds == fold
         judged = Judged.by(machine, rows.X[held], y[held], rows.copies[held])
         judged.predicted[:] = classes.searchsorted(machine.classes)[judged.predicted]
-        grid = grid_for(machine)
+        grid = plain_grid_for(machine)
         counts[index] = tally.count(judged, grid.intercept, grid.are_votes)
         rest = unsent[~held[unsent] & (rows.y[unsent].codes_in(machine.classes) >= 0)]
         picks, backlog = violators(

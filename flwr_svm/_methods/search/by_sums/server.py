@@ -1,6 +1,5 @@
 """The server half: one survey, then a descent for each trial, in the same messages."""
 
-import warnings
 from collections import Counter
 from dataclasses import replace
 
@@ -208,10 +207,8 @@ class SearchBySums(Search):
     def _check_classes(self, sizes: Array) -> None:
         """A class in one fold alone is never trained on when it is validated."""
         self._unscored = self._classes[np.count_nonzero(sizes, axis=0) < 2].tolist()
-        for note in self._rare_class_notes():
-            if len(self._classes) - len(self._unscored) < min(2, len(self._classes)):
-                raise ValueError(note)
-            warnings.warn(note, stacklevel=2)
+        if len(self._classes) - len(self._unscored) < min(2, len(self._classes)):
+            raise ValueError(self._rare_class_notes()[0])
 
     def _rare_class_notes(self) -> list[str]:
         note = (
