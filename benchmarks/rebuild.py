@@ -28,8 +28,8 @@ from threadpoolctl import threadpool_limits
 from flwr_svm import FederatedSVC, SitePolicy
 from flwr_svm._methods.search.by_sums.server import SearchBySums
 from flwr_svm._methods.sums.server import Sums
+from flwr_svm._protocol.delta import unpacked
 from flwr_svm._protocol.message import section, unpack
-from flwr_svm._protocol.parcels import unpacked
 from flwr_svm._site.site import Site
 
 NEAR = 0.05  # the root mean square error of a rebuilt row, in standard deviations

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 from common import peak_bytes
 
-from flwr_svm._data.reader import Reader
-from flwr_svm._data.summary import Summary, agree
+from flwr_svm._io.reader import Reader
+from flwr_svm._preprocessing.summary import Summary, agree
 
 
 def write(path: Path, n_rows: int) -> None:

@@ -4,18 +4,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from ._config.policy import SitePolicy as SitePolicy
+    from ._config.privacy import Privacy as Privacy
+    from ._config.tuning import Tuning as Tuning
     from ._estimator import FederatedOneClassSVM as FederatedOneClassSVM
     from ._estimator import FederatedSVC as FederatedSVC
     from ._estimator import FederatedSVR as FederatedSVR
     from ._flower.client import SVMClient as SVMClient
     from ._flower.strategy import FedSVM as FedSVM
     from ._flower.strategy import model_from_parameters as model_from_parameters
-    from ._methods.search.grid import Tuning as Tuning
     from ._model.model import Model as Model
     from ._model.model import load_model as load_model
-    from ._privacy.facts import Privacy as Privacy
     from ._privacy.noise import GaussianNoise as GaussianNoise
-    from ._privacy.policy import SitePolicy as SitePolicy
     from ._report.report import Report as Report
 
 __version__ = "0.1.0"
@@ -31,9 +31,9 @@ _HOMES = {
     "Model": "._model.model",
     "Report": "._report.report",
     "SVMClient": "._flower.client",
-    "Privacy": "._privacy.facts",
-    "SitePolicy": "._privacy.policy",
-    "Tuning": "._methods.search.grid",
+    "Privacy": "._config.privacy",
+    "SitePolicy": "._config.policy",
+    "Tuning": "._config.tuning",
     "load_model": "._model.model",
     "model_from_parameters": "._flower.strategy",
 }

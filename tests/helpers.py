@@ -13,8 +13,8 @@ from flwr.server.client_proxy import ClientProxy
 from sklearn.datasets import make_classification
 
 from flwr_svm import SitePolicy, SVMClient
+from flwr_svm._protocol.delta import unpacked
 from flwr_svm._protocol.message import pack, unpack
-from flwr_svm._protocol.parcels import unpacked
 from flwr_svm._simulation.splits import dirichlet_split, iid_split, one_class_split
 
 ROOT = Path(__file__).parents[1]

@@ -9,8 +9,8 @@ import pytest
 from helpers import APP_DEFAULTS, PROJECT, ROOT
 
 import flwr_svm
-from flwr_svm._methods.options import ESTIMATOR_FLAGS, RUN_FLAGS, TUNING_FLAGS, Options
-from flwr_svm._site.node_config import KEYS
+from flwr_svm._config.node import KEYS
+from flwr_svm._config.options import ESTIMATOR_FLAGS, RUN_FLAGS, TUNING_FLAGS, Options
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

@@ -3,9 +3,9 @@
 from flwr.app import Context
 from flwr.clientapp import ClientApp
 
+from .._config.policy import simulated_policy
 from .._flower.client import SVMClient
 from .._flower.handlers import register_handlers
-from .._privacy.policy import simulated_policy
 from .config import noise_from, privacy_from
 from .node import log_for, real_client
 

@@ -4,21 +4,21 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .._data.table import split_names
-from .._methods import settings
-from .._methods.options import (
+from .._config import settings
+from .._config.options import (
     ESTIMATOR_FLAGS,
     READING_FLAGS,
     RUN_FLAGS,
     TUNING_FLAGS,
 )
-from .._methods.settings import Config, given
-from .._privacy.facts import Privacy
+from .._config.privacy import Privacy
+from .._config.settings import Config, given
+from .._config.study import Study, read_privacy
+from .._preprocessing.table import split_names
 from .._privacy.noise import GaussianNoise
-from .._privacy.study import Study, read_privacy
 
 if TYPE_CHECKING:
-    from .._data.reader import Reader
+    from .._io.reader import Reader
 
 
 def number(config: Config, key: str) -> float:

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 from flwr.app import ConfigRecord, Context
 
+from .._config.node import NodeConfig
 from .._flower import logger
 from .._flower.client import SVMClient
 from .._protocol.message import RefusalError
-from .._site.node_config import NodeConfig
 from .config import noise_from
 
 _HAS_READ = "flwr-svm.has-read"

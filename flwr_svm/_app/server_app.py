@@ -6,9 +6,9 @@ from pathlib import Path
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
+from .._config.settings import Config
 from .._flower import logger
 from .._flower.message_strategy import FedSVM
-from .._methods.settings import Config
 from .._model.model import Model, load_model
 from .._privacy.noise import check_length
 from .._report.results import prepare_folder, save_results
@@ -31,7 +31,7 @@ def strategy_from(
         )
     if (
         model
-        and (kind := model._machine.params.kind.__name__) not in ("SVC", "NuSVC")
+        and (kind := model._svm.params.kind.__name__) not in ("SVC", "NuSVC")
         and config["estimator"] != kind
     ):
         raise ValueError(

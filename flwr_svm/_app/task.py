@@ -16,11 +16,11 @@ from sklearn.datasets import (
 from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import StandardScaler
 
-from .._data.eval_set import EvalSets
+from .._config.options import ESTIMATOR_FLAGS
+from .._config.settings import Config, choice, estimator_name, given
+from .._config.study import Study
 from .._flower import logger
-from .._methods.options import ESTIMATOR_FLAGS
-from .._methods.settings import Config, choice, estimator_name, given
-from .._privacy.study import Study
+from .._preprocessing.eval_set import EvalSets
 from .._protocol.message import RefusalError
 from .._simulation.splits import (
     dirichlet_split,
@@ -67,7 +67,9 @@ def load_site_rows(
     if paths:
         reader, path = reader_from(config, log), paths[index if len(paths) > 1 else 0]
         is_private = config["method"] == "private"
-        X, y, *_ = (reader.unchecked_rows if is_private else reader.training_rows)(path)
+        X, y, *_ = (reader.per_record_rows if is_private else reader.training_rows)(
+            path
+        )
         if len(paths) > 1:
             return X, y, file_site_names(paths)[index]
         X = replace(X, is_part=True)

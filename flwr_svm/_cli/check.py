@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from .._methods.settings import estimator_name, options_from
+from .._config.node import KEYS, POLICY_KEYS, NodeConfig
+from .._config.settings import estimator_name, options_from
 from .._privacy.accounting import affordable_cost, epsilon_of
-from .._privacy.identity import Identity
 from .._privacy.ledger import Ledger
 from .._protocol.message import RefusalError
-from .._site.node_config import KEYS, POLICY_KEYS, NodeConfig
+from .._secagg.identity import Identity
 from .columns import show_columns, show_table
 from .dry_run import spent, verdicts
 from .terminal import given, show
@@ -132,7 +132,7 @@ def _show_table(site: NodeConfig, asked: Mapping[str, str]) -> None:
         if test:
             show(f"  Test rows: {len(test[1]):,}, whose counts and scores may leave.")
         return
-    table, _ = reader.unchecked_rows(site.data_path)
+    table, _ = reader.per_record_rows(site.data_path)
     kept = (site.rows(asked, log=lambda line: None)[0] or table).columns
     listed = [*site.study.categories]
     listed += site.study.bounds if isinstance(site.study.bounds, dict) else ()

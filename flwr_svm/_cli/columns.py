@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from .._data.inspection import describe_columns
-from .._data.roles import Examined
+from .._io.inspection import describe_columns
+from .._io.roles import Examined
 from .terminal import show
 
 

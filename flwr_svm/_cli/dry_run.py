@@ -10,18 +10,19 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.exceptions import ConvergenceWarning
 
-from .._data.table import Table, select
-from .._methods.options import Options
-from .._methods.registry import METHODS
-from .._privacy.accounting import affordable_cost
-from .._privacy.facts import public_columns
-from .._privacy.ledger import Ledger
-from .._privacy.policy import (
+from .._config.node import NodeConfig
+from .._config.options import Options
+from .._config.policy import (
     UNRESTRICTED,
     SitePolicy,
     check_method_allowed,
     check_spend,
 )
+from .._config.privacy import public_columns
+from .._methods.registry import METHODS
+from .._preprocessing.table import Table, select
+from .._privacy.accounting import affordable_cost
+from .._privacy.ledger import Ledger
 from .._protocol.message import RefusalError
 from .._protocol.replies import Sends
 from .._report.report import Report
@@ -29,10 +30,9 @@ from .._server.coordinator import Coordinator
 from .._simulation.in_process import run_in_process
 from .._site.gate import Gate
 from .._site.holdings import Holdings
-from .._site.node_config import NodeConfig
 from .._site.site import Site
 from .._svm.params import Params
-from .._svm.tasks import task_of
+from .._tasks import task_of
 from .._utils.typing import Array
 
 _MAX_ROWS = 10_000  # for an estimate; with more rows, a smaller share leaves
@@ -79,12 +79,16 @@ def verdicts(
         if method.sends is Sends.NOISY_SUMS:
             verdict, *details = _with_noise(site, X)
         else:
-            judge = _with_rows if method.sends is Sends.ROWS else _with_sums
+            predict_with_values = (
+                _with_rows if method.sends is Sends.ROWS else _with_sums
+            )
             rows = Holdings(
                 site.name, (X, y, None, None), site.study, policy, task
             ).all_rows
             assert isinstance(rows.X, Table)
-            verdict, *details = judge(policy, rows.X, rows.y.values(), options)
+            verdict, *details = predict_with_values(
+                policy, rows.X, rows.y.values(), options
+            )
         if gate.masking:
             details.append("Only in a run with secure aggregation, and under masks.")
         yield name, [verdict, f"What leaves: {_LEAVES[name]}.", *details]

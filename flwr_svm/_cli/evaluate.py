@@ -2,12 +2,12 @@
 
 from argparse import Namespace
 
-from .._data.table import collected_notes
-from .._methods.options import Options
-from .._methods.settings import reader_from
+from .._config.options import Options
+from .._config.policy import UNRESTRICTED
+from .._config.settings import reader_from
+from .._config.study import Study
 from .._model.model import load_model
-from .._privacy.policy import UNRESTRICTED
-from .._privacy.study import Study
+from .._preprocessing.table import collected_notes
 from .._report.findings import SCORE_NAMES, by_site, main_score
 from .._report.report import Report
 from .._report.results import prepare_folder, save_results
@@ -28,7 +28,7 @@ def run(args: Namespace) -> None:
         Options(study=args.study, positive=args.positive), model=model
     )
     reader = reader_from(
-        given(args) | {"estimator": model._machine.params.kind.__name__},
+        given(args) | {"estimator": model._svm.params.kind.__name__},
         args.files,
         Study.of(args.study),
         log=say,

@@ -4,18 +4,18 @@ from argparse import Namespace
 from collections.abc import Mapping
 from pathlib import Path
 
-from .._data.between_sites import differences
-from .._data.class_spellings import common_classes, labels_like
-from .._data.roles import Examined
-from .._data.summary import Summary, agree, odd_sites
-from .._data.table import Table, TableError
-from .._methods.settings import reader_from
-from .._privacy.policy import UNRESTRICTED
-from .._privacy.study import Study
+from .._config.policy import UNRESTRICTED
+from .._config.settings import reader_from
+from .._config.study import Study
+from .._io.roles import Examined
+from .._preprocessing.between_sites import differences
+from .._preprocessing.class_spellings import common_classes, labels_like
+from .._preprocessing.summary import Summary, agree, odd_sites
+from .._preprocessing.table import Table, TableError
 from .._simulation.splits import file_site_names
 from .._site.holdings import Holdings
 from .._svm.params import TASK_OF
-from .._svm.tasks import TASKS
+from .._tasks import TASKS
 from .._utils.labels import check_labels, label_type
 from .._utils.validation import DataError
 from .columns import show_columns

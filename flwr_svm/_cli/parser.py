@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import __version__
-from .._methods.options import (
+from .._config.options import (
     ESTIMATOR_FLAGS,
     FILE_FLAGS,
     PER_FILE,
@@ -189,7 +189,7 @@ def _add_flags(group: Any, flags: Mapping[str, Flag]) -> None:
 
 
 def _columns(text: str) -> list[str]:
-    from .._data.table import split_names
+    from .._preprocessing.table import split_names
 
     return split_names(text)
 

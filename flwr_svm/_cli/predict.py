@@ -9,13 +9,13 @@ from itertools import combinations
 
 import numpy as np
 
-from .._data.distinct import raw_cells
-from .._data.table import told_apart
-from .._methods.settings import reader_from
+from .._config.settings import reader_from
+from .._metrics.calibration import log_probabilities
 from .._model.model import NO_PROBABILITIES, Model, load_model
-from .._svm.calibration import log_probabilities
+from .._preprocessing.distinct import raw_cells
+from .._preprocessing.table import told_apart
 from .._svm.params import REGRESSION
-from .._svm.tasks import task_of
+from .._tasks import task_of
 from .._utils.typing import Array
 from .terminal import given, inert, say
 
@@ -24,7 +24,7 @@ _PLAIN_NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
 
 def run(args: Namespace) -> None:
     model = load_model(args.model)
-    params = model._machine.params
+    params = model._svm.params
     for flag, lacks in (
         ("decision_values", params.task == REGRESSION),
         ("probabilities", not task_of(params).has_classes),
@@ -42,18 +42,20 @@ def run(args: Namespace) -> None:
     table = reader.read(args.file, words, [*texts, *copied])
     cells = [_as_cells(raw_cells(table, name)) for name in copied]
     X = model._features(table)
-    machine = model._machine
-    if (task := task_of(machine.params)).has_classes:
-        classes = _as_cells(map(str, machine.classes.tolist()))
-        columns = {"prediction": classes[machine.predict_codes(X)]}
+    svm = model._svm
+    if (task := task_of(svm.params)).has_classes:
+        classes = _as_cells(map(str, svm.classes.tolist()))
+        columns = {"prediction": classes[svm.predict_codes(X)]}
     else:
-        columns = {"prediction": task.predict(machine, X)}
+        columns = {"prediction": task.predict(svm, X)}
     if args.decision_values:
-        values = machine.decision_function(X).reshape(len(X), -1)
+        values = svm.decision_function(X).reshape(len(X), -1)
         columns |= dict(zip(_decision_names(model), values.T, strict=True))
     if args.probabilities:
         assert model._sigmoids is not None
-        chances = np.exp(log_probabilities(model._sigmoids, machine.judge(X)[1]))
+        chances = np.exp(
+            log_probabilities(model._sigmoids, svm.predict_with_values(X)[1])
+        )
         headings = (f"probability_{label}" for label in model.classes_.tolist())
         columns |= dict(zip(headings, chances.T, strict=True))
     names = told_apart([*columns, *copied])[len(columns) :]
@@ -83,9 +85,9 @@ def _as_cells(texts: Iterable[str]) -> Array:
 
 
 def _decision_names(model: Model) -> list[str]:
-    classes = model._machine.classes.tolist()
+    classes = model._svm.classes.tolist()
     if len(classes) <= 2:
         return ["decision"]
-    if model._machine.params.decision_function_shape == "ovr":
+    if model._svm.params.decision_function_shape == "ovr":
         return [f"decision_{label}" for label in classes]
     return [f"decision_{a}_vs_{b}" for a, b in combinations(classes, 2)]

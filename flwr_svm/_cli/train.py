@@ -13,20 +13,20 @@ from typing import TypeAlias
 
 import numpy as np
 
-from .._data.eval_set import EvalSets
-from .._data.reader import Reader
-from .._data.table import Table, match_names, suggest
-from .._methods.settings import options_from, reader_from, study_path
+from .._config.policy import SitePolicy, simulated_policy
+from .._config.privacy import Privacy, public_columns
+from .._config.settings import options_from, reader_from, study_path
+from .._config.study import Study, read_privacy, unused_budget_note
+from .._io.reader import Reader
 from .._model.model import Model
-from .._privacy.facts import Privacy, public_columns
-from .._privacy.policy import SitePolicy, simulated_policy
-from .._privacy.study import Study, read_privacy, unused_budget_note
+from .._preprocessing.eval_set import EvalSets
+from .._preprocessing.table import Table, match_names, suggest
 from .._report.report import Report
 from .._report.results import prepare_folder, save_results
 from .._report.text import format_bytes, summary
 from .._simulation.in_process import simulate
 from .._simulation.splits import file_site_names, iid_split, site_name
-from .._svm.tasks import task_of
+from .._tasks import task_of
 from .._utils.typing import Array
 from .._utils.validation import check_count
 from .evaluate import show_notes, show_site_scores
@@ -138,7 +138,7 @@ def _read(
     def site_rows(path: Path) -> _Rows:
         say(f"reading {path}")
         if is_private:  # It uses only the columns that its file lists.
-            return reader.unchecked_rows(path)
+            return reader.per_record_rows(path)
         table, y, dropped = reader.training_rows(path)
         drops.append((table, dropped))
         return table, y
@@ -187,7 +187,7 @@ def _parts(
 
 
 def _summarise(model: Model, report: Report, out: Path) -> None:
-    task = task_of(model._machine.params)
+    task = task_of(model._svm.params)
     show(f"\n{summary(report)}")
     if not report.metrics and not report.validation:
         own_rows = (

@@ -9,7 +9,7 @@ from sklearn.svm import SVC, SVR, OneClassSVM
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from .._methods.options import documented
+from .._config.options import documented
 from .._svm.params import CLASSIFICATION, NOVELTY, REGRESSION, asks_for_probabilities
 from .._utils.labels import as_cells
 from .._utils.typing import Array

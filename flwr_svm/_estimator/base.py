@@ -15,18 +15,18 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
-from .._data.preprocessor import as_table, is_table, plain_matrix
-from .._data.table import Table, tidy
-from .._methods.options import Options
-from .._privacy.facts import Privacy, public_columns, with_named_bounds
+from .._config.options import Options
+from .._config.policy import SitePolicy, simulated_policy
+from .._config.privacy import Privacy, public_columns, with_named_bounds
+from .._config.study import Study
+from .._preprocessing.preprocessor import as_table, is_table, plain_matrix
+from .._preprocessing.table import Table, tidy
 from .._privacy.ledger import IN_MEMORY
-from .._privacy.policy import SitePolicy, simulated_policy
-from .._privacy.study import Study
 from .._simulation.in_process import simulate
 from .._simulation.splits import iid_split, site_name
 from .._site.studied import categorical_in, respelt_by
 from .._svm.params import NOVELTY, Params
-from .._svm.tasks import TASKS
+from .._tasks import TASKS
 from .._utils.labels import as_cells
 from .._utils.matrices import is_wide
 from .._utils.typing import Array, DPHook, StrPath
@@ -233,7 +233,7 @@ class Federated(BaseEstimator):  # type: ignore[misc]
         """Return a typed table if the columns have or need names, or else an array."""
         if is_wide(X) or (not self.preprocess and not is_table(X)):
             return respelt_by(study, self._check_array(X, reset=True), y, "X")
-        from .._data.cells import typed
+        from .._preprocessing.cells import typed
 
         table, y = respelt_by(study, X if is_table(X) else as_table(X, "X"), y, "X")
         table = as_table(table, "X")

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from .._data.table import Table
 from .._model.model import Model
+from .._preprocessing.table import Table
+from .._svm.dual import DualModel
 from .._svm.kernels import blocks
-from .._svm.machine import Machine
 from .._utils.labels import Labels, Values
 from .._utils.matrices import dense_if_narrow, is_wide, row_keys
 from .._utils.typing import Array
@@ -27,26 +27,24 @@ class Support:
         cls, model: Model, X: Table | Array, y: Any, weights: Array | None
     ) -> "Support | None":
         """Return None unless every vector is one of these rows."""
-        if not isinstance(machine := model._machine, Machine):
+        if not isinstance(svm := model._svm, DualModel):
             return None
         weights = np.ones(len(X)) if weights is None else weights
         used = np.flatnonzero(weights)
         if len(used) < len(X):
             X, y, weights = X[used], y[used], weights[used]
-        X, vectors = model._features(X), np.flatnonzero(machine.is_support)
-        own = machine.rows[vectors]
-        known = dict(zip(_keys(own.X, own.y, machine), vectors.tolist(), strict=True))
+        X, vectors = model._features(X), np.flatnonzero(svm.is_support)
+        own = svm.rows[vectors]
+        known = dict(zip(_keys(own.X, own.y, svm), vectors.tolist(), strict=True))
         places = np.array(
             [
                 known.get(key, -1)
                 for block in blocks(len(X), 1 if is_wide(X) else X.shape[1])
-                for key in _keys(X[block], y[block], machine)
+                for key in _keys(X[block], y[block], svm)
             ]
         )
         indices = np.flatnonzero(places >= 0)
-        indices = indices[
-            np.argsort(machine.rows.y.codes[places[indices]], kind="stable")
-        ]
+        indices = indices[np.argsort(svm.rows.y.codes[places[indices]], kind="stable")]
         places, weights = places[indices], weights[indices]
         if len(np.unique(places)) < len(vectors):
             return None
@@ -56,16 +54,16 @@ class Support:
 
     def spread(self, model: Model) -> Model:
         """Return the same function, with a vector for each of the user's rows."""
-        machine = model._of_rows
+        svm = model._of_rows
         if not len(self.places):
             return model
-        alpha = machine.alpha[self.places] * self.shares[:, None]
+        alpha = svm.alpha[self.places] * self.shares[:, None]
         return Model(
-            replace(machine, rows=machine.rows[self.places], alpha=alpha),
+            replace(svm, rows=svm.rows[self.places], alpha=alpha),
             facts=model._facts,
         )
 
 
-def _keys(X: Array, y: Labels, machine: Machine) -> list[tuple[bytes, Any]]:
-    targets = y.numbers if isinstance(y, Values) else y.codes_in(machine.classes)
+def _keys(X: Array, y: Labels, svm: DualModel) -> list[tuple[bytes, Any]]:
+    targets = y.numbers if isinstance(y, Values) else y.codes_in(svm.classes)
     return list(zip(row_keys(dense_if_narrow(X)), targets.tolist(), strict=True))

@@ -5,10 +5,10 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from .._methods.options import Options, documented
+from .._config.options import Options, documented
+from .._config.study import Study
 from .._methods.registry import METHODS
 from .._model.model import Model
-from .._privacy.study import Study
 from .._protocol.replies import Sends
 from .._report.report import Report
 from .._server.coordinator import Coordinator

@@ -6,8 +6,8 @@ from flwr.app import Array, ArrayRecord, RecordDict
 from flwr.client import NumPyClient
 from flwr.common import NDArrays, Scalar, ndarray_to_bytes
 
+from .._config.policy import SitePolicy
 from .._privacy.ledger import IN_MEMORY
-from .._privacy.policy import SitePolicy
 from .._site.outgoing import LoggedError, Outgoing, logged, refusal, tell_operator
 from .._site.site import Site
 from .._utils.typing import DPHook, StrPath

@@ -8,8 +8,8 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
+from .._config.privacy import Privacy
 from .._model.model import model_to_message
-from .._privacy.facts import Privacy
 from .._protocol.message import pack
 from .._server.envelope import Envelope
 from .._utils.typing import Array, StrPath

@@ -21,8 +21,8 @@ from flwr.server import ClientManager
 from flwr.server.client_proxy import ClientProxy
 from flwr.server.strategy import Strategy
 
+from .._config.privacy import Privacy
 from .._model.model import Model, model_from_message, model_to_message
-from .._privacy.facts import Privacy
 from .._protocol.message import MalformedError, pack, unpack
 from .._utils.typing import StrPath
 from .._utils.validation import check_count, check_fraction

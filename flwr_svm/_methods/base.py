@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from .._data.census import Census
-from .._data.preprocessor import Preprocessor
-from .._protocol.layout import Layout
+from .._config.options import Options
+from .._preprocessing.preprocessor import Preprocessor
+from .._preprocessing.statistics import DataStatistics
 from .._protocol.message import Message
 from .._protocol.replies import Reply, Sends
-from .._svm.expansion import Expansion
-from .._svm.machine import Machine
+from .._protocol.spec import Spec
+from .._svm.dual import DualModel
 from .._svm.params import Params
+from .._svm.primal import PrimalModel
 from .._svm.rows import Rows
-from .._svm.tasks import task_of
+from .._tasks import task_of
 from .._utils.typing import Array
-from .options import Options
 from .pool import Pool, Upload
 
 
@@ -30,38 +30,44 @@ class Federation:
 
     def __init__(self, is_masked: bool = False) -> None:
         self.is_masked = is_masked
-        self.censuses: dict[str, Census] = {}  # of the rows as they are trained on
-        self.masked_total: Census | None = None
+        self.site_statistics: dict[
+            str, DataStatistics
+        ] = {}  # of the rows as they are trained on
+        self.masked_total: DataStatistics | None = None
         self.preprocessor: Preprocessor | None = None
         self.pool = Pool()  # a search by rows leaves it to the training
-        self._total: Census | None = None
+        self._total: DataStatistics | None = None
         self._earlier: tuple[list[Any], dict[str, Array]] | None = None
 
-    def enter(self, site: str, census: Census) -> None:
-        self.censuses[site], self._total, self._earlier = census, None, None
+    def enter(self, site: str, statistics: DataStatistics) -> None:
+        self.site_statistics[site], self._total, self._earlier = statistics, None, None
 
     def remove(self, site: str) -> None:
-        del self.censuses[site]
+        del self.site_statistics[site]
         self._total = self._earlier = None
 
     @property
-    def total(self) -> Census:
-        self._total = self._total or Census.total(self.censuses.values())
+    def total(self) -> DataStatistics:
+        self._total = self._total or DataStatistics.total(self.site_statistics.values())
         return self.masked_total or self._total
 
     def n_earlier(self, site: str, classes: Array) -> Array:
         """Count for each class the sites that have it, and joined before this one."""
         if self._earlier is None or self._earlier[0] != classes.tolist():
             has = np.array(
-                [np.isin(classes, it.classes) for it in self.censuses.values()]
+                [np.isin(classes, it.classes) for it in self.site_statistics.values()]
             )
-            counts = zip(self.censuses, np.cumsum(has, axis=0) - has, strict=True)
+            counts = zip(
+                self.site_statistics, np.cumsum(has, axis=0) - has, strict=True
+            )
             self._earlier = classes.tolist(), dict(counts)
         return self._earlier[1][site]
 
     def have_rows(self, sites: Iterable[str]) -> bool:
         """Masked sums are always over all sites, and so over all rows."""
-        return any(self.is_masked or self.censuses[site].n_rows for site in sites)
+        return any(
+            self.is_masked or self.site_statistics[site].n_rows for site in sites
+        )
 
 
 @dataclass(frozen=True)
@@ -79,7 +85,7 @@ class Progress:
     """How far a method has come, and what the report should say of it."""
 
     privacy: str  # what leaves the sites, and what protects it
-    machine: Machine | Expansion | None = None
+    svm: DualModel | PrimalModel | None = None
     is_finished: bool = False  # if it needs no further word from any site
     why_stuck: str | None = None  # with a way out, if more rounds would be wasted
     why_uncertified: str | None = None
@@ -94,8 +100,8 @@ class Progress:
     delta: float | None = None
     sigmoids: Array | None = None  # if the method calibrates the model itself
     # If it trains them beside the model: one without each fold, or each site.
-    fold_models: list[Expansion] = field(default_factory=list)
-    site_models: dict[str, Expansion] = field(default_factory=dict)
+    fold_models: list[PrimalModel] = field(default_factory=list)
+    site_models: dict[str, PrimalModel] = field(default_factory=dict)
 
 
 class ServerHalf(ABC):
@@ -106,7 +112,7 @@ class ServerHalf(ABC):
         self.setup_request: Message = {}  # what it wants to know at set-up
         self.settings: dict[str, Any] = {}  # what a resumed run must share with it
 
-    def agree(self) -> Census:
+    def agree(self) -> DataStatistics:
         """Return the features and classes of the model to come; raise if none can."""
         total = self.sites.total
         task_of(self.params).check_trainable(self.params, total.classes, total.totals)
@@ -123,7 +129,7 @@ class ServerHalf(ABC):
     def ask_anew(self) -> None:  # noqa: B027
         """Note that the open request, which may have been answered, gets new masks."""
 
-    def layout(self) -> Layout:
+    def spec(self) -> Spec:
         """Return the sums that this request asks for."""
         return {}
 

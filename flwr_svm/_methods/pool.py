@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from .._data.census import Census
+from .._preprocessing.statistics import DataStatistics
 from .._protocol.message import (
     MalformedError,
     Message,
@@ -52,30 +52,35 @@ class Pool:
         return self.uploads[site].ids if site in self.uploads else np.empty(0, np.int64)
 
     def read(
-        self, site: str, census: Census, reply: Message, limit: int, due: Array
+        self,
+        site: str,
+        statistics: DataStatistics,
+        reply: Message,
+        limit: int,
+        due: Array,
     ) -> Upload:
         """Check new rows. With the earlier ones, they must have the classes `due`."""
-        ids = read_ids(reply, census)
-        rows = read_rows(reply, census.n_features, census.classes, limit)
-        if rows and isinstance(rows.y, Values) != (census.target is not None):
+        ids = read_ids(reply, statistics)
+        rows = read_rows(reply, statistics.n_features, statistics.classes, limit)
+        if rows and isinstance(rows.y, Values) != (statistics.target is not None):
             raise MalformedError("its targets are not of the kind that it described")
         if len(rows) != len(ids):
             raise MalformedError(f"it holds {len(rows)} rows but {len(ids)} ids")
         if not set(ids.tolist()).isdisjoint(self.ids(site).tolist()):
             raise MalformedError("it repeats rows that the pool already has")
-        totals = self.class_totals(site, census)
-        totals += np.bincount(rows.y.codes, rows.copies, len(totals))
-        if (totals > census.counts).any() or not totals[due].all():
+        totals = self.class_totals(site, statistics)
+        totals += np.bincount(rows.y.codes, rows.multiplicity, len(totals))
+        if (totals > statistics.counts).any() or not totals[due].all():
             raise MalformedError("its rows do not match the site's class counts")
         return Upload(ids, rows, int(take_counts(reply, "backlog")))
 
-    def class_totals(self, site: str, census: Census) -> Array:
+    def class_totals(self, site: str, statistics: DataStatistics) -> Array:
         """Count a site's pooled rows of each of its classes, with their copies."""
         if site not in self.uploads:
-            return np.zeros(len(census.classes))
+            return np.zeros(len(statistics.classes))
         rows = self.uploads[site].rows
-        codes = rows.y.codes_in(census.classes)
-        return np.bincount(codes, rows.copies, len(census.classes))
+        codes = rows.y.codes_in(statistics.classes)
+        return np.bincount(codes, rows.multiplicity, len(statistics.classes))
 
     def add(self, site: str, new: Upload) -> None:
         if old := self.uploads.get(site):
@@ -96,7 +101,7 @@ class Pool:
             self.uploads[site] = Upload(part["ids"], Rows.from_message(part))
 
 
-def read_ids(reply: Message, site: Census) -> Array:
+def read_ids(reply: Message, site: DataStatistics) -> Array:
     """Return the indices of the site's own rows in a reply."""
     ids = take_counts(reply, "ids", None)
     if (ids >= site.n_rows).any() or len(set(ids.tolist())) < len(ids):
@@ -109,19 +114,21 @@ def read_ids(reply: Message, site: Census) -> Array:
 
 def read_rows(reply: Message, n_features: int, classes: Array, limit: int) -> Rows:
     """Return the rows in a reply: at most `limit`, all of the given classes."""
-    if len(copies := take_counts(reply, "copies", None, least=1)) > limit:
-        raise MalformedError(f"it holds {len(copies)} rows, but the limit was {limit}")
+    if len(multiplicity := take_counts(reply, "multiplicity", None, least=1)) > limit:
+        raise MalformedError(
+            f"it holds {len(multiplicity)} rows, but the limit was {limit}"
+        )
     X = take_matrix(reply, "rows")
     # A site without rows may not know how many features there are.
-    if len(X) != len(copies) or (len(X) and X.shape[1] != n_features):
+    if len(X) != len(multiplicity) or (len(X) and X.shape[1] != n_features):
         raise MalformedError(
             f"the array 'rows' has shape {X.shape}, but must have shape "
-            f"{len(copies), n_features}"
+            f"{len(multiplicity), n_features}"
         )
     y = take_labels(reply, len(X)).among(classes)
     if (y.codes < 0).any():
         raise MalformedError("the array 'labels' holds an unknown class")
-    return Rows(X, y, copies.astype(np.float64), take_weights(reply, len(X)))
+    return Rows(X, y, multiplicity.astype(np.float64), take_weights(reply, len(X)))
 
 
 def check_range(params: Params, rows: Rows) -> None:

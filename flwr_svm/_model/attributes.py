@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .._svm.expansion import Expansion
-from .._svm.machine import Machine
+from .._svm.dual import DualModel
+from .._svm.primal import PrimalModel
 from .._utils.matrices import dense, filled_columns, is_wide, narrowed
 from .._utils.typing import Array
 
@@ -15,42 +15,42 @@ if TYPE_CHECKING:
 MAX_WEIGHTS_SHOWN, MAX_PAIRS_SHOWN = 50, 10
 
 
-def coef(machine: Machine | Expansion) -> Array:
-    if machine.params.kernel != "linear":
+def coef(svm: DualModel | PrimalModel) -> Array:
+    if svm.params.kernel != "linear":
         raise AttributeError("coef_ is only available when using a linear kernel")
-    if isinstance(machine, Machine):
-        return _sign(machine) * machine.weights()
-    return np.asarray(_by_pair(machine)[:, :-1] / machine.scaling.scale)
+    if isinstance(svm, DualModel):
+        return _sign(svm) * svm.weights()
+    return np.asarray(_by_pair(svm)[:, :-1] / svm.scaling.scale)
 
 
-def intercept(machine: Machine | Expansion) -> Array:
-    if isinstance(machine, Expansion):
-        shift = 0 if len(machine.landmarks) else coef(machine) @ machine.scaling.centre
-        return np.asarray(_by_pair(machine)[:, -1] - shift)
-    if len(machine.classes) == 1:
-        return machine.intercept.ravel()
-    return _sign(machine) * machine.intercept[np.triu_indices(len(machine.classes), 1)]
+def intercept(svm: DualModel | PrimalModel) -> Array:
+    if isinstance(svm, PrimalModel):
+        shift = 0 if len(svm.landmarks) else coef(svm) @ svm.scaling.centre
+        return np.asarray(_by_pair(svm)[:, -1] - shift)
+    if len(svm.classes) == 1:
+        return svm.intercept.ravel()
+    return _sign(svm) * svm.intercept[np.triu_indices(len(svm.classes), 1)]
 
 
-def dual_coef(machine: Machine) -> Array:
+def dual_coef(svm: DualModel) -> Array:
     """Row r is about the r-th class other than a vector's own."""
-    alpha, own = machine.alpha[machine.is_support], support_codes(machine)[:, None]
-    if (n_classes := len(machine.classes)) == 1:
+    alpha, own = svm.alpha[svm.is_support], support_codes(svm)[:, None]
+    if (n_classes := len(svm.classes)) == 1:
         return np.asarray(alpha.T)
     other = np.arange(n_classes - 1) + (np.arange(n_classes - 1) >= own)
     return np.asarray(
-        _sign(machine) * np.take_along_axis(alpha, other, 1) * np.sign(other - own)
+        _sign(svm) * np.take_along_axis(alpha, other, 1) * np.sign(other - own)
     ).T
 
 
-def support_codes(machine: Machine) -> Array:
-    return np.asarray(machine.rows.y.codes_in(machine.classes)[machine.is_support])
+def support_codes(svm: DualModel) -> Array:
+    return np.asarray(svm.rows.y.codes_in(svm.classes)[svm.is_support])
 
 
 def largest_weights(model: "Model") -> dict[str, dict[str, float]]:
     """Return a linear model's largest weights by name, for each pair of classes."""
-    machine, by = model._machine, model._preprocessor
-    weights, classes = coef(machine), machine.classes.tolist()
+    svm, by = model._svm, model._preprocessor
+    weights, classes = coef(svm), svm.classes.tolist()
     names = [
         it.name if category is None else f"{it.name} = {category or '(missing)'}"
         for it in (by.in_output_order if by else ())
@@ -74,15 +74,15 @@ def largest_weights(model: "Model") -> dict[str, dict[str, float]]:
     return result
 
 
-def _sign(machine: Machine | Expansion) -> float:
+def _sign(svm: DualModel | PrimalModel) -> float:
     """scikit-learn negates LIBSVM's values when there are two classes."""
-    return -1.0 if len(machine.classes) == 2 else 1.0
+    return -1.0 if len(svm.classes) == 2 else 1.0
 
 
-def _by_pair(machine: Expansion) -> Array:
-    if len(machine.classes) == 1:
-        return machine.coef.T
-    first, second = np.triu_indices(len(machine.classes), 1)
+def _by_pair(svm: PrimalModel) -> Array:
+    if len(svm.classes) == 1:
+        return svm.coef.T
+    first, second = np.triu_indices(len(svm.classes), 1)
     return np.asarray(
-        _sign(machine) * (machine.coef.T[first] - machine.coef.T[second]) / np.sqrt(2)
+        _sign(svm) * (svm.coef.T[first] - svm.coef.T[second]) / np.sqrt(2)
     )

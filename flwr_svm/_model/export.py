@@ -12,22 +12,22 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 from sklearn.svm import LinearSVC, LinearSVR
 
-from .._data.preprocessor import Preprocessor
-from .._svm.expansion import UNBOUNDED, Expansion, judge_scores
-from .._svm.machine import Machine
+from .._preprocessing.preprocessor import Preprocessor
+from .._svm.dual import DualModel
 from .._svm.params import CLASSIFICATION, REGRESSION
+from .._svm.primal import UNBOUNDED, PrimalModel, codes_and_values
 from .._svm.rows import WeightedRows
 from .._svm.solver import MAX_ERROR, Fit, origin_for
-from .._svm.tasks import task_of
+from .._tasks import task_of
 from .._utils.labels import Values
 from .._utils.matrices import SparseRows, is_wide
 from .._utils.typing import Array
 
 
 def to_sklearn(
-    machine: Machine | Expansion, by: Preprocessor | None, sigmoids: Array | None
+    svm: DualModel | PrimalModel, by: Preprocessor | None, sigmoids: Array | None
 ) -> Any:
-    steps = _refitted(machine) if isinstance(machine, Machine) else _expanded(machine)
+    steps = _refitted(svm) if isinstance(svm, DualModel) else _expanded(svm)
     if sigmoids is not None:
         steps[-1] = _calibrated(steps[-1], sigmoids)
     if by and by.imputes:
@@ -40,20 +40,20 @@ def to_sklearn(
     return make_pipeline(*steps) if len(steps) > 1 else steps[0]
 
 
-def _refitted(machine: Machine) -> list[Any]:
+def _refitted(svm: DualModel) -> list[Any]:
     """There is no public way to set the coefficients of LIBSVM's estimators."""
-    params, rows, task = machine.params, machine.rows, task_of(machine.params)
+    params, rows, task = svm.params, svm.rows, task_of(svm.params)
     # A tighter refit adds little error of its own to that of the first fit.
     refit = task.solve(replace(params, tol=params.tol / 10), rows)
     if task.has_classes:
-        refit.estimator.classes_ = machine.classes
+        refit.estimator.classes_ = svm.classes
         own, new = (
-            np.nan_to_num(it.margins(rows), posinf=0) for it in (machine, refit.machine)
+            np.nan_to_num(it.margins(rows), posinf=0) for it in (svm, refit.svm)
         )
     else:
-        own, new = (it.decision_function(rows.X) for it in (machine, refit.machine))
+        own, new = (it.decision_function(rows.X) for it in (svm, refit.svm))
         if isinstance(rows.y, Values) and refit.leeway:
-            shifted = _with_intercept(rows, refit, machine)
+            shifted = _with_intercept(rows, refit, svm)
             refit = task.solve(replace(params, tol=params.tol / 10), shifted)
     if (gap := np.abs(new - own).max()) > MAX_ERROR * (
         params.target[1] if params.target else 1
@@ -69,15 +69,15 @@ def _refitted(machine: Machine) -> list[Any]:
     return steps
 
 
-def _with_intercept(rows: WeightedRows, refit: Fit, machine: Machine) -> WeightedRows:
+def _with_intercept(rows: WeightedRows, refit: Fit, svm: DualModel) -> WeightedRows:
     """Shift the targets, so that a refit lands on the machine's own intercept."""
-    shift = machine.intercept.item() - refit.estimator.intercept_.item()
+    shift = svm.intercept.item() - refit.estimator.intercept_.item()
     return replace(rows, y=Values.of(rows.y.values() + shift))
 
 
-def _expanded(machine: Expansion) -> list[Any]:
-    params, coef = machine.params, machine.coef
-    centre, scale, low, high = vars(machine.scaling).values()
+def _expanded(svm: PrimalModel) -> list[Any]:
+    params, coef = svm.params, svm.coef
+    centre, scale, low, high = vars(svm.scaling).values()
     steps = []
     if (high < UNBOUNDED).any():  # Clip within 0 to 1, and then stretch that.
         steps.append(
@@ -85,20 +85,20 @@ def _expanded(machine: Expansion) -> list[Any]:
         )
         centre, scale = -low / (high - low), 1 / (high - low)
     steps.append(StandardScaler().fit([centre - scale, centre + scale]))
-    if len(machine.landmarks):
+    if len(svm.landmarks):
         terms = Nystroem(
-            gamma=params.gamma, n_components=len(machine.landmarks), random_state=0
+            gamma=params.gamma, n_components=len(svm.landmarks), random_state=0
         )
-        steps.append(terms.fit(machine.landmarks))
+        steps.append(terms.fit(svm.landmarks))
         weights = np.linalg.solve(
             terms.normalization_.T, coef[terms.component_indices_]
         )
         coef = np.vstack([weights, coef[-1]])
-    weights, offsets = np.split(judge_scores(coef)[1], [-1])
+    weights, offsets = np.split(codes_and_values(coef)[1], [-1])
     if params.task == CLASSIFICATION:
         head = LinearSVC()
         head.classes_, head.coef_, head.intercept_ = (
-            machine.classes,
+            svm.classes,
             weights.T,
             offsets[0],
         )

@@ -7,7 +7,9 @@ from typing import Any, NoReturn, Self
 import numpy as np
 from sklearn.utils.metaestimators import available_if
 
-from .._data.preprocessor import (
+from .._metrics.calibration import log_probabilities
+from .._metrics.classification import plain_bins_for
+from .._preprocessing.preprocessor import (
     Preprocessor,
     read_preprocessor,
     to_features,
@@ -23,12 +25,10 @@ from .._protocol.message import (
     section,
     take,
 )
-from .._svm.calibration import log_probabilities
-from .._svm.expansion import Expansion
-from .._svm.machine import Machine
+from .._svm.dual import DualModel
 from .._svm.params import CLASSIFICATION, NOVELTY, REGRESSION, Params
-from .._svm.scores import plain_grid_for
-from .._svm.tasks import task_of
+from .._svm.primal import PrimalModel
+from .._tasks import task_of
 from .._utils.files import replacing
 from .._utils.matrices import for_users
 from .._utils.typing import Array, StrPath
@@ -49,7 +49,7 @@ def _is_calibrated(model: "Model") -> bool:
 
 def _only_in(*tasks: str) -> Callable[["Model"], bool]:
     def check(model: "Model") -> bool:
-        if (task := model._machine.params.task) not in tasks:
+        if (task := model._svm.params.task) not in tasks:
             raise AttributeError(f"A model for {task} has no such attribute.")
         return True
 
@@ -86,12 +86,12 @@ class Model:
 
     def __init__(
         self,
-        machine: Machine | Expansion,
+        svm: DualModel | PrimalModel,
         preprocessor: Preprocessor | None = None,
         sigmoids: Array | None = None,
         facts: Message | None = None,
     ) -> None:
-        self._machine = machine
+        self._svm = svm
         self._preprocessor = preprocessor
         self._sigmoids = sigmoids
         self._facts = facts or {}  # what only the training knew
@@ -99,12 +99,12 @@ class Model:
     @property
     def classes_(self) -> Array:
         _only_in(CLASSIFICATION)(self)
-        return self._machine.classes
+        return self._svm.classes
 
     @property
     def n_features_in_(self) -> int:
         by = self._preprocessor
-        return by.n_features_in if by else self._machine.n_features
+        return by.n_features_in if by else self._svm.n_features
 
     @property
     def feature_names_in_(self) -> Array:
@@ -123,15 +123,15 @@ class Model:
     @property
     def n_support_(self) -> Array:
         codes = attributes.support_codes(self._of_rows)
-        return np.bincount(codes, minlength=len(self._machine.classes)).astype(np.int32)
+        return np.bincount(codes, minlength=len(self._svm.classes)).astype(np.int32)
 
     @property
     def coef_(self) -> Any:
-        return for_users(attributes.coef(self._machine))
+        return for_users(attributes.coef(self._svm))
 
     @property
     def intercept_(self) -> Array:
-        return attributes.intercept(self._machine)
+        return attributes.intercept(self._svm)
 
     @property
     def offset_(self) -> Array:
@@ -146,17 +146,17 @@ class Model:
     @property
     def n_iter_(self) -> Array | int:
         count = self._fact("n_iter")
-        if (n_classes := len(self._machine.classes)) == 1:
+        if (n_classes := len(self._svm.classes)) == 1:
             return int(count)
         return np.full(n_classes * (n_classes - 1) // 2, count)
 
     def __repr__(self) -> str:
-        params, n_classes = self._machine.params, len(self._machine.classes)
+        params, n_classes = self._svm.params, len(self._svm.classes)
         what = f"{n_classes} classes" if n_classes > 1 else params.task
         return f"<Model: {params.kernel} kernel, {what}>"
 
     def __sklearn_tags__(self) -> Any:
-        return self._machine.params.kind().__sklearn_tags__()
+        return self._svm.params.kind().__sklearn_tags__()
 
     def __sklearn_is_fitted__(self) -> bool:
         return True
@@ -173,14 +173,14 @@ class Model:
 
     def predict(self, X: Any) -> Array:
         """Return each row's class or target; or 1 if an inlier, and else -1."""
-        return task_of(self._machine.params).predict(self._machine, self._features(X))
+        return task_of(self._svm.params).predict(self._svm, self._features(X))
 
     @available_if(_only_in(CLASSIFICATION, REGRESSION))  # type: ignore[untyped-decorator]
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy or, in regression, R²."""
         from sklearn.metrics import accuracy_score, r2_score
 
-        score = r2_score if self._machine.params.task == REGRESSION else accuracy_score
+        score = r2_score if self._svm.params.task == REGRESSION else accuracy_score
         return float(score(y, self.predict(X), sample_weight=sample_weight))
 
     @available_if(_only_in(CLASSIFICATION, NOVELTY))  # type: ignore[untyped-decorator]
@@ -191,7 +191,7 @@ class Model:
         it is (n_samples, n_classes), or one column for each pair of classes if the
         estimator had `decision_function_shape="ovo"`.
         """
-        return self._machine.decision_function(self._features(X))
+        return self._svm.decision_function(self._features(X))
 
     @available_if(_only_in(NOVELTY))  # type: ignore[untyped-decorator]
     def score_samples(self, X: Any) -> Array:
@@ -211,7 +211,7 @@ class Model:
         """Return the logarithm of `predict_proba`."""
         assert self._sigmoids is not None
         return log_probabilities(
-            self._sigmoids, self._machine.judge(self._features(X))[1]
+            self._sigmoids, self._svm.predict_with_values(self._features(X))[1]
         )
 
     def save(self, path: StrPath) -> None:
@@ -221,7 +221,7 @@ class Model:
         only its owner may read it.
         """
         arrays: dict[str, Any] = model_to_message(self)
-        with replacing(path, holds_rows=isinstance(self._machine, Machine)) as file:
+        with replacing(path, holds_rows=isinstance(self._svm, DualModel)) as file:
             np.savez(file, **arrays)
 
     def to_sklearn(self) -> Any:
@@ -237,13 +237,13 @@ class Model:
         """
         from .export import to_sklearn  # Sites start often, and need none of it.
 
-        return to_sklearn(self._machine, self._preprocessor, self._sigmoids)
+        return to_sklearn(self._svm, self._preprocessor, self._sigmoids)
 
     @property
-    def _of_rows(self) -> Machine:
-        if isinstance(self._machine, Expansion):
+    def _of_rows(self) -> DualModel:
+        if isinstance(self._svm, PrimalModel):
             raise AttributeError("A model trained from sums has no support vectors.")
-        return self._machine
+        return self._svm
 
     def _fact(self, name: str) -> Array:
         if name not in self._facts:
@@ -259,7 +259,7 @@ class _NewerFormatError(ValueError):
 
 
 def model_to_message(model: Model) -> Message:
-    content = model._machine.to_message() | write_preprocessor(model._preprocessor)
+    content = model._svm.to_message() | write_preprocessor(model._preprocessor)
     content |= {} if model._sigmoids is None else compose(sigmoids=model._sigmoids)
     content |= nest("facts", model._facts)
     return compose(format_version=FORMAT_VERSION) | content
@@ -272,16 +272,14 @@ def model_from_message(message: Message) -> Model:
             f"model format {version}, but this flwr-svm reads formats up to "
             f"{FORMAT_VERSION}. Upgrade flwr-svm."
         )
-    kind = Expansion if "landmarks" in message else Machine
-    machine, preprocessor = kind.from_message(message), read_preprocessor(message)
-    if preprocessor and preprocessor.n_features_out != machine.n_features:
+    kind = PrimalModel if "landmarks" in message else DualModel
+    svm, preprocessor = kind.from_message(message), read_preprocessor(message)
+    if preprocessor and preprocessor.n_features_out != svm.n_features:
         raise MalformedError("'preprocessor' does not fit 'rows'")
     sigmoids = None
     if "sigmoids" in message:
-        sigmoids = take(
-            message, "sigmoids", FLOATS, plain_grid_for(machine).n_columns, 2
-        )
-    return Model(machine, preprocessor, sigmoids, section(message, "facts"))
+        sigmoids = take(message, "sigmoids", FLOATS, plain_bins_for(svm).n_columns, 2)
+    return Model(svm, preprocessor, sigmoids, section(message, "facts"))
 
 
 def load_model(path: StrPath) -> Model:
@@ -296,7 +294,7 @@ def load_model(path: StrPath) -> Model:
         try:
             with np.load(file, allow_pickle=False) as archive:
                 model = model_from_message(dict(archive))
-            Params.from_estimator(model._machine.params.to_estimator())
+            Params.from_estimator(model._svm.params.to_estimator())
         except _NewerFormatError as error:
             raise ValueError(f"{path} has {error}") from None
         except Exception as error:  # Damage can surface as nearly any error.

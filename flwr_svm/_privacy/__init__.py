@@ -1,1 +1,1 @@
-"""Noise, and what a site lets out."""
+"""Differential privacy: the accountant, the mechanism and the ledger."""

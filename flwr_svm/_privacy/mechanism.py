@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._protocol.layout import GRID
 from .._protocol.message import MalformedError, RefusalError
+from .._protocol.spec import GRID
 from .._utils.typing import Array
 
 # Room in the sensitivity for rounding to the grid, and for rounding in the sum itself.

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from .._methods.options import ALONE, CV, SITE_OUT
+from .._config.options import ALONE, CV, SITE_OUT
 from .fields import Intervals, Metrics, ReportFields
 
 SCORE_NAMES = {
@@ -36,7 +36,7 @@ CURVES = {
 
 
 @dataclass(frozen=True)
-class Scores:
+class ScoreSet:
     """Scores on one set of rows, in the order in which to show them."""
 
     source: str
@@ -46,7 +46,7 @@ class Scores:
     undefined: dict[str, str]
 
     @classmethod
-    def of(cls, source: str, entry: dict[str, Any]) -> "Scores":
+    def of(cls, source: str, entry: dict[str, Any]) -> "ScoreSet":
         metrics = {name: entry[name] for name in SCORE_NAMES if name in entry}
         return cls(
             source, entry["n_rows"], metrics, entry["intervals"], entry["undefined"]
@@ -111,15 +111,15 @@ def figure(value: float) -> str:
     )
 
 
-def overall(report: ReportFields) -> list[Scores]:
+def overall(report: ReportFields) -> list[ScoreSet]:
     """Return the scores on test rows and by cross-validation, where there are any."""
     found = [_on_test_rows(report)] if report.metrics else []
     if CV in report.validation:
-        found.append(Scores.of("Cross-validation", report.validation[CV]))
+        found.append(ScoreSet.of("Cross-validation", report.validation[CV]))
     return found
 
 
-def by_site(report: ReportFields) -> dict[str, list[Scores]]:
+def by_site(report: ReportFields) -> dict[str, list[ScoreSet]]:
     """Return each site's scores: alone, federated, left out, and on its test rows."""
     validation, sites = report.validation, {}
     for site, own in report.per_site.items():
@@ -134,7 +134,7 @@ def by_site(report: ReportFields) -> dict[str, list[Scores]]:
             FEDERATED: joint,
             LEFT_OUT: validation.get(SITE_OUT, {}).get(site),
         }
-        found = [Scores.of(source, it) for source, it in entries.items() if it]
+        found = [ScoreSet.of(source, it) for source, it in entries.items() if it]
         if found := found + ([_on_test_rows(own)] if own.metrics else []):
             sites[site] = found
     return sites
@@ -153,8 +153,8 @@ def main_score(report: ReportFields) -> str:
     return next((it for it in preferred if it in known), "accuracy")
 
 
-def _on_test_rows(fields: Any) -> Scores:
+def _on_test_rows(fields: Any) -> ScoreSet:
     extras = {"intervals": fields.intervals, "undefined": fields.undefined}
-    return Scores.of(
+    return ScoreSet.of(
         TEST_ROWS, fields.metrics | extras | {"n_rows": fields.n_test_rows}
     )

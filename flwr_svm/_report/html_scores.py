@@ -12,7 +12,7 @@ from .findings import (
     OWN,
     SCORE_NAMES,
     TEST_ROWS,
-    Scores,
+    ScoreSet,
     by_site,
     curve_names,
     figure,
@@ -180,7 +180,7 @@ def confusion(report: ReportFields) -> Iterator[Content]:
     yield table(["True class", *labels], lines, "heat")
 
 
-def _source(scores: Scores) -> str:
+def _source(scores: ScoreSet) -> str:
     return (
         f"{scores.source} (n = {scores.n_rows:,})" if scores.n_rows else scores.source
     )

@@ -6,13 +6,13 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 import numpy as np
 from scipy.sparse import issparse
 
-from .._data.between_sites import Difference, differences
-from .._data.census import Census
-from .._data.checksum import checksum
-from .._data.moments import Outlier, outliers
-from .._data.preprocessor import Feature
-from .._data.summary import align
-from .._privacy.study import Study
+from .._config.study import Study
+from .._preprocessing.between_sites import Difference, differences
+from .._preprocessing.checksum import checksum
+from .._preprocessing.moments import Outlier, outliers
+from .._preprocessing.preprocessor import Feature
+from .._preprocessing.statistics import DataStatistics
+from .._preprocessing.summary import align
 from .._utils.labels import Labels
 from .._utils.matrices import dense
 from .._utils.typing import Array
@@ -59,7 +59,7 @@ def compare_tables(roster: Roster, study: Study) -> list[Difference]:
     sites = dict(sorted(roster.introductions.items()))
     classes = {
         site: dict(zip(it.classes.tolist(), it.counts.tolist(), strict=True))
-        for site, it in roster.sites.censuses.items()
+        for site, it in roster.sites.site_statistics.items()
     }
     summaries = {site: it.summary for site, it in sites.items() if it.summary}
     named = {column.name for _, column, _ in _outliers(roster)}  # by `outlier_notes`
@@ -87,12 +87,14 @@ def find_copies(
     """Name the sites and the test files that seem to hold one and the same table."""
     groups: dict[Hashable, list[str]] = defaultdict(list)
     for site, it in sorted(roster.introductions.items()):
-        for key in _keys(roster.sites.censuses.get(site, it.census), [it.checksum]):
+        for key in _keys(
+            roster.sites.site_statistics.get(site, it.statistics), [it.checksum]
+        ):
             groups[key].append(f"site {site!r}")
     for name, (X, y) in tests.items():
         checksums = [checksum([X], y)]  # as an array, and as a table
         checksums += [] if issparse(X) else [checksum(X.T, y)]
-        for key in _keys(Census.of(X, y, "features"), checksums):
+        for key in _keys(DataStatistics.of(X, y, "features"), checksums):
             groups[key].append(name)
     twins = [
         list(dict.fromkeys(names)) for names in groups.values() if len({*names}) > 1
@@ -102,7 +104,7 @@ def find_copies(
         for site, it in sorted(roster.introductions.items())
         if it.tests_on_training_rows
     ]
-    sizes = {f"site {s!r}": it.n_rows for s, it in roster.sites.censuses.items()}
+    sizes = {f"site {s!r}": it.n_rows for s, it in roster.sites.site_statistics.items()}
     found = []
     for names in dict.fromkeys(map(tuple, twins)):
         if any({*names} < {*other} for other in twins):
@@ -117,31 +119,38 @@ def find_copies(
     return found
 
 
-def _keys(census: Census, checksums: Iterable[int | None]) -> Iterator[Hashable]:
+def _keys(
+    statistics: DataStatistics, checksums: Iterable[int | None]
+) -> Iterator[Hashable]:
     """Yield what equal tables share. Moments also know them in another order."""
-    if not census.n_rows:
+    if not statistics.n_rows:
         return
-    sizes = tuple(census.classes.tolist()), tuple(census.counts.tolist())
+    sizes = tuple(statistics.classes.tolist()), tuple(statistics.counts.tolist())
     yield from ((sizes, it) for it in checksums if it is not None)
-    if len(census.mean) > 1 and census.variance.any():
-        yield sizes, (np.round([census.mean, census.variance], 8) + 0.0).tobytes()
+    if len(statistics.mean) > 1 and statistics.variance.any():
+        yield (
+            sizes,
+            (np.round([statistics.mean, statistics.variance], 8) + 0.0).tobytes(),
+        )
 
 
 def _outliers(roster: Roster) -> Iterator[tuple[str, Feature, Outlier]]:
     """Compare the numeric columns, in their own units."""
-    censuses = {
-        site: it for site, it in sorted(roster.sites.censuses.items()) if it.n_rows
+    site_statistics = {
+        site: it
+        for site, it in sorted(roster.sites.site_statistics.items())
+        if it.n_rows
     }
     by = roster.sites.preprocessor
     if any(it.is_wide for it in roster.introductions.values()):
         return  # Most columns of sparse rows are in use at one site alone.
-    if by and by.imputes and censuses:
+    if by and by.imputes and site_statistics:
         columns = [it for it in by.features if it.categories is None]
         table = []
-        for site, census in censuses.items():
+        for site, statistics in site_statistics.items():
             summary = roster.introductions[site].summary
             assert summary is not None
-            parts = align(site, summary, census.n_rows, by.names, None)
+            parts = align(site, summary, statistics.n_rows, by.names, None)
             own = [parts[column.name] for column in columns]
             table.append([(it.count, it.mean, it.variance) for it in own])
         counts, means, variances = np.moveaxis(
@@ -149,13 +158,15 @@ def _outliers(roster: Roster) -> Iterator[tuple[str, Feature, Outlier]]:
         )
         columns = [Feature(repr(it.name), it.centre, it.scale) for it in columns]
     else:
-        width = max((len(it.mean) for it in censuses.values()), default=0)
-        censuses = {site: it for site, it in censuses.items() if len(it.mean) == width}
-        counts = np.array([[it.n_rows] * width for it in censuses.values()])
-        means = np.array([it.mean for it in censuses.values()])
-        variances = np.array([it.variance for it in censuses.values()])
+        width = max((len(it.mean) for it in site_statistics.values()), default=0)
+        site_statistics = {
+            site: it for site, it in site_statistics.items() if len(it.mean) == width
+        }
+        counts = np.array([[it.n_rows] * width for it in site_statistics.values()])
+        means = np.array([it.mean for it in site_statistics.values()])
+        variances = np.array([it.variance for it in site_statistics.values()])
         names = map(repr, by.names) if by else (f"column {n}" for n in range(width))
         columns = list(map(Feature, names if width > 1 else [_ALL]))
-    if len(censuses) > 1 and columns:
+    if len(site_statistics) > 1 and columns:
         for outlier in outliers(counts, means, variances):
-            yield list(censuses)[outlier.site], columns[outlier.column], outlier
+            yield list(site_statistics)[outlier.site], columns[outlier.column], outlier

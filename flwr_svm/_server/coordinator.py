@@ -11,9 +11,10 @@ from typing import Any
 
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
-from .._data.preprocessor import write_preprocessor
-from .._methods.options import Options
+from .._config.options import Options
+from .._metrics.base import Scores
 from .._model.model import Model
+from .._preprocessing.preprocessor import write_preprocessor
 from .._protocol.message import (
     MalformedError,
     Message,
@@ -25,7 +26,6 @@ from .._protocol.message import (
 from .._report.fields import versions
 from .._report.report import Report
 from .._report.text import progress_line
-from .._svm.assessment import Assessment
 from .._utils.typing import Array, StrPath
 from .checkpoint import Checkpoint
 from .envelope import Envelope
@@ -33,7 +33,7 @@ from .exchange import Exchange, no_reply
 from .history import Round
 from .introduction import Introduction
 from .roster import ChangedDataError
-from .scorer import Scorer
+from .scorer import RunScorer
 from .stages import plan, plan_evaluation
 
 
@@ -60,7 +60,7 @@ class Coordinator:
         self.roster, self._history = self._run.roster, self._run.history
         self.num_rounds = sum(stage.max_rounds for stage in self._stages)
         self._exchange = Exchange(self.roster, self._history)
-        self._scorer = Scorer(self._run, self._exchange)
+        self._scorer = RunScorer(self._run, self._exchange)
         self._log, self._logged_privacy = log, ""
         self._status = ""  # if the carrier ended the run
         self._checkpoint = None
@@ -76,11 +76,11 @@ class Coordinator:
 
     @property
     def has_model(self) -> bool:
-        return self._run.machine is not None
+        return self._run.svm is not None
 
     @property
     def model(self) -> Model:
-        if self._run.machine is None:
+        if self._run.svm is None:
             raise NotFittedError(
                 f"There is no model after {len(self._history.rounds)} round(s). "
                 "Run with ServerConfig(num_rounds=strategy.num_rounds), here "
@@ -167,7 +167,7 @@ class Coordinator:
 
     def receive_evaluations(
         self, replies: Iterable[Envelope], why_silent: Callable[[str], str] = no_reply
-    ) -> Assessment | None:
+    ) -> Scores | None:
         """Return the scores over all the sites' test rows."""
         total = self._scorer.receive(replies, why_silent)
         self._save()

@@ -8,6 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from .._methods.pool import read_ids
+from .._protocol.delta import Kept, Packer
 from .._protocol.message import (
     MalformedError,
     Message,
@@ -17,7 +18,6 @@ from .._protocol.message import (
     pack,
     wire_size,
 )
-from .._protocol.parcels import Kept, Packer
 from .._protocol.replies import Sends
 from .._utils.typing import Array
 from .._utils.validation import is_site_name
@@ -130,15 +130,15 @@ class Exchange:
     def _count_rows(self, node: str, reply: Message) -> None:
         """Rows have left their site even if the reply is late, or then refused."""
         site, ids = self._roster.name_of(node), np.empty(0, np.int64)
-        if site in self._roster.sites.censuses:
+        if site in self._roster.sites.site_statistics:
             with suppress(MalformedError):
-                ids = read_ids(reply, self._roster.sites.censuses[site])
+                ids = read_ids(reply, self._roster.sites.site_statistics[site])
             n_sent = max(
-                len(np.atleast_1d(reply.get(it, []))) for it in ("rows", "copies")
+                len(np.atleast_1d(reply.get(it, []))) for it in ("rows", "multiplicity")
             )
             self._history.count_rows(node, site, ids, n_sent)
             is_counted = self._history.latest.stage in ("tuning", "training")
             is_counted &= "n_features" not in reply and "ranks" not in reply
             if str(reply.get("kind")) == Sends.SUMS and is_counted:
-                width = max(1, self._roster.sites.censuses[site].n_features)
+                width = max(1, self._roster.sites.site_statistics[site].n_features)
                 self._history.in_sums[site] += n_floats(reply) / width

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from .._metrics.confusion import Confusion
 from .._protocol.message import Message, compose, section, take_text
 from .._report.fields import Metrics, RoundReport, SiteReport, Traffic
 from .._report.report import Report
-from .._svm.metrics import Confusion
 from .._utils.typing import Array
 
 

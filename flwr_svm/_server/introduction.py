@@ -5,11 +5,10 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-from .._data.census import Census
-from .._data.preprocessor import Feature, Preprocessor
-from .._data.summary import Summary, preprocessed
-from .._data.table import MAX_NOTES
-from .._protocol.keys import SignedKey
+from .._preprocessing.preprocessor import Feature, Preprocessor
+from .._preprocessing.statistics import DataStatistics
+from .._preprocessing.summary import Summary, preprocessed
+from .._preprocessing.table import MAX_NOTES
 from .._protocol.message import (
     BOOLEANS,
     INTEGERS,
@@ -19,13 +18,14 @@ from .._protocol.message import (
     take,
     take_text,
 )
+from .._secagg.keys import SignedKey
 from .._utils.labels import LONG_LABEL, label_type
 from .envelope import one_line
 
 
 @dataclass(frozen=True)
 class Introduction:
-    census: Census
+    statistics: DataStatistics
     summary: Summary | None  # None if its columns have no names
     notes: tuple[str, ...] = ()  # its warnings about its table
     # Under masks: its key, its roster's fingerprint, and a keyed hash of its data.
@@ -54,15 +54,15 @@ class Introduction:
         columns = (
             "named columns"
             if self.summary or self.is_open_ended
-            else f"{self.census.n_features} features"
+            else f"{self.statistics.n_features} features"
         )
-        return f"{columns} and {label_type(self.census.classes)} labels"
+        return f"{columns} and {label_type(self.statistics.classes)} labels"
 
     @property
-    def numbered(self) -> Census:
+    def numbered(self) -> DataStatistics:
         """Its census, with the columns of a LIBSVM file in their numbers' places."""
         if self.summary is None:
-            return self.census
+            return self.statistics
         if not self.summary.is_sparse:
             raise ValueError(
                 "Some sites have wide sparse rows, and others named columns. Give all "
@@ -72,19 +72,25 @@ class Introduction:
         has_statistics = any(it.count for it in self.summary.columns.values())
         columns = tuple(Feature(str(it)) for it in range(last + 1))
         return preprocessed(
-            "", self.census, self.summary, Preprocessor(columns, has_statistics)
+            "", self.statistics, self.summary, Preprocessor(columns, has_statistics)
         )
 
     def has_data_of(self, earlier: "Introduction") -> bool:
         if earlier.counts_weightless:
-            own, other = (it.census.totals for it in (self, earlier))
+            own, other = (it.statistics.totals for it in (self, earlier))
             other = other[other > 0]
             return len(own) == len(other) and np.allclose(own, other, rtol=1e-9)
-        if not self.census.matches(earlier.census) or self.data_tag != earlier.data_tag:
+        if (
+            not self.statistics.matches(earlier.statistics)
+            or self.data_tag != earlier.data_tag
+        ):
             return False
         # A checkpoint of format 1 may have another checksum for long labels, and a
         # summary with rare values that are now withheld.
-        if earlier.checksum is None or self.census.classes.itemsize > 4 * LONG_LABEL:
+        if (
+            earlier.checksum is None
+            or self.statistics.classes.itemsize > 4 * LONG_LABEL
+        ):
             return self.summary == earlier.summary
         names = [
             {*it.summary.columns} if it.summary else None for it in (self, earlier)
@@ -93,9 +99,11 @@ class Introduction:
 
     @classmethod
     def from_message(cls, message: Message) -> "Introduction":
-        census, summary = Census.from_message(message), None
-        if "summary" in message and (census.n_rows or "roster" in message):
-            summary = Summary.from_json(take_text(message, "summary"), census.n_rows)
+        statistics, summary = DataStatistics.from_message(message), None
+        if "summary" in message and (statistics.n_rows or "roster" in message):
+            summary = Summary.from_json(
+                take_text(message, "summary"), statistics.n_rows
+            )
         given = [it.name for it in fields(cls)[6:] if it.name in message]
         facts = {key: take(message, key, BOOLEANS + INTEGERS).item() for key in given}
         for name in {"roster", "data_tag"} & message.keys():
@@ -103,7 +111,9 @@ class Introduction:
         if "key" in message:
             facts["key"] = SignedKey.parse(take_text(message, "key"))
         notes = take(message, "notes", TEXT, None) if "notes" in message else ()
-        return cls(census, summary, tuple(map(one_line, notes[:MAX_NOTES])), **facts)
+        return cls(
+            statistics, summary, tuple(map(one_line, notes[:MAX_NOTES])), **facts
+        )
 
     def to_message(self) -> Message:
         facts = {
@@ -113,7 +123,7 @@ class Introduction:
         }
         summary = {"summary": self.summary.to_json()} if self.summary else {}
         notes = {"notes": self.notes} if self.notes else {}
-        return self.census.to_message() | compose(**facts, **summary, **notes)
+        return self.statistics.to_message() | compose(**facts, **summary, **notes)
 
 
 def hook_text(introductions: Mapping[str, Introduction]) -> str | None:

@@ -3,13 +3,13 @@
 import secrets
 from collections import defaultdict
 
-from .._privacy.identity import roster_of
-from .._privacy.study import Study
-from .._protocol.aggregator import Aggregator, MaskedAggregator
-from .._protocol.keys import KeyList, SignedKey
-from .._protocol.layout import Layout
+from .._config.study import Study
 from .._protocol.message import Message, compose, nest
+from .._protocol.spec import Spec
 from .._report.fields import MaskingReport
+from .._secagg.identity import roster_of
+from .._secagg.keys import KeyList, SignedKey
+from .aggregator import Aggregator, MaskedAggregator
 from .roster import Roster
 
 
@@ -23,7 +23,7 @@ class Keyring:
         self.request: Message = nest("masks", compose(run=self._run))  # for a key
         self.report: MaskingReport | None = None
 
-    def aggregator(self, layout: Layout, stage: str) -> MaskedAggregator:
+    def aggregator(self, spec: Spec, stage: str) -> MaskedAggregator:
         keys = self.key_list()
         before = self.report or MaskingReport(n_sites=len(keys.keys))
         self.report = MaskingReport(
@@ -34,7 +34,7 @@ class Keyring:
             else keys.max_colluding,
             roster=self._roster.introductions[keys.sites[0]].roster,
         )
-        return MaskedAggregator(layout, keys)
+        return MaskedAggregator(spec, keys)
 
     def is_void(self, sums: Aggregator | None) -> bool:
         """Tell whether a masked total can no longer be completed."""

@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._data.census import Census
-from .._data.class_spellings import census_like, common_classes
-from .._data.preprocessor import read_preprocessor, write_preprocessor
-from .._data.sparse_scaler import SparseScaler
-from .._data.summary import Summary, agree, majority, odd_sites, preprocessed
 from .._methods.base import Federation
+from .._preprocessing.class_spellings import common_classes, statistics_like
+from .._preprocessing.preprocessor import read_preprocessor, write_preprocessor
+from .._preprocessing.sparse_scaler import SparseScaler
+from .._preprocessing.statistics import DataStatistics
+from .._preprocessing.summary import Summary, agree, majority, odd_sites, preprocessed
 from .._protocol.message import Message, compose, nest, section
 from .._utils.typing import Array
 from .introduction import Introduction
@@ -73,7 +73,7 @@ class Roster:
                 )
         refused = {}
         for node, introduction in newcomers.items():
-            name, census = self.name_of(node), introduction.census
+            name, statistics = self.name_of(node), introduction.statistics
             if objection := self._objection(name, introduction):
                 refused[node] = objection
                 continue
@@ -84,12 +84,12 @@ class Roster:
             if earlier and not introduction.has_data_of(earlier):
                 raise ChangedDataError(name)
             try:
-                census = self._as_trained(name, introduction)
+                statistics = self._as_trained(name, introduction)
             except ValueError as error:
                 refused[node] = str(error)
                 continue
             by = self.sites.preprocessor
-            if by and by.imputes and census.n_rows and not earlier:
+            if by and by.imputes and statistics.n_rows and not earlier:
                 self.latecomers.append(name)
             # A node that left without giving its name is taken for this one's past.
             lost = [
@@ -103,7 +103,7 @@ class Roster:
             self.nodes[name] = node
             self.keyless.discard(node)
             if not introduction.is_validator:
-                self.sites.enter(name, census)
+                self.sites.enter(name, statistics)
             self.introductions[name] = introduction
         return refused
 
@@ -113,7 +113,7 @@ class Roster:
         Raises if there is no telling which sites are at fault.
         """
         sites = self.introductions
-        tables = [it.census.classes for it in sites.values() if it.summary]
+        tables = [it.statistics.classes for it in sites.values() if it.summary]
         self._classes = common_classes(tables)
         forms = {name: it for name in sites if (it := self._form_of(sites[name]))}
         self._form = majority(list(forms.values()))
@@ -134,7 +134,7 @@ class Roster:
                     self.sites.remove(name)
         for name, site in sites.items() if self._classes is not None else ():
             if not site.is_validator:
-                self.sites.enter(name, census_like(site.census, self._classes))
+                self.sites.enter(name, statistics_like(site.statistics, self._classes))
         self.note((), refused)
         return refused
 
@@ -143,13 +143,15 @@ class Roster:
         summaries = {
             n: it.summary for n, it in self.introductions.items() if it.summary
         }
-        sites = [it for it in self.introductions.values() if it.census.n_rows]
+        sites = [it for it in self.introductions.values() if it.statistics.n_rows]
         if any(it.is_open_ended or (it.is_wide and preprocess) for it in sites):
             self.sites.preprocessor = SparseScaler.fitted(
                 [it.numbered for it in sites], preprocess
             )
         elif summaries:
-            sizes = {name: self.sites.censuses[name].n_rows for name in summaries}
+            sizes = {
+                name: self.sites.site_statistics[name].n_rows for name in summaries
+            }
             classes = () if self._classes is None else tuple(self._classes.tolist())
             agreed = agree(summaries, sizes, preprocess)
             self.sites.preprocessor = replace(agreed, classes=classes)
@@ -160,14 +162,14 @@ class Roster:
             if not introduction.is_validator:
                 self.sites.enter(name, self._as_trained(name, introduction))
 
-    def _as_trained(self, name: str, introduction: Introduction) -> Census:
-        census, summary = introduction.census, introduction.summary
-        if isinstance(self.sites.preprocessor, SparseScaler) and census.n_rows:
-            return self.sites.preprocessor.census_after(introduction.numbered)
+    def _as_trained(self, name: str, introduction: Introduction) -> DataStatistics:
+        statistics, summary = introduction.statistics, introduction.summary
+        if isinstance(self.sites.preprocessor, SparseScaler) and statistics.n_rows:
+            return self.sites.preprocessor.statistics_after(introduction.numbered)
         if self.sites.preprocessor and summary and not self.sites.is_masked:
-            census = census_like(census, self._classes)
-            return preprocessed(name, census, summary, self.sites.preprocessor)
-        return census
+            statistics = statistics_like(statistics, self._classes)
+            return preprocessed(name, statistics, summary, self.sites.preprocessor)
+        return statistics
 
     def note(self, heard: Collection[str], failures: Mapping[str, str]) -> None:
         """Record how a round's requests ended, by node."""
@@ -250,9 +252,11 @@ class Roster:
         self._count_as_trained()
 
     def _form_of(self, introduction: Introduction) -> str | None:
-        census = census_like(introduction.census, self._classes)
-        has_form = census.n_rows or (self.sizes_are_secret and census.n_features)
-        return replace(introduction, census=census).form if has_form else None
+        statistics = statistics_like(introduction.statistics, self._classes)
+        has_form = statistics.n_rows or (
+            self.sizes_are_secret and statistics.n_features
+        )
+        return replace(introduction, statistics=statistics).form if has_form else None
 
     def _objection(self, name: str, introduction: Introduction) -> str | None:
         if (form := self._form_of(introduction)) and self._form not in (None, form):

@@ -2,19 +2,19 @@
 
 from collections.abc import Callable, Collection, Iterable
 
+from .._metrics.base import Predictions, Scorer, Scores
 from .._model.model import model_to_message
-from .._protocol.aggregator import Aggregator
 from .._protocol.message import Message, compose
 from .._report.fields import SiteReport
 from .._report.report import Report
-from .._svm.assessment import Assessment, Judged, Scoring
 from .._utils.typing import Array
+from .aggregator import Aggregator
 from .envelope import Envelope
 from .exchange import Exchange
 from .stages.base import Run
 
 
-class Scorer:
+class RunScorer:
     """The server's test rows score every round's model, and the sites' the last one.
 
     An exchange with real sites takes seconds, whatever it carries.
@@ -22,26 +22,29 @@ class Scorer:
 
     def __init__(self, run: Run, exchange: Exchange) -> None:
         self._run, self._exchange = run, exchange
-        self._judged: tuple[object, list[Judged]] = None, []  # by the latest machine
-        self._own: Assessment | None = None  # on the server's test rows
-        self._of_sites: Assessment | None = None
-        self._by_site: dict[str, Assessment] = {}
+        self._judged: tuple[object, list[Predictions]] = (
+            None,
+            [],
+        )  # by the latest machine
+        self._own: Scores | None = None  # on the server's test rows
+        self._of_sites: Scores | None = None
+        self._by_site: dict[str, Scores] = {}
         self._sums: Aggregator | None = None
         self._examiners: set[str] = set()  # the nodes that were asked for scores
         self._notes: list[str] = []
 
     def score(self) -> None:
         run = self._run
-        if run.machine is None or not run.test_rows:
+        if run.svm is None or not run.test_rows:
             return
-        if self._judged[0] is not run.machine:
-            parts = [Judged.by(run.machine, *it) for it in run.test_rows.values()]
-            self._judged = run.machine, parts
+        if self._judged[0] is not run.svm:
+            parts = [Predictions.by(run.svm, *it) for it in run.test_rows.values()]
+            self._judged = run.svm, parts
         scoring = self._scoring(is_masked=False)
-        sums = Aggregator(scoring.layout)
-        for name, judged in zip(run.test_rows, self._judged[1], strict=True):
-            sums.add(name, scoring.sums(judged))
-        self._own = scoring.assess(sums.total(), self._positive)
+        sums = Aggregator(scoring.spec)
+        for name, predictions in zip(run.test_rows, self._judged[1], strict=True):
+            sums.add(name, scoring.sums(predictions))
+        self._own = scoring.evaluate(sums.total(), self._positive)
         run.history.latest.metrics = self._own.metrics
 
     def requests(
@@ -55,13 +58,13 @@ class Scorer:
             | compose(purpose="scores", positive=self._named)
         )
         if run.keyring and sample and self._can_mask():
-            self._sums = run.aggregator(self._scoring(is_masked=True).layout, "scores")
+            self._sums = run.aggregator(self._scoring(is_masked=True).spec, "scores")
             self._examiners = set(roster.nodes.values())
             content |= compose(score=True, keep=True) | self._sums.request
             return self._exchange.send(
                 dict.fromkeys(self._examiners, content), nodes, is_last=True
             )
-        self._sums, requests = Aggregator(self._scoring(is_masked=False).layout), {}
+        self._sums, requests = Aggregator(self._scoring(is_masked=False).spec), {}
         for site, node in roster.nodes.items():
             said = roster.introductions[site]
             score = said.has_test_rows and node in sample
@@ -72,7 +75,7 @@ class Scorer:
 
     def receive(
         self, replies: Iterable[Envelope], why_silent: Callable[[str], str]
-    ) -> Assessment | None:
+    ) -> Scores | None:
         """Return the scores over all the sites' test rows."""
         run, sums = self._run, self._sums
         assert sums is not None
@@ -91,9 +94,9 @@ class Scorer:
         if not sums.parts or sums.lacking or (is_partial and not run.accept_failures):
             return None
         scoring = self._scoring(is_masked=bool(run.keyring))
-        self._of_sites = scoring.assess(sums.total(), self._positive)
+        self._of_sites = scoring.evaluate(sums.total(), self._positive)
         self._by_site = {
-            site: scoring.assess(it, self._positive)
+            site: scoring.evaluate(it, self._positive)
             for site, it in sums.parts.items()
             if it
         }
@@ -102,13 +105,13 @@ class Scorer:
 
     def fill(self, report: Report) -> None:
         report.warnings += self._notes
-        if (machine := self._run.machine) and self._run.task.has_classes:
+        if (svm := self._run.svm) and self._run.task.has_classes:
             place = (
                 1
-                if self._positive is None and len(machine.classes) == 2
+                if self._positive is None and len(svm.classes) == 2
                 else self._positive
             )
-            report.positive = None if place is None else machine.classes[place].item()
+            report.positive = None if place is None else svm.classes[place].item()
         for site, it in self._by_site.items():
             entry = report.per_site.setdefault(site, SiteReport())
             entry.metrics, entry.intervals = it.metrics, it.intervals
@@ -122,8 +125,8 @@ class Scorer:
             report.positive = result.positive
         if result.curves:  # They take the place of any from cross-validation.
             report.curves = {"source": "test"} | result.curves
-        if result.confusion and machine:
-            unknown = set(result.confusion["labels"]) - set(machine.classes.tolist())
+        if result.confusion and svm:
+            unknown = set(result.confusion["labels"]) - set(svm.classes.tolist())
             if unknown:
                 report.warnings.append(
                     "The test rows have classes that the model lacks, such as "
@@ -138,17 +141,17 @@ class Scorer:
 
     @property
     def _positive(self) -> int | None:
-        assert self._run.machine is not None
-        return self._run.positive_among(self._run.machine.classes)
+        assert self._run.svm is not None
+        return self._run.positive_among(self._run.svm.classes)
 
     @property
     def _named(self) -> str:
         return "" if (positive := self._run.options.positive) is None else str(positive)
 
-    def _scoring(self, is_masked: bool) -> Scoring:
+    def _scoring(self, is_masked: bool) -> Scorer:
         run = self._run
-        assert run.machine is not None
-        return run.task.scoring(run.machine, run.sigmoids, is_masked, self._named)
+        assert run.svm is not None
+        return run.task.scorer(run.svm, run.sigmoids, is_masked, self._named)
 
     def _can_mask(self) -> bool:
         run = self._run

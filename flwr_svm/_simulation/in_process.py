@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from .._methods.options import Options
-from .._privacy.policy import SitePolicy
-from .._privacy.study import Study
+from .._config.options import Options
+from .._config.policy import SitePolicy
+from .._config.study import Study
 from .._protocol.message import RefusalError, wire_size
 from .._server.coordinator import Coordinator
 from .._server.envelope import Envelope

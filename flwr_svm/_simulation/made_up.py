@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from .._data.table import MISSING, Categories, Table, match_names
-from .._privacy.identity import made_up_key, made_up_roster
-from .._privacy.policy import SitePolicy
-from .._privacy.study import Study
+from .._config.policy import SitePolicy
+from .._config.study import Study
+from .._preprocessing.table import MISSING, Categories, Table, match_names
+from .._secagg.identity import made_up_key, made_up_roster
 from .._utils.labels import check_labels
 
 

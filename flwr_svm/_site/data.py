@@ -7,13 +7,14 @@ from functools import cached_property
 
 import numpy as np
 
-from .._data.census import MAX_FEATURES, Census
-from .._data.checksum import checksum
-from .._data.class_spellings import labels_like
-from .._data.preprocessor import Preprocessor, as_table, plain_matrix
-from .._data.sparse_scaler import SparseScaler
-from .._data.summary import ColumnSummary, Summary
-from .._data.table import (
+from .._preprocessing.checksum import checksum
+from .._preprocessing.class_spellings import labels_like
+from .._preprocessing.dense_statistics import DenseStatistics
+from .._preprocessing.preprocessor import Preprocessor, as_table, plain_matrix
+from .._preprocessing.sparse_scaler import SparseScaler
+from .._preprocessing.statistics import MAX_FEATURES, DataStatistics
+from .._preprocessing.summary import ColumnSummary, Summary
+from .._preprocessing.table import (
     MISSING,
     Categories,
     Column,
@@ -21,7 +22,6 @@ from .._data.table import (
     match_names,
     select,
 )
-from .._data.totals import DenseCensus
 from .._protocol.message import Message, RefusalError, compose
 from .._svm.rows import Rows, merge_repeats, single_rows
 from .._utils.labels import Labels
@@ -72,7 +72,7 @@ class SiteData:
             return False
         with suppress(ValueError):
             if isinstance(X, Table) and isinstance(own, Table) and own.columns:
-                from .._data.cells import typed
+                from .._preprocessing.cells import typed
 
                 text = {k for k, v in own.columns.items() if isinstance(v, Categories)}
                 X = typed(select(X, list(own.columns)), text)
@@ -134,7 +134,7 @@ class SiteData:
             matrix, moments = np.empty((0, self.n_columns)), "none"
         if matrix is None:
             matrix = plain_matrix(as_table(X, self.source))
-        message = Census.of(matrix, self.y, moments, self.weights).to_message()
+        message = DataStatistics.of(matrix, self.y, moments, self.weights).to_message()
         if stays_sparse:
             message |= compose(is_wide=True, is_open_ended=isinstance(X, Table))
         elif len(X) and (preprocess or isinstance(X, Table)):
@@ -158,17 +158,21 @@ class SiteData:
                 "its rows have too many columns for sums; use method='exact'"
             )
         if not width or not (preprocess or isinstance(X, Table)):
-            return Census(width, np.empty(0), np.empty(0, np.int64)).to_message()
+            return DataStatistics(
+                width, np.empty(0), np.empty(0, np.int64)
+            ).to_message()
         summary = Summary.of(as_table(X, self.source), False)
         if summary.is_sparse:  # Its last column is the last that some row has.
             last = max(map(int, filter(str.isdecimal, summary.columns)), default=1)
             spare = range(last + 1, min(NARROW + 1, 2 ** last.bit_length()))
             padding = dict.fromkeys(map(str, spare), ColumnSummary())
             summary = replace(summary, columns=summary.columns | padding)
-        census = Census(len(summary.columns), np.empty(0), np.empty(0, np.int64))
-        return census.to_message() | compose(summary=summary.to_json())
+        statistics = DataStatistics(
+            len(summary.columns), np.empty(0), np.empty(0, np.int64)
+        )
+        return statistics.to_message() | compose(summary=summary.to_json())
 
-    def dense_sums(self, lists: DenseCensus, preprocess: bool) -> Message:
+    def dense_sums(self, lists: DenseStatistics, preprocess: bool) -> Message:
         """Return the sums of set-up over public lists, so that they can be masked."""
         X, names, n_rare = self.X, [it.name for it in lists.features], 0
         if not len(X):
@@ -185,9 +189,12 @@ class SiteData:
                     )
         else:
             matrix = plain_matrix(select(X, names)) if isinstance(X, Table) else X
-            census = Census.of(matrix, self.y, "features")
+            statistics = DataStatistics.of(matrix, self.y, "features")
             moments = zip(
-                names, census.mean.tolist(), census.variance.tolist(), strict=True
+                names,
+                statistics.mean.tolist(),
+                statistics.variance.tolist(),
+                strict=True,
             )
             columns = {name: ColumnSummary(len(X), *own) for name, *own in moments}
         return lists.sums(

@@ -8,10 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .._data.preprocessor import read_preprocessor
-from .._privacy.ledger import IN_MEMORY, Ledger
-from .._privacy.mechanism import Release, check_sampler
-from .._privacy.policy import (
+from .._config.policy import (
     UNRESTRICTED,
     SitePolicy,
     check_row_share,
@@ -21,8 +18,11 @@ from .._privacy.policy import (
     check_sums_allowed,
     in_force,
 )
-from .._privacy.study import Study
-from .._protocol.layout import GRID
+from .._config.study import Study
+from .._preprocessing.preprocessor import read_preprocessor
+from .._privacy.ledger import IN_MEMORY, Ledger
+from .._privacy.mechanism import Release, check_sampler
+from .._protocol.delta import LostError, unpacked
 from .._protocol.message import (
     FLOATS,
     MalformedError,
@@ -39,8 +39,8 @@ from .._protocol.message import (
     write_labels,
     write_matrix,
 )
-from .._protocol.parcels import LostError, unpacked
 from .._protocol.replies import NoisySumsReply, Reply, RowsReply, Sends, SumsReply
+from .._protocol.spec import GRID
 from .._svm.rows import Rows, stack, write_weights
 from .._utils.matrices import dense
 from .._utils.typing import Array, DPHook
@@ -82,7 +82,7 @@ class Gate:
         self.masks: Masks | None = None  # for the request at hand
         self._is_key_request = False
         if policy.identity_key is not None:
-            from .._privacy.identity import Identity
+            from .._secagg.identity import Identity
             from . import masking  # Most sites need no cryptography.
 
             identity = Identity(site, policy.identity_key, study)
@@ -209,7 +209,9 @@ class Gate:
         elif reply.echoed and (echoed := Rows.from_message(reply.echoed)):
             rows = stack([rows, echoed])
         message = compose(kind=Sends.ROWS) | reply.sums | reply.facts
-        message |= compose(ids=reply.ids, copies=rows.copies.astype(np.int64))
+        message |= compose(
+            ids=reply.ids, multiplicity=rows.multiplicity.astype(np.int64)
+        )
         message |= write_matrix("rows", rows.X) | write_weights(rows)
         message |= write_labels(rows.y.present())
         return Outgoing(message, data.row_numbers(reply.ids), len(data.y))
@@ -305,8 +307,8 @@ class Gate:
                 raise RefusalError(
                     "the run's preprocessing changed after rows had left"
                 )
-            copies = data.rows(preprocessor, distinct=True).copies
-            n_left = copies[disclosed[disclosed < len(copies)]].sum()
+            multiplicity = data.rows(preprocessor, distinct=True).multiplicity
+            n_left = multiplicity[disclosed[disclosed < len(multiplicity)]].sum()
         in_sums += worth
         check_row_share(policy, (n_left + in_sums) / len(data.y), in_sums > 0)
         self.memory |= compose(disclosed=disclosed, in_sums=in_sums)

@@ -9,18 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from .._data.checksum import digest
-from .._data.class_spellings import labels_like
-from .._data.eval_set import check_eval_set
-from .._data.preprocessor import as_table, is_table
-from .._data.table import Table
-from .._privacy.policy import SitePolicy, fewest_in_a_count
-from .._privacy.study import Study
+from .._config.policy import SitePolicy, fewest_in_a_count
+from .._config.study import Study
+from .._preprocessing.checksum import digest
+from .._preprocessing.class_spellings import labels_like
+from .._preprocessing.eval_set import check_eval_set
+from .._preprocessing.preprocessor import as_table, is_table
+from .._preprocessing.table import Table
 from .._protocol.message import RefusalError
 from .._protocol.replies import Sends
 from .._svm.params import CLASSIFICATION, NOVELTY, REGRESSION
-from .._svm.tasks import TASKS, Task
-from .._svm.tasks.novelty import NO_LABEL
+from .._tasks import TASKS, Task
+from .._tasks.novelty import NO_LABEL
 from .._utils.labels import Labels, Values, as_cells
 from .._utils.typing import Array
 from .._utils.validation import MAX_CLASSES, NO_WEIGHTS, check_features, check_weights
@@ -74,7 +74,7 @@ class Holdings:
         if weights is not None:  # Such rows count as absent, even from the statistics.
             data = data.of_rows(weights > 0)
         if isinstance(data.X, Table):
-            from .._data.cells import typed
+            from .._preprocessing.cells import typed
 
             table = typed(data.X, studied.categorical_in(study, data.X))
             data.X, n_cells = studied.with_listed_categories(

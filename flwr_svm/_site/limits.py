@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from .._data.census import MAX_FEATURES
-from .._data.preprocessor import read_preprocessor
-from .._methods.options import MAX_SITES_LEFT_OUT
-from .._methods.search.grid import MAX_FITS
+from .._config.options import MAX_SITES_LEFT_OUT
+from .._config.tuning import MAX_FITS
+from .._metrics.calibration import N_FOLDS
+from .._preprocessing.preprocessor import read_preprocessor
+from .._preprocessing.statistics import MAX_FEATURES
 from .._protocol.message import Message, RefusalError
-from .._svm.calibration import N_FOLDS
-from .._svm.expansion import MAX_LANDMARKS
+from .._svm.primal import MAX_LANDMARKS
 from .._utils.validation import MAX_CLASSES
 
 # By an array's name, in any section of a request: what it counts, along which axis,

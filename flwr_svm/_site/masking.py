@@ -7,10 +7,22 @@ from dataclasses import dataclass
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
-from .._methods.options import READING_FLAGS
-from .._methods.settings import Config, given
-from .._privacy.identity import Identity
-from .._privacy.masks import (
+from .._config.options import READING_FLAGS
+from .._config.settings import Config, given
+from .._config.study import Study
+from .._protocol.message import (
+    Message,
+    RefusalError,
+    compose,
+    section,
+    take_counts,
+    take_text,
+)
+from .._protocol.spec import DenseSpec, Noisy, layout_from_json
+from .._secagg.fixed_point import Integers
+from .._secagg.identity import Identity
+from .._secagg.keys import MAX_MASKED_FOLDS, KeyList
+from .._secagg.masks import (
     VERSION,
     add_masks,
     check_keys,
@@ -20,18 +32,6 @@ from .._privacy.masks import (
     shared_secrets,
     signed_key,
 )
-from .._privacy.study import Study
-from .._protocol.integers import Integers
-from .._protocol.keys import MAX_MASKED_FOLDS, KeyList
-from .._protocol.layout import DenseLayout, Noisy, layout_from_json
-from .._protocol.message import (
-    Message,
-    RefusalError,
-    compose,
-    section,
-    take_counts,
-    take_text,
-)
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Masks:
 
     identity: Identity
     keys: KeyList
-    layout: DenseLayout
+    spec: DenseSpec
     binding: bytes  # a hash of all that the site was told
     _secrets: dict[str, bytes]
     _memory: Message
@@ -51,8 +51,8 @@ class Masks:
 
     def over_noisy(self, steps: Message) -> Message:
         """Mask noised steps. The ledger must keep the result: noise is drawn once."""
-        layout = {name: Noisy(it.shape) for name, it in steps.items()}
-        return self._over(Integers.encode(layout, steps, len(self.keys.keys)))
+        spec = {name: Noisy(it.shape) for name, it in steps.items()}
+        return self._over(Integers.encode(spec, steps, len(self.keys.keys)))
 
     def over_exact(self, sums: Message | None, groups: Collection[str]) -> Message:
         """Mask sums over "training" or "test" rows. None stands for a failure."""
@@ -69,9 +69,9 @@ class Masks:
                     f"with max_colluding={needed - 2} a total needs {needed}"
                 )
         self.identity.commit_to_roster()
-        values = Integers.failed(self.layout)
+        values = Integers.failed(self.spec)
         if sums is not None:
-            values = Integers.encode(self.layout, sums, len(self.keys.keys))
+            values = Integers.encode(self.spec, sums, len(self.keys.keys))
         # Two replies under the same masks would show their difference.
         entry = self.binding + digest(*message_fields(values.to_message()))
         earlier = self._memory.get("masks.replies", np.empty((0, 64), np.uint8))
@@ -134,9 +134,9 @@ class Masking:
         # The request holds the keys, their number that may collude, and the layout.
         config = repr(sorted(self.run_config.items()))
         binding = digest(VERSION, purpose, lists, config, *message_fields(request))
-        layout = layout_from_json(take_text(request, "masks.layout"))
+        spec = layout_from_json(take_text(request, "masks.spec"))
         secrets = shared_secrets(self.identity.site, secret, keys)
-        return Masks(self.identity, keys, layout, binding, secrets, memory)
+        return Masks(self.identity, keys, spec, binding, secrets, memory)
 
     def _tag(self, data: bytes) -> str:
         """It changes with a mark of missing values, whether or not a cell has that."""

@@ -7,14 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .._data.census import Census
-from .._data.preprocessor import Preprocessor, read_preprocessor
-from .._data.table import MAX_NOTES
-from .._data.totals import DenseCensus
-from .._methods.base import Method
-from .._methods.registry import METHODS, SEARCHES
-from .._privacy.noise import GaussianNoise, check_length
-from .._privacy.policy import (
+from .._config.policy import (
     SitePolicy,
     allows_all_rows,
     allows_histograms,
@@ -22,8 +15,15 @@ from .._privacy.policy import (
     check_method_allowed,
     within_study,
 )
-from .._privacy.study import Study
-from .._protocol.layout import read_sums
+from .._config.study import Study
+from .._methods.base import Method
+from .._methods.registry import METHODS, SEARCHES
+from .._metrics.classification import AREAS
+from .._preprocessing.dense_statistics import DenseStatistics
+from .._preprocessing.preprocessor import Preprocessor, read_preprocessor
+from .._preprocessing.statistics import DataStatistics
+from .._preprocessing.table import MAX_NOTES
+from .._privacy.noise import GaussianNoise, check_length
 from .._protocol.message import (
     BOOLEANS,
     FLOATS,
@@ -36,10 +36,10 @@ from .._protocol.message import (
     take_text,
 )
 from .._protocol.replies import NoisySumsReply, Sends, SumsReply
+from .._protocol.spec import read_sums
 from .._svm.params import CLASSIFICATION
 from .._svm.rows import Rows
-from .._svm.scores import AREAS
-from .._svm.tasks import TASKS
+from .._tasks import TASKS
 from .._utils.matrices import is_wide
 from .._utils.typing import Array, DPHook, StrPath
 from .._utils.validation import MAX_NAME_LENGTH, is_site_name
@@ -218,7 +218,7 @@ class Site:
         self.gate.permit(Sends.SUMS)
         self.gate.log_policy()
         self._holdings(request)
-        empty = Census.total([]).to_message() | compose(is_validator=True)
+        empty = DataStatistics.total([]).to_message() | compose(is_validator=True)
         if self.gate.masking:
             return self.gate.release_key(empty, request, None)
         return self.gate.release_counts(SumsReply(empty, self._facts()), 0)
@@ -233,7 +233,7 @@ class Site:
             sums = calibration_sums(rows, request)
         else:
             sums = validation_sums(rows, request, self.gate.masks is not None)
-        return self.gate.release_counts(SumsReply(sums), int(rows.copies.sum()))
+        return self.gate.release_counts(SumsReply(sums), int(rows.multiplicity.sum()))
 
     def _check_histograms(self, use: str) -> None:
         if not allows_histograms(self._policy):
@@ -272,7 +272,9 @@ class Site:
 
     def _describe_densely(self, data: SiteData, request: Message) -> SumsReply:
         columns = Preprocessor.from_json(take_text(request, "columns"))
-        lists = DenseCensus(take(request, "classes", LABELS, None), columns.features)
+        lists = DenseStatistics(
+            take(request, "classes", LABELS, None), columns.features
+        )
         if self._held.task.has_classes:
             check_classes(self._held.study, lists.classes)
         if columns.imputes:
@@ -282,8 +284,8 @@ class Site:
     def _describe_publicly(self, request: Message) -> Outgoing:
         names = take(request, "names", TEXT, None).tolist()
         facts = compose(keeps_model=self._model_path is not None)
-        census = self._held.unchecked.describe(names)
-        return self.gate.release_reservation(census | facts, request)
+        statistics = self._held.unchecked.describe(names)
+        return self.gate.release_reservation(statistics | facts, request)
 
     def _noisy_sums(self, method: Method, request: Message) -> NoisySumsReply:
         """Answer on no rows first, so that whatever can go wrong does so there.
@@ -320,9 +322,9 @@ class Site:
         if not request.get("score", True):
             return Outgoing({})
         self.gate.permit(Sends.SUMS)
-        held, masks, machine = self._holdings(request), self.gate.masks, model._machine
-        scoring = held.task.scoring(
-            machine, model._sigmoids, bool(masks), str(request.get("positive", ""))
+        held, masks, svm = self._holdings(request), self.gate.masks, model._svm
+        scoring = held.task.scorer(
+            svm, model._sigmoids, bool(masks), str(request.get("positive", ""))
         )
         if masks:  # They hide small counts, so every row is in.
             self._check_listed("test")
@@ -348,7 +350,7 @@ class Site:
             len(held.test_rows[1]) - len(y),
         )
         # Flower's own history takes the scores that follow from these sums.
-        own = scoring.assess(read_sums(scoring.layout, sums), None)
+        own = scoring.evaluate(read_sums(scoring.spec, sums), None)
         reply = self.gate.release_counts(SumsReply(sums), len(y))
         return replace(reply, loss=own.loss, metrics=own.defined)
 

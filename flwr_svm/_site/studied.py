@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from .._data.conventions import Conventions
-from .._data.preprocessor import Feature, as_table, is_table
-from .._data.spelling import category_for
-from .._data.table import (
+from .._config.study import Study
+from .._preprocessing.conventions import Conventions
+from .._preprocessing.preprocessor import Feature, as_table, is_table
+from .._preprocessing.spelling import category_for
+from .._preprocessing.table import (
     MISSING,
     Categories,
     Table,
@@ -19,7 +20,6 @@ from .._data.table import (
     match_names,
     renamed,
 )
-from .._privacy.study import Study
 from .._protocol.message import RefusalError
 from .._utils.labels import Labels, Values, as_cells
 from .._utils.typing import Array
@@ -31,7 +31,7 @@ def respelt_by(study: Study, X: Any, y: Any, source: str) -> tuple[Any, Any]:
     reading = study.reading
     rules = Conventions.from_options(reading)
     if reading and is_table(X):
-        from .._data.distinct import respelt
+        from .._preprocessing.distinct import respelt
 
         given = as_table(X, source)
         table = renamed(given, rules)
@@ -48,8 +48,8 @@ def respelt_by(study: Study, X: Any, y: Any, source: str) -> tuple[Any, Any]:
                 raise TableError(f"{source} {text}. Correct one.", f"its table {text}")
         X = kept
     if y is not None and match_names([study.label], study.values):
-        from .._data.cells import as_categories
-        from .._data.distinct import respelt
+        from .._preprocessing.cells import as_categories
+        from .._preprocessing.distinct import respelt
 
         cells = (y.values() if isinstance(y, Labels) else as_cells(y)).astype(object)
         labels = {study.label: cells.ravel()}
@@ -65,9 +65,9 @@ def check_pending(study: Study, X: Table | Array, y: Labels) -> None:
     """Refuse the ambiguous columns that the server's study file has not settled."""
     if not isinstance(X, Table) or not X.is_pending:
         return
-    from .._data.doubts import ambiguities, twin_error
-    from .._data.problems import joined
-    from .._data.sentinels import sentinel_error
+    from .._preprocessing.ambiguities import ambiguities, twin_error
+    from .._preprocessing.problems import joined
+    from .._preprocessing.sentinels import sentinel_error
 
     X = replace(X, categorical=(*X.categorical, *study.categories))
     errors = list(ambiguities(X))
@@ -90,7 +90,7 @@ def with_listed_classes(study: Study, y: Labels, is_strict: bool) -> Labels:
     """Spell labels as the study does. A row of another class gets the code -1."""
     if (classes := study.listed_classes) is None:
         return y
-    from .._data.cells import label_codes
+    from .._preprocessing.cells import label_codes
 
     codes = label_codes(y.classes, classes)
     if is_strict and (codes < 0).any():

@@ -8,9 +8,9 @@ from typing import Any, cast
 import numpy as np
 from scipy.sparse import issparse
 
-from .._data.census import MAX_FEATURES, Census
-from .._data.preprocessor import Feature, Preprocessor, as_table, is_table
-from .._data.table import Column, Table, check_names, select
+from .._preprocessing.preprocessor import Feature, Preprocessor, as_table, is_table
+from .._preprocessing.statistics import MAX_FEATURES, DataStatistics
+from .._preprocessing.table import Column, Table, check_names, select
 from .._protocol.message import Message, RefusalError
 from .._svm.rows import Rows, single_rows
 from .._utils.labels import Labels
@@ -52,7 +52,9 @@ class UncheckedData:
         n_columns = len(
             select(self._table, names).columns if names else self._table.columns
         )
-        return Census(n_columns, np.empty(0), np.empty(0, np.int64)).to_message()
+        return DataStatistics(
+            n_columns, np.empty(0), np.empty(0, np.int64)
+        ).to_message()
 
     def check(
         self, preprocessor: Preprocessor | None, classes: Array, n_features: int
@@ -98,7 +100,11 @@ class UncheckedData:
             yield Rows(X, Labels(np.maximum(own, 0), classes), 1.0 * (own >= 0))
 
     def _type(self, by: Preprocessor, classes: Array) -> tuple[Table, Array]:
-        from .._data.cells import as_categories, as_numbers_by_cell, label_codes
+        from .._preprocessing.cells import (
+            as_categories,
+            as_numbers_by_cell,
+            label_codes,
+        )
 
         table = select(self._table, by.names)
         columns: dict[str, Column] = {}

@@ -1,1 +1,1 @@
-"""Kernels, the solver and scores: mathematics on arrays."""
+"""Kernels, models and the solver: mathematics on arrays."""

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from .._utils.typing import Array
-from .machine import Machine
+from .dual import DualModel
 from .params import Params
 from .rows import WeightedRows
 from .solver import Solution, coefficients, fit_estimator, solution_of
@@ -20,22 +20,22 @@ def refit_pairs(
     params: Params, rows: WeightedRows, earlier: Solution
 ) -> Solution | None:
     """Return what `solve` would, or None where `solve` is the better way to it."""
-    (classes, codes, _), machine = rows.class_totals(), earlier.machine
+    (classes, codes, _), svm = rows.class_totals(), earlier.svm
     if (
         len(classes) < 4
         or len(rows) < MIN_ROWS
         or len(rows) - len(earlier.margins) > len(classes) ** 2
         or issparse(rows.X)
-        or params != machine.params
+        or params != svm.params
         or params.nu is not None
         or not params.is_convex
         or earlier.stopped_early
-        or not np.array_equal(classes, machine.classes)
-        or (alpha := _coefficients_of(rows, codes, machine)) is None
+        or not np.array_equal(classes, svm.classes)
+        or (alpha := _coefficients_of(rows, codes, svm)) is None
     ):
         return None
     margins, load = (
-        machine.margins(rows),
+        svm.margins(rows),
         alpha / params.C / rows.sample_weight[:, None],
     )
     allowed = max(params.tol, min(earlier.error, ROUNDING))
@@ -47,7 +47,7 @@ def refit_pairs(
     changed = np.flatnonzero(is_changed[*pairs.T])
     if len(changed) > MAX_CHANGED_SHARE * len(pairs):
         return None
-    estimator, intercept = copy(earlier.estimator), machine.intercept.copy()
+    estimator, intercept = copy(earlier.estimator), svm.intercept.copy()
     estimator.n_iter_ = estimator.n_iter_.copy()
     for place in changed:
         pair = pairs[place]
@@ -62,18 +62,16 @@ def refit_pairs(
     return None if solution.loose.any() else solution
 
 
-def _coefficients_of(
-    rows: WeightedRows, codes: Array, machine: Machine
-) -> Array | None:
+def _coefficients_of(rows: WeightedRows, codes: Array, svm: DualModel) -> Array | None:
     """Give each row its coefficients in the machine; None if a vector is not there."""
     places = {
         (it.tobytes(), code): i
         for i, (it, code) in enumerate(zip(rows.X, codes, strict=True))
     }
-    vectors = zip(machine.rows.X, machine.rows.y.codes_in(machine.classes), strict=True)
+    vectors = zip(svm.rows.X, svm.rows.y.codes_in(svm.classes), strict=True)
     found = np.array([places.get((it.tobytes(), code), -1) for it, code in vectors])
     if found.min() < 0:
         return None
-    alpha = np.zeros((len(rows), len(machine.classes)))
-    np.add.at(alpha, found, machine.alpha)
+    alpha = np.zeros((len(rows), len(svm.classes)))
+    np.add.at(alpha, found, svm.alpha)
     return alpha

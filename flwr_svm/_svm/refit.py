@@ -15,8 +15,8 @@ from scipy.sparse import csr_array, issparse
 
 from .._utils.labels import Labels
 from .._utils.typing import Array
+from .dual import DualModel
 from .kernels import blocks, kernel_against
-from .machine import Machine
 from .params import Params
 from .rows import WeightedRows
 from .solver import (
@@ -42,17 +42,17 @@ def refit(params: Params, rows: WeightedRows, earlier: Solution) -> Solution | N
     classes, codes, _ = rows.class_totals()
     is_plain = params.nu is None and params.is_convex and params.max_iter == -1
     n_new = len(rows) - len(earlier.margins)
-    band = np.clip(n_new / len(earlier.machine.rows), MIN_BAND, MAX_BAND)
+    band = np.clip(n_new / len(earlier.svm.rows), MIN_BAND, MAX_BAND)
     if (
         not is_plain
         or len(rows) < MIN_ROWS
         or issparse(rows.X)
-        or len(classes) != len(earlier.machine.classes)
+        or len(classes) != len(earlier.svm.classes)
         or _is_near(earlier.margins, band).mean() > MAX_SINGLE_SHARE
     ):
         return None
     check_kernel_range(params, rows.X)
-    margins = earlier.machine.margins(rows)
+    margins = earlier.svm.margins(rows)
     was_inside, is_single = margins < 1, _is_near(margins, band)
     is_single[np.unique(codes, return_index=True)[1]] = True  # No class may vanish.
     bundles = _Bundles(params, rows, codes, was_inside & ~is_single[:, None])
@@ -125,10 +125,8 @@ class _Bundles:
             np.argsort(codes[singles[is_support]], kind="stable")
         ]
         labels = rows.class_totals()[0]
-        machine = Machine(
-            self._params, labels, rows[support], alpha[support], intercept
-        )
-        margins = machine.margins(rows)
+        svm = DualModel(self._params, labels, rows[support], alpha[support], intercept)
+        margins = svm.margins(rows)
         for code in np.unique(classes):
             sums = means[:, classes == code] @ shared[classes == code]
             is_own = codes == code

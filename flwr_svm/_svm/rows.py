@@ -81,12 +81,12 @@ class WeightedRows(Labelled):
 class Rows(Labelled):
     """Rows as sites and the pool hold them: each stands for so many equal ones."""
 
-    copies: Array  # (n,)
+    multiplicity: Array  # (n,)
     sample_weight: Array | None = None  # (n,): the user's, added up over the copies
 
     @property
     def weights(self) -> Array:
-        return self.copies if self.sample_weight is None else self.sample_weight
+        return self.multiplicity if self.sample_weight is None else self.sample_weight
 
     def weighted(
         self, class_weight: Array | None = None, nu_share: Array | float = 0.0
@@ -98,17 +98,19 @@ class Rows(Labelled):
     def once(self) -> "Rows":
         """Let each row stand for itself alone."""
         weights = (
-            None if self.sample_weight is None else self.sample_weight / self.copies
+            None
+            if self.sample_weight is None
+            else self.sample_weight / self.multiplicity
         )
         return single_rows(self.X, self.y, weights)
 
     def to_message(self) -> Message:
-        return self._written(self.copies) | write_weights(self)
+        return self._written(self.multiplicity) | write_weights(self)
 
     @classmethod
     def from_message(cls, message: Message) -> Self:
-        X, y, copies = cls._read(message)
-        return cls(X, y, copies, take_weights(message, len(X)))
+        X, y, multiplicity = cls._read(message)
+        return cls(X, y, multiplicity, take_weights(message, len(X)))
 
 
 def write_weights(rows: Rows) -> Message:
@@ -139,7 +141,7 @@ def stack(parts: Iterable[Rows]) -> Rows:
     return Rows(
         vstack([part.X for part in parts]),
         Labels.joined([part.y for part in parts]),
-        np.concatenate([part.copies for part in parts]),
+        np.concatenate([part.multiplicity for part in parts]),
         np.concatenate([part.weights for part in parts]) if is_weighted else None,
     )
 
@@ -158,8 +160,8 @@ def merge_repeats(rows: Rows) -> tuple[Rows, Array]:
     np.add(X, 0.0, out=table[:, 1:])  # -0.0 becomes 0.0
     keys = table.view((np.void, 8 * table.shape[1])).ravel()
     _, first, group = np.unique(keys, return_index=True, return_inverse=True)
-    copies = np.bincount(group, rows.copies).astype(np.float64)
+    multiplicity = np.bincount(group, rows.multiplicity).astype(np.float64)
     weights = (
         None if rows.sample_weight is None else np.bincount(group, rows.weights) + 0.0
     )
-    return Rows(rows.X[first], rows.y[first], copies, weights), first
+    return Rows(rows.X[first], rows.y[first], multiplicity, weights), first

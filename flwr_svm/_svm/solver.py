@@ -11,7 +11,7 @@ from scipy.sparse import issparse
 from .._utils.labels import Values
 from .._utils.matrices import dense, filled_columns, narrowed, squared_lengths
 from .._utils.typing import Array
-from .machine import Machine
+from .dual import DualModel
 from .params import CLASSIFICATION, Params
 from .rows import Rows, WeightedRows
 
@@ -37,7 +37,7 @@ class Fit:
     """A machine, with what its solver's result says of the rows that it was given."""
 
     estimator: Any
-    machine: Machine
+    svm: DualModel
     slack: Array  # where a further row would change it; see `Task.violations`
     # The most by which a row breaks the optimality conditions, as a share of the
     # margin. It can exceed tol: LIBSVM rounds the kernel to single precision, and
@@ -58,7 +58,7 @@ class Fit:
     @property
     def is_accurate(self) -> bool:
         """A solver that stopped early may only have been circling the optimum."""
-        return self.error <= max(MAX_ERROR, 2 * self.machine.params.tol)
+        return self.error <= max(MAX_ERROR, 2 * self.svm.params.tol)
 
 
 @dataclass(frozen=True)
@@ -135,7 +135,7 @@ def as_given(params: Params, rows: Rows) -> tuple[Params, WeightedRows]:
     """
     classes, codes, totals = rows.class_totals()
     weighted = rows.weighted(
-        params.class_weights(classes, np.bincount(codes, rows.copies))
+        params.class_weights(classes, np.bincount(codes, rows.multiplicity))
     )
     target = None
     if isinstance(rows.y, Values):
@@ -147,13 +147,13 @@ def as_given(params: Params, rows: Rows) -> tuple[Params, WeightedRows]:
 
 
 def _cell_variance(rows: Rows) -> float:
-    X, copies = rows.X, rows.copies
-    mean = np.average(_row_sums(X) / X.shape[1], weights=copies)
+    X, multiplicity = rows.X, rows.multiplicity
+    mean = np.average(_row_sums(X) / X.shape[1], weights=multiplicity)
     if issparse(X):
         return float(
-            np.average(squared_lengths(X), weights=copies) / X.shape[1] - mean**2
+            np.average(squared_lengths(X), weights=multiplicity) / X.shape[1] - mean**2
         )
-    variance = np.average(((X - mean) ** 2).mean(axis=1), weights=copies)
+    variance = np.average(((X - mean) ** 2).mean(axis=1), weights=multiplicity)
     return float(variance) if np.ptp(X) else 0
 
 
@@ -212,17 +212,17 @@ def solution_of(
     """Build the machine that has these coefficients, and check them on all rows."""
     classes, codes, totals = rows.class_totals()
 
-    def machine_of(keep: Array, weights: Array) -> Machine:
+    def model_of(keep: Array, weights: Array) -> DualModel:
         index = np.flatnonzero(keep)
         index = index[np.argsort(codes[index], kind="stable")]
         kept = replace(rows, sample_weight=weights)[index]
-        return Machine(params, classes, kept, alpha[index], intercept)
+        return DualModel(params, classes, kept, alpha[index], intercept)
 
     is_support = np.asarray(alpha.any(axis=1))
     if margins is None:
-        margins = machine_of(is_support, rows.sample_weight).margins(rows)
+        margins = model_of(is_support, rows.sample_weight).margins(rows)
     slack = _intercept_slack(params, margins, codes)
-    machine = machine_of(*_rows_for_refit(params, rows, is_support, margins, slack))
+    svm = model_of(*_rows_for_refit(params, rows, is_support, margins, slack))
 
     caps = _caps(params, _by_class(np.sum, alpha, codes), totals)
     load = alpha / caps[codes] / rows.sample_weight[:, None]
@@ -234,9 +234,7 @@ def solution_of(
         np.max(margins - 1, where=can_fall, initial=0),
     )
     share = float((~can_rise).sum() / max(1, int(can_fall.sum())))
-    return Solution(
-        estimator, machine, slack, error, share, alpha, margins, caps, loose
-    )
+    return Solution(estimator, svm, slack, error, share, alpha, margins, caps, loose)
 
 
 def _by_class(reduce: Callable[..., Array], values: Array, codes: Array) -> Array:
@@ -285,7 +283,7 @@ def _rows_for_refit(
 
 
 def coefficients(estimator: Any, codes: Array) -> tuple[Array, Array]:
-    """Translate `dual_coef_` and `intercept_` into the layout of `Machine`."""
+    """Translate `dual_coef_` and `intercept_` into the layout of `DualModel`."""
     n_classes = len(estimator.classes_)
     # scikit-learn negates LIBSVM's values when there are two classes.
     sign = -1.0 if n_classes == 2 else 1.0

@@ -11,7 +11,7 @@ import numpy as np
 
 from .._utils.matrices import dense
 from .._utils.typing import Array
-from .machine import Function
+from .dual import DualRegressor
 from .params import NOVELTY, Params
 from .rows import WeightedRows
 from .solver import Fit, fit_estimator
@@ -38,9 +38,9 @@ def solve_tube(params: Params, rows: WeightedRows, total: float | None = None) -
     alpha[estimator.support_] = dense(estimator.dual_coef_)[0]
     intercept = np.reshape(estimator.intercept_, (1, 1))
 
-    def function_of(keep: Array, weights: Array) -> Function:
+    def function_of(keep: Array, weights: Array) -> DualRegressor:
         kept = replace(rows, sample_weight=weights)[keep]
-        return Function(params, rows.y.classes, kept, alpha[keep, None], intercept)
+        return DualRegressor(params, rows.y.classes, kept, alpha[keep, None], intercept)
 
     keep = alpha != 0
     keep[0] |= not keep.any()  # A machine needs a row.

@@ -13,8 +13,8 @@ from helpers import assert_same_model
 from masks import write_study
 
 from flwr_svm import Report, load_model
-from flwr_svm._data.reader import Reader
-from flwr_svm._data.sentinels import find_sentinels
+from flwr_svm._io.reader import Reader
+from flwr_svm._preprocessing.sentinels import find_sentinels
 
 TRAIN = "train --sites 3 --label outcome --out run"
 
@@ -145,7 +145,7 @@ def test_nor_does_it_under_private(tmp_path):
     patients().assign(outcome=np.arange(120) % 2).to_csv(
         tmp_path / "a.csv", index=False
     )
-    _, y = Reader("outcome", missing=["0"]).unchecked_rows(tmp_path / "a.csv")
+    _, y = Reader("outcome", missing=["0"]).per_record_rows(tmp_path / "a.csv")
     assert y.tolist() == ["0", "1"] * 60
 
 
@@ -238,7 +238,10 @@ def test_a_byte_order_mark_tells_the_encoding(train, run, encoding):
     model = load_model("run/model.npz")
     assert model.classes_.tolist() == ["sévère", "well"]
     assert_same_model(model, clean, frame, atol=0)
-    assert set(Reader("outcome").unchecked_rows(Path("a.txt"))[1]) == {"sévère", "well"}
+    assert set(Reader("outcome").per_record_rows(Path("a.txt"))[1]) == {
+        "sévère",
+        "well",
+    }
 
 
 @pytest.mark.parametrize("labels", [(1, 0), ("Ill", "well"), ("sick", "fine")])
@@ -322,7 +325,7 @@ def test_no_cell_of_a_workbook_changes_another_under_private(tmp_path, added):
             book.active.append([added, 1, "well"])
             book.active.cell(7, 800 if added == "far" else 1, added)
         book.save(tmp_path / "a.xlsx")
-        table, _ = Reader("outcome").unchecked_rows(tmp_path / "a.xlsx")
+        table, _ = Reader("outcome").per_record_rows(tmp_path / "a.xlsx")
         return [column[:5].tolist() for column in table.columns.values()]
 
     assert read(has_more=True) == read(has_more=False)

@@ -181,8 +181,10 @@ def test_a_result_below_the_limit(train):
 
 
 def test_one_error_with_one_cure(train):
-    cure = train("one-error-a-run", status=1).rpartition("use: ")[2]
-    assert list(columns(train("one-error-a-run", f"{USUAL} {cure}")[2])) == ["age"]
+    suggestion = train("one-error-a-run", status=1).rpartition("use: ")[2]
+    assert list(columns(train("one-error-a-run", f"{USUAL} {suggestion}")[2])) == [
+        "age"
+    ]
 
 
 @pytest.mark.parametrize("name", ["a.xlsx", "b.xlsx"])

@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from flwr_svm._data.reader import Reader
-from flwr_svm._data.summary import Summary, agree
-from flwr_svm._data.table import Categories
+from flwr_svm._io.reader import Reader
+from flwr_svm._preprocessing.summary import Summary, agree
+from flwr_svm._preprocessing.table import Categories
 
 PULSE = [61, 88, 72, 95, 66, 79, 58, 91, 70, 84, 63, 77]
 MASS = [70.5, 82.25, 64.0, 91.5, 58.75, 77.0, 69.5, 88.0, 73.25, 95.5, 61.0, 80.5]

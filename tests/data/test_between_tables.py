@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from exports import fitted, save, with_column
 
-from flwr_svm._data.between_sites import differences
-from flwr_svm._data.class_spellings import common_classes, labels_like
-from flwr_svm._data.distinct import raw_cells
-from flwr_svm._data.preprocessor import Feature, Preprocessor
-from flwr_svm._data.reader import Reader
-from flwr_svm._data.summary import ColumnSummary, Summary
-from flwr_svm._data.table import TableError
+from flwr_svm._io.reader import Reader
+from flwr_svm._preprocessing.between_sites import differences
+from flwr_svm._preprocessing.class_spellings import common_classes, labels_like
+from flwr_svm._preprocessing.distinct import raw_cells
+from flwr_svm._preprocessing.preprocessor import Feature, Preprocessor
+from flwr_svm._preprocessing.summary import ColumnSummary, Summary
+from flwr_svm._preprocessing.table import TableError
 from flwr_svm._utils.labels import Labels
 
 

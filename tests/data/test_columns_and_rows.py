@@ -5,9 +5,9 @@ import re
 import pytest
 from exports import COLUMNS, CSV, FRAME, LABELS, MASS, PULSE, read, save, with_column
 
-from flwr_svm._data.inspection import describe_columns
-from flwr_svm._data.reader import Reader
-from flwr_svm._data.table import TableError
+from flwr_svm._io.inspection import describe_columns
+from flwr_svm._io.reader import Reader
+from flwr_svm._preprocessing.table import TableError
 
 HEADER, _, BODY = CSV.partition("\n")
 
@@ -202,8 +202,10 @@ def test_one_error_lists_all_files_problems_and_its_way_out_works(tmp_path):
         "`drop` 'old,seen,full name' `numeric` crp `skip-unlabelled`"
     )
     assert not re.search(r"Ek|2020|<1|csv|row \d", caught.value.safe)
-    cure = caught.value.cure
-    reader = Reader(drop=cure["drop"], numeric=cure["numeric"], skip_unlabelled=True)
+    suggestion = caught.value.suggestion
+    reader = Reader(
+        drop=suggestion["drop"], numeric=suggestion["numeric"], skip_unlabelled=True
+    )
     assert len(reader.each(reader.training_rows, paths)) == 2
 
 

@@ -13,11 +13,11 @@ import pyreadstat
 import pytest
 from exports import COLUMNS, CSV, FRAME, LABELS, MASS, PULSE, fitted, read, save
 
-from flwr_svm._data import archives
-from flwr_svm._data.cells import as_categories, as_numbers_by_cell
-from flwr_svm._data.distinct import raw_cells
-from flwr_svm._data.reader import Reader, per_file
-from flwr_svm._data.table import TableError
+from flwr_svm._io import archives
+from flwr_svm._io.reader import Reader, per_file
+from flwr_svm._preprocessing.cells import as_categories, as_numbers_by_cell
+from flwr_svm._preprocessing.distinct import raw_cells
+from flwr_svm._preprocessing.table import TableError
 
 ARFF = """% made up
 @RELATION wards
@@ -50,7 +50,7 @@ VALUE_LABELS = {
 
 def assert_clean(path):
     assert read(path)[:2] == (COLUMNS, LABELS)
-    table, y = Reader().unchecked_rows(path)
+    table, y = Reader().per_record_rows(path)
     units = as_categories(table.columns["unit"])
     assert as_numbers_by_cell(table, "mass").tolist() == MASS
     assert [units.names[code] for code in units.codes] == COLUMNS["unit"]
@@ -210,7 +210,7 @@ def test_one_row_changes_no_other_for_the_private_method(tmp_path):
         "9" * 200_000 + " b",
     ):
         text = f"X1 label\n{odd}\n-1.0 A1\n12% b\n"
-        table, y = reader.unchecked_rows(
+        table, y = reader.per_record_rows(
             save(tmp_path, gzip.compress(text.encode()), "a.gz")
         )
         numbers = pd.Series(as_numbers_by_cell(table, "x")).fillna(-5).tolist()

@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 from exports import read, save
 
-from flwr_svm._data import clean_text
-from flwr_svm._data.reader import Reader
-from flwr_svm._data.table import TableError
+from flwr_svm._io import clean_text
+from flwr_svm._io.reader import Reader
+from flwr_svm._preprocessing.table import TableError
 
 RNG = np.random.default_rng(0)
 FRAME = pd.DataFrame(

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 from tables import patients
 
-from flwr_svm._data.reader import Reader
-from flwr_svm._data.table import Categories, TableError
+from flwr_svm._io.reader import Reader
+from flwr_svm._preprocessing.table import Categories, TableError
 
 FRAME = patients()
 CLEAN = FRAME.to_csv(index=False)

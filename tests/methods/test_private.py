@@ -19,12 +19,12 @@ from sklearn.svm import SVC
 from tables import patients
 
 from flwr_svm import FederatedSVC, FedSVM, Privacy, SitePolicy, SVMClient, load_model
-from flwr_svm._data.cells import as_numbers_by_cell
-from flwr_svm._data.preprocessor import Feature, Preprocessor
-from flwr_svm._data.table import Table
 from flwr_svm._methods.private.server import MIN_LEADING
 from flwr_svm._methods.private.site import answer
 from flwr_svm._model.model import model_to_message
+from flwr_svm._preprocessing.cells import as_numbers_by_cell
+from flwr_svm._preprocessing.preprocessor import Feature, Preprocessor
+from flwr_svm._preprocessing.table import Table
 from flwr_svm._privacy import mechanism
 from flwr_svm._privacy.accounting import affordable_cost, epsilon_of
 from flwr_svm._protocol.message import compose, pack, unpack

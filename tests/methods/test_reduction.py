@@ -48,8 +48,10 @@ def test_centres_keep_each_classs_weight_and_mean():
     assert np.array_equal(centres.y.values()[centre_of], y)
     for label in range(3):
         before, after = rows[y == label], centres[centres.y.values() == label]
-        assert after.copies.sum() == before.copies.sum()
-        assert after.copies @ after.X == pytest.approx(before.copies @ before.X)
+        assert after.multiplicity.sum() == before.multiplicity.sum()
+        assert after.multiplicity @ after.X == pytest.approx(
+            before.multiplicity @ before.X
+        )
 
 
 def test_a_row_sent_again_is_not_counted_again():
@@ -62,7 +64,7 @@ def test_a_row_sent_again_is_not_counted_again():
         },
     )
     pool.keep(np.arange(len(pool.add(uploads))) % 2 == 0)
-    assert pool.add(uploads).copies.sum() == 50
+    assert pool.add(uploads).multiplicity.sum() == 50
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from flwr_svm._utils.labels import Labels
 
 def model_of(estimator, X, y):
     params = Params.from_estimator(estimator)
-    return Model(solve(*as_given(params, single_rows(X, Labels.of(y)))).machine)
+    return Model(solve(*as_given(params, single_rows(X, Labels.of(y)))).svm)
 
 
 @pytest.fixture

@@ -15,10 +15,8 @@ from sklearn.svm import SVC
 from flwr_svm import FederatedSVC, FedSVM, Privacy, serverapp
 from flwr_svm._flower.records import from_content
 from flwr_svm._privacy.ledger import Ledger
-from flwr_svm._protocol.aggregator import MaskedAggregator
-from flwr_svm._protocol.integers import Integers, WrongTotalError
-from flwr_svm._protocol.keys import KeyList
-from flwr_svm._protocol.layout import (
+from flwr_svm._protocol.message import nest, section, unpack
+from flwr_svm._protocol.spec import (
     Counts,
     Fractions,
     Noisy,
@@ -26,7 +24,9 @@ from flwr_svm._protocol.layout import (
     layout_from_json,
     layout_to_json,
 )
-from flwr_svm._protocol.message import nest, section, unpack
+from flwr_svm._secagg.fixed_point import Integers, WrongTotalError
+from flwr_svm._secagg.keys import KeyList
+from flwr_svm._server.aggregator import MaskedAggregator
 from flwr_svm._site import gate
 
 X, Y = blobs(240)
@@ -59,7 +59,7 @@ class Begun:
         return replace(self.keys, keys=tuple(self.keys.keys[it] for it in places))
 
     def total(self, replies, layout=None):
-        layout = layout or layout_from_json(str(self.request["masks.layout"]))
+        layout = layout or layout_from_json(str(self.request["masks.spec"]))
         sums = MaskedAggregator(layout, self.keys)
         for node, reply in zip(self.nodes, replies, strict=True):
             sums.add(node.site, reply)
@@ -88,10 +88,10 @@ def test_changed_data_never_get_the_same_masks(exact, monkeypatch):
 def test_sites_that_were_told_different_things_have_no_total(exact):
     others = [exact.ask(index) for index in (1, 2, 3)]
     assert exact.total([exact.ask(ticket=99), *others])
-    layout = str(exact.request["masks.layout"])
+    layout = str(exact.request["masks.spec"])
     changes = [
         {"unread": 1},
-        {"masks.layout": layout + " "},
+        {"masks.spec": layout + " "},
         {"keys": replace(exact.keys, max_colluding=2)},
     ]
     changes += [
@@ -193,7 +193,7 @@ def test_the_server_cannot_leave_sites_out_of_a_total(exact):
     )
 
     def replies(layout):
-        changes = moments | {"masks.layout": layout_to_json(layout)}
+        changes = moments | {"masks.spec": layout_to_json(layout)}
         return [exact.ask(index, **changes) for index in range(4)]
 
     assert exact.total(replies(layout), layout)["counts"].sum() == len(Y)

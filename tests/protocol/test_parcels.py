@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from sklearn.svm import SVC
 
 from flwr_svm import FedSVM, Privacy, SVMClient
-from flwr_svm._protocol import parcels
-from flwr_svm._protocol.parcels import Packer, unpacked
+from flwr_svm._protocol import delta as parcels
+from flwr_svm._protocol.delta import Packer, unpacked
 
 X, Y = blobs(1500, flip_y=0.2)
 

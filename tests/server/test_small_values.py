@@ -8,8 +8,8 @@ from sklearn.metrics import log_loss, roc_auc_score
 from sklearn.svm import SVC, NuSVR, OneClassSVM
 
 from flwr_svm import FederatedOneClassSVM, FederatedSVC, FederatedSVR
-from flwr_svm._svm.intervals import auc_interval
-from flwr_svm._svm.ranks import Ranking
+from flwr_svm._metrics.bins import Ranking
+from flwr_svm._metrics.intervals import auc_interval
 
 
 def classes(sizes, seed=0):

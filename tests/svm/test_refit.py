@@ -6,7 +6,7 @@ from helpers import SPLITS, assert_same_model, blobs
 from sklearn.svm import SVC
 
 from flwr_svm import FederatedSVC
-from flwr_svm._svm import machine as _machine
+from flwr_svm._svm import dual as _svm
 from flwr_svm._svm import refit as _refit
 from flwr_svm._svm.pairs import refit_pairs
 from flwr_svm._svm.params import Params
@@ -39,11 +39,9 @@ def test_it_equals_a_weighted_central_fit(estimator, n_classes, n_earlier, monke
     params, rows, earlier = problem(estimator, n_classes, n_earlier)
     solution = _refit.refit(params, rows, earlier)
     central = estimator.fit(rows.X, rows.y.values(), rows.sample_weight)
-    assert_same_model(solution.machine, central, rows.X)
+    assert_same_model(solution.svm, central, rows.X)
     assert solution.estimator.shape_fit_[0] < len(rows)
-    np.testing.assert_allclose(
-        solution.margins, solution.machine.margins(rows), atol=1e-8
-    )
+    np.testing.assert_allclose(solution.margins, solution.svm.margins(rows), atol=1e-8)
 
 
 def test_it_keeps_to_its_memory_limit(monkeypatch):
@@ -74,8 +72,8 @@ def test_only_the_pairs_that_changed_are_fitted_anew(estimator, change):
     rows = WeightedRows(rows.X, rows.y, weights)
     solution = refit_pairs(params, rows, earlier)
     central = estimator.fit(rows.X, rows.y.values(), weights)
-    assert_same_model(solution.machine, central, rows.X)
-    is_same = solution.machine.intercept == earlier.machine.intercept
+    assert_same_model(solution.svm, central, rows.X)
+    is_same = solution.svm.intercept == earlier.svm.intercept
     assert 0.5 < is_same.mean() < 1
 
 
@@ -83,6 +81,6 @@ def test_margins_by_class_are_those_of_one_pass(monkeypatch):
     _, rows, solution = problem(ESTIMATORS[1], 8, 600)
     margins = []
     for cells in (0, np.inf):
-        monkeypatch.setattr(_machine, "MIN_CLASS_CELLS", cells)
-        margins.append(solution.machine.margins(rows))
+        monkeypatch.setattr(_svm, "MIN_CLASS_CELLS", cells)
+        margins.append(solution.svm.margins(rows))
     np.testing.assert_allclose(*margins, atol=1e-9)

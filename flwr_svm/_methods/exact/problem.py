@@ -6,16 +6,16 @@ from math import ceil
 
 import numpy as np
 
-from ..._data.census import Census
+from ..._preprocessing.statistics import DataStatistics
 from ..._protocol.message import Message, compose
-from ..._svm.machine import Function, Machine
+from ..._svm.dual import DualModel, DualRegressor
 from ..._svm.pairs import refit_pairs
 from ..._svm.params import NOVELTY, Params
 from ..._svm.refit import refit
 from ..._svm.rows import Rows
 from ..._svm.solver import Fit, NoMarginError, Solution, solve
-from ..._svm.tasks import task_of
 from ..._svm.tube import UNBOUNDED, solve_tube
+from ..._tasks import task_of
 from ..._utils.typing import Array
 from . import nu
 
@@ -35,7 +35,7 @@ class Problem(ABC):
         self.class_weight: Array | None = None
         # With nu: the model before, the classes that lack a sound carrier, whether the
         # model is only an estimate, and whether the pool was too poor to give any.
-        self.earlier: Machine | None = None
+        self.earlier: DualModel | None = None
         self.overloaded: Array = np.empty(0, bool)
         self.is_estimate = self.lacks_margin = False
         self._message: Message = {}
@@ -48,16 +48,18 @@ class Problem(ABC):
     def is_stuck(self) -> bool:
         return bool(self.solution and self.solution.is_stuck)
 
-    def fit(self, pool: Rows, census: Census) -> None:
-        """Solve the problem of all the rows in `census`, with only `pool` at hand."""
+    def fit(self, pool: Rows, statistics: DataStatistics) -> None:
+        """Solve the problem of all rows, with only `pool` at hand."""
         if self.params.nu is not None and (self.solution or self.obstacle):
-            self.earlier = self.solution.machine if self.solution else None
+            self.earlier = self.solution.svm if self.solution else None
         latest, self._message = self.solution, {}
         # As in scikit-learn, a class without weight still counts in "balanced".
-        has_rows = np.isin(census.classes, pool.y.present().classes)
-        counted = census.of_classes(census.classes[has_rows | (census.totals == 0)])
-        census = census.of_classes(census.classes[has_rows])
-        self.solution, self.overloaded = None, np.zeros(len(census.classes), bool)
+        has_rows = np.isin(statistics.classes, pool.y.present().classes)
+        counted = statistics.of_classes(
+            statistics.classes[has_rows | (statistics.totals == 0)]
+        )
+        statistics = statistics.of_classes(statistics.classes[has_rows])
+        self.solution, self.overloaded = None, np.zeros(len(statistics.classes), bool)
         self.is_estimate = self.lacks_margin = False
         try:
             task_of(self.params).check_trainable(
@@ -68,21 +70,23 @@ class Problem(ABC):
             return
         factors = self.params.class_weights(counted.classes, counted.counts)
         self.class_weight = factors[counted.totals > 0]
-        self._solve(self.params.resolved(*census.shape), pool, census.totals, latest)
+        self._solve(
+            self.params.resolved(*statistics.shape), pool, statistics.totals, latest
+        )
 
     def to_message(self) -> Message:
         """Return what `violators` needs. All sites get the same arrays."""
         assert self.solution is not None
-        machine = self.solution.machine
-        self._message = self._message or machine.shortened().to_message() | compose(
+        svm = self.solution.svm
+        self._message = self._message or svm.shortened().to_message() | compose(
             slack=self.solution.slack,
             is_separable=self.solution.bounded_share < SEPARABLE,
-            carriers=machine.classes[self.overloaded],
+            carriers=svm.classes[self.overloaded],
         )
         return self._message
 
     @abstractmethod
-    def first_quota(self, site: Census, everyone: Census) -> int:
+    def first_quota(self, site: DataStatistics, everyone: DataStatistics) -> int:
         """Return how many rows a site may send against an estimate."""
 
     @abstractmethod
@@ -92,7 +96,7 @@ class Problem(ABC):
 
 
 class _Pairs(Problem):
-    def first_quota(self, site: Census, everyone: Census) -> int:
+    def first_quota(self, site: DataStatistics, everyone: DataStatistics) -> int:
         assert self.params.nu is not None
         least = nu.least_support_shares(
             self.params.nu, np.maximum(everyone.totals, 1e-300)
@@ -127,16 +131,20 @@ class _Pairs(Problem):
                 params, weighted, latest
             )
         solution = solution or solve(params, weighted)
-        if solution.loose.any() and pool.copies.max() > 1:
+        if solution.loose.any() and pool.multiplicity.max() > 1:
             # Many intercepts are optimal, and rounding decides which LIBSVM takes. To
             # round as a central fit does, give it repeated rows one by one.
-            copies = np.repeat(np.arange(len(pool)), pool.copies.astype(np.int64))
-            solution = solve(params, pool.once()[copies].weighted(self.class_weight))
+            multiplicity = np.repeat(
+                np.arange(len(pool)), pool.multiplicity.astype(np.int64)
+            )
+            solution = solve(
+                params, pool.once()[multiplicity].weighted(self.class_weight)
+            )
         return solution
 
 
 class _Tube(Problem):
-    def first_quota(self, site: Census, everyone: Census) -> int:
+    def first_quota(self, site: DataStatistics, everyone: DataStatistics) -> int:
         assert self.params.nu is not None
         return ceil(site.n_rows * (NU_GROWTH * self.params.nu if self.earlier else 1))
 
@@ -153,14 +161,14 @@ class _Tube(Problem):
         if self.earlier:  # It is no fair sample any more, so ask for the worst rows.
             band[1] = -2 * params.tol
             if params.task == NOVELTY:
-                band[1] -= 2 * np.abs(fit.machine.decision_function(pool.X)).max()
+                band[1] -= 2 * np.abs(fit.svm.decision_function(pool.X)).max()
         else:
-            assert isinstance(fit.machine, Function)
+            assert isinstance(fit.svm, DualRegressor)
             share = min(1, (1 + NU_GROWTH) * params.nu) / (
                 1 if params.task == NOVELTY else 2
             )
             ends = np.quantile(
-                fit.machine.residuals(pool),
+                fit.svm.residuals(pool),
                 [share, 1 - share],
                 weights=pool.weights,
                 method="inverted_cdf",

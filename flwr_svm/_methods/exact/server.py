@@ -6,15 +6,15 @@ from math import ceil
 
 import numpy as np
 
-from ..._data.census import Census
-from ..._data.moments import contradicts
+from ..._config.options import Options
+from ..._preprocessing.moments import contradicts
+from ..._preprocessing.statistics import DataStatistics
 from ..._protocol.message import MalformedError, Message, compose, nest, section
-from ..._svm.machine import Machine
+from ..._svm.dual import DualModel
 from ..._svm.params import Params
 from ..._svm.rows import merge_repeats, stack
 from ..._utils.typing import Array
 from ..base import Federation, Progress, Replies, ServerHalf
-from ..options import Options
 from ..pool import MAX_POOL_SIZE, RAW_ROWS, SOLVER_STUCK, Upload, check_range
 from .problem import NU_GROWTH, Problem
 
@@ -43,28 +43,28 @@ class Exact(ServerHalf):
         self._problem = Problem.of(params)
         self._violators: dict[str, int] = {}
         self._round = self._pool_size = 0  # The size counts equal rows once.
-        self._census = Census.total([])  # of the sites in the pool
+        self._census = DataStatistics.total([])  # of the sites in the pool
 
-    def agree(self) -> Census:
-        census = super().agree()
-        if self._limit < len(census.classes):
+    def agree(self) -> DataStatistics:
+        statistics = super().agree()
+        if self._limit < len(statistics.classes):
             raise ValueError(
                 f"max_pool_size={self._limit} is too small: each of the "
-                f"{len(census.classes)} classes needs a row. Raise it."
+                f"{len(statistics.classes)} classes needs a row. Raise it."
             )
-        if self.params.nu and self.params.nu * census.n_rows > self._limit:
+        if self.params.nu and self.params.nu * statistics.n_rows > self._limit:
             raise ValueError(
-                f"nu={self.params.nu} makes {self.params.nu * census.n_rows:,.0f} rows "
-                f"support vectors, which is beyond {self._way_past_limit}."
+                f"nu={self.params.nu} makes {self.params.nu * statistics.n_rows:,.0f} "
+                f"rows support vectors, which is beyond {self._way_past_limit}."
             )
-        return census
+        return statistics
 
     def start(self) -> None:
         self._problem = Problem.of(self.params)
         self._fit()  # A search may have left rows in the pool.
 
     def request(self, site: str) -> Message:
-        if len(self._quotas) + len(self._seeds) != len(self.sites.censuses):
+        if len(self._quotas) + len(self._seeds) != len(self.sites.site_statistics):
             self._share_room()
         request = compose(round=self._round, known=self._pool.ids(site))
         if site in self._seeds:
@@ -73,16 +73,18 @@ class Exact(ServerHalf):
         return request | self._problem.to_message() | compose(quota=self._quotas[site])
 
     def read_rows(self, site: str, reply: Message) -> Upload:
-        census = self.sites.censuses[site]
-        seeds = self._seeds.get(site, np.zeros(len(census.classes), np.int64))
+        statistics = self.sites.site_statistics[site]
+        seeds = self._seeds.get(site, np.zeros(len(statistics.classes), np.int64))
         limit = int(seeds.sum())
         if site in self._quotas:
             limit = self._quotas[site] + int(self._problem.overloaded.sum())
-        upload = self._pool.read(site, census, reply, limit, due=seeds > 0)
+        upload = self._pool.read(site, statistics, reply, limit, due=seeds > 0)
         if upload.rows:
             check_range(self._resolved, upload.rows)
-            has_moments = self.setup_request or census.variance.any()
-            if has_moments and contradicts(upload.rows.X, upload.rows.copies, census):
+            has_moments = self.setup_request or statistics.variance.any()
+            if has_moments and contradicts(
+                upload.rows.X, upload.rows.multiplicity, statistics
+            ):
                 raise MalformedError(
                     "its rows contradict the means and variances that it gave at set-up"
                 )
@@ -99,12 +101,12 @@ class Exact(ServerHalf):
             else:  # Its quota dates from before another site joined.
                 is_short = True
             if site in self._seeds:
-                census = self.sites.censuses[site]
-                totals = self._pool.class_totals(site, census)
-                is_short |= not bool(totals[census.totals > 0].all())
+                statistics = self.sites.site_statistics[site]
+                totals = self._pool.class_totals(site, statistics)
+                is_short |= not bool(totals[statistics.totals > 0].all())
         backlog = sum(upload.backlog for upload in uploads.values())
         has_grown = len(self._pool) > size_before
-        is_tight = self._room < len(self.sites.censuses) or not has_grown
+        is_tight = self._room < len(self.sites.site_statistics) or not has_grown
         if has_changed := self._problem.is_estimate or has_grown:
             self._fit()
         self._is_full |= is_short or (bool(backlog) and is_tight)
@@ -123,7 +125,7 @@ class Exact(ServerHalf):
         self._violators = dict(zip(self._pool.uploads, counts, strict=True))
         self._problem = Problem.of(self.params)
         if earlier := section(state, "earlier"):
-            self._problem.earlier = Machine.from_message(earlier)
+            self._problem.earlier = DualModel.from_message(earlier)
         self._fit()
 
     def progress(self) -> Progress:
@@ -132,7 +134,7 @@ class Exact(ServerHalf):
             why_stuck = f"the pool would outgrow {self._way_past_limit}"
         return Progress(
             RAW_ROWS,
-            solution.machine if solution else None,
+            solution.svm if solution else None,
             why_stuck=why_stuck or (SOLVER_STUCK if self._problem.is_stuck else None),
             why_uncertified=self._why_uncertified(),
             notes=self._notes(),
@@ -183,9 +185,9 @@ class Exact(ServerHalf):
     def _fit(self) -> None:
         if not (sites := sorted(self._pool.uploads)):
             return
-        self._census = Census.total(
+        self._census = DataStatistics.total(
             it
-            for site, it in sorted(self.sites.censuses.items())
+            for site, it in sorted(self.sites.site_statistics.items())
             if site in self._pool.uploads or not it.totals.any()
         )
         pool, _ = merge_repeats(stack(self._pool.uploads[site].rows for site in sites))
@@ -203,10 +205,10 @@ class Exact(ServerHalf):
         self._seeds = _within(
             {
                 site: self._seed_quotas(site)
-                for site in self.sites.censuses
+                for site in self.sites.site_statistics
                 if site not in scoring
             },
-            self.sites.censuses,
+            self.sites.site_statistics,
             max(0, self._room),
         )
         room = self._room - sum(int(it.sum()) for it in self._seeds.values())
@@ -217,43 +219,43 @@ class Exact(ServerHalf):
 
     def _seed_quotas(self, site: str) -> Array:
         """Return how many rows of each of its classes a site should send unscored."""
-        census, everyone = self.sites.censuses[site], self.sites.total
-        if not census.n_rows or (
+        statistics, everyone = self.sites.site_statistics[site], self.sites.total
+        if not statistics.n_rows or (
             site in self._pool.uploads and not self._problem.lacks_margin
         ):
-            return np.zeros(len(census.classes), np.int64)
-        totals = everyone.counts[everyone.classes.searchsorted(census.classes)]
+            return np.zeros(len(statistics.classes), np.int64)
+        totals = everyone.counts[everyone.classes.searchsorted(statistics.classes)]
         share = np.minimum(SEED_ROWS / len(everyone.classes) / totals, SEED_SHARE)
         if self.params.nu is not None:
             share = np.maximum(share, SEED_SHARE * self.params.nu)
         if self._problem.lacks_margin:
             share = np.maximum(share, self._pool_size / everyone.n_rows)
         return np.asarray(
-            np.ceil(share * census.counts * (census.totals > 0)), np.int64
+            np.ceil(share * statistics.counts * (statistics.totals > 0)), np.int64
         )
 
     def _quota(self, site: str) -> int:
         """Return a site's part of the rows that this round may add."""
         assert self._problem.solution is not None
-        census, n_support = (
-            self.sites.censuses[site],
-            len(self._problem.solution.machine.rows),
+        statistics, n_support = (
+            self.sites.site_statistics[site],
+            len(self._problem.solution.svm.rows),
         )
         if self.params.nu is None:
             budget: float = max(GROWTH * n_support, self._pool_size)
         elif self._problem.is_estimate:
-            return self._problem.first_quota(census, self._census)
+            return self._problem.first_quota(statistics, self._census)
         else:
             budget = NU_GROWTH * n_support
         share = max(
-            census.n_rows / self._census.n_rows,
+            statistics.n_rows / self._census.n_rows,
             self._violators.get(site, 0) / max(1, sum(self._violators.values())),
         )
         return max(MIN_QUOTA, ceil(budget * share))
 
 
 def _within(
-    seeds: dict[str, Array], sites: Mapping[str, Census], room: int
+    seeds: dict[str, Array], sites: Mapping[str, DataStatistics], room: int
 ) -> dict[str, Array]:
     """Cut seed quotas that would overfill the pool, to leave room for better rows."""
     total = sum(int(it.sum()) for it in seeds.values())

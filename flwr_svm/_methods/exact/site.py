@@ -15,11 +15,11 @@ from ..._protocol.message import (
     take_text,
 )
 from ..._protocol.replies import RowsReply
-from ..._svm.machine import Machine
+from ..._svm.dual import DualModel
 from ..._svm.params import Params
 from ..._svm.rows import Rows
 from ..._svm.solver import local_support
-from ..._svm.tasks import task_of
+from ..._tasks import task_of
 from ..._utils.matrices import (
     bytes_of_a_row,
     dense,
@@ -56,19 +56,19 @@ def violators(rows: Rows, problem: Message, quota: int) -> tuple[Array, int]:
 
     `rows` must be in random order.
     """
-    machine = Machine.from_message(problem)
-    n_classes, is_nu = len(machine.classes), machine.params.nu is not None
+    svm = DualModel.from_message(problem)
+    n_classes, is_nu = len(svm.classes), svm.params.nu is not None
     slack = take(
         problem, "slack", FLOATS, *((n_classes,) * 2 if n_classes > 1 else (2,))
     )
     is_separable = bool(take(problem, "is_separable", BOOLEANS))
     enough = len(rows) if is_nu else quota * (OVERSAMPLING if is_separable else 1)
-    task, gaps, found = task_of(machine.params), np.empty(0), np.empty(0, np.int64)
+    task, gaps, found = task_of(svm.params), np.empty(0), np.empty(0, np.int64)
     while len(gaps) < len(rows) and len(found) <= enough:
         size = max(4 * len(gaps), 4 * enough + 1)
         part = rows[len(gaps) : len(gaps) + size]
-        gaps = np.append(gaps, task.violations(machine, slack, part))
-        found = np.flatnonzero(gaps > machine.params.tol)
+        gaps = np.append(gaps, task.violations(svm, slack, part))
+        found = np.flatnonzero(gaps > svm.params.tol)
     # Where classes overlap, the worst rows are mostly noise and would bias the pool.
     if is_nu:  # nu fixes how many rows are support vectors: those of least margin.
         found = found[np.argsort(-gaps[found], kind="stable")]

@@ -4,17 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..._metrics.base import Predictions, Scorer
+from ..._metrics.bins import Bins
+from ..._metrics.calibration import N_FOLDS
+from ..._metrics.classification import ClassScorer
 from ..._protocol.message import FLOATS, Message, take, take_counts
-from ..._svm.assessment import Judged, Scoring
-from ..._svm.calibration import N_FOLDS
-from ..._svm.expansion import Expansion
-from ..._svm.machine import Machine
+from ..._svm.dual import DualModel
 from ..._svm.params import Params
-from ..._svm.ranks import Grid
+from ..._svm.primal import PrimalModel
 from ..._svm.rows import Rows
-from ..._svm.scores import ClassScoring
 from ..._svm.solver import as_given
-from ..._svm.tasks import task_of
+from ..._tasks import task_of
 from ..._utils.labels import Labels
 from ..._utils.matrices import dense_if_narrow
 from ..._utils.typing import Array
@@ -23,30 +23,34 @@ from ..search.folds import make_folds
 MAX_OWN_ROWS = 10_000  # A site's own models take a sample of no more.
 
 
-def out_of_fold(rows: Rows, machine: Machine | Expansion, request: Message) -> Judged:
+def out_of_fold(
+    rows: Rows, svm: DualModel | PrimalModel, request: Message
+) -> Predictions:
     """Judge the rows that the server does not hold."""
-    if isinstance(machine, Machine):
+    if isinstance(svm, DualModel):
         rows = rows[~np.isin(np.arange(len(rows)), take_counts(request, "known", None))]
-        return Judged.of_rows(machine, rows)
-    judged = Judged.of_rows(machine, rows)
+        return Predictions.of_rows(svm, rows)
+    predictions = Predictions.of_rows(svm, rows)
     folds = make_folds(rows, request, int(request["min_class_rows"]))[1]
     for fold in np.unique(folds[folds >= 0]):
-        coef = take(request, f"fold.{fold}.coef", FLOATS, *machine.coef.shape)
-        judged.put(folds == fold, replace(machine, coef=coef), rows.X)
-    return judged
+        coef = take(request, f"fold.{fold}.coef", FLOATS, *svm.coef.shape)
+        predictions.put(folds == fold, replace(svm, coef=coef), rows.X)
+    return predictions
 
 
-def alone(rows: Rows, params: Params, classes: Array) -> Judged | None:
+def alone(rows: Rows, params: Params, classes: Array) -> Predictions | None:
     """Cross-validate a model of these rows alone; None if they are too few to fold."""
     own, codes, _ = rows.class_totals()
     if (
         len(own) < min(2, len(classes))
-        or np.bincount(codes, rows.copies).min() < N_FOLDS
+        or np.bincount(codes, rows.multiplicity).min() < N_FOLDS
     ):
         return None
     places = Labels.of(own).codes_in(classes)
     values = np.full((len(rows), len(classes) if len(classes) > 2 else 1), -0.5)
-    judged = Judged(rows.y, np.zeros(len(rows), np.int64), values, rows.copies)
+    predictions = Predictions(
+        rows.y, np.zeros(len(rows), np.int64), values, rows.multiplicity
+    )
     folds, rng = deal(rows.y, N_FOLDS), np.random.default_rng(0)
     if (folds < 0).any() or (places < 0).any():
         return None
@@ -56,23 +60,27 @@ def alone(rows: Rows, params: Params, classes: Array) -> Judged | None:
         if np.count_nonzero(sample.y.counts) < len(own):
             return None
         sample = replace(sample, X=dense_if_narrow(sample.X))
-        machine = task_of(params).solve(*as_given(params, sample)).machine
-        predicted, found = machine.judge(rows.X[held])
-        judged.predicted[held] = places[predicted]
+        svm = task_of(params).solve(*as_given(params, sample)).svm
+        predicted, found = svm.predict_with_values(rows.X[held])
+        predictions.predicted[held] = places[predicted]
         if len(own) == 2 < len(classes):  # Spread the one value as votes would be.
             lean = found / (3 * (1 + np.abs(found)))
             found = np.hstack([(found < 0) - lean, (found >= 0) + lean])
-        judged.values[np.ix_(held, places if len(classes) > 2 else places[:1])] = found
-    return judged
+        predictions.values[np.ix_(held, places if len(classes) > 2 else places[:1])] = (
+            found
+        )
+    return predictions
 
 
-def alone_scoring(machine: Machine | Expansion, own: Judged | None = None) -> Scoring:
+def alone_scoring(
+    svm: DualModel | PrimalModel, own: Predictions | None = None
+) -> Scorer:
     """Score what `alone` gives. The site chooses the bins: only their order counts."""
-    task, n_classes = task_of(machine.params), len(machine.classes)
+    task, n_classes = task_of(svm.params), len(svm.classes)
     if not task.has_classes:
-        return task.scoring(machine)
-    grid = Grid.fine(n_classes, n_classes > 2, None)
-    return ClassScoring(machine.classes, grid.around(own.values) if own else grid)
+        return task.scorer(svm)
+    grid = Bins.fine(n_classes, n_classes > 2, None)
+    return ClassScorer(svm.classes, grid.around(own.values) if own else grid)
 
 
 def deal(y: Labels, n_folds: int) -> Array:

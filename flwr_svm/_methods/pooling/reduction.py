@@ -94,7 +94,9 @@ def cluster_by_class(rows: Rows, limit: int) -> tuple[Rows, Array]:
             )
         centre_of[codes == code] = quotas[:code].sum() + found
     _, first, centre_of = np.unique(centre_of, return_index=True, return_inverse=True)
-    sizes, weights = (np.bincount(centre_of, it) for it in (rows.copies, rows.weights))
+    sizes, weights = (
+        np.bincount(centre_of, it) for it in (rows.multiplicity, rows.weights)
+    )
     members = SparseRows((rows.weights, (centre_of, np.arange(len(rows)))))
     means = members @ rows.X / weights[:, None]
     means = as_sparse(means) if is_wide(means) else means

@@ -6,24 +6,24 @@ from math import ceil
 
 import numpy as np
 
-from ..._data.census import Census
-from ..._privacy.accounting import affordable_cost, epsilon_of
-from ..._privacy.facts import (
+from ..._config.options import Options
+from ..._config.privacy import (
     PYTHON_EXAMPLE,
     Privacy,
     listed_classes,
     public_bounds,
     public_columns,
 )
-from ..._protocol.layout import Layout, Noisy
+from ..._metrics.bins import Bins
+from ..._metrics.calibration import fit_sigmoid
+from ..._preprocessing.statistics import DataStatistics
+from ..._privacy.accounting import affordable_cost, epsilon_of
 from ..._protocol.message import Message, compose, nest, section
-from ..._svm.calibration import fit_sigmoid
-from ..._svm.expansion import Expansion, Scaling, check_params, orthonormal_basis
+from ..._protocol.spec import Noisy, Spec
 from ..._svm.params import Params
-from ..._svm.ranks import Grid
+from ..._svm.primal import PrimalModel, Scaling, check_params, orthonormal_basis
 from ..._utils.typing import Array
 from ..base import Federation, Progress, Replies, ServerHalf
-from ..options import Options
 from .site import GRADIENT, N_BINS, n_leading, unfold_triangle
 
 # Every landmark adds noise, so small data get fewer: one for each unit of noise.
@@ -98,15 +98,19 @@ class Private(ServerHalf):
         } | ({"probability": True} if last else {})
         self._ask_to_reserve(self._stages)
 
-    def agree(self) -> Census:
-        if not self.sites.censuses:
+    def agree(self) -> DataStatistics:
+        if not self.sites.site_statistics:
             raise ValueError("No site is left.")
         self.sites.preprocessor = self._columns
-        width = max(census.n_features for census in self.sites.censuses.values())
+        width = max(
+            statistics.n_features for statistics in self.sites.site_statistics.values()
+        )
         low, high = public_bounds(self._facts, width)
         ones = np.ones(len(low))
         self._scaling = Scaling((low + high) / 2, (high - low) / 2, -ones, ones)
-        return Census(len(low), self._classes, np.zeros(len(self._classes), np.int64))
+        return DataStatistics(
+            len(low), self._classes, np.zeros(len(self._classes), np.int64)
+        )
 
     def start(self) -> None:
         self._broadcast: Message = {}
@@ -133,7 +137,7 @@ class Private(ServerHalf):
         spent = max(self._charged.values(), default=0.0)
         if not self._asked:  # The run has resumed, and the step may have gone out.
             spent += self._costs(self._stages[0]).sum()
-        self._charged = dict.fromkeys(self.sites.censuses, spent)
+        self._charged = dict.fromkeys(self.sites.site_statistics, spent)
         self._settled, self._asked = dict(self._charged), set()
         planned = sum(self._costs(stage).sum() for stage in self._stages)
         self._thrift *= (self._budget - spent) / planned
@@ -143,7 +147,7 @@ class Private(ServerHalf):
             self._notes.append(LOST_STEP)
         self._ask_to_reserve(self._stages)
 
-    def layout(self) -> Layout:
+    def spec(self) -> Spec:
         d, stage = len(self._scaling.centre), self._stages[0]
         if stage == "centre":
             shapes = {"counts": self._classes.shape, "total": (d,)}
@@ -326,14 +330,14 @@ class Private(ServerHalf):
         deviation = self._noise * np.sqrt((1 + (n_classes > 2)) / CALIBRATION_SHARE)
         # Noise in an empty bin far out would flatten the sigmoid.
         others, own = np.where(counts > 2 * deviation, counts, 0)
-        grid = Grid(n_classes, False, N_BINS)
+        grid = Bins(n_classes, False, N_BINS)
         line = fit_sigmoid(grid.centres()[:, 0], own, others * (n_classes - 1))
         self._sigmoids = np.tile([max(0, line[0]), line[1]], (grid.n_columns, 1))
 
-    def _average(self) -> Expansion:
+    def _average(self) -> PrimalModel:
         """Make the model: the mean of the later half of the steps."""
         average = np.mean(self._iterates[len(self._iterates) // 2 :], axis=0)
-        return Expansion(
+        return PrimalModel(
             self.params.resolved(len(self._scaling.centre), 1.0),
             self._classes,
             self._scaling,

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from ..._metrics.bins import Bins
 from ..._protocol.message import (
     FLOATS,
     LABELS,
@@ -19,10 +20,9 @@ from ..._protocol.message import (
     take_text,
 )
 from ..._protocol.replies import NoisySumsReply
-from ..._svm.expansion import Scaling
 from ..._svm.kernels import BLOCK_CELLS
 from ..._svm.losses import hinge
-from ..._svm.ranks import Grid
+from ..._svm.primal import Scaling
 from ..._svm.rows import Rows
 from ..._utils.typing import Array
 
@@ -41,7 +41,7 @@ def answer(rows: Rows, request: Message) -> NoisySumsReply:
     stage = take_text(request, "stage")
     scaling = Scaling.from_message(request)
     n_classes, d = len(take(request, "classes", LABELS, None)), len(scaling.centre)
-    X, codes, counted = rows.X, rows.y.codes, rows.copies
+    X, codes, counted = rows.X, rows.y.codes, rows.multiplicity
     with np.errstate(all="ignore"):
         if stage == "centre":
             counts = np.bincount(codes, counted, n_classes).astype(np.float64)
@@ -100,7 +100,7 @@ def _model_sum(stage: str, rows: Rows, request: Message) -> Array:
     scaling = Scaling.from_message(request)
     X, codes, d = rows.X, rows.y.codes, len(scaling.centre)
     weights = np.clip(take(request, "class_weights", FLOATS, len(rows.y.classes)), 0, 1)
-    factors = weights[codes] * rows.copies
+    factors = weights[codes] * rows.multiplicity
     landmarks = take(request, "landmarks", FLOATS, None, d)
     gamma = float(take(request, "gamma", FLOATS))
     basis = take(request, "basis", FLOATS, (len(landmarks) or d) + 1, None)
@@ -133,14 +133,14 @@ def _histograms(rows: Rows, request: Message) -> Array:
     landmarks = take(request, "landmarks", FLOATS, None, d := len(scaling.centre))
     gamma = float(take(request, "gamma", FLOATS))
     coef = take(request, "coef", FLOATS, (len(landmarks) or d) + 1, n_classes)
-    grid, total = Grid(n_classes, False, N_BINS), np.zeros((2, N_BINS))
+    grid, total = Bins(n_classes, False, N_BINS), np.zeros((2, N_BINS))
     terms, to_values = _terms(landmarks, gamma), _Product(coef)
     for block, Z in _blocks(rows.X, scaling, max(d, *coef.shape)):
         values = to_values(terms(Z)) / np.sqrt(2)
         is_own = rows.y.codes[block, None] == np.arange(n_classes)
         if n_classes == 2:
             values, is_own = np.diff(values), is_own[:, 1:]
-        shares = rows.copies[block, None] / np.where(is_own, 1, n_classes - 1)
+        shares = rows.multiplicity[block, None] / np.where(is_own, 1, n_classes - 1)
         np.add.at(total, (is_own.astype(np.int64), grid.bins(values)), shares)
     return total
 

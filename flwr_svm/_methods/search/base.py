@@ -7,15 +7,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ..._data.census import Census
+from ..._config.options import Options
+from ..._config.tuning import Tuning, candidates
+from ..._preprocessing.statistics import DataStatistics
 from ..._protocol.message import Message, compose
 from ..._svm.params import Params
-from ..._svm.tasks import task_of
+from ..._tasks import task_of
 from ..._utils.typing import Array
 from ..base import Federation, Progress, Replies, ServerHalf
-from ..options import Options
 from .folds import fold_request
-from .grid import Tuning, candidates
 from .tallies import Tally, tally_for
 
 MAX_ROUNDS = 16
@@ -58,25 +58,28 @@ class Search(ServerHalf):
             )
         ]
 
-    def _list_candidates(self, census: Census) -> None:
-        if (fewest := int(census.counts.min())) < self.tuning.cv:
+    def _list_candidates(self, statistics: DataStatistics) -> None:
+        if (fewest := int(statistics.counts.min())) < self.tuning.cv:
             raise ValueError(
-                f"Class {census.classes[census.counts.argmin()].item()!r} has {fewest} "
+                f"Class {statistics.classes[statistics.counts.argmin()].item()!r} has "
+                f"{fewest} "
                 f"row(s) over all sites, but {self.tuning.cv} folds need one each. Use "
                 "fewer folds, merge or drop the class, or train without tuning."
             )
-        self._classes = census.classes
-        self._cells = candidates(self.tuning, self.params, census)
+        self._classes = statistics.classes
+        self._cells = candidates(self.tuning, self.params, statistics)
         for index in range(len(self._cells)):
             params = self._params_of(index)
-            task_of(params).check_trainable(params, census.classes, census.totals)
+            task_of(params).check_trainable(
+                params, statistics.classes, statistics.totals
+            )
         self._scores = np.full(len(self._cells), np.nan)
         self._pruned_in = np.zeros(len(self._cells), np.int64)
 
     def update(self, replies: Replies) -> bool:
         self._round += 1
         if replies.sites:
-            self._absent |= self.sites.censuses.keys() - replies.sites
+            self._absent |= self.sites.site_statistics.keys() - replies.sites
         is_settled = bool(replies.sites) and self._learn(replies)
         has_scores = not np.isnan(self._scores[self._pruned_in == 0]).all()
         is_decided = has_scores and (self._pruned_in == 0).sum() == 1

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ..._config.tuning import MAX_FITS
 from ..._protocol.message import (
     LABELS,
     MalformedError,
@@ -13,7 +14,6 @@ from ..._protocol.message import (
 from ..._svm.rows import Rows
 from ..._utils.typing import Array
 from ..base import Federation
-from .grid import MAX_FITS
 
 
 def fold_request(sites: Federation, site: str, classes: Array, cv: int) -> Message:

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..._protocol.layout import Counts, Reals
-from ..._svm.assessment import Judged
-from ..._svm.metrics import Confusion
+from ..._metrics.base import Predictions
+from ..._metrics.bins import Bins
+from ..._metrics.classification import AREAS
+from ..._metrics.confusion import Confusion
+from ..._protocol.spec import Counts, Reals
 from ..._svm.params import REGRESSION, Params
-from ..._svm.ranks import Grid
-from ..._svm.scores import AREAS
-from ..._svm.tasks.regression import ErrorScoring
+from ..._tasks.regression import ErrorScorer
 from ..._utils.typing import Array
 
 N_BINS = 512
@@ -34,9 +34,9 @@ class Tally(ABC):
 
     @abstractmethod
     def count(
-        self, rows: Judged, intercept: Array | float | None, are_votes: bool
+        self, rows: Predictions, intercept: Array | float | None, are_votes: bool
     ) -> Array:
-        """Count rows that are coded by the search's classes. See also `Grid`."""
+        """Count rows that are coded by the search's classes. See also `Bins`."""
 
     @abstractmethod
     def sizes(self, by_fold: Array) -> Array:
@@ -56,10 +56,12 @@ class _Confusions(Tally):
         return self.n_classes, self.n_classes
 
     def count(
-        self, rows: Judged, intercept: Array | float | None, are_votes: bool
+        self, rows: Predictions, intercept: Array | float | None, are_votes: bool
     ) -> Array:
         counts = self.zeros()
-        np.add.at(counts, (rows.y.codes, rows.predicted), rows.copies.astype(np.int64))
+        np.add.at(
+            counts, (rows.y.codes, rows.predicted), rows.multiplicity.astype(np.int64)
+        )
         return counts
 
     def sizes(self, by_fold: Array) -> Array:
@@ -75,22 +77,22 @@ class _Ranks(Tally):
     """Each fold's model has a scale of its own, so the folds' areas are averaged."""
 
     @property
-    def _grid(self) -> Grid:
-        return Grid(self.n_classes, False, N_BINS)
+    def _grid(self) -> Bins:
+        return Bins(self.n_classes, False, N_BINS)
 
     @property
     def shape(self) -> tuple[int, ...]:
         return self._grid.n_columns, 2, N_BINS
 
     def count(
-        self, rows: Judged, intercept: Array | float | None, are_votes: bool
+        self, rows: Predictions, intercept: Array | float | None, are_votes: bool
     ) -> Array:
         grid, counts = (
             replace(self._grid, intercept=intercept, are_votes=are_votes),
             self.zeros(),
         )
         if rows.values.shape[1] == grid.n_columns:  # A first model may lack a class.
-            places, sizes = grid.count(rows.values, rows.y.codes, rows.copies)
+            places, sizes = grid.count(rows.values, rows.y.codes, rows.multiplicity)
             counts.flat[places] = sizes
         return counts
 
@@ -114,7 +116,7 @@ class _Ranks(Tally):
 
 @dataclass(frozen=True)
 class _Errors(Tally):
-    errors: ErrorScoring
+    errors: ErrorScorer
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -127,7 +129,7 @@ class _Errors(Tally):
         return np.zeros((*shape, *self.shape))
 
     def count(
-        self, rows: Judged, intercept: Array | float | None, are_votes: bool
+        self, rows: Predictions, intercept: Array | float | None, are_votes: bool
     ) -> Array:
         return self.errors.error_sums(rows)
 
@@ -135,7 +137,7 @@ class _Errors(Tally):
         return by_fold[:, :1]
 
     def score(self, by_fold: Array) -> float | None:
-        found = self.errors.assess({"errors": by_fold.sum(axis=0)}, None).metrics
+        found = self.errors.evaluate({"errors": by_fold.sum(axis=0)}, None).metrics
         if self.scoring == "r2":
             return found["r2"]
         return -(found["mae" if "absolute" in self.scoring else "rmse"] or 0.0)
@@ -147,5 +149,5 @@ class _Errors(Tally):
 def tally_for(scoring: str, params: Params, n_classes: int) -> Tally:
     """`params` must have the target's moments, in regression."""
     if params.task == REGRESSION:
-        return _Errors(scoring, 1, ErrorScoring(*params.target or (0, 1)))
+        return _Errors(scoring, 1, ErrorScorer(*params.target or (0, 1)))
     return (_Ranks if scoring in AREAS else _Confusions)(scoring, n_classes)

@@ -4,7 +4,7 @@ import numpy as np
 
 from ..._protocol.message import Message, compose
 from ..._svm.params import NOVELTY, Params
-from ..._svm.tasks import task_of
+from ..._tasks import task_of
 from ..._utils.labels import Labels
 from ..._utils.typing import Array
 from .lbfgs import LBFGS

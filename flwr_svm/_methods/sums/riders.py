@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from ..._protocol.layout import Reals
+from ..._config.options import SITE_OUT, Options
+from ..._metrics.calibration import N_FOLDS
 from ..._protocol.message import Message, compose, nest, section
-from ..._svm.calibration import N_FOLDS
+from ..._protocol.spec import Reals
 from ..._utils.typing import Array
 from ..base import Federation
-from ..options import SITE_OUT, Options
 from ..search.folds import fold_request
 from .descent import Descent
 from .loss import LossSums
@@ -35,7 +35,7 @@ class Riders:
         sites = self._sites
         self.left_out = [
             it
-            for it in sorted(sites.censuses)
+            for it in sorted(sites.site_statistics)
             if self.has_sites and sites.have_rows([it])
         ]
         self.left_out = saved["left_out"].tolist() if saved else self.left_out
@@ -53,7 +53,7 @@ class Riders:
         folds = fold_request(self._sites, site, classes, N_FOLDS)
         return folds | compose(riders=self._coef, held_out=[*range(self.n_folds), *own])
 
-    def layout(
+    def spec(
         self, shape: tuple[int, ...], bound_at: Callable[[Array], float]
     ) -> dict[str, Reals]:
         if not (count := len(self.descents)):

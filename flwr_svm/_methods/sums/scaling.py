@@ -4,50 +4,50 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..._data.census import MAX_FEATURES, Census, standard_scale
-from ..._data.preprocessor import Preprocessor
-from ..._data.sparse_scaler import SparseScaler
-from ..._svm.expansion import UNBOUNDED, Scaling
+from ..._preprocessing.preprocessor import Preprocessor
+from ..._preprocessing.sparse_scaler import SparseScaler
+from ..._preprocessing.statistics import MAX_FEATURES, DataStatistics, standard_scale
 from ..._svm.params import Params
+from ..._svm.primal import UNBOUNDED, Scaling
 from ..._utils.matrices import NARROW
 from ..._utils.typing import Array
 
 
 def standardised(
-    census: Census, preprocessor: Preprocessor | None, rescale: bool = True
-) -> tuple[Scaling, Census]:
+    statistics: DataStatistics, preprocessor: Preprocessor | None, rescale: bool = True
+) -> tuple[Scaling, DataStatistics]:
     """Return the scaling that standardises the rows, and their census after it."""
-    if census.n_features > MAX_FEATURES or isinstance(preprocessor, SparseScaler):
+    if statistics.n_features > MAX_FEATURES or isinstance(preprocessor, SparseScaler):
         raise ValueError(
-            f"The rows have {census.n_features:,} columns, but sums are dense, and "
+            f"The rows have {statistics.n_features:,} columns, but sums are dense, and "
             f"take up to {MAX_FEATURES:,}; of a LIBSVM file, or sparse rows to "
             f"preprocess, {NARROW:,}. Use method='exact' and, to tune, the search "
             "'exact'."
         )
-    zeros = np.zeros(census.n_features)
-    mean, variance = zeros + census.mean, zeros + census.variance
+    zeros = np.zeros(statistics.n_features)
+    mean, variance = zeros + statistics.mean, zeros + statistics.variance
     centre = mean
-    scale = np.where(rescale, standard_scale(mean, variance, census.n_rows), 1.0)
+    scale = np.where(rescale, standard_scale(mean, variance, statistics.n_rows), 1.0)
     if preprocessor and preprocessor.imputes:  # One-hot features stay 0 or 1.
         centre, scale = zeros, zeros + 1
     scaling = Scaling(centre, scale, zeros - UNBOUNDED, zeros + UNBOUNDED)
-    return scaling, rescaled(census, scaling)
+    return scaling, rescaled(statistics, scaling)
 
 
-def rescaled(census: Census, scaling: Scaling) -> Census:
+def rescaled(statistics: DataStatistics, scaling: Scaling) -> DataStatistics:
     return replace(
-        census,
-        mean=(census.mean - scaling.centre) / scaling.scale,
-        variance=(np.sqrt(census.variance) / scaling.scale) ** 2,
+        statistics,
+        mean=(statistics.mean - scaling.centre) / scaling.scale,
+        variance=(np.sqrt(statistics.variance) / scaling.scale) ** 2,
     )
 
 
-def moment_bound(scaled: Census) -> float:
+def moment_bound(scaled: DataStatistics) -> float:
     """Bound any rows' sum of a scaled feature, or of a product of two."""
     return float(2 * scaled.n_rows * (1 + (scaled.variance + scaled.mean**2).max()))
 
 
-def term_size(scaled: Census, params: Params) -> float:
+def term_size(scaled: DataStatistics, params: Params) -> float:
     """Bound the root mean square length of the rows' orthonormal features."""
     if params.kernel == "rbf":
         return float(np.sqrt(2))

@@ -6,15 +6,15 @@ from functools import partial
 
 import numpy as np
 
-from ..._data.census import Census
-from ..._protocol.layout import Layout, Reals
+from ..._config.options import CV, SITE_OUT, Options
+from ..._preprocessing.statistics import DataStatistics
 from ..._protocol.message import Message, compose, nest, section
-from ..._svm.expansion import MAX_LANDMARKS, Expansion, check_params
+from ..._protocol.spec import Reals, Spec
 from ..._svm.params import NOVELTY, Params
+from ..._svm.primal import MAX_LANDMARKS, PrimalModel, check_params
 from ..._utils.typing import Array
 from ..._utils.validation import check_count
 from ..base import Federation, Progress, Replies, ServerHalf
-from ..options import CV, SITE_OUT, Options
 from .descent import Descent, constant, corner_width, rehearsed
 from .directions import count_directions
 from .landmarks import needed_landmarks
@@ -58,20 +58,22 @@ class Sums(ServerHalf):
         self._width, self._n_gradients = 0.0, 0
         self._request: Message = {}  # the part that all sites share
 
-    def agree(self) -> Census:
-        standardised(census := super().agree(), self.sites.preprocessor)
-        return census
+    def agree(self) -> DataStatistics:
+        standardised(statistics := super().agree(), self.sites.preprocessor)
+        return statistics
 
     def start(self) -> None:
-        census, sites = self.sites.total, self.sites
-        scaling, self._scaled = standardised(census, sites.preprocessor)
+        statistics, sites = self.sites.total, self.sites
+        scaling, self._scaled = standardised(statistics, sites.preprocessor)
         params = self.params.resolved(*self._scaled.shape)
         self._weights = (params.C or 1) * self.params.class_weights(
-            census.classes, census.counts
+            statistics.classes, statistics.counts
         )
-        coef = constant(params, census.n_features + 1, len(census.classes))
-        no_landmarks = np.empty((0, census.n_features))
-        self._blank = Expansion(params, census.classes, scaling, no_landmarks, coef)
+        coef = constant(params, statistics.n_features + 1, len(statistics.classes))
+        no_landmarks = np.empty((0, statistics.n_features))
+        self._blank = PrimalModel(
+            params, statistics.classes, scaling, no_landmarks, coef
+        )
         if params.kernel == "linear":
             self._width = corner_width(params)
             self._begin(Descent(LinearSpace(self._scaled), coef))
@@ -99,19 +101,21 @@ class Sums(ServerHalf):
                 self._request |= compose(n_directions=self._n_directions)
         return self._request | self._riders.request(site, self._blank.classes)
 
-    def layout(self) -> Layout:
+    def spec(self) -> Spec:
         if self._survey:
-            return self._survey.layout()
-        census, shape = self.sites.total, self._blank.coef.shape
-        size = term_size(rescaled(census, self._blank.scaling), self.params)
+            return self._survey.spec()
+        statistics, shape = self.sites.total, self._blank.coef.shape
+        size = term_size(rescaled(statistics, self._blank.scaling), self.params)
         bound_at = partial(
-            gradient_bound, weight=self._weights.max() * census.totals.sum(), size=size
+            gradient_bound,
+            weight=self._weights.max() * statistics.totals.sum(),
+            size=size,
         )
         names = ["curvature", *(("probed", "n_probed") if self._probes else ())]
-        layout = dict.fromkeys(names, Reals((), is_signed=False))
-        layout["loss"] = Reals((), is_signed=self.params.task == NOVELTY)
-        layout["gradient"] = Reals(shape, bound_at(self._descent.search.trial))
-        return layout | self._riders.layout(shape, bound_at)
+        spec = dict.fromkeys(names, Reals((), is_signed=False))
+        spec["loss"] = Reals((), is_signed=self.params.task == NOVELTY)
+        spec["gradient"] = Reals(shape, bound_at(self._descent.search.trial))
+        return spec | self._riders.spec(shape, bound_at)
 
     def update(self, replies: Replies) -> bool:
         sums, self._request = replies.sums, {}
@@ -183,9 +187,9 @@ class Sums(ServerHalf):
         )
 
     def restore(self, state: Message) -> None:
-        self._blank = blank = Expansion.from_message(section(state, "blank"))
-        census = self.sites.total.of_classes(blank.classes)
-        self._scaled = rescaled(census, blank.scaling)
+        self._blank = blank = PrimalModel.from_message(section(state, "blank"))
+        statistics = self.sites.total.of_classes(blank.classes)
+        self._scaled = rescaled(statistics, blank.scaling)
         self._weights, self._heard = state["class_weights"], {*state["heard"].tolist()}
         self._is_held_back = bool(state.get("is_held_back", False))
         self._explained = float(state["explained"]) if "explained" in state else None

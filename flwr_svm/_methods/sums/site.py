@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..._metrics.calibration import N_FOLDS
 from ..._protocol.message import (
     FLOATS,
     LABELS,
@@ -16,12 +17,11 @@ from ..._protocol.message import (
     take_text,
 )
 from ..._protocol.replies import SumsReply
-from ..._svm.calibration import N_FOLDS
-from ..._svm.expansion import Expansion, Scaling
 from ..._svm.kernels import blocks, kernel_against
 from ..._svm.params import Params
+from ..._svm.primal import PrimalModel, Scaling
 from ..._svm.rows import Rows
-from ..._svm.tasks import task_of
+from ..._tasks import task_of
 from ..._utils.typing import Array
 from ..search.folds import make_folds
 from .directions import project
@@ -43,7 +43,7 @@ def answer(rows: Rows, request: Message) -> SumsReply:
 
 def model_sums(rows: Rows, request: Message) -> Message:
     """Sum the loss of the model and any riders, and any probes' squared scores."""
-    model = Expansion.from_message(request)
+    model = PrimalModel.from_message(request)
     class_weights = take(request, "class_weights", FLOATS, len(model.classes))
     loss = task_of(model.params).loss(
         model.params, float(take(request, "width", FLOATS))
@@ -77,9 +77,9 @@ def model_sums(rows: Rows, request: Message) -> Message:
             for total, part in zip(totals, parts, strict=True):
                 total[index] += part
         if probes is not None:
-            copies = rows.copies[block] * (y.codes[block] >= 0)
-            sums["probed"] += copies @ ((terms @ probes) ** 2).sum(axis=1)
-            sums["n_probed"] += copies.sum()
+            multiplicity = rows.multiplicity[block] * (y.codes[block] >= 0)
+            sums["probed"] += multiplicity @ ((terms @ probes) ** 2).sum(axis=1)
+            sums["n_probed"] += multiplicity.sum()
     for name, total in zip(LossSums._fields, totals, strict=True):
         sums |= {name: np.asarray(total[0])} | (
             {f"rider.{name}": total[1:]} if len(total) > 1 else {}
@@ -105,12 +105,12 @@ def class_moments(rows: Rows, request: Message) -> Message:
     counts, (sums, squares) = np.zeros(len(sizes)), np.zeros((2, len(sizes), d))
     products = np.zeros((n_groups, d, d))
     for code in np.flatnonzero(sizes):
-        for Z, copies in _scaled_blocks(rows, members[code], scaling, d):
-            counts[code] += copies.sum()
-            sums[code] += copies @ Z
-            squares[code] += copies @ Z**2
+        for Z, multiplicity in _scaled_blocks(rows, members[code], scaling, d):
+            counts[code] += multiplicity.sum()
+            sums[code] += multiplicity @ Z
+            squares[code] += multiplicity @ Z**2
             if has_products[code]:
-                products[groups[code]] += Z.T @ (copies[:, None] * Z)
+                products[groups[code]] += Z.T @ (multiplicity[:, None] * Z)
     reply = compose(counts=counts, sums=sums, squares=squares)
     if n_groups:
         reply |= compose(
@@ -138,8 +138,8 @@ def kernel_sums(rows: Rows, request: Message) -> Message:
                 points[end - size : end], replace(params, gamma=gamma)
             )
             width = max(size, points.shape[1])
-            for Z, copies in _scaled_blocks(rows, own, scaling, width):
-                total += copies @ kernel(Z)
+            for Z, multiplicity in _scaled_blocks(rows, own, scaling, width):
+                total += multiplicity @ kernel(Z)
     return compose(kernel_sums=sums)
 
 
@@ -159,4 +159,4 @@ def _scaled_blocks(
     rows: Rows, places: Array, scaling: Scaling, width: int
 ) -> Iterator[tuple[Array, Array]]:
     for block in blocks(len(places), width):
-        yield scaling(rows.X[places[block]]), rows.copies[places[block]]
+        yield scaling(rows.X[places[block]]), rows.multiplicity[places[block]]

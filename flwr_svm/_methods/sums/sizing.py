@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..._data.census import Census
+from ..._preprocessing.statistics import DataStatistics
 from ..._utils.typing import Array
 from ..base import Federation
 
@@ -58,15 +58,15 @@ def allowed_directions(sites: Federation, is_masked: bool) -> int:
 def _fewest_rows(sites: Federation, is_masked: bool) -> int:
     if is_masked:
         return sites.total.n_rows
-    return min(it.n_rows for it in sites.censuses.values() if it.n_rows)
+    return min(it.n_rows for it in sites.site_statistics.values() if it.n_rows)
 
 
-def within_reason(n_landmarks: int, total: Census) -> int:
+def within_reason(n_landmarks: int, total: DataStatistics) -> int:
     """Cut a number of well placed landmarks to what the rows need, and memory holds."""
     return min(n_landmarks, _most_held(total), max(FEWEST_LANDMARKS, 2 * total.n_rows))
 
 
-def _most_held(total: Census) -> int:
+def _most_held(total: DataStatistics) -> int:
     return max(FEWEST_LANDMARKS, LANDMARK_CELLS // total.n_features)
 
 
@@ -92,7 +92,7 @@ def count_stand_ins(n_landmarks: int, n_features: int) -> int:
 def seen_counts(sites: Federation) -> Array:
     """Count each class's rows (columns) behind each reply that the server can read."""
     total = sites.total
-    parts = [total] if sites.is_masked else [*sites.censuses.values()]
+    parts = [total] if sites.is_masked else [*sites.site_statistics.values()]
     counts = np.zeros((len(parts), len(total.classes)), np.int64)
     for row, part in zip(counts, parts, strict=True):
         if part.n_rows:
@@ -148,7 +148,7 @@ def exposure_notes(
     exposed = [
         site
         for site, count in sorted(n_sent.items())
-        if 0 < sites.censuses[site].n_rows * n_features < count
+        if 0 < sites.site_statistics[site].n_rows * n_features < count
     ]
     note = (
         f"Rows could be reconstructed at {len(exposed)} small site(s), which sent more "

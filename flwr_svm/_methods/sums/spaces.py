@@ -10,7 +10,7 @@ from typing import Protocol
 import numpy as np
 from scipy.linalg import cholesky, eigh, solve_triangular
 
-from ..._data.census import Census
+from ..._preprocessing.statistics import DataStatistics
 from ..._svm.kernels import blocks, kernel_against
 from ..._svm.params import Params
 from ..._utils.typing import Array
@@ -37,7 +37,7 @@ class Space(Protocol):
 class LinearSpace:
     """The features themselves, taken as uncorrelated, so that no matrix is needed."""
 
-    def __init__(self, scaled: Census) -> None:
+    def __init__(self, scaled: DataStatistics) -> None:
         self.n_terms = scaled.n_features + 1
         self._mean = np.append(scaled.mean, 1)[:, None]
         self._variance = np.append(scaled.variance, 0)[:, None]

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..._data.census import Census
+from ..._preprocessing.statistics import DataStatistics
 from ..._protocol.message import Message
 from ..._svm.kernels import kernel_against
 from ..._svm.params import Params
@@ -30,7 +30,7 @@ class StandIns:
         return dict(vars(self))
 
 
-def blind_rows(scaled: Census, n: int) -> Array:
+def blind_rows(scaled: DataStatistics, n: int) -> Array:
     """Draw from the features' means and variances alone, as set-up gives them."""
     points = np.random.default_rng(0).normal(size=(n, scaled.n_features))
     points *= np.sqrt(scaled.variance)
@@ -38,14 +38,14 @@ def blind_rows(scaled: Census, n: int) -> Array:
     return points
 
 
-def blind_stand_ins(scaled: Census, n_landmarks: int) -> StandIns:
+def blind_stand_ins(scaled: DataStatistics, n_landmarks: int) -> StandIns:
     n = max(2 * n_landmarks, min(N_BLIND, STAND_IN_CELLS // scaled.n_features))
     weights = np.full(n, scaled.totals.sum() / n)
     return StandIns(blind_rows(scaled, n), np.full(n, -1), weights)
 
 
 def class_stand_ins(
-    scaled: Census, moments: Mapping[str, Array], groups: Array, sizes: Array
+    scaled: DataStatistics, moments: Mapping[str, Array], groups: Array, sizes: Array
 ) -> StandIns:
     """Draw `sizes` points from the classes' Gaussians, with exactly their means.
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from ..._data.census import Census
-from ..._protocol.layout import Layout, Reals
+from ..._preprocessing.statistics import DataStatistics
 from ..._protocol.message import Message, compose, nest, section
+from ..._protocol.spec import Reals, Spec
 from ..._svm.params import Params
 from ..._utils.typing import Array
 from ..base import Federation
@@ -30,7 +30,7 @@ class Survey:
     It serves one or more kernels, which differ only in gamma.
     """
 
-    scaled: Census
+    scaled: DataStatistics
     kernels: Sequence[Params]
     n_landmarks: int
     step: str = ""  # what is to be asked next
@@ -45,7 +45,7 @@ class Survey:
     def plan(
         cls,
         sites: Federation,
-        scaled: Census,
+        scaled: DataStatistics,
         kernels: Sequence[Params],
         size: sizing.Size,
     ) -> "Survey":
@@ -87,7 +87,7 @@ class Survey:
             fewest_rows=self._rows_for_kernel_sums,
         )
 
-    def layout(self) -> Layout:
+    def spec(self) -> Spec:
         if self.step == KERNEL_SUMS:
             shape = len(self.kernels), int(self.sizes @ self._is_asked)
             return {"kernel_sums": Reals(shape, 2.0 * self.scaled.n_rows, False)}
@@ -133,7 +133,7 @@ class Survey:
 
     @classmethod
     def restored(
-        cls, scaled: Census, kernels: Sequence[Params], state: Message
+        cls, scaled: DataStatistics, kernels: Sequence[Params], state: Message
     ) -> "Survey":
         saved: dict[str, Any] = {
             k: state[k] if state[k].ndim else state[k].item() for k in _SAVED

@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from ..._methods.options import CV, VALIDATIONS, Options
+from ..._config.options import CV, VALIDATIONS, Options
+from ..._config.privacy import Privacy
+from ..._config.study import Study, unused_budget_note
+from ..._config.tuning import as_tuning, fitted_to
 from ..._methods.registry import METHODS, SEARCHES
-from ..._methods.search.grid import as_tuning, fitted_to
 from ..._model.model import Model
-from ..._privacy.facts import Privacy
-from ..._privacy.study import Study, unused_budget_note
-from ..._protocol.keys import MAX_MASKED_FOLDS
 from ..._protocol.replies import Sends
 from ..._report.fields import as_plain_json
+from ..._secagg.keys import MAX_MASKED_FOLDS
 from ..._svm.params import REGRESSION, Params, asks_for_probabilities
-from ..._svm.tasks import TASKS, task_of
+from ..._tasks import TASKS, task_of
 from ..._utils.validation import check_count
 from ..roster import Roster
 from .base import Run, Stage
@@ -86,14 +86,14 @@ def plan_evaluation(options: Options, model: Model) -> tuple[Run, list[Stage]]:
     options = replace(options, privacy=None)
     if options.positive is None and "positive" in model._facts:
         options = replace(options, positive=str(model._facts["positive"]))
-    run = Run(options, model._machine.params, roster, True, study)
-    run.machine, run.sigmoids = model._machine, model._sigmoids
+    run = Run(options, model._svm.params, roster, True, study)
+    run.svm, run.sigmoids = model._svm, model._sigmoids
     roster.sites.preprocessor = model._preprocessor
     if is_masked:
         from ..keyring import Keyring
 
         run.keyring = Keyring(roster, study, needs_all=True)
-    check_positive(run, model._machine.classes)
+    check_positive(run, model._svm.classes)
     return run, [Evaluation(run)]
 
 

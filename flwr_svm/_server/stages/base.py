@@ -8,21 +8,21 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from ..._config.options import Options
+from ..._config.study import Study
 from ..._methods.base import Method, Replies
-from ..._methods.options import Options
 from ..._methods.pool import Upload
 from ..._model.model import Model
-from ..._privacy.study import Study
-from ..._protocol.aggregator import Aggregator
-from ..._protocol.layout import Layout
 from ..._protocol.message import Message, compose
+from ..._protocol.spec import Spec
 from ..._report.report import Report
-from ..._svm.expansion import Expansion
-from ..._svm.machine import Machine
+from ..._svm.dual import DualModel
 from ..._svm.params import CLASSIFICATION, Params
-from ..._svm.tasks import Task, task_of
+from ..._svm.primal import PrimalModel
+from ..._tasks import Task, task_of
 from ..._utils.labels import Labels
 from ..._utils.typing import Array
+from ..aggregator import Aggregator
 from ..history import History
 from ..roster import Roster
 
@@ -42,7 +42,7 @@ class Run:
     settings: dict[str, Any] = field(default_factory=dict)  # those to resume with
     test_rows: dict[str, tuple[Array, Labels]] = field(default_factory=dict)
     invite: Callable[[], Message] = dict  # for any node that is not yet a site
-    machine: Machine | Expansion | None = None  # a new object whenever it has changed
+    svm: DualModel | PrimalModel | None = None  # a new object whenever it has changed
     sigmoids: Array | None = None
     notes: list[str] = field(default_factory=list)  # for the report
     facts: Message = field(default_factory=dict)  # about the fit; see `Model`
@@ -53,16 +53,16 @@ class Run:
 
     @property
     def model(self) -> Model:
-        assert self.machine is not None
+        assert self.svm is not None
         return Model(
-            self.machine, self.roster.sites.preprocessor, self.sigmoids, self.facts
+            self.svm, self.roster.sites.preprocessor, self.sigmoids, self.facts
         )
 
     def positive_among(self, classes: Array) -> int | None:
         """Return the place of the class that the user named, however it is spelt."""
         if (positive := self.options.positive) is None or not self.task.has_classes:
             return None
-        from ..._data.cells import label_codes
+        from ..._preprocessing.cells import label_codes
 
         code = int(label_codes(np.array([positive], object), classes)[0])
         return None if code < 0 else code
@@ -79,11 +79,11 @@ class Run:
         )
         return compose(method=self.options.method) | served
 
-    def aggregator(self, layout: Layout, stage: str) -> Aggregator:
+    def aggregator(self, spec: Spec, stage: str) -> Aggregator:
         """Return what takes one request's sums: under masks, if the run has them."""
         if self.keyring:
-            return self.keyring.aggregator(layout, stage)
-        return Aggregator(layout)
+            return self.keyring.aggregator(spec, stage)
+        return Aggregator(spec)
 
     def is_void(self, sums: Aggregator | None) -> bool:
         """Tell whether a request needs new masks; raise if there can be none."""
@@ -151,7 +151,7 @@ class MethodStage(Stage):
         return set(self._sums.parts if self._sums else ())
 
     def request(self, site: str) -> Message | None:
-        self._sums = self._sums or self.run.aggregator(self.half.layout(), self.name)
+        self._sums = self._sums or self.run.aggregator(self.half.spec(), self.name)
         if not self._sums.wants(site):
             return None
         return self.half.request(site) | self._sums.request
@@ -180,9 +180,7 @@ class MethodStage(Stage):
 
     def figures(self) -> dict[str, Any]:
         it = self.half.progress()
-        n_support = (
-            it.machine.is_support.sum() if isinstance(it.machine, Machine) else 0
-        )
+        n_support = it.svm.is_support.sum() if isinstance(it.svm, DualModel) else 0
         return {
             "pool_size": it.pool_size,
             "n_support": int(n_support),

@@ -5,23 +5,23 @@ from typing import Any
 
 import numpy as np
 
-from ..._data.census import Census
-from ..._data.preprocessor import Feature, Preprocessor
-from ..._data.summary import Summary, agree, preprocessed
-from ..._data.table import match_names
-from ..._data.totals import (
+from ..._methods.base import ServerHalf
+from ..._preprocessing.dense_statistics import (
     LEFT_OUT,
-    DenseCensus,
+    DenseStatistics,
     check_listed,
     left_out_notes,
     with_moments,
 )
-from ..._methods.base import ServerHalf
-from ..._protocol.aggregator import Aggregator
+from ..._preprocessing.preprocessor import Feature, Preprocessor
+from ..._preprocessing.statistics import DataStatistics
+from ..._preprocessing.summary import Summary, agree, preprocessed
+from ..._preprocessing.table import match_names
 from ..._protocol.message import Message, compose, nest, section
 from ..._report.report import Report
 from ..._svm.params import REGRESSION
 from ..._utils.labels import one_class
+from ..aggregator import Aggregator
 from ..roster import PATIENCE
 from .base import Run
 from .setup import SetUp
@@ -56,7 +56,7 @@ class MaskedSetUp(SetUp):
     def request(self, site: str) -> Message | None:
         if self._columns is None:
             return None
-        self._sums = self._sums or self.run.aggregator(self._lists.layout, self.name)
+        self._sums = self._sums or self.run.aggregator(self._lists.spec, self.name)
         lists = compose(classes=self._lists.classes, columns=self._columns.to_json())
         return lists | self._sums.request if self._sums.wants(site) else None
 
@@ -87,7 +87,7 @@ class MaskedSetUp(SetUp):
         if summaries := {name: it.summary for name, it in sites.items() if it.summary}:
             columns = agree(summaries, dict.fromkeys(summaries, 0), False)
         else:
-            width = max(it.census.n_features for it in sites.values())
+            width = max(it.statistics.n_features for it in sites.values())
             columns = Preprocessor(tuple(Feature(f"x{i}") for i in range(width)), False)
         listed = self.run.study.listed_categories if self.run.options.preprocess else {}
         found = match_names(columns.names, listed)
@@ -100,7 +100,7 @@ class MaskedSetUp(SetUp):
         )
 
     @property
-    def _lists(self) -> DenseCensus:
+    def _lists(self) -> DenseStatistics:
         assert self._columns is not None
         classes = (
             self.run.study.listed_classes
@@ -108,14 +108,14 @@ class MaskedSetUp(SetUp):
             else one_class(0).classes
         )
         assert classes is not None
-        return DenseCensus(classes, self._columns.features)
+        return DenseStatistics(classes, self._columns.features)
 
     def _learn(self, total: Message, by: Preprocessor) -> None:
         """Fit the preprocessing as if one site had all the rows."""
         roster, self._left_out = self.run.roster, total["left_out"]
         check_listed(self._left_out)
-        census, columns = self._lists.read(total, self.run.task.name == REGRESSION)
-        if not census.n_rows:
+        statistics, columns = self._lists.read(total, self.run.task.name == REGRESSION)
+        if not statistics.n_rows:
             notes = " ".join(left_out_notes(self._left_out))
             raise ValueError(f"The sites together hold no rows to train on. {notes}")
         summaries = [it.summary for it in roster.introductions.values() if it.summary]
@@ -127,13 +127,15 @@ class MaskedSetUp(SetUp):
         if summaries:
             summary = Summary(columns, False, by.units, by.conventions)
             roster.sites.preprocessor = agree(
-                {_ALL: summary}, {_ALL: census.n_rows}, by.imputes
+                {_ALL: summary}, {_ALL: statistics.n_rows}, by.imputes
             )
         if by.imputes and roster.sites.preprocessor:
-            census = preprocessed(_ALL, census, summary, roster.sites.preprocessor)
+            statistics = preprocessed(
+                _ALL, statistics, summary, roster.sites.preprocessor
+            )
         else:
-            census = with_moments(census, columns)
-        roster.sites.masked_total = census
+            statistics = with_moments(statistics, columns)
+        roster.sites.masked_total = statistics
 
     def fill(self, report: Report) -> None:
         super().fill(report)
@@ -148,4 +150,4 @@ class MaskedSetUp(SetUp):
         super().restore(state)
         self._left_out = state["left_out"]
         if saved := section(state, "total"):
-            self.run.roster.sites.masked_total = Census.from_message(saved)
+            self.run.roster.sites.masked_total = DataStatistics.from_message(saved)

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from ..._data.between_sites import Difference
-from ..._data.class_spellings import check_test_labels, labels_like
-from ..._data.eval_set import EvalSets, check_eval_set
-from ..._data.preprocessor import to_features
-from ..._data.table import Table, collected_notes
 from ..._methods.base import ServerHalf
+from ..._preprocessing.between_sites import Difference
+from ..._preprocessing.class_spellings import check_test_labels, labels_like
+from ..._preprocessing.eval_set import EvalSets, check_eval_set
+from ..._preprocessing.preprocessor import to_features
+from ..._preprocessing.table import Table, collected_notes
 from ..._protocol.message import Message, compose, nest, section
 from ..._report.fields import SiteReport
 from ..._report.report import Report
@@ -103,8 +103,8 @@ class SetUp(Stage):
             )
         if not self.run.keyring:
             roster.agree_on_columns(self.run.options.preprocess)
-        census = self._method.agree()
-        return census.classes, census.n_features
+        statistics = self._method.agree()
+        return statistics.classes, statistics.n_features
 
     def _prepare_test_rows(self, classes: Array, n_features: int) -> None:
         """Check the test rows against the model to come, before any row travels."""
@@ -126,7 +126,7 @@ class SetUp(Stage):
 
     def _spelt_as(self, classes: Array, y: Labels, is_table: bool) -> Labels:
         if self.run.options.privacy or self.run.study.classes:  # as the sites do
-            from ..._data.cells import label_codes
+            from ..._preprocessing.cells import label_codes
 
             if ((codes := label_codes(y.classes, classes)) >= 0).all():
                 y = Labels(codes[y.codes], classes)
@@ -138,7 +138,7 @@ class SetUp(Stage):
     def _compare(self) -> list[Difference]:
         """Compare the sites' tables, anew whenever one has joined."""
         run, roster = self.run, self.run.roster
-        n_sites = len(roster.sites.censuses)
+        n_sites = len(roster.sites.site_statistics)
         if self._audit[0] != n_sites and not run.keyring:
             notes = audit.outlier_notes(roster) + audit.table_notes(roster)
             found = audit.find_copies(roster, run.test_rows)
@@ -149,13 +149,13 @@ class SetUp(Stage):
 
     def fill(self, report: Report) -> None:
         roster = self.run.roster
-        censuses = roster.sites.censuses
+        site_statistics = roster.sites.site_statistics
         if self.is_done:
             report.warnings += [found.text for found in self._compare()]
         report.warnings += withholding_notes(roster.introductions)
         if not roster.sizes_are_secret:
             report.per_site = {
-                k: SiteReport(n_rows=it.n_rows) for k, it in censuses.items()
+                k: SiteReport(n_rows=it.n_rows) for k, it in site_statistics.items()
             }
 
     def state(self) -> Message:

@@ -128,12 +128,12 @@ class Training(MethodStage):
         facts = {"n_iter": progress.n_iter, "class_weight": progress.class_weight}
         if run.options.positive is not None:
             facts |= compose(positive=str(run.options.positive))
-        run.machine, run.sigmoids = progress.machine, progress.sigmoids
+        run.svm, run.sigmoids = progress.svm, progress.sigmoids
         run.facts = {name: it for name, it in facts.items() if it is not None}
 
     def _finish(self, progress: Progress) -> None:
         roster, reason = self.run.roster, progress.why_uncertified
-        if progress.machine is None:
+        if progress.svm is None:
             raise ValueError(f"{reason or 'No model fits.'}{roster.missing_text()}")
         self.run.sigmoids = progress.sigmoids
         self._was_over, self._converged = not self.method.certifies, True
@@ -202,14 +202,14 @@ class Training(MethodStage):
         report.status = self._status or report.status
         report.converged, report.certified = self._converged, self._certified
         report.settings["max_rounds"] = self._max_steps
-        if self.is_done and self.run.machine and self.run.params.kernel == "linear":
+        if self.is_done and self.run.svm and self.run.params.kernel == "linear":
             report.weights = largest_weights(self.run.model)
         if roster.sites.masked_total:
             report.n_rows = roster.sites.masked_total.n_rows
         elif not roster.sizes_are_secret:
             report.n_rows = sum(
-                census.n_rows
-                for site, census in roster.sites.censuses.items()
+                statistics.n_rows
+                for site, statistics in roster.sites.site_statistics.items()
                 if self._steps_of[site] or site not in missing
             )
         if self.is_done and self.method.sends is Sends.NOISY_SUMS:

@@ -4,19 +4,19 @@ from abc import abstractmethod
 from functools import cached_property
 from typing import Any
 
+from ..._config.options import ALONE, CV, MAX_SITES_LEFT_OUT, SITE_OUT
 from ..._methods.held_out.server import NO_MODEL
 from ..._methods.held_out.site import alone_scoring
-from ..._methods.options import ALONE, CV, MAX_SITES_LEFT_OUT, SITE_OUT
+from ..._metrics.base import Scorer, Scores
+from ..._metrics.bins import Bins
+from ..._metrics.calibration import N_FOLDS, fit_sigmoids
+from ..._metrics.classification import calibration_bins_for
 from ..._model.model import model_to_message
-from ..._protocol.aggregator import Aggregator
-from ..._protocol.layout import Layout, Reals, nested, read_sums
 from ..._protocol.message import Message, compose, nest, section
+from ..._protocol.spec import Reals, Spec, nested, read_sums
 from ..._report.report import Report
-from ..._svm.assessment import Assessment, Scoring
-from ..._svm.calibration import N_FOLDS, fit_sigmoids
-from ..._svm.ranks import Grid
-from ..._svm.scores import calibration_grid_for
 from ..._utils.typing import Array
+from ..aggregator import Aggregator
 from ..introduction import hook_text
 from ..roster import PATIENCE
 from .base import Run, Stage
@@ -52,15 +52,15 @@ def check_folds(run: Run) -> None:
             "probability and validation need histograms of the rows' scores, which a "
             "site with max_row_share sends only if it sets allow_sums too. None does."
         )
-    census = roster.sites.total
-    small = census.classes[census.counts < N_FOLDS].tolist()
+    statistics = roster.sites.total
+    small = statistics.classes[statistics.counts < N_FOLDS].tolist()
     if options.probability and small:
         raise ValueError(
             f"The classes {small} have under {N_FOLDS} rows over all sites, but "
             f"probabilities are fitted on {N_FOLDS} folds, which need one each. Merge "
             "or drop those classes, or train without probability."
         )
-    n_sites = len(roster.sites.censuses)
+    n_sites = len(roster.sites.site_statistics)
     if SITE_OUT in (options.validation or ()) and n_sites > MAX_SITES_LEFT_OUT:
         raise ValueError(
             f"{SITE_OUT!r} takes at most {MAX_SITES_LEFT_OUT} sites; got {n_sites:,}. "
@@ -72,7 +72,7 @@ def _willing(run: Run) -> list[str]:
     sites = run.roster.sites
     return [
         site
-        for site in sorted(sites.censuses)
+        for site in sorted(sites.site_statistics)
         if sites.have_rows([site])
         and not run.roster.introductions[site].withholds_histograms
     ]
@@ -90,7 +90,7 @@ class _Judging(Stage):
         self._notes: list[str] = []
 
     def start(self) -> None:
-        self.is_done = self.run.machine is None
+        self.is_done = self.run.svm is None
         if not self.is_done:
             self._sites, self._model = (
                 _willing(self.run),
@@ -98,7 +98,7 @@ class _Judging(Stage):
             )
 
     def request(self, site: str) -> Message | None:
-        self._sums = self._sums or self.run.aggregator(self._layout(), self.name)
+        self._sums = self._sums or self.run.aggregator(self._spec(), self.name)
         if site not in self._sites or not self._sums.wants(site):
             return None
         return self._model | self._request(site) | self._sums.request
@@ -123,7 +123,7 @@ class _Judging(Stage):
             )
         if absent := [
             it
-            for it in sorted(sites.censuses)
+            for it in sorted(sites.site_statistics)
             if it not in sums.parts and sites.have_rows([it])
         ]:
             self._notes.append(
@@ -134,13 +134,13 @@ class _Judging(Stage):
         self.is_done = True
 
     def _too_small(self) -> str | None:
-        census = self.run.roster.sites.total
-        if small := census.classes[census.counts < N_FOLDS].tolist():
+        statistics = self.run.roster.sites.total
+        if small := statistics.classes[statistics.counts < N_FOLDS].tolist():
             return f"the classes {small} have too few rows for {N_FOLDS} folds"
         return None
 
     @abstractmethod
-    def _layout(self) -> Layout: ...
+    def _spec(self) -> Spec: ...
 
     @abstractmethod
     def _request(self, site: str) -> Message: ...
@@ -162,10 +162,10 @@ class Calibration(_Judging):
     name = "calibration"
 
     @cached_property
-    def _grid(self) -> Grid:
-        return calibration_grid_for(self._training.held_out.machine)
+    def _grid(self) -> Bins:
+        return calibration_bins_for(self._training.held_out.svm)
 
-    def _layout(self) -> Layout:
+    def _spec(self) -> Spec:
         shape = self._grid.n_columns, 2, self._grid.n_bins
         bound = 2 * float(self.run.roster.sites.total.totals.sum())
         return {"histograms": Reals(shape, bound, is_signed=False)}
@@ -177,7 +177,7 @@ class Calibration(_Judging):
         held_out, total = self._training.held_out, sums.total()["histograms"]
         for site, it in held_out.pooled.items():
             if site in sums.parts:  # Its rows in the pool alone are the hardest ones.
-                codes = it.y.codes_in(held_out.machine.classes)
+                codes = it.y.codes_in(held_out.svm.classes)
                 total = total + self._grid.histograms(it.values, codes, it.weights)
         self.run.sigmoids = fit_sigmoids(self._grid, total)
 
@@ -188,26 +188,26 @@ class Validation(_Judging):
     def __init__(self, run: Run, training: Training) -> None:
         super().__init__(run, training)
         self._kinds: list[str] = run.options.validation
-        self._others: dict[str, Scoring | None] = {}
+        self._others: dict[str, Scorer | None] = {}
         self._requests: dict[str, Message] = {}
         self._results: dict[str, Any] = {}
-        self._overall: Assessment | None = None
+        self._overall: Scores | None = None
 
     @property
-    def _scorings(self) -> dict[str, Scoring]:
-        machine = self._training.held_out.machine
+    def _scorings(self) -> dict[str, Scorer]:
+        svm = self._training.held_out.svm
         wanted = {
-            "cv": ({CV, ALONE}, self.run.task.scoring(machine, self.run.sigmoids)),
-            "others": ({SITE_OUT}, self.run.task.scoring(machine)),
-            "alone": ({ALONE}, alone_scoring(machine)),
+            "cv": ({CV, ALONE}, self.run.task.scorer(svm, self.run.sigmoids)),
+            "others": ({SITE_OUT}, self.run.task.scorer(svm)),
+            "alone": ({ALONE}, alone_scoring(svm)),
         }
         return {
             key: it for key, (kinds, it) in wanted.items() if kinds & {*self._kinds}
         }
 
-    def _layout(self) -> Layout:
-        layouts = (nested(key, it.layout) for key, it in self._scorings.items())
-        return {name: kind for layout in layouts for name, kind in layout.items()}
+    def _spec(self) -> Spec:
+        layouts = (nested(key, it.spec) for key, it in self._scorings.items())
+        return {name: kind for spec in layouts for name, kind in spec.items()}
 
     def _request(self, site: str) -> Message:
         if site in self._requests:
@@ -217,7 +217,7 @@ class Validation(_Judging):
             request |= held_out.request(site) | compose(with_cv=True)
         if SITE_OUT in self._kinds:
             model = held_out.without(site)
-            self._others[site] = self.run.task.scoring(model) if model else None
+            self._others[site] = self.run.task.scorer(model) if model else None
             request |= compose(with_others=True)
             request |= nest("others", model.to_message() if model else {})
         if ALONE in self._kinds:
@@ -227,17 +227,17 @@ class Validation(_Judging):
 
     def _conclude(self, sums: Aggregator) -> None:
         scorings, held_out = self._scorings, self._training.held_out
-        positive = self.run.positive_among(held_out.machine.classes)
-        by_site: dict[str, Assessment] = {}
+        positive = self.run.positive_among(held_out.svm.classes)
+        by_site: dict[str, Scores] = {}
         if cv := scorings.get("cv"):
             parts = {site: [section(it, "cv")] for site, it in sums.parts.items() if it}
             for site in parts.keys() & held_out.pooled.keys():
-                parts[site].append(read_sums(cv.layout, cv.sums(held_out.pooled[site])))
+                parts[site].append(read_sums(cv.spec, cv.sums(held_out.pooled[site])))
             everyone = [it for own in parts.values() for it in own]
-            total = _added(cv.layout, everyone or [section(sums.total(), "cv")])
-            self._overall = cv.assess(total, positive)
+            total = _added(cv.spec, everyone or [section(sums.total(), "cv")])
+            self._overall = cv.evaluate(total, positive)
             by_site = {
-                k: cv.assess(_added(cv.layout, it), positive) for k, it in parts.items()
+                k: cv.evaluate(_added(cv.spec, it), positive) for k, it in parts.items()
             }
             if reason := self._too_small():
                 self._overall, by_site = (
@@ -250,7 +250,7 @@ class Validation(_Judging):
                 k: it.as_dict() for k, it in sorted(by_site.items())
             }
         sites = self.run.roster.sites
-        for site in sorted(it for it in sites.censuses if sites.have_rows([it])):
+        for site in sorted(it for it in sites.site_statistics if sites.have_rows([it])):
             own = sums.parts.get(site)
             silent = self._null(
                 "it did not answer" if site in self._sites else _WITHHELD
@@ -258,11 +258,11 @@ class Validation(_Judging):
             if SITE_OUT in self._kinds:
                 result = self._null(NO_MODEL) if own else silent
                 if own and (scoring := self._others[site]):
-                    result = scoring.assess(section(own, "others"), positive)
+                    result = scoring.evaluate(section(own, "others"), positive)
                 self._results.setdefault(SITE_OUT, {})[site] = result.as_dict()
             if ALONE in self._kinds:
                 result = (
-                    scorings["alone"].assess(section(own, "alone"), positive)
+                    scorings["alone"].evaluate(section(own, "alone"), positive)
                     if own
                     else silent
                 )
@@ -282,8 +282,8 @@ class Validation(_Judging):
                 "same rows."
             )
 
-    def _null(self, reason: str) -> Assessment:
-        result = Assessment()
+    def _null(self, reason: str) -> Scores:
+        result = Scores()
         result.leave_out(reason, *self.run.task.scores)
         return result
 
@@ -294,5 +294,5 @@ class Validation(_Judging):
             report.curves = {"source": CV} | self._overall.curves
 
 
-def _added(layout: Layout, parts: list[dict[str, Any]]) -> dict[str, Any]:
-    return {name: kind.add([it[name] for it in parts]) for name, kind in layout.items()}
+def _added(spec: Spec, parts: list[dict[str, Any]]) -> dict[str, Any]:
+    return {name: kind.add([it[name] for it in parts]) for name, kind in spec.items()}

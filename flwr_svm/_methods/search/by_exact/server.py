@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...._data.census import Census
-from ...._protocol.layout import Counts, Layout
+from ...._config.options import Options
+from ...._preprocessing.statistics import DataStatistics
 from ...._protocol.message import (
     FLOATS,
     MalformedError,
@@ -16,13 +16,13 @@ from ...._protocol.message import (
     take,
     take_counts,
 )
+from ...._protocol.spec import Counts, Spec
 from ...._svm.params import Params
 from ...._svm.rows import merge_repeats, stack
 from ...._utils.typing import Array
 from ...base import Federation, Replies
 from ...exact.problem import Problem
 from ...exact.server import MIN_QUOTA, SEED_ROWS
-from ...options import Options
 from ...pool import MAX_POOL_SIZE, Upload
 from ..base import Search
 
@@ -54,7 +54,7 @@ class SearchByExact(Search):
             self._begin()
 
     def request(self, site: str) -> Message:
-        census, n_rows = self.sites.censuses[site], self.sites.total.n_rows
+        statistics, n_rows = self.sites.site_statistics[site], self.sites.total.n_rows
         share = max(SEED_ROWS, self._pool_size) / n_rows
         # Without a model for every trial, more rows of any kind may bring one.
         needs_seeds = site not in self._pool.uploads or len(self._asked) < len(
@@ -64,7 +64,7 @@ class SearchByExact(Search):
             round=self._round,
             known=self._pool.ids(site),
             seed_share=share if needs_seeds else 0.0,
-            quota=max(MIN_QUOTA, int(share * census.n_rows)),
+            quota=max(MIN_QUOTA, int(share * statistics.n_rows)),
             room=self._room(site),
             params=self.params.resolved(*self.sites.total.shape).to_json(),
             folds=np.array([fold for _, fold in self._asked], np.int64),
@@ -73,25 +73,25 @@ class SearchByExact(Search):
             request |= nest(str(index), self._open[key].to_message())
         return request
 
-    def layout(self) -> Layout:
+    def spec(self) -> Spec:
         """By trial: how many rows would change it, and its fold's tally."""
         n_trials = len(self._asked)
         return {"wanted": Counts((n_trials,)), "counts": self._tally.kind(n_trials)}
 
     def read_rows(self, site: str, reply: Message) -> Upload:
-        census, n_classes, cv = (
-            self.sites.censuses[site],
+        statistics, n_classes, cv = (
+            self.sites.site_statistics[site],
             len(self._classes),
             self.tuning.cv,
         )
-        none_due = np.zeros(len(census.classes), bool)
-        upload = self._pool.read(site, census, reply, self._room(site), none_due)
+        none_due = np.zeros(len(statistics.classes), bool)
+        upload = self._pool.read(site, statistics, reply, self._room(site), none_due)
         folds = take_counts(reply, "row_folds", len(upload.ids))
         sizes = take(reply, "sizes", FLOATS, cv * n_classes).reshape(cv, n_classes)
         if (
             (folds >= cv).any()
             or sizes.min() < 0
-            or sizes.sum() > census.totals.sum() * (1 + 1e-9)
+            or sizes.sum() > statistics.totals.sum() * (1 + 1e-9)
         ):
             raise MalformedError("its folds do not match its rows")
         return replace(upload, facts=compose(folds=folds, sizes=sizes))
@@ -132,7 +132,7 @@ class SearchByExact(Search):
     def _room(self, site: str) -> int:
         """Share out by size what the pool may still take."""
         room = max(0, self._limit - len(self._pool))
-        return room * self.sites.censuses[site].n_rows // self.sites.total.n_rows
+        return room * self.sites.site_statistics[site].n_rows // self.sites.total.n_rows
 
     def _begin(self) -> None:
         shape = len(self._cells), self.tuning.cv
@@ -183,15 +183,19 @@ class SearchByExact(Search):
         rows = stack(self._pool.uploads[site].rows for site in sites)
         folds = np.concatenate([self._folds[site] for site in sites])
         sizes = np.sum([self._sizes[site] for site in sites], axis=0)
-        census = Census.total(self.sites.censuses[site] for site in sites)
+        statistics = DataStatistics.total(
+            self.sites.site_statistics[site] for site in sites
+        )
         self._pool_size = len(rows)
         for fold in range(self.tuning.cv):
             totals = np.delete(sizes, fold, axis=0).sum(axis=0)
             classes, totals = self._classes[totals > 0], totals[totals > 0]
             counts = (
-                totals if census.weights is None else census.of_classes(classes).counts
+                totals
+                if statistics.weights is None
+                else statistics.of_classes(classes).counts
             )
-            part = replace(census, classes=classes, counts=counts, weights=totals)
+            part = replace(statistics, classes=classes, counts=counts, weights=totals)
             pool, _ = merge_repeats(
                 rows[(folds != fold) & (rows.y.codes_in(part.classes) >= 0)]
             )

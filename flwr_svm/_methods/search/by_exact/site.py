@@ -2,13 +2,13 @@
 
 import numpy as np
 
+from ...._metrics.base import Predictions
+from ...._metrics.classification import plain_bins_for
 from ...._protocol.message import Message, compose, section, take_counts, take_text
 from ...._protocol.replies import RowsReply
-from ...._svm.assessment import Judged
-from ...._svm.machine import Machine
+from ...._svm.dual import DualModel
 from ...._svm.params import Params
 from ...._svm.rows import Rows
-from ...._svm.scores import plain_grid_for
 from ...._utils.typing import Array
 from ...exact.site import violators
 from ...pool import unsent_rows
@@ -31,12 +31,16 @@ def answer(rows: Rows, request: Message) -> RowsReply:
     counts, y = tally.zeros(len(held_out)), rows.y.among(classes)
     for index, fold in enumerate(held_out if len(rows) else []):
         trial = section(request, str(index))
-        machine, held = Machine.from_message(trial), folds == fold
-        judged = Judged.by(machine, rows.X[held], y[held], rows.copies[held])
-        judged.predicted[:] = classes.searchsorted(machine.classes)[judged.predicted]
-        grid = plain_grid_for(machine)
-        counts[index] = tally.count(judged, grid.intercept, grid.are_votes)
-        rest = unsent[~held[unsent] & (rows.y[unsent].codes_in(machine.classes) >= 0)]
+        svm, held = DualModel.from_message(trial), folds == fold
+        predictions = Predictions.by(
+            svm, rows.X[held], y[held], rows.multiplicity[held]
+        )
+        predictions.predicted[:] = classes.searchsorted(svm.classes)[
+            predictions.predicted
+        ]
+        grid = plain_bins_for(svm)
+        counts[index] = tally.count(predictions, grid.intercept, grid.are_votes)
+        rest = unsent[~held[unsent] & (rows.y[unsent].codes_in(svm.classes) >= 0)]
         picks, backlog = violators(
             rows[rest], trial, int(take_counts(request, "quota"))
         )

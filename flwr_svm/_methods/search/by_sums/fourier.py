@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from scipy.special import ndtri
 
-from ...._data.census import Census
+from ...._preprocessing.statistics import DataStatistics
 from ...._svm.params import Params
 from ...._utils.typing import Array
 from ...sums.stand_ins import blind_rows, own_kernel
@@ -19,7 +19,9 @@ PRECONDITIONER_ROWS, PRECONDITIONER_RANK = 256, 32
 class FourierSpace:
     """The terms count as orthonormal. Made-up rows give their leading directions."""
 
-    def __init__(self, params: Params, frequencies: Array, scaled: Census) -> None:
+    def __init__(
+        self, params: Params, frequencies: Array, scaled: DataStatistics
+    ) -> None:
         sample = blind_rows(scaled, PRECONDITIONER_ROWS)
         values = np.linalg.eigvalsh(own_kernel(sample, params))
         rank = np.count_nonzero(values > 1e-4 * values[-1])

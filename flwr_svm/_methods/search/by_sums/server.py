@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...._protocol.layout import Counts, Layout, Reals
+from ...._config.options import Options
 from ...._protocol.message import Message, compose, nest, section
-from ...._svm.expansion import lacks_expansion
+from ...._protocol.spec import Counts, Reals, Spec
 from ...._svm.params import Params
+from ...._svm.primal import lacks_primal
 from ...._utils.typing import Array
 from ...base import Federation, Replies
-from ...options import Options
 from ...sums.descent import constant, corner_width, rehearsed
 from ...sums.landmarks import needed_landmarks
 from ...sums.scaling import gradient_bound, standardised, term_size
@@ -40,7 +40,7 @@ class SearchBySums(Search):
     def __init__(self, params: Params, sites: Federation, options: Options) -> None:
         super().__init__(params, sites, options)
         self.setup_request = compose(moments="features")
-        if given := lacks_expansion(params):
+        if given := lacks_primal(params):
             raise ValueError(
                 f"{given} can be tuned only by the search 'exact', which sends most "
                 "rows. To allow that, use Tuning(method='exact'), --tune-method exact "
@@ -56,18 +56,20 @@ class SearchBySums(Search):
 
     def start(self) -> None:
         """Begin, even after `restore`: trials are large to save, and cost no rows."""
-        census, preprocessor = self.sites.total, self.sites.preprocessor
+        statistics, preprocessor = self.sites.total, self.sites.preprocessor
         # The search must see the features as the winner will.
-        scaling, self._scaled = standardised(census, preprocessor, self._is_for_sums)
-        self._list_candidates(self._scaled if self._is_for_sums else census)
-        n_columns = len(self._cells) * self.tuning.cv * len(census.classes)
+        scaling, self._scaled = standardised(
+            statistics, preprocessor, self._is_for_sums
+        )
+        self._list_candidates(self._scaled if self._is_for_sums else statistics)
+        n_columns = len(self._cells) * self.tuning.cv * len(statistics.classes)
         if n_columns > MAX_COLUMNS:
             raise ValueError(
                 f"Candidates times folds times classes make {n_columns:,}, but the "
                 f"limit is {MAX_COLUMNS:,}. Use a coarser grid, or fewer folds."
             )
-        self._n_features = census.n_features
-        self._weights = self.params.class_weights(census.classes, census.counts)
+        self._n_features = statistics.n_features
+        self._weights = self.params.class_weights(statistics.classes, statistics.counts)
         gammas = sorted({cell.get("gamma", 1.0) for cell in self._cells})
         params = self.params.resolved(*self._scaled.shape)
         self._kernels = [replace(params, gamma=gamma) for gamma in gammas]
@@ -77,9 +79,9 @@ class SearchBySums(Search):
             class_weights=self._weights,
             width=corner_width(params),
         )
-        has_room = not self._is_for_sums and len(census.classes) <= FOURIER_CLASSES
+        has_room = not self._is_for_sums and len(statistics.classes) <= FOURIER_CLASSES
         if self.params.kernel == "rbf" and has_room:
-            self._common |= compose(frequencies=draw_frequencies(census.n_features))
+            self._common |= compose(frequencies=draw_frequencies(statistics.n_features))
         elif self.params.kernel == "rbf":
             size = self._size()
             self._survey = Survey.plan(self.sites, self._scaled, self._kernels, size)
@@ -89,23 +91,23 @@ class SearchBySums(Search):
         request = self._fold_request(site) | self._common
         return request | (self._survey.request() if self._survey else self._points)
 
-    def layout(self) -> Layout:
+    def spec(self) -> Spec:
         if self._survey:
-            return self._survey.layout()
-        layout: dict[str, Counts] = {}
+            return self._survey.spec()
+        spec: dict[str, Counts] = {}
         size = term_size(self._scaled, self.params)
         weight = self._weights.max() * self.sites.total.totals.sum()
         for index, group in enumerate(self._groups):
             if n_asked := len(group.asked):
                 bound = gradient_bound(group.trial_weights, weight, size)
                 shape = self._points[f"{index}.coef"].shape
-                layout |= {
+                spec |= {
                     f"{index}.losses": Reals((n_asked,), is_signed=False),
                     f"{index}.curvatures": Reals((n_asked,), is_signed=False),
                     f"{index}.gradients": Reals(shape, bound),
                     f"{index}.counts": self._tally.kind(n_asked),
                 }
-        return layout
+        return spec
 
     def _notes(self) -> list[str]:
         notes = super()._notes() + exposure_notes(

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ...._metrics.base import Predictions
 from ...._protocol.message import (
     FLOATS,
     Message,
@@ -17,12 +18,11 @@ from ...._protocol.message import (
     take_text,
 )
 from ...._protocol.replies import SumsReply
-from ...._svm.assessment import Judged
-from ...._svm.expansion import Scaling, judge_scores
 from ...._svm.kernels import blocks, kernel_against
 from ...._svm.params import Params
+from ...._svm.primal import Scaling, codes_and_values
 from ...._svm.rows import Rows
-from ...._svm.tasks import task_of
+from ...._tasks import task_of
 from ...._utils.typing import Array
 from ...sums import site as sums
 from ..folds import make_folds
@@ -108,10 +108,12 @@ def _tallies(
     counts = tally.zeros(len(centres))
     for index, centre in enumerate(centres):
         own = row[trial == index]
-        judged = Judged(
-            rows.y[own], *judge_scores(scores[trial == index]), rows.copies[own]
+        predictions = Predictions(
+            rows.y[own],
+            *codes_and_values(scores[trial == index]),
+            rows.multiplicity[own],
         )
-        counts[index] = tally.count(judged, centre, False)
+        counts[index] = tally.count(predictions, centre, False)
     return counts
 
 

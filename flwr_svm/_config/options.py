@@ -1,0 +1,217 @@
+"""Every option of a run, declared once for Python, the command line and run config.
+
+The command line's help is made from this file, so it imports nothing slow.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from textwrap import indent
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+if TYPE_CHECKING:
+    from .privacy import Privacy
+
+T = TypeVar("T", bound=type)
+
+VALIDATIONS = CV, SITE_OUT, ALONE = "cv", "leave-one-site-out", "each-site-alone"
+MAX_SITES_LEFT_OUT = 100  # Each costs a fit.
+
+
+@dataclass(frozen=True)
+class Flag:
+    """An option as text: `--max-iter` on the command line, `max-iter` in a config."""
+
+    type: type = str  # `list` stands for names with commas between them
+    help: str | None = None
+    metavar: str | None = None
+    choices: tuple[str, ...] | None = None
+
+
+def _option(default: Any, doc: str, flag: Flag | None = None) -> Any:
+    return field(default=default, metadata={"doc": doc, "flag": flag})
+
+
+@dataclass(frozen=True)
+class Options:
+    """What to train, and how. The estimator and both strategies take each by name."""
+
+    estimator: Any = _option(
+        None,
+        """SVC, NuSVC, SVR, NuSVR or OneClassSVM, default=None
+    The model to train, with a linear, poly, rbf or sigmoid kernel. None stands for
+    `SVC()`, or the namesake of a federated estimator. To standardise a regressor's
+    target, wrap it in a `TransformedTargetRegressor` with
+    `transformer=StandardScaler()`.""",
+    )
+    method: str = _option(
+        "exact",
+        """{"exact", "pooling", "sums", "private"}, default="exact"
+    "exact" ends at the model that `estimator` would fit on all rows, and "pooling" is
+    the classic exchange of support vectors; both send raw rows. "sums" sends only sums
+    over rows, and "private" only noised ones, with differential privacy. Those two
+    standardise the features, and take the rbf or linear kernel, and neither `NuSVC` nor
+    `NuSVR`. "pooling" and "private" only classify.""",
+        Flag(help="(default: exact)", choices=("exact", "pooling", "sums", "private")),
+    )
+    tune: Any = _option(
+        False,
+        """bool, dict or Tuning, default=False
+    Whether to choose `C` or `nu`, and `gamma`, by cross-validation first: True for the
+    default search, a grid such as `{"C": [1, 10]}`, or a `Tuning`.""",
+    )
+    privacy: "Privacy | None" = _option(
+        None,
+        """Privacy, default=None
+    The budget and the public facts, for "private".""",
+    )
+    study: Any = _option(
+        None,
+        """path, default=None
+    The study file: classes, categories, drops, missing marks, other spellings and, for
+    "private", the budget and bounds; with a budget, "exact" is refused. A site's own
+    copy wins over this one.""",
+    )
+    preprocess: bool = _option(
+        False,
+        """bool, default=False
+    Whether to impute and standardise numbers and one-hot encode text, as one pipeline
+    fitted on all rows would. Sites then also send each column's mean, variance and
+    category names. The model keeps the preprocessing.""",
+    )
+    max_rounds: int | None = _option(
+        None,
+        """int, default=None
+    The most training rounds. None stands for 50 with "exact", 3 with "pooling", 14
+    with "sums" and 13 with "private".""",
+        Flag(int, "the most training rounds", "N"),
+    )
+    max_pool_size: int | None = _option(
+        None,
+        """int, default=None
+    The most rows that the server's pool may hold. "exact" stops there, by default at
+    50,000. "pooling" clusters each class's vectors into weighted centres, and by
+    default has no limit.""",
+        Flag(int, "the most rows to pool (exact: 50,000)", "N"),
+    )
+    n_landmarks: int | None = _option(
+        None,
+        """int, default=None
+    The number of landmarks of "sums" with the rbf kernel. None chooses it from the
+    sites' totals. More follow a narrow kernel better, and disclose more numbers.""",
+        Flag(int, "for sums (default: chosen from the data)", "N"),
+    )
+    secure_aggregation: bool = _option(
+        False,
+        """bool, default=False
+    Whether the sites mask their sums, so that the server sees only totals over three
+    or more of them. For "sums" and "private", whose sites then share the noise. Real
+    sites need an `identity_key` and a study file with the classes and the roster.""",
+        Flag(bool, "mask all sums, so that the server sees only totals"),
+    )
+    probability: bool = _option(
+        False,
+        """bool, default=False
+    Whether the model gets `predict_proba`, from a sigmoid that is fitted to out-of-fold
+    decision values, at no cost in rows.""",
+        Flag(bool, "fit probabilities too"),
+    )
+    validation: Any = _option(
+        None,
+        """str or list of str, default=None
+    Scores from the training rows, for `report_.validation`: any of "cv" (five folds),
+    "leave-one-site-out" and "each-site-alone". They cost no further row.""",
+        Flag(list, "any of cv, leave-one-site-out, each-site-alone", "KINDS"),
+    )
+    positive: Any = _option(
+        None,
+        """label, default=None
+    The class of interest, for sensitivity, precision and the curves. None stands for
+    the later of two classes, or the mean over several. In novelty detection it is the
+    outliers' label among the test rows: by default -1 or, if none has that, 1.""",
+        Flag(str, "the class of interest (default: the later of two)", "CLASS"),
+    )
+
+    @property
+    def needs_folds(self) -> bool:
+        """Whether any option rests on out-of-fold values."""
+        return self.probability or bool({CV, ALONE} & {*(self.validation or ())})
+
+    @classmethod
+    def among(cls, values: Mapping[str, Any]) -> Self:
+        """Pick the options out of a function's arguments, or an object's attributes."""
+        return cls(**{it.name: values[it.name] for it in fields(cls)})
+
+
+RUN_FLAGS: dict[str, Flag] = {
+    it.name: it.metadata["flag"] for it in fields(Options) if it.metadata["flag"]
+}
+ESTIMATOR_FLAGS = {
+    "estimator": Flag(
+        help="(default: NuSVC with --nu, else SVC)",
+        choices=("SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM"),
+    ),
+    "kernel": Flag(choices=("linear", "poly", "rbf", "sigmoid")),
+    "C": Flag(float, "the penalty, for SVC, SVR and NuSVR"),
+    "nu": Flag(float, "the least share of support vectors, in place of C or epsilon"),
+    "epsilon": Flag(float, "for SVR: the error that it ignores; no privacy budget"),
+    "gamma": Flag(help="a number, scale or auto"),
+    "degree": Flag(int),
+    "coef0": Flag(float),
+    "tol": Flag(float),
+    "max_iter": Flag(int),
+    "class_weight": Flag(choices=("balanced",)),
+}
+TUNING_FLAGS = {
+    "tune": Flag(bool, "choose C or nu, and gamma, by cross-validation"),
+    "tune_C": Flag(str, "(default: 0.1,1,10,100)", "A,B"),
+    "tune_nu": Flag(str, "(default: four feasible values)", "A,B"),
+    "tune_gamma": Flag(str, "(default: 1/4 to 16 times scale)", "A,B"),
+    "tune_scoring": Flag(
+        str,
+        "accuracy (default), balanced_accuracy, cohen_kappa, f1_macro, roc_auc or "
+        "average_precision; for SVR, r2 (default), neg_mean_absolute_error or "
+        "neg_root_mean_squared_error",
+        "SCORE",
+    ),
+    "tune_cv": Flag(int, "folds (default: 3)", "N"),
+    "tune_method": Flag(
+        help="exact sends most rows (default: sums)", choices=("sums", "exact")
+    ),
+}
+# How any file is read, and then how the columns of a training file are.
+FILE_FLAGS = {
+    "names": Flag(list, "for files with no header", "A,B"),
+    "encoding": Flag(help="such as cp1252 (default: utf-8)"),
+    "decimal": Flag(str, ". or , where it is ambiguous", "MARK"),
+    "sheet": Flag(help="the Excel sheet, where several could be meant"),
+    "missing": Flag(
+        list,
+        "further marks of missing values, in all columns or one: --missing=-999,chol=0",
+        "A,B",
+    ),
+}
+PER_FILE = ("encoding", "decimal", "sheet")  # These can be given as FILE=VALUE.
+COLUMN_FLAGS = {
+    "label": Flag(str, "the class or target (default: label)", "COLUMN"),
+    "weight": Flag(str, "each row's sample weight", "COLUMN"),
+    "drop": Flag(list, "columns to leave out", "A,B"),
+    "categorical": Flag(list, "columns whose values are codes", "A,B"),
+    "numeric": Flag(list, "columns of numbers; their other cells are missing", "A,B"),
+    "skip_unlabelled": Flag(bool, "leave out the rows that have no label"),
+}
+READING_FLAGS = COLUMN_FLAGS | FILE_FLAGS
+
+
+def documented(**parts: str) -> Callable[[T], T]:
+    """Fill in a class's docstring: the line `{options}`, and those of other `parts`."""
+    entries = (f"{it.name} : {it.metadata['doc']}" for it in fields(Options))
+    parts["options"] = "\n".join(entries)
+
+    def fill(cls: T) -> T:
+        for name, text in parts.items():
+            before, found, after = (cls.__doc__ or "").partition(f"{{{name}}}")
+            margin = before.rpartition("\n")[2]
+            cls.__doc__ = before + (found and indent(text, margin).strip()) + after
+        return cls
+
+    return fill

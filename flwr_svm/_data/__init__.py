@@ -1,1 +1,0 @@
-"""Users' tables: reading them, typing their columns, and turning them into features."""

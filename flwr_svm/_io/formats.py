@@ -1,0 +1,151 @@
+"""Files that say themselves what their columns are: Parquet, Stata, SPSS, SAS, ARFF."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .._preprocessing.cells import as_categories, from_frame
+from .._preprocessing.distinct import cell_text
+from .._preprocessing.spelling import canonical, is_missing
+from .._preprocessing.table import Labelled, Table, tidy
+from .._utils.typing import Array
+from .table_shape import Record
+
+PARQUET = (".parquet", ".pq")
+STATISTICAL = {
+    ".dta": "read_dta",
+    ".sav": "read_sav",
+    ".zsav": "read_sav",
+    ".sas7bdat": "read_sas7bdat",
+    ".xpt": "read_xport",
+}
+_ATTRIBUTE = re.compile(r"""@attribute\s+(?:'(.*?)'|"(.*?)"|([^\s{]+))\s*(.*)""", re.I)
+
+
+def read_parquet(path: Path) -> Table:
+    # With NumPy's types, one empty cell would turn a column's integers into floats.
+    frame = pd.read_parquet(path, dtype_backend="numpy_nullable")
+    if named := [name for name in frame.index.names if name is not None]:
+        frame = frame.reset_index(named)
+    for name, series in list(frame.items()):
+        if series.dtype.kind in "iu" and (series.abs() > 2**53).any():
+            frame[name] = series.astype(object)  # As floats, long ids would be rounded.
+        elif series.dtype.kind == "f" and series.dtype.itemsize < 8:
+            frame[name] = _as_decimals(series.to_numpy(np.float32, na_value=np.nan))
+    return _numbered(frame, path)
+
+
+def read_statistical(path: Path, encoding: str, with_dates: bool) -> Table:
+    """Read a file with its value labels. The codes that it calls missing are so."""
+    import pyreadstat
+
+    options: dict[str, Any] = {"disable_datetime_conversion": not with_dates}
+    if encoding != "utf-8":  # Otherwise the file's own word counts.
+        options["encoding"] = encoding
+    path.stat()  # for the system's error, if there is no such file
+    frame, meta = getattr(pyreadstat, STATISTICAL[path.suffix.lower()])(path, **options)
+    labels = meta.variable_value_labels
+    catalog = path.with_suffix(".sas7bcat")
+    if path.suffix.lower() == ".sas7bdat" and catalog.is_file():
+        formats = pyreadstat.read_sas7bcat(catalog)[1].value_labels
+        labels = {k: formats.get(v, {}) for k, v in meta.variable_to_label.items()}
+    labels = {name: _told_apart(own) for name, own in labels.items()}
+    for name, kind in meta.readstat_variable_types.items():
+        if kind == "float" and frame[name].dtype.kind == "f":
+            frame[name] = _as_decimals(frame[name].to_numpy(np.float32))
+        elif kind == "string" and labels.get(name):
+            frame[name] = frame[name].replace(labels.pop(name))
+    table = _numbered(frame, path)
+    columns, codes = dict(table.columns), {}
+    for name, own in labels.items():
+        if own and name in frame:
+            numbers = pd.to_numeric(frame[name], "coerce").to_numpy()
+            columns[tidy(name)] = _labelled(numbers, own)
+            codes[tidy(name)] = {
+                text: canonical(cell_text(code)) for code, text in own.items()
+            }
+    return replace(table, columns=columns, codes=codes)
+
+
+def arff_records(lines: Iterable[str]) -> tuple[list[str], list[str], Iterator[Record]]:
+    """Return an ARFF file's columns, those that are nominal, and its rows."""
+    attributes: dict[str, list[str] | None] = {}
+    numbered = (
+        (number, text)
+        for number, line in enumerate(lines, 1)
+        if (text := tidy(line)) and not text.startswith("%")
+    )
+    for _, text in numbered:
+        if text.lower().startswith("@data"):
+            break
+        if found := _ATTRIBUTE.match(text):
+            values = _split(found[4][1:].rpartition("}")[0])
+            name = tidy(found[1] or found[2] or found[3])
+            attributes[name] = values if found[4].startswith("{") else None
+    zeros = [values[0] if values else "0" for values in attributes.values()]
+
+    def cells(text: str) -> list[str]:
+        if not text.startswith("{"):
+            return _split(text)
+        row = zeros.copy()  # A sparse row lists only the others, as "index value".
+        for index, value in re.findall(r"""(\d{1,9})\s+('.*?'|".*?"|[^,}]+)""", text):
+            if int(index) >= len(row):
+                return [text]
+            row[int(index)] = "".join(_split(value)[:1])
+        return row
+
+    nominal = [name for name, values in attributes.items() if values is not None]
+    return list(attributes), nominal, ((n, cells(text)) for n, text in numbered)
+
+
+def with_categories(table: Table, names: Iterable[str]) -> Table:
+    columns = {name: as_categories(table.columns[name]) for name in names}
+    return replace(table, columns=table.columns | columns)
+
+
+def _split(text: str) -> list[str]:
+    """Split a line of ARFF, in which either kind of quote may be used."""
+    quote = next(iter(re.findall(r"""['"]""", text)), "'")
+    options: dict[str, Any] = {"quotechar": quote, "escapechar": "\\"}
+    with suppress(csv.Error):
+        return next(csv.reader([text], skipinitialspace=True, **options), [])
+    return [text]
+
+
+def _numbered(frame: Any, path: Path) -> Table:
+    table = from_frame(frame, str(path))
+    return replace(table, row_numbers=table.row_numbers + 1)
+
+
+def _as_decimals(singles: Array) -> Array:
+    """Return the numbers that were typed: 5.1, where float32 holds 5.0999999."""
+    import pyarrow as pa
+
+    return np.asarray(pa.array(singles).cast(pa.string()).cast(pa.float64()))
+
+
+def _told_apart(labels: Mapping[Any, str]) -> dict[Any, str]:
+    """Add its code to a value label that several codes have."""
+    texts = {code: canonical(text) for code, text in labels.items()}
+    counts = Counter(texts.values())
+    return {
+        code: text
+        if counts[text] == 1 or is_missing(text)
+        else f"{text} ({canonical(cell_text(code))})"
+        for code, text in texts.items()
+    }
+
+
+def _labelled(column: Array, labels: Mapping[Any, str]) -> Labelled:
+    numbers, codes = np.unique(column.astype(float), return_inverse=True)
+    names = [canonical(labels.get(it) or cell_text(it)) for it in numbers.tolist()]
+    has_label = np.array([it in labels for it in numbers.tolist()], bool)
+    return Labelled(codes, names, numbers, has_label)

@@ -1,0 +1,1 @@
+"""Scores, curves and intervals from totals over rows."""

@@ -1,0 +1,156 @@
+"""Typed columns that may not mean what they seem to."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from .._utils.typing import Array
+from .lookalikes import find_twins
+from .sentinels import sentinel_error, sentinel_note
+from .table import MISSING, Categories, Column, Note, Table, TableError
+
+MIN_RISING = 20  # Whole numbers that rise down a file for so long are no chance.
+_DATE_NAME = re.compile(r"(?:^|[\W_])(?:date|dob|timestamp)(?:$|[\W_])|datum$", re.I)
+_COMPOUNDS = {
+    "two numbers in one cell": re.compile(r"\d{2,3} ?/ ?\d{2,3}(?: ?mm ?Hg)?"),
+    "a number with text": re.compile(r"[<>≤≥]?=? ?-?\d+[.,]\d+ ?[^\W\d][^\s]*"),
+}
+
+
+def n_missing(column: Column) -> int:
+    if isinstance(column, Categories):
+        return len(column.codes) - column.counts().total()
+    return int(np.isnan(column).sum())
+
+
+def ambiguities(table: Table) -> Iterator[TableError]:
+    """Yield an error for each column that only the table's owner can tell how to read.
+
+    A column whose type the user has given is taken as it is.
+    """
+    if table.is_sparse or not len(table):
+        return
+    vouched = table.vouched
+    for name, column in table.columns.items():
+        if name in vouched:
+            continue
+        if isinstance(column, Categories):
+            error = _compounds(table, name, column)
+            error = error or twin_error(table, name, column.counts())
+        else:
+            error = _no_measurements(table, name, column[~np.isnan(column)])
+        if error:
+            yield error
+    yield from _unnamed_totals(table)
+
+
+def column_notes(table: Table) -> Iterator[Note]:
+    """Yield what is worth knowing about the columns, though they can be used."""
+    vouched = table.vouched
+    for name, column in table.columns.items():
+        yield from emptiness(table, name)
+        if isinstance(column, Categories) or table.is_sparse or name in vouched:
+            continue
+        known = column[~np.isnan(column)]
+        note = sentinel_note(table, name, known) if len(known) else None
+        if note:
+            yield note
+
+
+def twin_error(table: Table, name: str, values: Iterable[object]) -> TableError | None:
+    """Return the error for a column that has values such as "Male" and "male"."""
+    twins = find_twins(sorted(map(str, values)))
+    if twins is None:
+        return None
+    return table.ambiguity(
+        name,
+        "has values that differ only in case or a final stop",
+        "If they mean the same, spell them alike, or list them under [values] in the "
+        "study file. If they differ, list the column under the option `categorical`",
+        ", such as {!r} and {!r}".format(*twins),
+    )
+
+
+def emptiness(table: Table, name: str) -> Iterator[Note]:
+    n = n_missing(table.columns[name])
+    if n and 2 * n >= len(table):
+        fact = "is empty" if n == len(table) else "is mostly empty"
+        yield table.advice(
+            name,
+            fact,
+            "If it has merged cells or formulas, fill in their values",
+            f": {n:,} of {len(table):,} cells are missing",
+        )
+
+
+def _no_measurements(table: Table, name: str, known: Array) -> TableError | None:
+    if not len(known):
+        return None
+    kind = _whole_number_kind(name, known)
+    if kind is None:
+        return sentinel_error(table, name, known)
+    error = table.ambiguity(
+        name,
+        f"looks like {kind}",
+        "List it under the option `drop` or, to use it as numbers, under `numeric`",
+        f", such as {known[0]:.0f}",
+    )
+    error.suggestion = {"drop": [name]}
+    return error
+
+
+def _whole_number_kind(name: str, known: Array) -> str | None:
+    """Say what whole numbers are, if they are dates or merely number the rows."""
+    if known[0] % 1 or (known % 1).any():
+        return None
+    if known.min() >= 1e4 and _DATE_NAME.search(re.sub(r"(?=[A-Z][a-z])", " ", name)):
+        return "dates"
+    if known.min() >= 1e6:
+        for day in (known, known // 1e4, known // 1e6):  # with a time of day, or none
+            if _are_dates(day // 1e4, day // 100 % 100, day % 100):
+                return "dates"
+        first, second, year = known // 1e6, known // 1e4 % 100, known % 1e4
+        if _are_dates(year, first, second) or _are_dates(year, second, first):
+            return "dates"
+    if len(known) >= MIN_RISING and (np.diff(known) > 0).all():
+        return "ids or row numbers, since it rises down the file"
+    return None
+
+
+def _are_dates(year: Array, month: Array, day: Array) -> bool:
+    fits = (year >= 1900) & (year < 2100) & (month >= 1) & (month <= 12)
+    return bool((fits & (day >= 1) & (day <= 31)).mean() >= 0.9)
+
+
+def _compounds(table: Table, name: str, column: Categories) -> TableError | None:
+    counts = column.counts()
+    for kind, pattern in _COMPOUNDS.items():
+        found = [text for text in counts if text != MISSING and pattern.fullmatch(text)]
+        if 2 * sum(counts[text] for text in found) > counts.total():
+            return table.ambiguity(
+                name,
+                f"holds {kind}",
+                "Give each number a column of its own, or list the column under the "
+                "option `drop` or `categorical`",
+                f", such as {found[0][:60]!r}",
+            )
+    return None
+
+
+def _unnamed_totals(table: Table) -> Iterator[TableError]:
+    """Refuse a last row that adds up the others, though no word in it says so."""
+    sums = [
+        np.isclose(column[-1], np.nansum(column[:-1]), rtol=1e-4)
+        for column in table.columns.values()
+        if isinstance(column, np.ndarray)
+        and abs(column[-1]) > 0
+        and np.count_nonzero(np.nan_to_num(column[:-1])) >= 4
+    ]
+    if sums and 2 * sum(sums) >= len(sums):
+        yield TableError(
+            f"{table.source}, row {table.row_numbers[-1]}: its numbers are the sums of "
+            "those above. If it holds totals, delete it. If not, move it up.",
+            "the last row of its table looks like totals. If so, delete it, and else "
+            "move it up",
+        )

@@ -1,0 +1,102 @@
+"""Telling ids and names, by a column's heading and its values, from features."""
+
+import re
+
+import numpy as np
+
+from .._utils.typing import Array
+from .table import Categories, Table, TableError
+
+MAX_CATEGORIES = 1000
+MAX_CATEGORY_LENGTH = 200
+
+# Whatever a table has about one row for, or a person.
+_UNIT = (
+    r"(?:pat|patient|patienten|pt|person|subj|subject|participant|respondent|member|user"
+    r"|customer|client|child|mother|father|doctor|physician|surgeon|nurse|record|case"
+    r"|fall|sample|specimen|encounter|study|serial|row|accession|chart|nhs|first|last"
+    r"|full|given|family|middle|maiden|sur)"
+)
+_PERSONAL = re.compile(
+    r"(?:^| )(?:id|(?:first|last|sur|full|user)?name|e?mail|phone|address|ssn|mrn)$"
+)
+# The name or id of something that many rows share, such as a clinic.
+_SHARED = re.compile(rf"(?!(?:.* )?{_UNIT}s? (?:\w |s )?(?:id|name)$).+ (?:id|name)")
+_ID = re.compile(rf"(?:.* )?(?:id|identifier|mrn|ssn|u?{_UNIT}id)(?: \d+)?|id .+")
+# These also head counts and flags, so the values must hardly ever recur.
+_PERHAPS_ID = re.compile(
+    rf"(?:.* )?{_UNIT} ?(?:no|nr|num|number|nummer|code|key)|(?:.* )?(?:phone|[uep]id)"
+    rf"|{_UNIT}|no|nr|lfd nr|number|index|idx|key|seqn|obs"
+    r"|id(?:no|nr|num|number|code|key)|(?:sample code|hospital) number|"
+)
+
+
+def is_numeric_id(name: str, numbers: Array) -> bool:
+    """Tell whether a column of numbers tells rows or people apart."""
+    words = _words(name)
+    if not (_ID.fullmatch(words) or _PERHAPS_ID.fullmatch(words)):
+        return False
+    count, n_distinct = _whole_counts(numbers)
+    if _ID.fullmatch(words):
+        return n_distinct > 2 and not _are_few(words, n_distinct, count)
+    return _hardly_recur(n_distinct, count)
+
+
+def is_numeric_code(name: str, numbers: Array) -> bool:
+    """Tell whether numbers are the ids of a few things, such as wards."""
+    if not _ID.fullmatch(words := _words(name)):
+        return False
+    count, n_distinct = _whole_counts(numbers)
+    return count > 0 and (n_distinct <= 2 or _are_few(words, n_distinct, count))
+
+
+def is_anonymous(name: str, column: Categories) -> bool:
+    """Tell whether categories may leave a site, or would identify people."""
+    categories = column.counts()
+    count, n_distinct, words = categories.total(), len(categories), _words(name)
+    return not (
+        n_distinct > MAX_CATEGORIES
+        or _hardly_recur(n_distinct, count)
+        or (_PERSONAL.search(words) and not _are_few(words, n_distinct, count))
+        or max(map(len, categories), default=0) > MAX_CATEGORY_LENGTH
+    )
+
+
+def check_anonymous(table: Table, name: str, column: Categories) -> None:
+    if not is_anonymous(name, column):
+        n_distinct, count = len(column.counts()), column.counts().total()
+        raise TableError(
+            f"{table.source}: the column {name!r} looks like names, ids or free text "
+            f"({n_distinct:,} different values in {count:,} cells). Its values would "
+            f"leave the site as categories, of which a column may have up to "
+            f"{MAX_CATEGORIES:,} short, recurring ones. Drop the column (option "
+            "`drop`).",
+            f"its column {name!r} looks like names, ids or free text. Drop the "
+            "column there",
+            column=name,
+            suggestion={"drop": [name]},
+        )
+
+
+def _words(name: str) -> str:
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
+    return " ".join(re.findall(r"[^\W_]+", spaced)).casefold()
+
+
+def _whole_counts(numbers: Array) -> tuple[int, int]:
+    """Count the values and the different ones; none unless all are whole."""
+    known = numbers[~np.isnan(numbers)]
+    return (0, 0) if (known % 1).any() else (len(known), len(np.unique(known)))
+
+
+def _hardly_recur(n_distinct: int, count: int) -> bool:
+    return (n_distinct >= 8 and n_distinct > 0.8 * count) or (
+        n_distinct >= 30 and n_distinct > 0.4 * count
+    )
+
+
+def _are_few(words: str, n_distinct: int, count: int) -> bool:
+    """Tell whether values recur enough to be categories, despite their heading."""
+    if _SHARED.fullmatch(words):  # This must also hold in a part of the table.
+        return n_distinct <= min(30, max(count / 2, min(7, count - 1)))
+    return n_distinct <= min(5, count / 2)

@@ -1,0 +1,1 @@
+"""Secure aggregation: identity keys, pairwise masks and fixed point."""
