@@ -19,14 +19,14 @@ from .._config.policy import (
     check_spend,
 )
 from .._config.privacy import public_columns
-from .._methods.registry import METHODS
+from .._algorithms import METHODS
 from .._preprocessing.table import Table, select
 from .._privacy.accounting import affordable_cost
 from .._privacy.ledger import Ledger
 from .._protocol.message import RefusalError
-from .._protocol.replies import Sends
+from .._federation.query import Sends
 from .._report.report import Report
-from .._server.coordinator import Coordinator
+from .._server.driver import Driver
 from .._simulation.in_process import run_in_process
 from .._site.gate import Gate
 from .._site.holdings import Holdings
@@ -159,6 +159,6 @@ def spent(policy: SitePolicy) -> float:
 def _alone(X: Table, y: Array, options: Options, policy: SitePolicy) -> Report:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
-        coordinator = Coordinator(options)
-        run_in_process(coordinator, [Site(X, y, "alone", policy=policy)])
-    return coordinator.report
+        driver = Driver(options)
+        run_in_process(driver, [Site(X, y, "alone", policy=policy)])
+    return driver.report

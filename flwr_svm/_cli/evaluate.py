@@ -12,7 +12,7 @@ from .._report.findings import SCORE_NAMES, by_site, main_score
 from .._report.report import Report
 from .._report.results import prepare_folder, save_results
 from .._report.text import note_lines, summary
-from .._server.coordinator import Coordinator
+from .._server.driver import Driver
 from .._simulation.in_process import run_in_process
 from .._simulation.splits import file_site_names
 from .._site.site import Site
@@ -24,7 +24,7 @@ _SITES_SHOWN = 25
 
 def run(args: Namespace) -> None:
     model = load_model(args.model)
-    coordinator = Coordinator(
+    driver = Driver(
         Options(study=args.study, positive=args.positive), model=model
     )
     reader = reader_from(
@@ -43,8 +43,8 @@ def run(args: Namespace) -> None:
         prepare_folder(args.out, has_model=False)
     sites = [Site(None, None, name, UNRESTRICTED, rows) for name, rows in tests]
     with collected_notes() as notes:
-        run_in_process(coordinator, sites)
-    report = coordinator.report
+        run_in_process(driver, sites)
+    report = driver.report
     report.warnings += [f"Of the test rows: {note.safe}." for note in notes]
     report.settings["command"] = args.typed
     show(summary(report))

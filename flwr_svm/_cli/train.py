@@ -70,8 +70,8 @@ def run(args: Namespace) -> None:
         notes += _table_notes(names, tables)
     prepare_folder(args.out)
     parts = list(_parts(args, names, tables))
-    coordinator = simulate(options, parts, EvalSets(tests), policy, log=say)
-    model, report = coordinator.model, coordinator.report
+    driver = simulate(options, parts, EvalSets(tests), policy, log=say)
+    model, report = driver.model, driver.report
     report.warnings += notes
     report.settings["command"] = args.typed
     save_results(args.out, model, report)

@@ -24,7 +24,7 @@ from .._preprocessing.table import Table, tidy
 from .._privacy.ledger import IN_MEMORY
 from .._simulation.in_process import simulate
 from .._simulation.splits import iid_split, site_name
-from .._site.studied import categorical_in, respelt_by
+from .._federation.study_rules import categorical_in, respelt_by
 from .._svm.params import NOVELTY, Params
 from .._tasks import TASKS
 from .._utils.labels import as_cells
@@ -173,8 +173,8 @@ class Federated(BaseEstimator):  # type: ignore[misc]
             vars(self) | {"estimator": estimator, "privacy": privacy, "study": study}
         )
         log = print if self.verbose else None
-        coordinator = simulate(options, parts, eval_set, policy, self.dp_hook, log)
-        self.model_, self.report_ = coordinator.model, coordinator.report
+        driver = simulate(options, parts, eval_set, policy, self.dp_hook, log)
+        self.model_, self.report_ = driver.model, driver.report
         self._support: Support | None = Support.of(self.model_, X, y, weights)
         return self
 

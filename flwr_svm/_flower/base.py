@@ -7,11 +7,11 @@ from typing import Any
 
 from .._config.options import Options, documented
 from .._config.study import Study
-from .._methods.registry import METHODS
+from .._algorithms import METHODS
 from .._model.model import Model
-from .._protocol.replies import Sends
+from .._federation.query import Sends
 from .._report.report import Report
-from .._server.coordinator import Coordinator
+from .._server.driver import Driver
 from .._server.envelope import Envelope
 from .._server.roster import NO_REPLY
 from .._utils.typing import Array
@@ -54,7 +54,7 @@ class StrategyBase:
     def __init__(self, arguments: Mapping[str, Any], least: int, fraction: str) -> None:
         """`arguments` are the strategy's, and `fraction` names one of them."""
         self._new_run = partial(
-            Coordinator,
+            Driver,
             options := Options.among(arguments),
             arguments["eval_set"],
             accept_failures=arguments["accept_failures"],

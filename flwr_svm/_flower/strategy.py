@@ -1,4 +1,4 @@
-"""The coordinator as a Flower `Strategy`."""
+"""The driver as a Flower `Strategy`."""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial

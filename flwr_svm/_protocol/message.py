@@ -1,5 +1,7 @@
 """Named arrays: the one form in which anything is sent or stored."""
 
+import re
+from .._version import __version__
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -13,7 +15,7 @@ from .._utils.validation import MAX_DENSE_CELLS, MAX_SPARSE_SIZE
 
 Message: TypeAlias = dict[str, Array]
 
-PROTOCOL = "flwr-svm/1"
+PROTOCOL = f"flwr-svm/{__version__}"
 
 # The NumPy dtype kinds that each sort of array may have.
 FLOATS = "f"
@@ -22,6 +24,15 @@ UNSIGNED = "u"
 BOOLEANS = "b"
 TEXT = "U"
 LABELS = "biufU"
+
+_KIND_NAMES = {
+    FLOATS: "float64",
+    INTEGERS: "integers",
+    UNSIGNED: "unsigned integers",
+    BOOLEANS: "booleans",
+    TEXT: "text",
+    LABELS: "labels",
+}
 
 _NPY_HEADER_BYTES = 128
 
@@ -61,12 +72,15 @@ def pack(message: Message) -> list[Array]:
 def unpack(arrays: Sequence[Array]) -> Message:
     """Undo `pack`."""
     has_header = len(arrays) > 0 and arrays[0].dtype.kind == TEXT and not arrays[0].ndim
-    protocol, *names = (str(arrays[0]) if has_header else "").split(" ")
-    if protocol != PROTOCOL or len(names) != len(arrays) - 1:
+    header = str(arrays[0]) if has_header else ""
+    protocol, *names = header.split(" ")
+    if protocol != PROTOCOL and re.fullmatch(r"flwr-svm/[\w.+]{1,40}", protocol):
         raise MalformedError(
-            f"the arrays are not a whole {PROTOCOL} message; run the same version "
-            "of flwr-svm on the server and at every site"
+            f"it is from {protocol}, but this is {PROTOCOL}; install the same version "
+            "on the server and at every site"
         )
+    if protocol != PROTOCOL or len(names) != len(arrays) - 1:
+        raise MalformedError("the arrays are not a whole flwr-svm message")
     return dict(zip(names, arrays[1:], strict=True))
 
 
@@ -77,7 +91,7 @@ def wire_size(arrays: Sequence[Array]) -> int:
 
 def n_floats(message: Message) -> int:
     """Count the numbers in a message, whole ones aside."""
-    return sum(it.size for it in message.values() if it.dtype.kind == FLOATS)
+    return sum(array.size for array in message.values() if array.dtype.kind == FLOATS)
 
 
 def take(
@@ -91,11 +105,9 @@ def take(
         raise MalformedError(f"the array {name!r} is missing")
     array = message[name]
     if array.dtype.kind not in kinds or (kinds == FLOATS and array.itemsize != 8):
-        wanted = {FLOATS: "float64", INTEGERS: "integers", BOOLEANS: "booleans"}
-        wanted[UNSIGNED] = "unsigned integers"
         raise MalformedError(
             f"the array {name!r} has type {array.dtype.name}, but must hold "
-            + wanted.get(kinds, "text" if kinds == TEXT else "labels")
+            + _KIND_NAMES[kinds]
         )
     if array.ndim != len(shape) or any(
         length not in (None, actual)

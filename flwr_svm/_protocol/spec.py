@@ -1,6 +1,5 @@
-"""The kinds of sum that a request can ask for."""
+"""The kinds of sum that a reply can hold: their shapes, bounds and how they add up."""
 
-import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -11,6 +10,12 @@ import numpy as np
 from .._utils.typing import Array
 from .message import FLOATS, MalformedError, Message, section, take, take_counts
 
+# Sums are rounded to this grid and noised as integers, since the low bits of
+# floating-point noise can give away the value beneath it.
+GRID = 2.0**-30
+_LARGEST_REAL = 1e150
+_LARGEST_NOISY = 2**40
+
 
 @dataclass(frozen=True)
 class Counts:
@@ -19,10 +24,12 @@ class Counts:
     shape: tuple[int, ...]
 
     def read(self, reply: Message, name: str) -> Array:
+        """Return one site's sum, or raise `MalformedError`."""
         return take_counts(reply, name, *self.shape)
 
     @staticmethod
     def add(parts: Sequence[Array]) -> Array:
+        """Return the total of several sites' sums."""
         return np.asarray(reduce(np.add, parts))
 
 
@@ -40,9 +47,8 @@ class Reals(Counts):
 
     def read(self, reply: Message, name: str) -> Array:
         values = take(reply, name, FLOATS, *self.shape)
-        if (np.abs(values) > 1e150).any() or not (
-            self.is_signed or (values >= 0).all()
-        ):
+        lowest = -_LARGEST_REAL if self.is_signed else 0
+        if (values < lowest).any() or (values > _LARGEST_REAL).any():
             raise MalformedError(f"its sums in {name!r} are beyond belief")
         return values
 
@@ -58,15 +64,18 @@ class Noisy(Counts):
 
     def read(self, reply: Message, name: str) -> Array:
         values = take(reply, name, FLOATS, *self.shape)
-        if (np.abs(values) > 2**40).any():
+        if (np.abs(values) > _LARGEST_NOISY).any():
             raise MalformedError(f"its sums in {name!r} are beyond belief")
         return values
 
 
 @dataclass(frozen=True)
 class Sparse(Counts):
-    """A long vector of counts, most of them zero, held as a row of places and a row of
-    counts. Only under masks does it travel whole."""
+    """A long vector of counts, most of them zero.
+
+    It is held as a row of indices and a row of counts. Only under masks does it travel
+    whole.
+    """
 
     def read(self, reply: Message, name: str) -> Array:
         pairs = take_counts(reply, name, 2, None)
@@ -76,34 +85,26 @@ class Sparse(Counts):
 
     @staticmethod
     def add(parts: Sequence[Array]) -> Array:
-        places, counts = np.concatenate(parts, axis=1)
-        places, group = np.unique(places, return_inverse=True)
-        return np.array([places, np.bincount(group, counts, len(places))], np.int64)
+        indices, counts = np.concatenate(parts, axis=1)
+        indices, group = np.unique(indices, return_inverse=True)
+        return np.array([indices, np.bincount(group, counts, len(indices))], np.int64)
 
 
 @dataclass(frozen=True)
 class Keyed:
-    """A sum whose entries are known by name, such as a class, and not by place.
-
-    It cannot be masked.
-    """
+    """A sum whose entries are known by name, such as a class. It cannot be masked."""
 
     parse: Callable[[Message], Any]
     add: Callable[[Sequence[Any]], Any]
 
     def read(self, reply: Message, name: str) -> Any:
+        """Return one site's sum, or raise `MalformedError`."""
         return self.parse(section(reply, name))
 
 
-# Sums are rounded to this grid and noised as integers, since the low bits of
-# floating-point noise can give away the value beneath it.
-GRID = 2.0**-30
-
-# The sums that a request asks for, by name.
+# The sums that a query asks for, by name.
 Spec: TypeAlias = Mapping[str, Counts | Keyed]
 DenseSpec: TypeAlias = Mapping[str, Counts]
-
-_KINDS = {it.__name__: it for it in (Counts, Reals, Fractions, Noisy, Sparse)}
 
 
 def read_sums(spec: Spec, reply: Message) -> dict[str, Any]:
@@ -111,20 +112,11 @@ def read_sums(spec: Spec, reply: Message) -> dict[str, Any]:
     return {name: kind.read(reply, name) for name, kind in spec.items()}
 
 
+def add_sums(spec: Spec, parts: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """Return the totals of one or more results of `read_sums`."""
+    return {name: kind.add([part[name] for part in parts]) for name, kind in spec.items()}
+
+
 def nested(prefix: str, spec: Spec) -> dict[str, Counts | Keyed]:
-    """Rename a layout's sums as `nest` does a message's."""
+    """Rename a spec's sums as `nest` does a message's arrays."""
     return {f"{prefix}.{name}": kind for name, kind in spec.items()}
-
-
-def layout_to_json(spec: Spec) -> str:
-    return json.dumps({k: [type(it).__name__, vars(it)] for k, it in spec.items()})
-
-
-def layout_from_json(text: str) -> DenseSpec:
-    try:
-        return {
-            name: _KINDS[kind](**fields | {"shape": tuple(fields["shape"])})
-            for name, (kind, fields) in json.loads(text).items()
-        }
-    except (ValueError, TypeError, KeyError, AttributeError):
-        raise MalformedError("its layout is not valid") from None

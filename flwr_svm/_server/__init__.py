@@ -1,1 +1,1 @@
-"""The server's side of a run, whatever carries its messages."""
+"""The server: one driver that runs a program over a changing set of nodes."""

@@ -6,11 +6,12 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 import numpy as np
 from scipy.sparse import issparse
 
+from .._algorithms.pool import Pool
 from .._config.study import Study
 from .._preprocessing.between_sites import Difference, differences
 from .._preprocessing.checksum import checksum
 from .._preprocessing.moments import Outlier, outliers
-from .._preprocessing.preprocessor import Feature
+from .._preprocessing.preprocessor import Feature, Preprocessor
 from .._preprocessing.statistics import DataStatistics
 from .._preprocessing.summary import align
 from .._utils.labels import Labels
@@ -22,96 +23,108 @@ from .roster import Roster
 # rows must show that its moments are true.
 ABSURD = 100
 MIN_COPIED_ROWS = 10  # Smaller tables can be equal by chance.
-MAX_NAMED = 5  # columns in one note
+MAX_NAMED = 5  # columns or sites in one note
 _ALL = "its cells as a whole"
 
 
-def outlier_notes(roster: Roster) -> list[str]:
-    """Name each site whose values in some column lie far from all the others'."""
-    found = defaultdict(list)
-    for site, column, outlier in _outliers(roster):
-        found[site].append(f"{column.name} ({outlier.distance:.2g} deviations)")
-    return [
-        f"Site {site!r} has values far from the other sites' in "
-        f"{', '.join(columns[:MAX_NAMED])}{' and more' * (len(columns) > MAX_NAMED)}. "
-        "They are taken as they are, and set the scale for all."
-        for site, columns in sorted(found.items())
-    ]
+class Comparison:
+    """Compares the sites' tables, anew whenever one has joined.
+
+    Parameters
+    ----------
+    roster : Roster
+    study : Study
+    test_rows : mapping of str to tuple
+        The server's, by a name for messages.
+    """
+
+    def __init__(
+        self, roster: Roster, study: Study, test_rows: Mapping[str, tuple[Array, Labels]]
+    ) -> None:
+        self._roster = roster
+        self._study = study
+        self._test_rows = test_rows
+        self._n_sites = 0
+        self._found: list[Difference] = []
+
+    def differences(self) -> list[Difference]:
+        """Return what is amiss. Sites that hide their sizes say nothing to compare."""
+        roster = self._roster
+        n_sites = len(roster.sites.statistics)
+        if n_sites != self._n_sites and not roster.sites.summed:
+            self._n_sites = n_sites
+            self._found = _copies(roster, self._test_rows)
+            self._found += map(Difference, _outlier_notes(roster) + _table_notes(roster))
+            self._found += _table_differences(roster, self._study)
+        return self._found
 
 
-def table_notes(roster: Roster) -> list[str]:
-    """Pass on the sites' notes about their tables."""
-    sites = dict(sorted(roster.introductions.items()))
-    said = defaultdict(list)
-    for site, it in sites.items():
-        for note in it.notes:
-            said[note].append(repr(site))
-    return [
-        f"{'Each of the sites' if len(names) > 1 else 'Site'} "
-        f"{', '.join(names[:MAX_NAMED])}"
-        f"{' and more' * (len(names) > MAX_NAMED)}: {note}."
-        for note, names in said.items()
-    ]
-
-
-def compare_tables(roster: Roster, study: Study) -> list[Difference]:
-    """Return in what the sites' labels and columns differ."""
-    sites = dict(sorted(roster.introductions.items()))
-    classes = {
-        site: dict(zip(it.classes.tolist(), it.counts.tolist(), strict=True))
-        for site, it in roster.sites.site_statistics.items()
-    }
-    summaries = {site: it.summary for site, it in sites.items() if it.summary}
-    named = {column.name for _, column, _ in _outliers(roster)}  # by `outlier_notes`
-    return differences(
-        summaries, classes, study.listed, lambda name: repr(name) in named
-    )
-
-
-def unconfirmed(roster: Roster) -> list[str]:
+def unconfirmed(roster: Roster, pool: Pool) -> list[str]:
     """Return the sites that claim absurd moments, but sent only ordinary rows."""
     sites = set()
     for site, column, outlier in _outliers(roster):
-        if outlier.distance > ABSURD and site in roster.sites.pool.uploads:
-            X = dense(roster.sites.pool.uploads[site].rows.X)
-            values = X[:, outlier.column] if column.name != _ALL else X
+        if outlier.distance > ABSURD and site in pool.by_site:
+            X = dense(pool.by_site[site].rows.X)
+            values = X if column.name == _ALL else X[:, outlier.column]
             gaps = np.abs(values * column.scale + column.centre - outlier.centre)
             if gaps.max() < outlier.gap / 10:
                 sites.add(site)
     return sorted(sites)
 
 
-def find_copies(
-    roster: Roster, tests: Mapping[str, tuple[Array, Labels]]
-) -> list[Difference]:
+def _listed(names: list[str]) -> str:
+    more = " and more" if len(names) > MAX_NAMED else ""
+    return ", ".join(names[:MAX_NAMED]) + more
+
+
+def _outlier_notes(roster: Roster) -> list[str]:
+    """Name each site whose values in some column lie far from all the others'."""
+    found = defaultdict(list)
+    for site, column, outlier in _outliers(roster):
+        found[site].append(f"{column.name} ({outlier.distance:.2g} deviations)")
+    return [
+        f"Site {site!r} has values far from the other sites' in {_listed(columns)}. "
+        "They are taken as they are, and set the scale for all."
+        for site, columns in sorted(found.items())
+    ]
+
+
+def _table_notes(roster: Roster) -> list[str]:
+    """Pass on the sites' notes about their tables."""
+    sites_by_note = defaultdict(list)
+    for site in sorted(roster.handshakes):
+        for note in roster.handshakes[site].notes:
+            sites_by_note[note].append(repr(site))
+    return [
+        f"{'Each of the sites' if len(sites) > 1 else 'Site'} {_listed(sites)}: {note}."
+        for note, sites in sites_by_note.items()
+    ]
+
+
+def _table_differences(roster: Roster, study: Study) -> list[Difference]:
+    """Return in what the sites' labels and columns differ."""
+    classes = {
+        site: dict(zip(own.classes.tolist(), own.counts.tolist(), strict=True))
+        for site, own in roster.sites.statistics.items()
+    }
+    handshakes = sorted(roster.handshakes.items())
+    summaries = {site: said.summary for site, said in handshakes if said.summary}
+    noted = {column.name for _, column, _ in _outliers(roster)}
+    return differences(summaries, classes, study.listed, lambda name: repr(name) in noted)
+
+
+def _copies(roster: Roster, tests: Mapping[str, tuple[Array, Labels]]) -> list[Difference]:
     """Name the sites and the test files that seem to hold one and the same table."""
-    groups: dict[Hashable, list[str]] = defaultdict(list)
-    for site, it in sorted(roster.introductions.items()):
-        for key in _keys(
-            roster.sites.site_statistics.get(site, it.statistics), [it.checksum]
-        ):
-            groups[key].append(f"site {site!r}")
-    for name, (X, y) in tests.items():
-        checksums = [checksum([X], y)]  # as an array, and as a table
-        checksums += [] if issparse(X) else [checksum(X.T, y)]
-        for key in _keys(DataStatistics.of(X, y, "features"), checksums):
-            groups[key].append(name)
-    twins = [
-        list(dict.fromkeys(names)) for names in groups.values() if len({*names}) > 1
-    ]
-    twins += [
-        [f"site {site!r}", "its own test rows"]
-        for site, it in sorted(roster.introductions.items())
-        if it.tests_on_training_rows
-    ]
-    sizes = {f"site {s!r}": it.n_rows for s, it in roster.sites.site_statistics.items()}
+    sizes = {f"site {site!r}": own.n_rows for site, own in roster.sites.statistics.items()}
+    groups = _holders_of_equal_tables(roster, tests)
     found = []
-    for names in dict.fromkeys(map(tuple, twins)):
-        if any({*names} < {*other} for other in twins):
+    for names in groups:
+        if any(set(names) < set(other) for other in groups):
             continue
         text = f"The same table is held by {' and '.join(names)}"
         n_sites = sum(sizes.get(name, 0) >= MIN_COPIED_ROWS for name in names)
-        if n_sites > 1 or sum(name in tests for name in names) > 1:
+        n_tests = sum(name in tests for name in names)
+        if n_sites > 1 or n_tests > 1:
             text += ", so each of its rows would count twice. Give it once."
             found.append(Difference(text, is_clash=True))
         elif any(name not in sizes for name in names):
@@ -119,54 +132,86 @@ def find_copies(
     return found
 
 
-def _keys(
+def _holders_of_equal_tables(
+    roster: Roster, tests: Mapping[str, tuple[Array, Labels]]
+) -> list[tuple[str, ...]]:
+    holders: dict[Hashable, list[str]] = defaultdict(list)
+    for site, handshake in sorted(roster.handshakes.items()):
+        statistics = roster.sites.statistics.get(site, handshake.statistics)
+        for key in _fingerprints(statistics, [handshake.checksum]):
+            holders[key].append(f"site {site!r}")
+        if handshake.tests_on_training_rows:
+            holders[site] += [f"site {site!r}", "its own test rows"]
+    for name, (X, y) in tests.items():
+        checksums = [checksum([X], y)]
+        if not issparse(X):  # A site may hold it as a table.
+            checksums.append(checksum(X.T, y))
+        for key in _fingerprints(DataStatistics.of(X, y, "features"), checksums):
+            holders[key].append(name)
+    groups = dict.fromkeys(tuple(dict.fromkeys(names)) for names in holders.values())
+    return [names for names in groups if len(names) > 1]
+
+
+def _fingerprints(
     statistics: DataStatistics, checksums: Iterable[int | None]
 ) -> Iterator[Hashable]:
     """Yield what equal tables share. Moments also know them in another order."""
     if not statistics.n_rows:
         return
     sizes = tuple(statistics.classes.tolist()), tuple(statistics.counts.tolist())
-    yield from ((sizes, it) for it in checksums if it is not None)
+    yield from ((sizes, value) for value in checksums if value is not None)
     if len(statistics.mean) > 1 and statistics.variance.any():
-        yield (
-            sizes,
-            (np.round([statistics.mean, statistics.variance], 8) + 0.0).tobytes(),
-        )
+        moments = np.round([statistics.mean, statistics.variance], 8) + 0.0  # no -0.0
+        yield sizes, moments.tobytes()
 
 
 def _outliers(roster: Roster) -> Iterator[tuple[str, Feature, Outlier]]:
     """Compare the numeric columns, in their own units."""
-    site_statistics = {
-        site: it
-        for site, it in sorted(roster.sites.site_statistics.items())
-        if it.n_rows
-    }
-    by = roster.sites.preprocessor
-    if any(it.is_wide for it in roster.introductions.values()):
+    if any(handshake.is_wide for handshake in roster.handshakes.values()):
         return  # Most columns of sparse rows are in use at one site alone.
-    if by and by.imputes and site_statistics:
-        columns = [it for it in by.features if it.categories is None]
-        table = []
-        for site, statistics in site_statistics.items():
-            summary = roster.introductions[site].summary
-            assert summary is not None
-            parts = align(site, summary, statistics.n_rows, by.names, None)
-            own = [parts[column.name] for column in columns]
-            table.append([(it.count, it.mean, it.variance) for it in own])
-        counts, means, variances = np.moveaxis(
-            np.reshape(table, (len(table), len(columns), 3)), 2, 0
-        )
-        columns = [Feature(repr(it.name), it.centre, it.scale) for it in columns]
+    sites = {site: own for site, own in sorted(roster.sites.statistics.items()) if own.n_rows}
+    if len(sites) < 2:
+        return
+    preprocessor = roster.sites.preprocessor
+    if preprocessor and preprocessor.imputes:
+        columns, moments = _moments_before(preprocessor, roster, sites)
     else:
-        width = max((len(it.mean) for it in site_statistics.values()), default=0)
-        site_statistics = {
-            site: it for site, it in site_statistics.items() if len(it.mean) == width
-        }
-        counts = np.array([[it.n_rows] * width for it in site_statistics.values()])
-        means = np.array([it.mean for it in site_statistics.values()])
-        variances = np.array([it.variance for it in site_statistics.values()])
-        names = map(repr, by.names) if by else (f"column {n}" for n in range(width))
-        columns = list(map(Feature, names if width > 1 else [_ALL]))
-    if len(site_statistics) > 1 and columns:
+        columns, moments = _plain_moments(preprocessor, sites)
+    if len(moments) > 1 and columns:
+        counts, means, variances = np.moveaxis(np.array(list(moments.values())), 2, 0)
         for outlier in outliers(counts, means, variances):
-            yield list(site_statistics)[outlier.site], columns[outlier.column], outlier
+            yield list(moments)[outlier.site], columns[outlier.column], outlier
+
+
+def _moments_before(
+    preprocessor: Preprocessor, roster: Roster, sites: Mapping[str, DataStatistics]
+) -> tuple[list[Feature], dict[str, Array]]:
+    """Return the numeric columns, and each site's count, mean and variance of each."""
+    numeric = [feature for feature in preprocessor.features if feature.categories is None]
+    moments = {}
+    for site, statistics in sites.items():
+        summary = roster.handshakes[site].summary
+        assert summary is not None
+        by_name = align(site, summary, statistics.n_rows, preprocessor.names, None)
+        own = [by_name[feature.name] for feature in numeric]
+        moments[site] = np.array([(each.count, each.mean, each.variance) for each in own])
+    columns = [Feature(repr(each.name), each.centre, each.scale) for each in numeric]
+    return columns, moments
+
+
+def _plain_moments(
+    preprocessor: Preprocessor | None, sites: Mapping[str, DataStatistics]
+) -> tuple[list[Feature], dict[str, Array]]:
+    """Do the same for rows that are not preprocessed."""
+    width = max(len(own.mean) for own in sites.values())
+    moments = {
+        site: np.column_stack([np.full(width, own.n_rows), own.mean, own.variance])
+        for site, own in sites.items()
+        if len(own.mean) == width
+    }
+    names = [f"column {index}" for index in range(width)]
+    if width <= 1:
+        names = [_ALL]
+    elif preprocessor:
+        names = [repr(name) for name in preprocessor.names]
+    return [Feature(name) for name in names], moments

@@ -1,84 +1,108 @@
 """The file from which a new run carries on where an earlier one stopped."""
 
 import json
-from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from .._protocol.codec import decode, encode
 from .._protocol.message import INTEGERS, Message, compose, take, take_text
 from .._utils.files import check_writable, replacing
 from .._utils.typing import StrPath
+from .job import Job
+from .saved import SavedRun
+from .upgrade import upgrade
 
 FORMAT_VERSION = 3
 
 
 class Checkpoint:
-    """Holds a run's state, with the settings under which alone it is valid."""
+    """Holds a job's state, with the settings under which alone it is valid.
 
-    def __init__(self, path: StrPath, settings: Mapping[str, Any]) -> None:
-        self.path = Path(path)
-        self._settings = settings
-        self.way_out = f"To start afresh, delete {self.path}."
-        if not self.path.parent.is_dir():
+    Parameters
+    ----------
+    path : path
+    job : Job
+
+    Attributes
+    ----------
+    way_out : str
+        A sentence for errors.
+    """
+
+    def __init__(self, path: StrPath, job: Job) -> None:
+        self._path = Path(path)
+        self._job = job
+        self.way_out = f"To start afresh, delete {self._path}."
+        if not self._path.parent.is_dir():
             raise FileNotFoundError(
-                f"Cannot keep a checkpoint at {self.path}: there is no folder "
-                f"{self.path.parent}. Create it."
+                f"Cannot keep a checkpoint at {self._path}: there is no folder "
+                f"{self._path.parent}. Create it."
             )
-        check_writable(self.path.parent, [self.path.name])
+        check_writable(self._path.parent, [self._path.name])
 
-    def save(self, state: Message) -> None:
-        header = compose(
-            checkpoint_version=FORMAT_VERSION, settings=json.dumps(self._settings)
+    def save(self) -> None:
+        """Replace the file with the job's present state."""
+        job = self._job
+        saved = SavedRun(
+            job.state,
+            job.run.pool,
+            job.roster.saved(),
+            job.history.renamed(job.roster.name_of),
+            job.budget.spending if job.budget else None,
         )
-        arrays: dict[str, Any] = header | state
-        with replacing(self.path, holds_rows=True) as file:
+        header = compose(checkpoint_version=FORMAT_VERSION, settings=json.dumps(job.settings))
+        arrays: dict[str, Any] = header | encode(saved)
+        with replacing(self._path, holds_rows=True) as file:
             np.savez(file, **arrays)
 
-    def load(self, restore: Callable[[Message], None]) -> bool:
-        """Give the saved state, if there is one, to `restore`."""
-        if not self.path.exists():
+    def load(self) -> bool:
+        """Bring the job to the saved state, and tell whether there was one."""
+        if not self._path.exists():
             return False
-        with self.path.open("rb") as file:
+        with self._path.open("rb") as file:
             try:
                 with np.load(file, allow_pickle=False) as archive:
-                    state = dict(archive)
-                if not (objection := self._objection(state)):
-                    restore(_migrated(state))
+                    arrays = dict(archive)
+                objection = self._objection(arrays)
+                if objection is None:
+                    self._restore(arrays)
                     return True
             except Exception as error:  # Damage can surface as nearly any error.
                 raise ValueError(
-                    f"{self.path} is cut short, damaged or not a flwr-svm checkpoint. "
+                    f"{self._path} is cut short, damaged or not a flwr-svm checkpoint. "
                     f"{self.way_out}"
                 ) from error
-        raise ValueError(f"{self.path} {objection}. {self.way_out}")
+        raise ValueError(f"{self._path} {objection}. {self.way_out}")
 
-    def _objection(self, state: Message) -> str | None:
-        version = int(take(state, "checkpoint_version", INTEGERS))
+    def _restore(self, arrays: Message) -> None:
+        job = self._job
+        is_current = arrays["checkpoint_version"] == FORMAT_VERSION
+        saved = decode(SavedRun, arrays) if is_current else upgrade(arrays, job)
+        if saved.state.schema is None:
+            raise ValueError("It holds no run.")
+        job.state = saved.state
+        job.run.pool = saved.pool
+        job.roster.restore(saved.roster)
+        job.history = saved.history.renamed(job.roster.former_node)
+        if job.budget:
+            assert saved.spending is not None
+            job.budget.restore(saved.spending)
+
+    def _objection(self, arrays: Message) -> str | None:
+        version = int(take(arrays, "checkpoint_version", INTEGERS))
         if version > FORMAT_VERSION:
             return (
                 f"has checkpoint format {version}, but this flwr-svm reads formats up "
                 f"to {FORMAT_VERSION}; upgrade it to resume"
             )
-        saved = json.loads(take_text(state, "settings"))
-        for name in {**self._settings, **saved}:
-            if saved.get(name) != (value := self._settings.get(name)):
+        settings = self._job.settings
+        saved = json.loads(take_text(arrays, "settings"))
+        for name in settings | saved:
+            if saved.get(name) != settings.get(name):
                 return (
                     f"is from a run with {name}={saved.get(name)!r}, but this one has "
-                    f"{name}={value!r}; resuming needs the same settings"
+                    f"{name}={settings.get(name)!r}; resuming needs the same settings"
                 )
         return None
-
-
-def _migrated(state: Message) -> Message:
-    """Bring the arrays of formats 1 and 2 up to date."""
-    if state["checkpoint_version"] == FORMAT_VERSION:
-        return state
-    for index in range(len(state["roster.sites"])):
-        if {f"roster.{index}.class_totals", "total.class_totals"} & state.keys():
-            state[f"roster.{index}.counts_weightless"] = np.array(True)
-    if not state.get("search.is_finished", True):  # The method had been started too.
-        state = {k: v for k, v in state.items() if not k.startswith("method.")}
-    steps = dict.fromkeys(state["roster.sites"].tolist(), int(state.get("n_steps", 0)))
-    return compose(steps_of=json.dumps(steps)) | state

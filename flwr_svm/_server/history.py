@@ -1,16 +1,16 @@
 """The running record from which reports are made."""
 
-import json
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any
 
 import numpy as np
 
-from .._metrics.confusion import Confusion
-from .._protocol.message import Message, compose, section, take_text
-from .._report.fields import Metrics, RoundReport, SiteReport, Traffic
+from .._federation.program import Replies
+from .._federation.request import TRAINING
+from .._protocol.codec import JSON, Naturals
+from .._report.fields import RoundReport, SiteReport, Traffic
 from .._report.report import Report
 from .._utils.typing import Array
 
@@ -19,89 +19,107 @@ from .._utils.typing import Array
 class Round:
     """One round. It is kept by node, since a node may give its name only later."""
 
-    stage: str
-    traffic: dict[str, Traffic] = field(default_factory=lambda: defaultdict(Traffic))
+    phase: str
+    traffic: dict[str, Traffic] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
     figures: dict[str, Any] = field(default_factory=dict)  # fields of `RoundReport`
-    metrics: Metrics | None = None
+    metrics: dict[str, float | None] | None = None
+
+    def traffic_of(self, node: str) -> Traffic:
+        """Return a node's counts, which are entered if it has none."""
+        return self.traffic.setdefault(node, Traffic())
+
+    def renamed(self, new_name: Callable[[str], str]) -> "Round":
+        """Return the round by sites in place of nodes, or the reverse."""
+        failures = {new_name(node): why for node, why in self.failures.items()}
+        result = replace(self, traffic={}, failures=failures)
+        for node in sorted(self.traffic, key=new_name):
+            result.traffic_of(new_name(node))._add(self.traffic[node])
+        return result
 
 
+@dataclass
+class Steps:
+    """What the steps of the programs came to, in earlier runs too.
+
+    Attributes
+    ----------
+    n_steps : int
+        The training steps that changed the model, which `max_rounds` limits.
+    by_site : dict of str to int
+        The training steps that used each site's reply.
+    n_sent : dict of str to dict of str to int
+        By phase and site: the numbers in its sums.
+    """
+
+    n_steps: int = 0
+    by_site: dict[str, int] = field(default_factory=dict)
+    n_sent: dict[str, dict[str, int]] = field(default_factory=dict)
+
+    def count(self, phase: str, replies: Replies, is_new_model: bool) -> None:
+        """Book one step."""
+        n_numbers = sum(map(np.size, replies.totals.values()))
+        n_sent = self.n_sent.setdefault(phase, {})
+        for site in replies.sites:
+            n_sent[site] = n_sent.get(site, 0) + n_numbers
+        if phase == TRAINING:
+            self.n_steps += is_new_model
+            for site in replies.sites:
+                self.by_site[site] = self.by_site.get(site, 0) + 1
+
+
+@dataclass
 class History:
-    """Counts what travels, round by round."""
+    """Counts what travels, round by round.
 
-    def __init__(self) -> None:
-        self.rounds: list[Round] = []
-        self.disclosed: dict[str, Array] = defaultdict(lambda: np.empty(0, np.int64))
-        # By site: the numbers in its sums, in rows' worth.
-        self.in_sums: dict[str, float] = defaultdict(float)
+    Attributes
+    ----------
+    rounds : list of Round
+    steps : Steps
+    disclosed : dict of str to ndarray
+        By site: the indices of its rows that have left.
+    in_sums : dict of str to float
+        By site: the numbers in its sums, in rows' worth.
+    """
+
+    rounds: Annotated[list[Round], JSON] = field(default_factory=list)
+    steps: Annotated[Steps, JSON] = field(default_factory=Steps)
+    disclosed: dict[str, Annotated[Array, Naturals(None)]] = field(default_factory=dict)
+    in_sums: dict[str, float] = field(default_factory=dict)
 
     @property
     def latest(self) -> Round:
         return self.rounds[-1]
 
+    def renamed(self, new_name: Callable[[str], str]) -> "History":
+        """See `Round.renamed`."""
+        return replace(self, rounds=[record.renamed(new_name) for record in self.rounds])
+
     def count_rows(self, node: str, site: str, ids: Array, n_sent: int) -> None:
         """Book a reply's rows. Each of a site's own is disclosed only once."""
-        before = len(self.disclosed[site])
-        if len(ids):
-            self.disclosed[site] = np.union1d(self.disclosed[site], ids)
-        traffic = self.latest.traffic[node]
-        traffic.rows_disclosed += len(self.disclosed[site]) - before
+        traffic = self.latest.traffic_of(node)
         traffic.rows_sent += n_sent
+        if len(ids):
+            before = self.disclosed.get(site, ids[:0])
+            self.disclosed[site] = np.union1d(before, ids)
+            traffic.rows_disclosed += len(self.disclosed[site]) - len(before)
 
     def fill(self, report: Report, name_of: Callable[[str], str]) -> None:
         """Add the counts and the rounds' scores to a report."""
         per_site = defaultdict(SiteReport, report.per_site)
-        for number, record in enumerate(self.rounds, start=1):
+        for number, record in enumerate(self.renamed(name_of).rounds, start=1):
             entry = RoundReport(
                 round=number,
-                stage=record.stage,
+                stage=record.phase,
                 **record.figures,
                 metrics=record.metrics,
-                failed_sites=dict(
-                    sorted(
-                        (name_of(node), why) for node, why in record.failures.items()
-                    )
-                ),
+                failed_sites=dict(sorted(record.failures.items())),
+                per_site=record.traffic,
             )
-            for node in sorted(record.traffic, key=name_of):
-                site = name_of(node)
-                in_round = entry.per_site.setdefault(site, Traffic())
-                for total in (in_round, entry, per_site[site], report):
-                    total._add(record.traffic[node])
+            for site, traffic in record.traffic.items():
+                for total in (entry, per_site[site], report):
+                    total._add(traffic)
             report.per_round.append(entry)
             report.failed_sites |= entry.failed_sites
         report.rounds = len(self.rounds)
         report.per_site = dict(sorted(per_site.items()))
-
-    def state(self, name_of: Callable[[str], str]) -> Message:
-        rounds = [
-            {
-                "stage": record.stage,
-                "traffic": [(name_of(n), asdict(t)) for n, t in record.traffic.items()],
-                "failures": {name_of(n): why for n, why in record.failures.items()},
-                "figures": record.figures,
-                "metrics": record.metrics,
-            }
-            for record in self.rounds
-        ]
-        state = compose(pages=json.dumps(rounds), sites=list(self.disclosed))
-        state |= compose(in_sums=json.dumps(self.in_sums))
-        for index, ids in enumerate(self.disclosed.values()):
-            state[f"ids.{index}"] = ids
-        return state
-
-    def restore(self, state: Message, node_of: Callable[[str], str]) -> None:
-        self.in_sums |= json.loads(str(state.get("in_sums", "{}")))
-        for index, site in enumerate(state["sites"].tolist()):
-            self.disclosed[site] = state[f"ids.{index}"]
-        for index, saved in enumerate(json.loads(take_text(state, "pages"))):
-            record = Round(saved["stage"], figures=saved["figures"])
-            record.failures = {node_of(s): why for s, why in saved["failures"].items()}
-            for site, counts in saved["traffic"]:
-                record.traffic[node_of(site)]._add(Traffic(**counts))
-            record.metrics = saved.get("metrics")
-            if scores := section(state, f"scores.{index}"):  # as format 1 has them
-                record.metrics = Confusion.from_message(
-                    scores, scores["labels"]
-                ).scores()
-            self.rounds.append(record)

@@ -10,7 +10,7 @@ from .._config.options import Options
 from .._config.policy import SitePolicy
 from .._config.study import Study
 from .._protocol.message import RefusalError, wire_size
-from .._server.coordinator import Coordinator
+from .._server.driver import Driver
 from .._server.envelope import Envelope
 from .._site.site import Site
 from .._utils.typing import Array, DPHook
@@ -24,7 +24,7 @@ def simulate(
     policy: SitePolicy,
     dp_hook: DPHook | None = None,
     log: Callable[[str], None] | None = None,
-) -> Coordinator:
+) -> Driver:
     """Train on sites that are each given as a name, rows, labels and weights."""
     policies = dict.fromkeys((name for name, *_ in parts), policy)
     if options.secure_aggregation is True:
@@ -36,13 +36,13 @@ def simulate(
         )
         options = replace(options, study=study)
         policies = {name: made_up_policy(policy, study, name) for name in policies}
-    coordinator = Coordinator(options, eval_set, log=log)
+    driver = Driver(options, eval_set, log=log)
     sites = (
         Site(X, y, name, policies[name], dp_hook=dp_hook, sample_weight=weights)
         for name, X, y, weights in parts
     )
-    run_in_process(coordinator, sites)
-    return coordinator
+    run_in_process(driver, sites)
+    return driver
 
 
 def _weighted(X: Any, y: Any, weights: Array | None) -> tuple[Any, Any]:
@@ -53,7 +53,7 @@ def _weighted(X: Any, y: Any, weights: Array | None) -> tuple[Any, Any]:
     return X[kept], y[kept]
 
 
-def run_in_process(coordinator: Coordinator, sites: Iterable[Site]) -> None:
+def run_in_process(driver: Driver, sites: Iterable[Site]) -> None:
     """Train to the end. The caller owns every site, so a site's error is raised."""
     nodes = {site.name: site for site in sites}
 
@@ -68,9 +68,9 @@ def run_in_process(coordinator: Coordinator, sites: Iterable[Site]) -> None:
             arrays = reply.arrays
             yield Envelope(name, name, arrays, wire_size(arrays))
 
-    while not coordinator.done:
-        coordinator.receive(deliver(coordinator.requests(nodes)))
-        for name, reason in coordinator.roster.missing.items():
+    while not driver.done:
+        driver.receive(deliver(driver.requests(nodes)))
+        for name, reason in driver.roster.missing.items():
             raise ValueError(f"Site {name!r} cannot take part: {reason}.")
-        if requests := coordinator.evaluation_requests(nodes):
-            coordinator.receive_evaluations(deliver(requests))
+        if requests := driver.evaluation_requests(nodes):
+            driver.receive_evaluations(deliver(requests))

@@ -1,6 +1,9 @@
-"""The one gate through which anything leaves a site."""
+"""The one gate through which anything leaves a site.
 
-from collections.abc import Callable, Collection, Sequence
+It alone refuses, counts, masks and adds noise. Each `release_*` method serves one base
+class of query, and no query's own code can get round it.
+"""
+
 from dataclasses import replace
 from functools import partial
 from os import fspath
@@ -9,78 +12,88 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .._config.policy import (
-    UNRESTRICTED,
     SitePolicy,
-    check_row_share,
+    allows_histograms,
     check_rows_allowed,
     check_run_cost,
     check_spend,
     check_sums_allowed,
-    in_force,
+    fewest_in_a_count,
 )
 from .._config.study import Study
-from .._preprocessing.preprocessor import read_preprocessor
+from .._federation.dataset import Dataset
+from .._federation.handshake import Handshake, Invitation
+from .._federation.local import LocalData
+from .._federation.query import NoisySumQuery, Query, RowQuery, Sends, SumQuery
+from .._federation.request import Header
+from .._federation.study_rules import check_classes, check_columns
 from .._privacy.ledger import IN_MEMORY, Ledger
 from .._privacy.mechanism import Release, check_sampler
-from .._protocol.delta import LostError, unpacked
 from .._protocol.message import (
-    FLOATS,
     MalformedError,
     Message,
     RefusalError,
     compose,
     n_floats,
-    nest,
-    section,
-    take,
-    take_counts,
-    take_text,
-    unpack,
     write_labels,
     write_matrix,
 )
-from .._protocol.replies import NoisySumsReply, Reply, RowsReply, Sends, SumsReply
 from .._protocol.spec import GRID
-from .._svm.rows import Rows, stack, write_weights
-from .._utils.matrices import dense
-from .._utils.typing import Array, DPHook
-from .data import SiteData
-from .limits import check_size
-from .outgoing import Outgoing, logged, logger, refusal
+from .._secagg.keys import MAX_MASKED_FOLDS
+from .._svm.rows import stack, write_weights
+from .._utils.typing import DPHook
+from . import description
+from .cap import count_against_cap
+from .hook import hooked_rows
+from .outgoing import ChangedDataError, Outgoing, logger
+from .per_record import no_rows
+from .tables import SiteTables
 
 if TYPE_CHECKING:
     from .masking import Masking, Masks
 
-_NO_IDS = np.empty(0, np.int64)
+MAX_RUN_COST = 1e6
 _ONLY_MASKED = (
     "it has an identity_key, and so sends only masked sums; the run must set "
     "secure_aggregation, with method='sums' or 'private'"
 )
+_NO_MASKS = (
+    "it cannot mask its sums: its policy must set identity_key, and a study file with "
+    "the roster (identity-key and study in node config)"
+)
 
 
 class Gate:
-    """Applies a site's policy and hook to each reply, and records what leaves.
+    """Applies a site's policy, hook, masks and noise to each reply.
 
-    `memory` holds what a hook made of each row, what counts against a cap, the run's
-    secret key, the last request's large arrays, and any ledger that has no file.
+    Parameters
+    ----------
+    site : str
+    policy : SitePolicy
+    dp_hook : callable or None
+    study : Study
+        The site's own study file.
+
+    Attributes
+    ----------
+    memory : dict of str to ndarray
+        What must outlive a request: hooked rows, the count against a cap, the run's
+        secret key, the last request's large arrays, and any ledger that has no file.
+    masking : Masking or None
+        None unless the policy has an identity key.
     """
 
     def __init__(
-        self,
-        site: str,
-        policy: SitePolicy,
-        dp_hook: DPHook | None,
-        keeps_memory: bool,
-        study: Study,
+        self, site: str, policy: SitePolicy, dp_hook: DPHook | None, study: Study
     ) -> None:
-        self._site, self._policy, self.dp_hook = site, policy, dp_hook
-        self._study = study
         self.memory: Message = {}
-        self._keeps_memory = keeps_memory
-        self._ledger_path = fspath(policy.ledger or IN_MEMORY)
         self.masking: Masking | None = None
-        self.masks: Masks | None = None  # for the request at hand
-        self._is_key_request = False
+        self._site = site
+        self._policy = policy
+        self._dp_hook = dp_hook
+        self._study = study
+        self._masks: Masks | None = None  # for the request at hand
+        self._has_masks = False  # whether that request has masks, or asks for a key
         if policy.identity_key is not None:
             from .._secagg.identity import Identity
             from . import masking  # Most sites need no cryptography.
@@ -88,250 +101,281 @@ class Gate:
             identity = Identity(site, policy.identity_key, study)
             self.masking = masking.Masking(identity, study, policy.max_colluding)
 
-    def respond(
-        self, arrays: Sequence[Array], answer: Callable[[str, Message], Outgoing]
-    ) -> Outgoing:
-        """Return the logged reply to a request: a refusal, if anything fails."""
-        kept = section(self.memory, "kept")
-        self.memory = {
-            k: v for k, v in self.memory.items() if not k.startswith("kept.")
-        }
-        try:
-            request, keeps = unpacked(unpack(arrays), kept)
-            purpose = take_text(request, "purpose")
-            # These two stay out of the ledger, which must know a repeated request.
-            del request["purpose"]
-            ticket = {}
-            if "ticket" in request:
-                ticket["ticket"] = take_counts(request, "ticket")
-                del request["ticket"]
-            check_size(request)
-            if self._open_masks(purpose, request):
-                reply = answer(purpose, request)
-            else:
-                reply = Outgoing(compose(lost_key=True))
-            # They may be other sites' rows, and no request builds on one for scores.
-            if keeps and self._keeps_memory and purpose != "scores":
-                self.memory |= nest("kept", keeps)
-                ticket |= compose(keeps=True)
-            if "method" in request:
-                purpose = f"{request['method']}: {purpose}"
-            reply = replace(reply, message=reply.message | ticket, purpose=purpose)
-        except LostError:
-            reply = Outgoing(compose(lost_arrays=True), purpose="lost arrays")
-        except Exception as error:
-            reply = refusal(error)
-        return logged(reply, self._policy.send_log)
+    def open(self, header: Header, query: Query, request: Message) -> None:
+        """Begin a request, and check its keys if it has any."""
+        self._masks = None
+        is_key_request = isinstance(query, Invitation) and bool(query.masks_run)
+        self._has_masks = is_key_request or header.masks is not None
+        if not self._has_masks:
+            return
+        if self.masking is None:
+            raise RefusalError(_NO_MASKS)
+        if header.masks is not None:
+            self._masks = self.masking.open(header.masks, request, self.memory)
+        if query.folds and query.folds.n_folds > MAX_MASKED_FOLDS:
+            raise RefusalError(f"under masks it takes at most {MAX_MASKED_FOLDS} folds")
 
-    def permit(self, sends: Sends, use: str = "", takes_hook: bool = True) -> None:
+    def permit(self, sends: Sends, use: str = "", accepts_dp_hook: bool = True) -> None:
         """Refuse, before any work, a kind of reply that may not leave."""
-        if self.dp_hook is not None and not takes_hook:
+        if self._dp_hook is not None and not accepts_dp_hook:
             raise RefusalError(
                 f"it has a dp_hook, and {use} would send data without that noise; "
                 "use method='pooling', untuned"
             )
-        if self.masking and (
-            sends is Sends.ROWS or not (self.masks or self._is_key_request)
-        ):
+        if self.masking and (sends is Sends.ROWS or not self._has_masks):
             raise RefusalError(_ONLY_MASKED)
-        if sends is Sends.NOISY_SUMS:
+        if sends is Sends.ROWS:
+            check_rows_allowed(self._policy)
+        elif sends is Sends.SUMS:
+            check_sums_allowed(self._policy)
+        else:
             check_sampler()
             check_spend(self._policy, 0)
-        else:
-            (check_rows_allowed if sends is Sends.ROWS else check_sums_allowed)(
-                self._policy
-            )
 
-    def log_policy(self) -> None:
-        is_made_up = self.masking and self.masking.identity.is_made_up
-        is_simulated = self._policy is UNRESTRICTED or self._policy.ledger == IN_MEMORY
-        if not is_simulated and not is_made_up:
-            logger.info("Site %r has the policy %s", self._site, in_force(self._policy))
-
-    def has_changed(self, data: SiteData, request: Message) -> bool:
-        """The server keeps the checksum, unless a hook forbids anything so exact."""
-        if self.dp_hook is not None:
-            first = self.memory.setdefault("checksum", np.array(data.checksum))
-            return int(first) != data.checksum
-        return int(request.get("checksum", data.checksum)) != data.checksum
-
-    def release_counts(
-        self, reply: SumsReply, n_rows: int, groups: Collection[str] = ("training",)
-    ) -> Outgoing:
-        """Let out sums that no cap counts, over the rows of these `groups`."""
-        self.permit(Sends.SUMS)
-        message = compose(kind=Sends.SUMS)
-        if not self.masking:
-            return Outgoing(message | reply.sums | reply.facts, n_examples=n_rows)
-        if not self.masks:
-            raise RefusalError(_ONLY_MASKED)
-        return Outgoing(
-            message | self.masks.over_exact(reply.sums, groups), n_examples=1
-        )
-
-    def unless_failing(self, answer: Callable[[], Outgoing], group: str) -> Outgoing:
-        """Under masks a failure is masked too: a refusal could depend on the rows."""
-        try:
-            return answer()
-        except Exception as error:
-            if not self.masks or isinstance(error, RefusalError):
-                raise
-            message = compose(kind=Sends.SUMS) | self.masks.over_exact(None, [group])
-            return Outgoing(message, n_examples=1, error=error)
-
-    def release_key(
-        self, public: Message, request: Message, data: bytes | None
-    ) -> Outgoing:
-        """Let out a key for the run's masks, beside what is public anyway."""
-        assert self.masking is not None
-        offer = self.masking.offer_key(request, self.memory, data)
-        return Outgoing(public | offer, n_examples=1)
-
-    def release(
-        self, reply: Reply, request: Message, data: SiteData, whole: SiteData
-    ) -> Outgoing:
-        """Let out rows or sums of `data`, which is all or part of the `whole` table."""
-        preprocessor = read_preprocessor(request)
-        if isinstance(reply, SumsReply):
-            # The server chooses the features, so more of them must not make sums cheap.
-            width = min(data.rows(preprocessor, False).X.shape[1], data.n_columns)
-            self._count(request, whole, _NO_IDS, n_floats(reply.sums) / max(1, width))
-            return self.release_counts(reply, len(data.y))
-        assert isinstance(reply, RowsReply)
-        self.permit(Sends.ROWS)
-        own = data.rows(preprocessor, distinct=True)
-        rows = own[reply.ids]
-        self._count(request, whole, reply.ids, 0)
-        if self.dp_hook is not None:
-            # Echoed vectors stay: they are not this site's to noise.
-            hook = partial(_apply, self.dp_hook, data.places_in(preprocessor))
-            rows = replace(rows.once(), X=self._noised(hook, own, reply.ids))
-        elif reply.echoed and (echoed := Rows.from_message(reply.echoed)):
-            rows = stack([rows, echoed])
-        message = compose(kind=Sends.ROWS) | reply.sums | reply.facts
-        message |= compose(
-            ids=reply.ids, multiplicity=rows.multiplicity.astype(np.int64)
-        )
-        message |= write_matrix("rows", rows.X) | write_weights(rows)
-        message |= write_labels(rows.y.present())
-        return Outgoing(message, data.row_numbers(reply.ids), len(data.y))
-
-    def release_reservation(self, public: Message, request: Message) -> Outgoing:
-        """Set a private run's budget aside, and let out what is public anyway."""
-        if not 0 <= (cost := float(take(request, "cost", FLOATS))) < 1e6:
-            raise MalformedError("its privacy cost is out of range")
-        check_run_cost(self._study, cost)
-        self._ledger().reserve(str(request.get("run", "")), cost)
+    def check_unchanged(self, header: Header, tables: SiteTables, sends: Sends) -> None:
+        """Raise `ChangedDataError` if the rows are not those of the handshake."""
         if self.masking:
-            return self.release_key(public, request, None)
-        return Outgoing(public, n_examples=1)
+            has_changed = self.masking.has_changed(self.memory, tables.digest)
+        else:
+            checksum = tables.training(sends).checksum
+            earlier = header.checksum
+            if self._dp_hook is not None:  # It may send nothing so exact, so it keeps it.
+                earlier = int(self.memory.setdefault("checksum", np.array(checksum)))
+            has_changed = earlier not in (None, checksum)
+        if has_changed:
+            raise ChangedDataError
 
-    def release_noisy(self, reply: NoisySumsReply, request: Message) -> Outgoing:
-        """Nothing here may depend on a row, other than through `Release.noised`."""
-        releases = {
-            name: Release(values, sensitivity, float(cost))
-            for (name, values), sensitivity, cost in zip(
-                reply.sums.items(), reply.sensitivities, reply.costs, strict=True
+    def release_handshake(
+        self, header: Header, invitation: Invitation, tables: SiteTables, sends: Sends
+    ) -> tuple[Handshake, int]:
+        """Return what may leave about the training rows, and their number if that may."""
+        self.permit(sends)
+        if sends is Sends.NOISY_SUMS:
+            width = tables.per_record.count_columns(invitation.names)
+            self._reserve(header.run, invitation.cost)
+            return self._with_key(description.only_width(width), invitation, None), 1
+        if self.masking:
+            self._check_maskable(tables)
+            columns = description.describe_columns(tables.all_rows, invitation.preprocess)
+            return self._with_key(columns, invitation, tables.digest), 1
+        self.check_unchanged(header, tables, sends)
+        has_hook = self._dp_hook is not None
+        handshake = description.describe_rows(
+            tables, sends, invitation, self._policy, has_hook
+        )
+        return handshake, handshake.statistics.n_rows
+
+    def release_validator(
+        self, invitation: Invitation, tables: SiteTables
+    ) -> tuple[Handshake, int]:
+        """Do the same for a site that only scores, and so needs to allow only sums."""
+        self.permit(Sends.SUMS)
+        handshake = replace(description.only_width(0), is_validator=True)
+        if self.masking:
+            return self._with_key(handshake, invitation, None), 1
+        return description.with_test_rows(handshake, tables, self._policy), 0
+
+    def release_rows(
+        self, header: Header, query: RowQuery, tables: SiteTables
+    ) -> Outgoing:
+        """Copy the rows that a query chooses, and let them out."""
+        self.permit(Sends.ROWS, header.purpose, query.accepts_dp_hook)
+        dataset = tables.all_rows
+        data = self._local_data(header, tables, dataset, Sends.ROWS)
+        selection = query.select(data)
+        ids = selection.ids
+        count_against_cap(self._policy, self.memory, header, dataset, ids=ids)
+        rows = data.rows[ids]
+        if self._dp_hook is not None:  # Echoed rows stay: they are not its own to noise.
+            X = hooked_rows(self._dp_hook, self.memory, dataset, header.preprocessor, ids)
+            rows = replace(rows.once(), X=X)
+        elif selection.echoed:
+            rows = stack([rows, selection.echoed])
+        message = selection.figures | write_matrix("rows", rows.X)
+        message |= compose(ids=ids, multiplicity=rows.multiplicity.astype(np.int64))
+        message |= write_weights(rows) | write_labels(rows.y.present())
+        return Outgoing(message, dataset.row_numbers(ids), len(dataset))
+
+    def release_sums(
+        self, header: Header, query: SumQuery, tables: SiteTables
+    ) -> Outgoing:
+        """Let out sums without noise: counted against any cap, and masked if need be."""
+        self.permit(query.sends, header.purpose, query.accepts_dp_hook)
+        if query.sends_histograms and not allows_histograms(self._policy):
+            raise RefusalError(
+                f"{header.purpose} sends histograms of its rows' scores, which its cap "
+                "cannot count; it must set allow_sums (allow-sums=true in node config)"
             )
-        }
+        self._check_listed(tables, query.group)
+        dataset = self._dataset_for(query, tables)
+        data = self._local_data(header, tables, dataset, query.sends)
+        if self.masking:
+            return self._release_masked(header, query, tables, data)
+        sums = self._counted_sums(header, query, tables, data)
+        loss, metrics = query.metrics(sums)
+        return Outgoing(sums, n_examples=len(dataset), loss=loss, metrics=metrics)
 
-        if self.masking and not self.masks:
-            raise RefusalError(_ONLY_MASKED)
-        masks, n_sharing = self.masks, self.masks.keys.n_honest if self.masks else 1
+    def release_noisy(
+        self, header: Header, query: NoisySumQuery, tables: SiteTables, request: Message
+    ) -> Outgoing:
+        """Pay for sums, and let them out with noise.
+
+        Nothing here may depend on a row, other than through `Release.noised`. So the
+        query is answered on no rows first, and whatever can go wrong does so there: work
+        on the rows that ended in a refusal would let the server time it for free.
+        """
+        self.permit(Sends.NOISY_SUMS, header.purpose, query.accepts_dp_hook)
+        with np.errstate(all="ignore"):  # Even a warning would depend on a row.
+            return self._release_noisy(header, query, tables, request)
+
+    def _release_noisy(
+        self, header: Header, query: NoisySumQuery, tables: SiteTables, request: Message
+    ) -> Outgoing:
+        data = tables.per_record
+        data.is_quiet = not query.is_first
+        check_classes(tables.study, query.classes)
+        if header.preprocessor:
+            check_columns(tables.study, header.preprocessor.features, with_bounds=True)
+        data.check(header.preprocessor, query.classes, query.n_features)
+        releases = _blank_releases(query, header)
+        masks = self._masks
+        n_sharing = masks.keys.n_honest if masks else 1
 
         def noised_sums() -> Message:
-            for more in reply.more:
-                for name, it in releases.items():
-                    releases[name] = replace(it, values=more[name] + it.values)
-            steps = {name: it.noised(n_sharing) for name, it in releases.items()}
+            sums = {name: release.values for name, release in releases.items()}
+            for rows in data.chunks(header.preprocessor, query.classes, query.n_features):
+                sums = {k: sums[k] + part for k, part in query.compute(rows).items()}
+            steps = {
+                name: replace(release, values=sums[name]).noised(n_sharing)
+                for name, release in releases.items()
+            }
             if masks:
-                return masks.over_noisy(steps)
-            return {name: it * GRID for name, it in steps.items()}
+                return masks.mask_noisy(steps)
+            return {name: values * GRID for name, values in steps.items()}
 
         cost = sum(release.cost for release in releases.values())
-        is_last = "left" in request and int(take_counts(request, "left")) == 1
         # New masks need new noise, which is charged: the server may hold the old reply.
         key = compose(binding=masks.binding.hex()) if masks else request
-        run, ledger = str(request.get("run", "")), self._ledger()
-        sums = ledger.release(run, key, cost, noised_sums, is_last, n_sharing)
-        return Outgoing(compose(kind=Sends.NOISY_SUMS) | sums, n_examples=1)
+        sums = self._ledger().release(
+            header.run, key, cost, noised_sums, header.is_last, n_sharing
+        )
+        return Outgoing(sums, n_examples=1)
 
-    def _open_masks(self, purpose: str, request: Message) -> bool:
-        """Check a request's keys, if any. False means that this site's own is lost."""
-        self.masks, self._is_key_request = None, False
-        if not section(request, "masks"):
-            return True
-        if self.masking is None:
-            raise RefusalError(
-                "it cannot mask its sums: its policy must set identity_key, and a "
-                "study file with the roster (identity-key and study in node config)"
+    def _release_masked(
+        self, header: Header, query: SumQuery, tables: SiteTables, data: LocalData
+    ) -> Outgoing:
+        """Mask the sums. A failure is masked too, since it could depend on the rows."""
+        assert self._masks is not None
+        if not query.is_maskable:
+            raise RefusalError("under masks it gives no figure about itself alone")
+        spec = query.reply_spec()
+        try:
+            sums = self._counted_sums(header, query, tables, data)
+            message = self._masks.mask_exact(spec, sums, query.group)
+        except RefusalError:
+            raise
+        except Exception as error:
+            message = self._masks.mask_exact(spec, None, query.group)
+            return Outgoing(message, n_examples=1, error=error)
+        return Outgoing(message, n_examples=1)
+
+    def _counted_sums(
+        self, header: Header, query: SumQuery, tables: SiteTables, data: LocalData
+    ) -> Message:
+        sums = query.compute(data)
+        if query.is_capped:
+            # The server chooses the features, so more of them must not make sums cheap.
+            width = min(data.rows.X.shape[1], data.dataset.n_columns)
+            worth = n_floats(sums) / max(1, width)
+            count_against_cap(
+                self._policy, self.memory, header, tables.all_rows, rows_in_sums=worth
             )
-        if purpose == "set-up" and "masks.keys" not in request:
-            self._is_key_request = True
-            return True
-        self.masks = self.masking.open(purpose, request, self.memory)
-        return self.masks is not None
+        return sums
+
+    def _dataset_for(self, query: SumQuery, tables: SiteTables) -> Dataset:
+        """Return the rows that a query may sum."""
+        if query.group == "training":
+            return tables.training(query.sends)
+        test_rows = tables.test_rows
+        if self.masking:  # Masks hide small counts, so every listed row is in.
+            if test_rows and self._site in self.masking.identity.roster.groups["test"]:
+                return test_rows
+            return Dataset(np.empty((0, 0)), no_rows(0, np.empty(0)).y, "")
+        if test_rows is None:
+            raise RefusalError("it has no test rows")
+        shown = test_rows.without_rare(fewest_in_a_count(self._policy), 1)
+        if not len(shown):
+            raise RefusalError("no class of its test rows has min_class_rows rows")
+        return shown
+
+    def _local_data(
+        self, header: Header, tables: SiteTables, dataset: Dataset, sends: Sends
+    ) -> LocalData:
+        rank = header.rank
+        first_folds = 0 if header.first_folds is None else header.first_folds
+        if self._masks:  # The server may not choose in which fold a site begins.
+            rank = first_folds = self._masks.rank
+        return LocalData(
+            dataset,
+            header.preprocessor,
+            tables.study,
+            is_distinct=sends is Sends.ROWS,
+            min_fold_rows=1 if sends is Sends.ROWS else self._policy.min_class_rows,
+            rank=rank,
+            first_folds=first_folds,
+            is_seen_alone=self._masks is None,
+            allows_histograms=allows_histograms(self._policy),
+        )
+
+    def _check_maskable(self, tables: SiteTables) -> None:
+        """Refuse to offer a key for data that the study file does not describe."""
+        assert self.masking is not None
+        if tables.task.has_classes and not tables.study.classes:
+            raise RefusalError("under masks its study file must list the classes")
+        self._check_listed(tables, "training")
+        self._check_listed(tables, "test")
+        if not self.masking.identity.is_made_up:
+            for note in tables.all_rows.notes:
+                logger.warning("Site %r: %s.", self._site, note)
+
+    def _check_listed(self, tables: SiteTables, group: str) -> None:
+        """Refuse to send zeros where the other sites count on its rows to hide theirs."""
+        if not self.masking or self.masking.identity.is_made_up:
+            return
+        rows = tables.test_rows if group == "test" else tables.training(Sends.SUMS)
+        if not rows and self._site in self.masking.identity.roster.groups[group]:
+            raise RefusalError(
+                f"it has no {group} rows that it may sum, but its study file counts on "
+                "them; correct test_sites and validators at every site"
+            )
+
+    def _with_key(
+        self, handshake: Handshake, invitation: Invitation, digest: bytes | None
+    ) -> Handshake:
+        if self.masking is None:
+            return handshake
+        if not invitation.masks_run:
+            raise RefusalError(_ONLY_MASKED)
+        return self.masking.offer_key(handshake, invitation.masks_run, self.memory, digest)
+
+    def _reserve(self, run: str, cost: float) -> None:
+        if not 0 <= cost < MAX_RUN_COST:
+            raise MalformedError("its privacy cost is out of range")
+        check_run_cost(self._study, cost)
+        self._ledger().reserve(run, cost)
 
     def _ledger(self) -> Ledger:
-        return Ledger(
-            self._ledger_path, self.memory, partial(check_spend, self._policy)
-        )
-
-    def _count(
-        self, request: Message, data: SiteData, ids: Array, worth: float
-    ) -> None:
-        """Count rows, and sums that are `worth` so many rows, against max_row_share.
-
-        The server's word can only add to the count, as it must after a restart.
-        """
-        policy = self._policy
-        if policy.max_row_share == 1:
-            return
-        worth *= not policy.allow_sums
-        if not len(data.y) or not (worth or len(ids)):
-            return
-        told, in_sums = _NO_IDS, float(self.memory.get("in_sums", 0))
-        if "disclosed" in request:
-            told = take_counts(request, "disclosed", None)
-        if "in_sums" in request and not policy.allow_sums:
-            in_sums = max(in_sums, float(take(request, "in_sums", FLOATS)))
-        earlier = self.memory.get("disclosed", _NO_IDS)
-        disclosed, n_left = np.unique(np.concatenate([earlier, told, ids])), 0.0
-        if len(disclosed):
-            # Other columns would merge other rows, and give the same ids to new ones.
-            preprocessor = read_preprocessor(request)
-            told_of = [str(request.get(it, "")) for it in ("study", "task")]
-            told_of.append(preprocessor.to_json() if preprocessor else "")
-            columns = np.array("".join(told_of))
-            if self.memory.setdefault("preprocessor", columns) != columns:
-                raise RefusalError(
-                    "the run's preprocessing changed after rows had left"
-                )
-            multiplicity = data.rows(preprocessor, distinct=True).multiplicity
-            n_left = multiplicity[disclosed[disclosed < len(multiplicity)]].sum()
-        in_sums += worth
-        check_row_share(policy, (n_left + in_sums) / len(data.y), in_sums > 0)
-        self.memory |= compose(disclosed=disclosed, in_sums=in_sums)
-
-    def _noised(self, hook: DPHook, own: Rows, ids: Array) -> Array:
-        """Hook each row once: fresh noise on a repeat could be averaged away."""
-        known = self.memory.get("ids", _NO_IDS)
-        noised = self.memory.get("rows", dense(own.X[:0]))
-        if len(new := np.setdiff1d(ids, known)):
-            rows = own[new]
-            result = hook(dense(rows.X), rows.y.values())
-            known, noised = np.append(known, new), np.concatenate([noised, result])
-            order = np.argsort(known)
-            known, noised = known[order], noised[order]
-            self.memory |= compose(ids=known, rows=noised)
-        return np.asarray(noised[known.searchsorted(ids)])
+        path = fspath(self._policy.ledger or IN_MEMORY)
+        return Ledger(path, self.memory, partial(check_spend, self._policy))
 
 
-def _apply(hook: DPHook, places: Array, X: Array, y: Array) -> Array:
-    """Run a hook on columns in the site's own order, which no server can change."""
-    result = np.asarray(hook(X[:, places], y), np.float64)
-    if result.shape != X.shape or not np.isfinite(result).all():
-        raise RefusalError(
-            "its dp_hook must return finite numbers in the shape of its X"
-        )
-    return result[:, np.argsort(places)]
+def _blank_releases(query: NoisySumQuery, header: Header) -> dict[str, Release]:
+    """Answer a query on no rows, and give each sum its sensitivity and its cost."""
+    sums = query.compute(no_rows(query.n_features, query.classes))
+    if header.costs is None or len(header.costs) != len(sums):
+        raise MalformedError("it must give a cost for each sum")
+    sensitivities = query.sensitivities()
+    return {
+        name: Release(values, sensitivities[name], float(cost))
+        for (name, values), cost in zip(sums.items(), header.costs, strict=True)
+    }

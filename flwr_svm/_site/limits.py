@@ -11,18 +11,19 @@ from .._protocol.message import Message, RefusalError
 from .._svm.primal import MAX_LANDMARKS
 from .._utils.validation import MAX_CLASSES
 
+MAX_PROBES = 256
 # By an array's name, in any section of a request: what it counts, along which axis,
 # and the most that there may be.
 _LIMITS = {
     "classes": ("classes", 0, MAX_CLASSES),
     "intercept": ("classes", 0, MAX_CLASSES),
-    "seeds": ("classes", 0, MAX_CLASSES),
+    "quotas": ("classes", 0, MAX_CLASSES),
     "landmarks": ("landmarks", 0, MAX_LANDMARKS),
-    "stand_ins": ("stand-ins", 0, 2 * (MAX_LANDMARKS + MAX_CLASSES)),
-    "riders": ("further models", 0, N_FOLDS + MAX_SITES_LEFT_OUT),
-    "probes": ("probes", -1, 256),
     "frequencies": ("landmarks", -1, MAX_LANDMARKS),
-    "basis": ("terms", -1, MAX_LANDMARKS + 1),
+    "points": ("synthetic points", 0, 2 * (MAX_LANDMARKS + MAX_CLASSES)),
+    "fold_coef": ("further models", 0, N_FOLDS + MAX_SITES_LEFT_OUT),
+    "probes": ("probes", -1, MAX_PROBES),
+    "basis": ("features", -1, MAX_LANDMARKS + 1),
     "gammas": ("candidates", 0, MAX_FITS),
 }
 
@@ -31,16 +32,18 @@ def check_size(request: Message) -> None:
     """Refuse, before any work, a request that asks for more than any run does."""
     n_fits = 0
     for key, array in request.items():
-        name, shape = key.rpartition(".")[2], np.atleast_1d(array).shape
+        name = key.rpartition(".")[2]
+        shape = np.atleast_1d(array).shape
         if name in _LIMITS:
             what, axis, limit = _LIMITS[name]
             _check(shape[axis], what, limit)
         elif name in ("labels", "label_names"):
             _check(len(np.unique(array)), "classes", MAX_CLASSES)
-        elif name == "folds":
+        elif name == "held_out_folds":
             n_fits += shape[0]
     _check(n_fits, "candidates times folds", MAX_FITS)
-    if (preprocessor := read_preprocessor(request)) and preprocessor.features:
+    preprocessor = read_preprocessor(request)
+    if preprocessor and preprocessor.features:
         _check(preprocessor.n_features_out, "features", MAX_FEATURES)
 
 

@@ -1,5 +1,6 @@
 """The last step before anything leaves a site: its own record of it."""
 
+from .._protocol.delta import MissingBaseError
 import json
 import logging
 import os
@@ -28,9 +29,25 @@ class LoggedError(DataError):
     """An error whose text may leave, and is in the send log if there is one."""
 
 
+class ChangedDataError(Exception):
+    """The site's rows are not those of its handshake."""
+
+
+class LostKeyError(Exception):
+    """The request lists a key for this site whose secret half it no longer has."""
+
+
+# What the server can mend or must report, by the array that tells it so.
+_SIGNALS = {
+    ChangedDataError: "changed",
+    LostKeyError: "lost_key",
+    MissingBaseError: "lost_arrays",
+}
+
+
 @dataclass(frozen=True)
 class Outgoing:
-    """A reply, with all that a carrier may send beside it."""
+    """A reply, with all that a transport may send beside it."""
 
     message: Message
     row_numbers: Array = field(default_factory=lambda: np.empty(0, np.int64))
@@ -45,8 +62,11 @@ class Outgoing:
         return pack(self.message)
 
 
-def refusal(error: Exception) -> Outgoing:
+def refusal(error: Exception, receipt: Message | None = None) -> Outgoing:
     """Reply in place of an exception, whose text may hold data."""
+    if type(error) in _SIGNALS:
+        signal = _SIGNALS[type(error)]
+        return Outgoing({signal: np.array(True)} | (receipt or {}), purpose=signal)
     if isinstance(error, RefusalError):
         reason = str(error)
     elif isinstance(error, MalformedError):

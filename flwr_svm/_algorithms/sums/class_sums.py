@@ -1,0 +1,153 @@
+"""The two queries that show where the rows of each class lie."""
+
+from abc import ABC
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Annotated
+
+import numpy as np
+
+from ..._federation.local import LocalData
+from ..._federation.query import SumQuery
+from ..._protocol.codec import INLINE, ArrayOf, Floats, Ints, Naturals
+from ..._protocol.message import MalformedError, Message, compose
+from ..._protocol.spec import Reals, Spec
+from ..._svm.kernels import blocks, kernel_against
+from ..._svm.params import Params
+from ..._svm.primal import Scaling
+from ..._svm.rows import Rows
+from ..._utils.typing import Array
+from .sizing import PRODUCT_CELLS, ROWS_PER_MEAN, rows_for_covariance
+
+
+@dataclass(frozen=True)
+class ClassSums(SumQuery, ABC):
+    """Sums by class over scaled rows, each entry at most `bound` in size.
+
+    A site whose reply can be read alone leaves out what has too few rows. Otherwise it
+    leaves out nothing, as that could leave one site in the total.
+    """
+
+    classes: Annotated[Array, ArrayOf("n_classes")]
+    scaling: Annotated[Scaling, INLINE]
+    bound: float
+
+    def _members(self, rows: Rows) -> list[Array]:
+        codes = rows.y.codes_in(self.classes)
+        return [np.flatnonzero(codes == code) for code in range(len(self.classes))]
+
+    def _blocks(self, rows: Rows, members: Array, width: int) -> Iterator[tuple[Array, Array]]:
+        """Yield scaled rows, and their multiplicity."""
+        for block in blocks(len(members), width):
+            indices = members[block]
+            yield self.scaling(rows.X[indices]), rows.multiplicity[indices]
+
+
+@dataclass(frozen=True)
+class ClassMoments(ClassSums):
+    """Asks for each class's sums and squares, and each group's products.
+
+    Parameters
+    ----------
+    groups : ndarray of shape (n_classes,)
+        The index of each class's covariance, or -1.
+    """
+
+    groups: Annotated[Array, Ints("n_classes")]
+
+    def __post_init__(self) -> None:
+        if self._n_groups * self._n_products > PRODUCT_CELLS:
+            raise MalformedError("it asks for too many covariances")
+
+    @property
+    def _n_groups(self) -> int:
+        return int(self.groups.max(initial=-1)) + 1
+
+    @property
+    def _n_products(self) -> int:
+        n_columns = len(self.scaling.centre)
+        return n_columns * (n_columns + 1) // 2
+
+    def reply_spec(self) -> Spec:
+        by_class = Reals(self.classes.shape, self.bound)
+        by_column = Reals((len(self.classes), len(self.scaling.centre)), self.bound)
+        spec = {"counts": by_class, "sums": by_column, "squares": by_column}
+        if self._n_groups:
+            spec["product_counts"] = by_class
+            spec["product_sums"] = by_column
+            spec["products"] = Reals((self._n_groups, self._n_products), self.bound)
+        return spec
+
+    def compute(self, data: LocalData) -> Message:
+        n_columns = len(self.scaling.centre)
+        members = self._members(data.rows)
+        sizes = np.array([len(indices) for indices in members])
+        has_products = self.groups >= 0
+        if data.is_seen_alone:
+            sizes[sizes < ROWS_PER_MEAN] = 0
+            group_sizes = (self.groups[:, None] == self.groups) @ sizes
+            has_products &= group_sizes >= rows_for_covariance(n_columns)
+
+        counts = np.zeros(len(sizes))
+        sums = np.zeros((len(sizes), n_columns))
+        squares = np.zeros((len(sizes), n_columns))
+        products = np.zeros((self._n_groups, n_columns, n_columns))
+        for code in np.flatnonzero(sizes):
+            for Z, multiplicity in self._blocks(data.rows, members[code], n_columns):
+                counts[code] += multiplicity.sum()
+                sums[code] += multiplicity @ Z
+                squares[code] += multiplicity @ Z**2
+                if has_products[code]:
+                    products[self.groups[code]] += Z.T @ (multiplicity[:, None] * Z)
+
+        reply = compose(counts=counts, sums=sums, squares=squares)
+        if self._n_groups:
+            reply["product_counts"] = counts * has_products
+            reply["product_sums"] = sums * has_products[:, None]
+            reply["products"] = products[:, *np.triu_indices(n_columns)]
+        return reply
+
+
+@dataclass(frozen=True)
+class KernelSums(ClassSums):
+    """Asks, for each gamma, for the kernel between each point and its class's rows.
+
+    Parameters
+    ----------
+    params : Params
+    gammas : ndarray of shape (n_gammas,)
+    points : ndarray of shape (n_points, n_columns)
+        Sorted by class.
+    sizes : ndarray of shape (n_classes,)
+        The number of points of each class.
+    min_rows : ndarray of shape (n_classes,)
+    """
+
+    params: Params
+    gammas: Annotated[Array, Floats(None)]
+    points: Annotated[Array, Floats(None, None)]
+    sizes: Annotated[Array, Naturals("n_classes")]
+    min_rows: Annotated[Array, Naturals("n_classes")]
+
+    def __post_init__(self) -> None:
+        if self.points.shape != (self.sizes.sum(), len(self.scaling.centre)):
+            raise MalformedError("the array 'points' does not match 'sizes'")
+
+    def reply_spec(self) -> Spec:
+        shape = len(self.gammas), len(self.points)
+        return {"kernel_sums": Reals(shape, self.bound, is_signed=False)}
+
+    def compute(self, data: LocalData) -> Message:
+        sums = np.zeros((len(self.gammas), len(self.points)))
+        ends = self.sizes.cumsum()
+        for code, members in enumerate(self._members(data.rows)):
+            min_rows = self.min_rows[code] if data.is_seen_alone else 0
+            if not self.sizes[code] or len(members) < max(min_rows, 1):
+                continue
+            own = slice(ends[code] - self.sizes[code], ends[code])
+            points = self.points[own]
+            for total, gamma in zip(sums[:, own], self.gammas, strict=True):
+                kernel = kernel_against(points, replace(self.params, gamma=gamma))
+                for Z, multiplicity in self._blocks(data.rows, members, max(points.shape)):
+                    total += multiplicity @ kernel(Z)
+        return compose(kernel_sums=sums)

@@ -1,0 +1,1 @@
+"""Cross-validated searches, each a program that runs before the training."""

@@ -1,0 +1,1 @@
+"""What the server and the sites share: queries, requests, and the verbs of a program."""

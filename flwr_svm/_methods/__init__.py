@@ -1,1 +1,0 @@
-"""The training methods. Each folder has a server half and a site half."""

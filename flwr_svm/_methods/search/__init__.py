@@ -1,1 +1,0 @@
-"""Cross-validated searches, each a method that runs before the training one."""

@@ -1,0 +1,154 @@
+"""From what the server holds to the report."""
+
+from typing import Any
+
+from .._algorithms.base import Method
+from .._algorithms.tuning.base import Search
+from .._algorithms.tuning.scoreboard import Scoreboard
+from .._config.options import CV
+from .._federation.request import TRAINING, TUNING
+from .._model.attributes import largest_weights
+from .._report.fields import CandidateReport, SiteReport, TuningReport, versions
+from .._report.report import Report
+from .._svm.dual import DualModel
+from .budget import Budget
+from .evaluation import Evaluation
+from .job import Job
+from .notes import LOST_STEP, exposure_notes, withholding_notes
+
+
+def round_figures(job: Job) -> dict[str, Any]:
+    """Return the fields of a round's report that show how far the run has come."""
+    if job.method is None:
+        return {}
+    progress = job.run.progress
+    svm = progress.svm
+    return {
+        "pool_size": progress.pool_size,
+        "n_support": int(svm.is_support.sum()) if isinstance(svm, DualModel) else 0,
+        "loss": progress.loss,
+        "epsilon": job.budget.epsilon if job.budget else None,
+    }
+
+
+def build_report(job: Job, status: str, evaluation: Evaluation) -> Report:
+    """Return the account of the run so far. `status` holds until the training ends."""
+    report = Report(
+        method=job.run.options.method,
+        status=status,
+        settings=dict(job.settings),
+        versions=dict(versions()),
+        missing_sites=list(job.roster.missing),
+        warnings=list(job.notes),
+        secure_aggregation=job.keyring.report if job.keyring else None,
+    )
+    if job.method is None:
+        report.method = "evaluation"
+        report.status = "Scored a saved model."
+        report.privacy = "Only confusion counts and histograms of scores leave the sites."
+        report.warnings += withholding_notes(job.roster.handshakes)
+    else:
+        _add_sites(report, job)
+        if job.search:
+            _add_tuning(report, job, job.search)
+        _add_training(report, job, job.method)
+        report.privacy = _privacy(job, job.method)
+    if job.budget:
+        _add_budget(report, job, job.budget)
+    report.validation = job.validation.results
+    if job.validation.curves:
+        report.curves = {"source": CV} | job.validation.curves
+    evaluation.fill(report)
+    job.history.fill(report, job.roster.name_of)
+    return report
+
+
+def _add_sites(report: Report, job: Job) -> None:
+    sites = job.run.sites
+    if job.state.schema:
+        report.warnings += [found.text for found in job.comparison.differences()]
+    report.warnings += withholding_notes(job.roster.handshakes) + job.state.notes
+    if sites.summed:
+        report.n_rows = sites.summed.n_rows
+    if sites.sizes_are_secret:
+        return
+    n_rows = {site: statistics.n_rows for site, statistics in sites.statistics.items()}
+    report.per_site = {site: SiteReport(n_rows=n_rows[site]) for site in n_rows}
+    unheard = set(report.missing_sites) - job.history.steps.by_site.keys()
+    report.n_rows = sum(n_rows[site] for site in n_rows.keys() - unheard)
+
+
+def _add_tuning(report: Report, job: Job, search: Search[Any]) -> None:
+    state = job.state.tuning
+    candidates = []
+    best = None
+    if state:
+        board: Scoreboard = state.board
+        candidates = [
+            CandidateReport(params=each.values, score=each.score, pruned_in=each.pruned_in or None)
+            for each in board.candidates
+        ]
+        best = board.best if board.is_finished else None
+        report.warnings += search.notes(state)
+    n_sent = job.history.steps.n_sent.get(TUNING, {})
+    report.warnings += exposure_notes(job.run.sites, n_sent, " in tuning")
+    report.tuning = TuningReport(
+        method=search.tuning.method,
+        scoring=search.tuning.scoring,
+        cv=search.tuning.cv,
+        best_params=best.values if best else None,
+        best_score=best.score if best else None,
+        candidates=candidates,
+    )
+
+
+def _add_training(report: Report, job: Job, method: Method[Any]) -> None:
+    progress = job.run.progress
+    n_sent = job.history.steps.n_sent.get(TRAINING, {})
+    report.warnings += exposure_notes(job.run.sites, n_sent) + progress.notes
+    report.n_landmarks = progress.n_landmarks
+    report.kernel_explained = progress.kernel_explained
+    report.settings["max_rounds"] = job.run.options.max_rounds
+    if job.verdict:
+        report.status = job.verdict.status
+        report.converged = job.verdict.converged
+        report.certified = job.verdict.certified
+        if progress.svm and job.run.params.kernel == "linear":
+            report.weights = largest_weights(job.model)
+    gone = [site for site in job.roster.unreturned if site in report.missing_sites]
+    if gone:
+        report.warnings.append(
+            f"This run resumed without {gone}, but the checkpoint and the model "
+            "still hold the rows or sums that came from there. To withdraw a site, "
+            "delete the checkpoint and train anew."
+        )
+
+
+def _add_budget(report: Report, job: Job, budget: Budget) -> None:
+    report.epsilon = budget.epsilon
+    report.delta = budget.privacy.delta
+    if budget.has_lost_steps:
+        report.warnings.append(LOST_STEP)
+    if job.verdict and job.run.options.probability and job.run.progress.sigmoids is None:
+        report.warnings.append("The model has no probabilities: the budget for them was lost.")
+
+
+def _privacy(job: Job, method: Method[Any]) -> str:
+    """Say what leaves the sites, and what protects it."""
+    roster = job.roster
+    if roster.n_hooked:
+        return (
+            f"{roster.n_hooked} of {len(roster.handshakes)} sites add noise to the rows "
+            "that they send. That is a heuristic, and gives no privacy guarantee."
+        )
+    sentences = [method.privacy]
+    if job.budget:
+        asked = job.budget.privacy
+        epsilon = max(job.budget.epsilon, asked.epsilon)
+        sentences.append(
+            f"Each row has differential privacy at epsilon={epsilon:.4g}, "
+            f"delta={asked.delta:g} or better in this run."
+        )
+    if job.search:
+        sentences.append(job.search.privacy)
+    return " ".join(sentences)

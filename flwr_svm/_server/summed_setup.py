@@ -1,0 +1,67 @@
+"""Set-up under masks: the preprocessing is fitted as if one site had all the rows."""
+
+from dataclasses import replace
+
+from .._algorithms.statistics import SummedStatistics
+from .._federation.program import Program, federated_sum
+from .._preprocessing.dense_statistics import check_listed, left_out_notes, with_moments
+from .._preprocessing.preprocessor import Feature, Preprocessor
+from .._preprocessing.summary import ColumnSummary, Summary, agree, preprocessed
+from .._preprocessing.table import match_names
+from .._svm.params import REGRESSION
+from .._utils.labels import one_class
+from .job import Job
+
+_ALL = "all sites"
+
+
+def sum_statistics(job: Job) -> Program[None]:
+    """Learn the statistics of all rows, and the run's preprocessor, from one total."""
+    run = job.run
+    handshakes = job.roster.handshakes
+    summaries = {site: said.summary for site, said in handshakes.items() if said.summary}
+    columns = _listed_columns(job, summaries)
+    classes = job.study.listed_classes if run.task.has_classes else one_class(0).classes
+    assert classes is not None
+    query = SummedStatistics(classes, columns)
+    replies = yield from federated_sum(query)
+
+    check_listed(replies.totals["left_out"])
+    notes = left_out_notes(replies.totals["left_out"])
+    statistics, by_column = query.lists.read(replies.totals, run.task.name == REGRESSION)
+    if not statistics.n_rows:
+        raise ValueError(f"The sites together hold no rows to train on. {' '.join(notes)}")
+    job.state.notes += notes
+    if any(summary.is_sparse for summary in summaries.values()):
+        _drop_padding(by_column)
+    summary = Summary(by_column, False, columns.units, columns.conventions)
+    if summaries:
+        run.sites.preprocessor = agree({_ALL: summary}, {_ALL: statistics.n_rows}, columns.imputes)
+    if columns.imputes and run.sites.preprocessor:
+        run.sites.summed = preprocessed(_ALL, statistics, summary, run.sites.preprocessor)
+    else:
+        run.sites.summed = with_moments(statistics, by_column)
+
+
+def _listed_columns(job: Job, summaries: dict[str, Summary]) -> Preprocessor:
+    """Return the columns that the sites named, with the study's categories."""
+    if summaries:
+        columns = agree(summaries, dict.fromkeys(summaries, 0), False)
+    else:
+        width = max(said.statistics.n_features for said in job.roster.handshakes.values())
+        columns = Preprocessor(tuple(Feature(f"x{i}") for i in range(width)), False)
+    preprocess = job.run.options.preprocess
+    listed = job.study.listed_categories if preprocess else {}
+    found = match_names(columns.names, listed)
+    features = tuple(
+        Feature(name, categories=listed.get(found.get(name, ""))) for name in columns.names
+    )
+    return replace(columns, features=features, imputes=preprocess)
+
+
+def _drop_padding(columns: dict[str, ColumnSummary]) -> None:
+    """Sites round up the width of a LIBSVM file, whose last column tells of a row."""
+    for name in reversed(list(columns)[1:]):
+        if columns[name].mean or columns[name].variance:
+            return
+        del columns[name]
