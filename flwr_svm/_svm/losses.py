@@ -1,7 +1,8 @@
-"""Smooth stand-ins for LIBSVM's losses, for the methods that follow a gradient."""
+"""Smooth versions of LIBSVM's losses, for the methods that follow a gradient."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,21 +11,45 @@ from .._utils.typing import Array
 
 
 class Loss(ABC):
-    # The objective grows by this times the intercept, for each unit of the rows'
-    # weight.
+    """A loss for each row, as a function of the model's scores.
+
+    Attributes
+    ----------
+    intercept_slope : float
+        The objective has a further term: this times the intercept, times the rows'
+        total weight.
+    """
+
     intercept_slope = 0.0
 
     @abstractmethod
     def __call__(self, scores: Array, y: Labels) -> tuple[Array, Array, Array]:
-        """Return each row's loss, its slope by each score, and about its curvature."""
+        """Evaluate the loss and its derivatives.
+
+        Parameters
+        ----------
+        scores : ndarray of shape (n_rows, n_classes)
+            The model's scores. A task without classes has one column.
+        y : Labels
+            The rows' targets.
+
+        Returns
+        -------
+        losses : ndarray of shape (n_rows,)
+        gradients : ndarray of shape (n_rows, n_classes)
+            The derivative of each row's loss by each of its scores.
+        curvatures : ndarray of shape (n_rows,)
+            A rough second derivative of each row's loss.
+        """
 
 
 class SquaredHinge(Loss):
+    """The classifier's loss; see `hinge`."""
+
     def __call__(self, scores: Array, y: Labels) -> tuple[Array, Array, Array]:
         losses, residuals = hinge(scores, y.codes)
-        n_classes = scores.shape[
-            1
-        ]  # Only a margin that a row lies inside bends its loss.
+        n_classes = scores.shape[1]
+        # Only the margins that a row lies inside add to its curvature.
         curvatures = (residuals < 0).sum(axis=1) * n_classes / (n_classes - 1)
         return losses, -2 * residuals, curvatures
 
@@ -38,9 +63,13 @@ class RoundedTube(Loss):
 
     def __call__(self, scores: Array, y: Labels) -> tuple[Array, Array, Array]:
         errors = scores - y.values()[:, None]
-        above = _ramp(errors - self.epsilon, self.width)
-        below = _ramp(-errors - self.epsilon, self.width)
-        return above[0] + below[0], above[1] - below[1], above[2] + below[2]
+        above = _smooth_ramp(errors - self.epsilon, self.width)
+        below = _smooth_ramp(-errors - self.epsilon, self.width)
+        return (
+            above.values + below.values,
+            above.slopes - below.slopes,
+            above.curvatures + below.curvatures,
+        )
 
 
 @dataclass
@@ -51,14 +80,25 @@ class RoundedHinge(Loss):
     intercept_slope: float = 0.0  # nu
 
     def __call__(self, scores: Array, y: Labels) -> tuple[Array, Array, Array]:
-        losses, slopes, curvatures = _ramp(-scores, self.width)
-        return losses, -slopes, curvatures
+        ramp = _smooth_ramp(-scores, self.width)
+        return ramp.values, -ramp.slopes, ramp.curvatures
 
 
 def hinge(scores: Array, codes: Array) -> tuple[Array, Array]:
-    """Return each row's squared hinge loss, and its residual, one entry for each class.
+    """Compute Weston and Watkins's multiclass squared hinge loss.
 
-    This is Weston and Watkins's loss; the residual is minus half its gradient.
+    Parameters
+    ----------
+    scores : ndarray of shape (n_rows, n_classes)
+        Each row's score for each class.
+    codes : ndarray of shape (n_rows,)
+        Each row's class index.
+
+    Returns
+    -------
+    losses : ndarray of shape (n_rows,)
+    residuals : ndarray of shape (n_rows, n_classes)
+        Minus half the gradient of each row's loss by its scores.
     """
     own = np.arange(len(codes)), codes
     gaps = np.maximum(0, 1 - (scores[own][:, None] - scores) / np.sqrt(2))
@@ -68,8 +108,15 @@ def hinge(scores: Array, codes: Array) -> tuple[Array, Array]:
     return (gaps * gaps).sum(axis=1), residuals
 
 
-def _ramp(gaps: Array, width: float) -> tuple[Array, Array, Array]:
-    """Round off max(0, gap). The curvature is that of a parabola above it."""
+class _Ramp(NamedTuple):
+    values: Array  # (n_rows,)
+    slopes: Array  # (n_rows, 1)
+    curvatures: Array  # (n_rows,): of a parabola that lies above the ramp
+
+
+def _smooth_ramp(gaps: Array, width: float) -> _Ramp:
+    """Evaluate max(0, gap), with its corner rounded off over `width`."""
     slopes = np.clip(gaps / width + 0.5, 0, 1)
-    losses = np.where(slopes < 1, width * slopes**2 / 2, gaps)
-    return losses[:, 0], slopes, 1 / np.maximum(2 * np.abs(gaps[:, 0]), width)
+    values = np.where(slopes < 1, width * slopes**2 / 2, gaps)
+    curvatures = 1 / np.maximum(2 * np.abs(gaps[:, 0]), width)
+    return _Ramp(values[:, 0], slopes, curvatures)

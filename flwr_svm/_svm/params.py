@@ -1,4 +1,4 @@
-"""An estimator's settings, in a form that can be sent and stored.
+"""An estimator's parameters, in a form that can be sent and stored.
 
 scikit-learn is imported only where it is used, here and in all that a site loads: a
 deployed site starts anew for every message, and most messages need no fit.
@@ -16,11 +16,11 @@ import numpy as np
 from .._utils.typing import Array
 
 KERNELS = ("linear", "poly", "rbf", "sigmoid")
-CLASSIFICATION, REGRESSION, NOVELTY = (
-    "classification",
-    "regression",
-    "novelty detection",
-)
+
+CLASSIFICATION = "classification"
+REGRESSION = "regression"
+NOVELTY = "novelty detection"
+# By the name of the estimator's class. Within a task, the class that takes nu is last.
 TASK_OF = {
     "SVC": CLASSIFICATION,
     "NuSVC": CLASSIFICATION,
@@ -29,10 +29,28 @@ TASK_OF = {
     "OneClassSVM": NOVELTY,
 }
 
+# The fields of `Params` that are not passed to the estimator's constructor.
+_OWN_FIELDS = ("class_weight", "task", "scales_target", "target")
+
 
 @dataclass(frozen=True)
 class Params:
-    """An estimator's parameters by scikit-learn's names; None for any that it lacks."""
+    """An estimator's parameters, by scikit-learn's names; None for any that it lacks.
+
+    They are *resolved* once all that depends on the data has been put in; see
+    `resolved`. Only the fields that differ from scikit-learn's are listed here.
+
+    Attributes
+    ----------
+    class_weight : list of (label, float), "balanced" or None
+        A list of pairs in place of a dict, whose keys JSON would turn into strings.
+    task : str
+        `CLASSIFICATION`, `REGRESSION` or `NOVELTY`.
+    scales_target : bool
+        Whether `C`, `epsilon` and `tol` are in standard deviations of the target.
+    target : (float, float) or None
+        In regression, once resolved: the target's mean and standard deviation.
+    """
 
     C: float | None
     nu: float | None
@@ -47,39 +65,55 @@ class Params:
     class_weight: list[tuple[Any, float]] | str | None
     decision_function_shape: str
     break_ties: bool
-    # Format 1 lacks the rest, so they are written only where they are set.
+    # Files of format 1 lack the rest, and are read with these defaults.
     task: str = CLASSIFICATION
     epsilon: float | None = None
-    scales_target: bool = False  # whether C, epsilon and tol are in its deviations
-    target: Sequence[float] | None = None  # its mean and deviation, once resolved
+    scales_target: bool = False
+    target: Sequence[float] | None = None
 
     @classmethod
     def from_estimator(cls, estimator: Any) -> "Params":
         """Read and check a user's estimator. None stands for `SVC()`."""
-        estimator = estimator_class("SVC")() if estimator is None else estimator
-        estimator, scales_target = _unwrapped(estimator)
+        if estimator is None:
+            estimator = estimator_class("SVC")()
+        estimator, scales_target = _unwrap_regressor(estimator)
         _check_estimator(estimator)
-        given, name = estimator.get_params(), type(estimator).__name__
-        values = {field.name: _plain(given.get(field.name)) for field in fields(cls)}
-        values |= {"task": TASK_OF[name], "scales_target": scales_target}
+        name = type(estimator).__name__
+        given = estimator.get_params()
+        values = {
+            field.name: _to_builtin(given.get(field.name)) for field in fields(cls)
+        }
+        values["task"] = TASK_OF[name]
+        values["scales_target"] = scales_target
         if name == "NuSVC":  # LIBSVM ignores its class weights.
             values["class_weight"] = None
-        elif isinstance(weights := given.get("class_weight"), dict):
+        elif isinstance(values["class_weight"], dict):
             values["class_weight"] = [
-                (_plain(k), float(it)) for k, it in weights.items()
+                (_to_builtin(label), float(weight))
+                for label, weight in values["class_weight"].items()
             ]
         return cls(**values)
 
     @classmethod
     def from_json(cls, text: str) -> "Params":
+        """Read what `to_json` wrote."""
         return cls(**json.loads(text))
 
     def as_dict(self) -> dict[str, Any]:
-        defaults = {it.name: it.default for it in fields(self)}
-        return {k: it for k, it in vars(self).items() if it != defaults[k]}
+        """Return the settings that a checkpoint stores, and compares on resuming.
+
+        A field at its default is left out, so that a checkpoint from before that field
+        existed still matches.
+        """
+        return {
+            field.name: getattr(self, field.name)
+            for field in fields(self)
+            if getattr(self, field.name) != field.default
+        }
 
     def to_json(self) -> str:
-        return json.dumps(self.as_dict())
+        """Return all fields as a JSON object."""
+        return json.dumps(vars(self))
 
     @property
     def kind(self) -> Any:
@@ -88,15 +122,13 @@ class Params:
         return estimator_class(names[0] if self.nu is None else names[-1])
 
     def to_estimator(self) -> Any:
-        """Build the unfitted estimator. Class weights go in as sample weights."""
-        ours = ("class_weight", "task", "scales_target", "target")
-        return self.kind(
-            **{
-                k: it
-                for k, it in vars(self).items()
-                if it is not None and k not in ours
-            }
-        )
+        """Build the unfitted estimator. Class weights must go in as sample weights."""
+        arguments = {
+            name: value
+            for name, value in vars(self).items()
+            if value is not None and name not in _OWN_FIELDS
+        }
+        return self.kind(**arguments)
 
     @property
     def is_convex(self) -> bool:
@@ -105,13 +137,30 @@ class Params:
             return self.coef0 >= 0 or self.degree <= 1
         return self.kernel != "sigmoid"
 
+    def allows_n_classes(self, n_classes: int) -> bool:
+        """Tell whether a model for this task can have so many classes."""
+        return n_classes > 1 if self.task == CLASSIFICATION else n_classes == 1
+
     def resolved(
         self, n_features: int, variance: float, target: Array | None = None
     ) -> "Params":
-        """Give gamma the number that `SVC` would use on data of this variance.
+        """Put in all that depends on the data.
 
-        `target` is the mean and variance of the target. Standardising that is the same
-        as multiplying C, epsilon and tol by its deviation.
+        Parameters
+        ----------
+        n_features : int
+            The number of features.
+        variance : float
+            The variance of all cells of `X` together, for `gamma="scale"`.
+        target : ndarray of shape (2,), default=None
+            In regression, the mean and variance of the target.
+
+        Returns
+        -------
+        params : Params
+            With `gamma` as the number that scikit-learn would use, `C`, `epsilon` and
+            `tol` in the target's own unit, and no `class_weight`: the caller applies
+            that to the rows' weights.
         """
         gamma = self.gamma
         if gamma == "scale":
@@ -119,25 +168,48 @@ class Params:
         elif gamma == "auto":
             gamma = 1.0 / n_features
         changes: dict[str, Any] = {"gamma": float(gamma), "class_weight": None}
-        if target is not None:
-            deviation = float(np.sqrt(target[1])) or 1.0
-            changes |= {"target": (float(target[0]), deviation), "scales_target": False}
-            for name in ("C", "epsilon", "tol") if self.scales_target else ():
-                changes[name] = getattr(self, name) and getattr(self, name) * deviation
+        if target is None:
+            return replace(self, **changes)
+
+        std = float(np.sqrt(target[1])) or 1.0
+        changes["target"] = (float(target[0]), std)
+        changes["scales_target"] = False
+        if self.scales_target:
+            # Multiplying these is the same as standardising the target.
+            for name in ("C", "epsilon", "tol"):
+                if getattr(self, name):
+                    changes[name] = getattr(self, name) * std
         return replace(self, **changes)
 
     def class_weights(self, classes: Array, counts: Array) -> Array:
-        """Return the factor on `C` for each class, given the rows in each."""
+        """Compute each class's factor on `C`.
+
+        Parameters
+        ----------
+        classes : ndarray of shape (n_classes,)
+            The labels.
+        counts : ndarray of shape (n_classes,)
+            The number of rows in each class, for "balanced".
+
+        Returns
+        -------
+        class_weight : ndarray of shape (n_classes,)
+        """
         if isinstance(self.class_weight, str):
             return np.asarray(counts.sum() / (len(classes) * counts))
         given = dict(self.class_weight or [])
         return np.array([given.get(label, 1.0) for label in classes.tolist()])
 
     def check_class_weight(self, classes: Array) -> None:
-        """Catch a misspelt key, by scikit-learn's rule: it leaves a class out."""
+        """Raise if `class_weight` seems to have a misspelt key.
+
+        By scikit-learn's rule, that is so if it names an unknown class and also leaves
+        one of `classes` out.
+        """
         if not isinstance(self.class_weight, list):
             return
-        keys, labels = set(dict(self.class_weight)), set(classes.tolist())
+        keys = set(dict(self.class_weight))
+        labels = set(classes.tolist())
         if keys - labels and labels - keys:
             raise ValueError(
                 f"class_weight names {sorted(keys - labels, key=str)}, but the "
@@ -146,21 +218,27 @@ class Params:
 
 
 def estimator_class(name: str) -> Any:
+    """Import the class of this name from `sklearn.svm`."""
     from sklearn import svm
 
     return getattr(svm, name)
 
 
 def asks_for_probabilities(estimator: Any) -> bool:
+    """Tell whether the estimator's own `probability` parameter is set.
+
+    scikit-learn 1.11 drops that parameter. Where it exists, it turns on our option.
+    """
     return getattr(estimator, "probability", False) in (True, np.True_)
 
 
-def _plain(value: Any) -> Any:
+def _to_builtin(value: Any) -> Any:
+    """Turn a NumPy scalar into Python's own type, which JSON can hold."""
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _unwrapped(estimator: Any) -> tuple[Any, bool]:
-    """Take a regressor out of a `TransformedTargetRegressor` that standardises."""
+def _unwrap_regressor(estimator: Any) -> tuple[Any, bool]:
+    """Return the SVM, and whether it was wrapped to standardise its target."""
     if type(estimator).__name__ != "TransformedTargetRegressor":
         return estimator, False
     inner = estimator.regressor
@@ -177,6 +255,7 @@ def _unwrapped(estimator: Any) -> tuple[Any, bool]:
 
 
 def _check_estimator(estimator: Any) -> None:
+    """Raise unless the estimator and its parameters are supported and valid."""
     from sklearn.base import clone
 
     if type(estimator) not in map(estimator_class, TASK_OF):
@@ -198,10 +277,8 @@ def _check_estimator(estimator: Any) -> None:
             "Change one of the two."
         )
     for name in ("max_iter", "degree"):
-        if (
-            isinstance(value := getattr(estimator, name), Real)
-            and float(value) >= 2**31
-        ):
+        value = getattr(estimator, name)
+        if isinstance(value, Real) and float(value) >= 2**31:
             raise ValueError(f"{name} must be below 2**31 for LIBSVM; got {value}.")
     if isinstance(getattr(estimator, "class_weight", None), dict):
         for label, weight in estimator.class_weight.items():
@@ -211,10 +288,11 @@ def _check_estimator(estimator: Any) -> None:
                     "weights must be positive and finite. To leave a class out, "
                     "drop its rows."
                 )
-    # scikit-learn checks parameters only in fit, before it looks at the data. Its
-    # error for a parameter is a TypeError too; that for these empty data is not.
+    # scikit-learn checks parameters only in fit, before it looks at the data. Its error
+    # for a parameter is both a ValueError and a TypeError; that for empty data is not.
     try:
-        with warnings.catch_warnings():  # `probability` is ours to honour.
+        with warnings.catch_warnings():
+            # `probability` is deprecated, but is never passed on to a real fit.
             warnings.simplefilter("ignore", FutureWarning)
             clone(estimator).fit([], [])
     except ValueError as error:

@@ -21,6 +21,8 @@ from .params import Params
 from .rows import WeightedRows
 from .solver import (
     Solution,
+    can_fall,
+    can_rise,
     check_kernel_range,
     coefficients,
     fit_estimator,
@@ -29,122 +31,189 @@ from .solver import (
 
 MIN_ROWS = 1000  # Fewer are quicker to fit afresh.
 MAX_KERNEL_BYTES = 512 * 2**20
-# A row is single if some margin of it is within a band around 1. The band is the
-# wider, the more the model is about to change.
-MIN_BAND, MAX_BAND = 0.03, 0.2
+# A row is *single*, with a coefficient of its own, if one of its margins is within a
+# band around 1. The more the model is about to change, the wider is the band.
+MIN_BAND = 0.03
+MAX_BAND = 0.2
 MAX_SINGLE_SHARE = 0.45  # Beyond it, several small fits cost more than a large one.
 # LIBSVM rounds the kernel to single precision, and a bundle's weight magnifies that.
 BUNDLE_SIZE = 32
+_FLOAT_BYTES = 8
 
 
 def refit(params: Params, rows: WeightedRows, earlier: Solution) -> Solution | None:
-    """Return what `solve` would, or None where `solve` is the better way to it."""
+    """Solve a problem that has grown, starting from its earlier solution.
+
+    Parameters
+    ----------
+    params : Params
+        Resolved parameters.
+    rows : WeightedRows
+        All rows of the new problem.
+    earlier : Solution
+        The solution on fewer rows.
+
+    Returns
+    -------
+    solution : Solution or None
+        What `solve` would return, or None if `solve` should be called instead.
+    """
     classes, codes, _ = rows.class_totals()
-    is_plain = params.nu is None and params.is_convex and params.max_iter == -1
+    is_plain_svc = params.nu is None and params.is_convex and params.max_iter == -1
     n_new = len(rows) - len(earlier.margins)
     band = np.clip(n_new / len(earlier.svm.rows), MIN_BAND, MAX_BAND)
     if (
-        not is_plain
+        not is_plain_svc
         or len(rows) < MIN_ROWS
         or issparse(rows.X)
         or len(classes) != len(earlier.svm.classes)
-        or _is_near(earlier.margins, band).mean() > MAX_SINGLE_SHARE
+        or _is_near_margin(earlier.margins, band).mean() > MAX_SINGLE_SHARE
     ):
         return None
     check_kernel_range(params, rows.X)
+
     margins = earlier.svm.margins(rows)
-    was_inside, is_single = margins < 1, _is_near(margins, band)
-    is_single[np.unique(codes, return_index=True)[1]] = True  # No class may vanish.
+    was_inside = margins < 1
+    is_single = _is_near_margin(margins, band)
+    _, first_of_class = np.unique(codes, return_index=True)
+    is_single[first_of_class] = True  # No class may vanish.
     bundles = _Bundles(params, rows, codes, was_inside & ~is_single[:, None])
-    while 8 * (is_single.sum() + bundles.count) ** 2 <= MAX_KERNEL_BYTES:
+
+    while _FLOAT_BYTES * (is_single.sum() + bundles.count) ** 2 <= MAX_KERNEL_BYTES:
         estimator, alpha, intercept, margins = bundles.solve(np.flatnonzero(is_single))
-        has_crossed = ((margins < 1) != was_inside).any(axis=1)
+        is_inside = margins < 1
         load = alpha / params.C / rows.sample_weight[:, None]
-        is_wrong = np.where(margins < 1, load < 1 - 1e-9, load > 1e-9).any(axis=1)
-        if estimator.fit_status_ or not (is_wrong & ~is_single).any():
+        is_violator = np.where(is_inside, can_rise(load), can_fall(load)).any(axis=1)
+        if estimator.fit_status_ or not (is_violator & ~is_single).any():
             solution = solution_of(params, rows, estimator, alpha, intercept, margins)
             return None if solution.loose.any() else solution
-        # A bundle gives way as a whole, so look first at the rows that made it.
-        is_freed = ~is_single & (has_crossed | _is_near(margins, band / 2))
-        if not is_freed.any():
-            is_freed = ~is_single & is_wrong
-        bundles.release(is_freed)
-        is_single |= is_freed
+        # When a bundle leaves its bound, all its rows become violators. So start
+        # with the likely causes: rows that have crossed a margin, or are near one.
+        has_crossed = (is_inside != was_inside).any(axis=1)
+        is_released = ~is_single & (has_crossed | _is_near_margin(margins, band / 2))
+        if not is_released.any():
+            is_released = ~is_single & is_violator
+        bundles.release(is_released)
+        is_single |= is_released
     return None
 
 
-def _is_near(margins: Array, band: float) -> Array:
+def _is_near_margin(margins: Array, band: float) -> Array:
+    """Tell for each row whether one of its margins is within `band` of 1."""
     return np.asarray((np.abs(margins - 1) < band).any(axis=1))
 
 
 class _Bundles:
-    """Groups of rows of one class that lie inside the same margins."""
+    """Groups of rows of one class that lie inside the same margins.
+
+    Parameters
+    ----------
+    params : Params
+        Resolved parameters.
+    rows : WeightedRows
+        All rows of the problem.
+    codes : ndarray of shape (n_rows,)
+        Their class indices.
+    is_inside : ndarray of shape (n_rows, n_classes)
+        Whether each row is inside its margin against each class. A row that is inside
+        none joins no bundle.
+
+    Attributes
+    ----------
+    count : int
+        The number of bundles, including any that `release` has emptied.
+    """
 
     def __init__(
         self, params: Params, rows: WeightedRows, codes: Array, is_inside: Array
     ) -> None:
-        self._params, self._rows, self._codes = params, rows, codes
+        self._params = params
+        self._rows = rows
+        self._codes = codes
+
+        # Sort the rows into groups, by class and margins, and cut those into bundles.
         index = np.flatnonzero(is_inside.any(axis=1))
         keys = np.column_stack([codes[index], np.packbits(is_inside[index], axis=1)])
-        kinds = np.unique(keys, axis=0, return_inverse=True)[1].ravel()
-        order = np.argsort(kinds, kind="stable")
-        rank = np.arange(len(index)) - np.searchsorted(kinds[order], kinds[order])
-        is_first = rank % BUNDLE_SIZE == 0
-        self.count = int(is_first.sum())
-        self._classes = codes[index[order][is_first]]
-        self._bundle_of = np.full(len(rows), -1)
-        self._bundle_of[index[order]] = np.cumsum(is_first) - 1
+        groups = np.unique(keys, axis=0, return_inverse=True)[1].ravel()
+        order = np.argsort(groups, kind="stable")
+        index = index[order]
+        groups = groups[order]
+        rank_in_group = np.arange(len(index)) - np.searchsorted(groups, groups)
+        starts_bundle = rank_in_group % BUNDLE_SIZE == 0
+
+        self.count = int(starts_bundle.sum())
+        self._bundle_codes = codes[index[starts_bundle]]
+        self._bundle_of = np.full(len(rows), -1)  # -1 for a row that is in none
+        self._bundle_of[index] = np.cumsum(starts_bundle) - 1
         self._sums = self._kernel_sums(self._bundle_of >= 0)
 
     def release(self, mask: Array) -> None:
+        """Take the rows in `mask`, of shape (n_rows,), out of their bundles."""
         self._sums -= self._kernel_sums(mask & (self._bundle_of >= 0))
         self._bundle_of[mask] = -1
 
     def solve(self, singles: Array) -> tuple[Any, Array, Array, Array]:
-        """Return the estimator, and alpha, intercept and margins for all rows."""
-        rows, codes = self._rows, self._codes
-        members = self._members(self._bundle_of >= 0)
+        """Solve the small problem of the bundles and the rows at `singles`.
+
+        Returns the fitted estimator, and alpha, intercept and margins for all rows.
+        """
+        rows = self._rows
+        codes = self._codes
+        members = self._member_weights()
         weights = members.sum(axis=1)
         kept = np.flatnonzero(weights)
         shares = members[kept] / weights[kept, None]
-        means, classes = self._sums[:, kept] / weights[kept], self._classes[kept]
+        mean_kernel = self._sums[:, kept] / weights[kept]
+        bundle_codes = self._bundle_codes[kept]
+
+        gram = _gram(
+            self._params, rows.X[singles], mean_kernel[singles], shares @ mean_kernel
+        )
         small = WeightedRows(
-            _gram(self._params, rows.X[singles], means[singles], shares @ means),
-            Labels.of(np.append(codes[singles], classes)),
+            gram,
+            Labels.of(np.append(codes[singles], bundle_codes)),
             np.append(rows.sample_weight[singles], weights[kept]),
         )
         estimator = fit_estimator(replace(self._params, kernel="precomputed"), small)
         small_alpha, intercept = coefficients(estimator, small.y.codes)
-        own, shared = np.split(small_alpha, [len(singles)])
-        alpha = shares.T @ shared
-        alpha[singles] = own
+        single_alpha, bundle_alpha = np.split(small_alpha, [len(singles)])
+        alpha = shares.T @ bundle_alpha
+        alpha[singles] = single_alpha
 
-        is_support = np.asarray(own.any(axis=1))
-        is_support[0] = True  # A machine needs a row.
-        support = singles[is_support][
-            np.argsort(codes[singles[is_support]], kind="stable")
-        ]
-        labels = rows.class_totals()[0]
-        svm = DualModel(self._params, labels, rows[support], alpha[support], intercept)
-        margins = svm.margins(rows)
-        for code in np.unique(classes):
-            sums = means[:, classes == code] @ shared[classes == code]
+        # The bundles' part of the margins needs no further kernel values.
+        margins = self._model_of(singles, alpha, intercept).margins(rows)
+        for code in np.unique(bundle_codes):
+            of_class = bundle_codes == code
+            sums = mean_kernel[:, of_class] @ bundle_alpha[of_class]
             is_own = codes == code
             margins[is_own] += sums[is_own]
             margins[~is_own, code] -= sums[~is_own, codes[~is_own]]
         return estimator, alpha, intercept, margins
 
-    def _members(self, mask: Array) -> csr_array:
-        """Return the weight of each chosen row (column) in its bundle (row)."""
-        index = np.flatnonzero(mask)
-        places = self._bundle_of[index], index
-        return csr_array(
-            (self._rows.sample_weight[index], places), (self.count, len(mask))
-        )
+    def _model_of(self, singles: Array, alpha: Array, intercept: Array) -> DualModel:
+        """Return the part of the model that is made of the single rows."""
+        is_support = np.asarray(alpha[singles].any(axis=1))
+        is_support[0] = True  # A model needs at least one row.
+        support = singles[is_support]
+        support = support[np.argsort(self._codes[support], kind="stable")]
+        classes = self._rows.y.present().classes
+        vectors = self._rows[support]
+        return DualModel(self._params, classes, vectors, alpha[support], intercept)
+
+    def _member_weights(self) -> csr_array:
+        """Return each row's weight in each bundle, of shape (count, n_rows)."""
+        index = np.flatnonzero(self._bundle_of >= 0)
+        coordinates = (self._bundle_of[index], index)
+        shape = (self.count, len(self._rows))
+        return csr_array((self._rows.sample_weight[index], coordinates), shape)
 
     def _kernel_sums(self, mask: Array) -> Array:
-        """Return each row's weighted sum of kernel values with each bundle's part."""
-        X, sums = self._rows.X, np.zeros((self.count, len(mask)))
+        """Add up the weighted kernel columns of the rows in `mask`, by bundle.
+
+        The result has shape (n_rows, count).
+        """
+        X = self._rows.X
+        sums = np.zeros((self.count, len(X)))
         index = np.flatnonzero(mask)
         if not len(index):
             return sums.T
@@ -152,19 +221,26 @@ class _Bundles:
         kernel = kernel_against(X, self._params)
         for block in blocks(len(index), len(X)):
             part = index[block]
-            present = np.unique(self._bundle_of[part])
-            mix = (
-                self._bundle_of[part] == present[:, None]
-            ) * self._rows.sample_weight[part]
-            sums[present] += mix @ kernel(X[part])
+            bundles = np.unique(self._bundle_of[part])
+            is_member = self._bundle_of[part] == bundles[:, None]
+            weights = is_member * self._rows.sample_weight[part]
+            sums[bundles] += weights @ kernel(X[part])
         return sums.T
 
 
 def _gram(params: Params, X: Array, between: Array, among: Array) -> Array:
-    """Put together the kernel of the single rows `X` and, after them, the bundles."""
-    n, kernel = len(X), kernel_against(X, params)
-    gram = np.empty((n + len(among),) * 2)
-    for block in blocks(n, n):
-        gram[:n][block, :n] = kernel(X[block])
-    gram[:n, n:], gram[n:, :n], gram[n:, n:] = between, between.T, (among + among.T) / 2
+    """Assemble the kernel matrix of the single rows `X` and, after them, the bundles.
+
+    `between` has shape (n_singles, n_bundles), and `among` (n_bundles, n_bundles).
+    """
+    n_singles = len(X)
+    size = n_singles + len(among)
+    gram = np.empty((size, size))
+    among_singles = gram[:n_singles, :n_singles]
+    kernel = kernel_against(X, params)
+    for block in blocks(n_singles, n_singles):
+        among_singles[block] = kernel(X[block])
+    gram[:n_singles, n_singles:] = between
+    gram[n_singles:, :n_singles] = between.T
+    gram[n_singles:, n_singles:] = (among + among.T) / 2
     return gram

@@ -24,29 +24,49 @@ from .._utils.typing import Array
 
 
 @dataclass(frozen=True)
-class Labelled:
-    """Rows and their targets. Each subclass gives a row a weight."""
+class BaseRows:
+    """Rows and their targets. Subclasses add arrays with an entry for each row.
 
-    X: Array  # (n, n_features), dense or `SparseRows`
+    Attributes
+    ----------
+    X : {ndarray, SparseRows} of shape (n_rows, n_features)
+        The features.
+    y : Labels
+        The targets.
+    """
+
+    X: Array
     y: Labels
 
     def __len__(self) -> int:
         return len(self.X)
 
     def __getitem__(self, index: Array | slice) -> Self:
-        parts = (it if it is None else it[index] for it in vars(self).values())
+        parts = (None if part is None else part[index] for part in vars(self).values())
         return type(self)(*parts)  # type: ignore[arg-type]
 
     @property
     def weights(self) -> Array:
+        """Each row's weight, of shape (n_rows,)."""
         raise NotImplementedError
 
     def class_totals(self) -> tuple[Array, Array, Array]:
-        """Return the classes, each row's index among them, and their total weights."""
+        """Add up the weights by class, over the classes that have a row.
+
+        Returns
+        -------
+        classes : ndarray of shape (n_classes,)
+            The labels, sorted.
+        codes : ndarray of shape (n_rows,)
+            Each row's index into `classes`.
+        totals : ndarray of shape (n_classes,)
+            The total weight of each class.
+        """
         y = self.y.present()
         return y.classes, y.codes, np.bincount(y.codes, self.weights)
 
-    def _written(self, weights: Array) -> Message:
+    def _write(self, weights: Array) -> Message:
+        """Return a message of the rows, their targets and these weights."""
         return (
             write_matrix("rows", self.X)
             | compose(weights=weights)
@@ -55,22 +75,31 @@ class Labelled:
 
     @staticmethod
     def _read(message: Message) -> tuple[Array, Labels, Array]:
+        """Check and read what `_write` wrote."""
         X = take_matrix(message, "rows")
-        return X, take_labels(message, len(X)), take(message, "weights", FLOATS, len(X))
+        y = take_labels(message, len(X))
+        weights = take(message, "weights", FLOATS, len(X))
+        return X, y, weights
 
 
 @dataclass(frozen=True)
-class WeightedRows(Labelled):
-    """Rows as the solver takes them."""
+class WeightedRows(BaseRows):
+    """Rows as the solver takes them.
 
-    sample_weight: Array  # (n,)
+    Attributes
+    ----------
+    sample_weight : ndarray of shape (n_rows,)
+        Each row's factor on `C`, with multiplicity and class weight included.
+    """
+
+    sample_weight: Array
 
     @property
     def weights(self) -> Array:
         return self.sample_weight
 
     def to_message(self) -> Message:
-        return self._written(self.sample_weight)
+        return self._write(self.sample_weight)
 
     @classmethod
     def from_message(cls, message: Message) -> Self:
@@ -78,11 +107,19 @@ class WeightedRows(Labelled):
 
 
 @dataclass(frozen=True)
-class Rows(Labelled):
-    """Rows as sites and the pool hold them: each stands for so many equal ones."""
+class Rows(BaseRows):
+    """Rows as the sites and the pool hold them: each stands for some equal rows.
 
-    multiplicity: Array  # (n,)
-    sample_weight: Array | None = None  # (n,): the user's, added up over the copies
+    Attributes
+    ----------
+    multiplicity : ndarray of shape (n_rows,)
+        The number of equal rows that each stands for.
+    sample_weight : ndarray of shape (n_rows,) or None
+        The user's weights, added up over those equal rows.
+    """
+
+    multiplicity: Array
+    sample_weight: Array | None = None
 
     @property
     def weights(self) -> Array:
@@ -91,21 +128,31 @@ class Rows(Labelled):
     def weighted(
         self, class_weight: Array | None = None, nu_share: Array | float = 0.0
     ) -> WeightedRows:
-        """Apply a factor for each class, and add the absent rows that each carries."""
+        """Return the rows with the weights that the solver takes.
+
+        Parameters
+        ----------
+        class_weight : ndarray of shape (n_classes,), default=None
+            A factor for each class that has a row.
+        nu_share : float or ndarray of shape (n_rows,), default=0.0
+            Further weight that each row carries for rows that are not here. It matters
+            because nu is a share of the total weight.
+
+        Returns
+        -------
+        rows : WeightedRows
+        """
         factors = 1.0 if class_weight is None else class_weight[self.y.present().codes]
         return WeightedRows(self.X, self.y, self.weights * factors + nu_share)
 
     def once(self) -> "Rows":
-        """Let each row stand for itself alone."""
-        weights = (
-            None
-            if self.sample_weight is None
-            else self.sample_weight / self.multiplicity
-        )
-        return single_rows(self.X, self.y, weights)
+        """Return the rows with a multiplicity of 1, and the mean of their weights."""
+        if self.sample_weight is None:
+            return single_rows(self.X, self.y)
+        return single_rows(self.X, self.y, self.sample_weight / self.multiplicity)
 
     def to_message(self) -> Message:
-        return self._written(self.multiplicity) | write_weights(self)
+        return self._write(self.multiplicity) | write_weights(self)
 
     @classmethod
     def from_message(cls, message: Message) -> Self:
@@ -114,20 +161,24 @@ class Rows(Labelled):
 
 
 def write_weights(rows: Rows) -> Message:
-    return (
-        {} if rows.sample_weight is None else compose(sample_weight=rows.sample_weight)
-    )
+    """Return a message of the user's sample weights; an empty one if none."""
+    if rows.sample_weight is None:
+        return {}
+    return compose(sample_weight=rows.sample_weight)
 
 
 def take_weights(message: Message, n_rows: int) -> Array | None:
+    """Check and read what `write_weights` wrote."""
     if "sample_weight" not in message:
         return None
-    if not ((weights := take(message, "sample_weight", FLOATS, n_rows)) > 0).all():
+    weights = take(message, "sample_weight", FLOATS, n_rows)
+    if not (weights > 0).all():
         raise MalformedError("the array 'sample_weight' must be positive")
     return weights
 
 
 def single_rows(X: Array, y: Labels, sample_weight: Array | None = None) -> Rows:
+    """Return rows that each have a multiplicity of 1."""
     return Rows(X, y, np.ones(len(X)), sample_weight)
 
 
@@ -135,7 +186,7 @@ NO_ROWS = single_rows(np.empty((0, 0)), Labels.of(np.empty(0)))
 
 
 def stack(parts: Iterable[Rows]) -> Rows:
-    """Join sets of rows, of which at least one must hold a row."""
+    """Concatenate sets of rows, of which at least one must not be empty."""
     parts = [part for part in parts if len(part)]
     is_weighted = any(part.sample_weight is not None for part in parts)
     return Rows(
@@ -147,21 +198,31 @@ def stack(parts: Iterable[Rows]) -> Rows:
 
 
 def merge_repeats(rows: Rows) -> tuple[Rows, Array]:
-    """Turn equal rows of one target into one row that has all their copies.
+    """Merge rows of equal features and target, adding multiplicities and weights.
 
-    Also returns where each first stood. The order of the result depends on the
-    rows' values alone, not on the order in which they were given.
+    Parameters
+    ----------
+    rows : Rows
+        The rows, in any order.
+
+    Returns
+    -------
+    distinct : Rows
+        In an order that depends on the rows' values alone.
+    first : ndarray of shape (n_distinct,)
+        The index in `rows` at which each first occurs.
     """
     X = rows.X
-    if issparse(X):  # A row's rank among the distinct ones stands in for it.
-        X = np.unique(np.array(row_keys(X), object), return_inverse=True)[1][:, None]
+    if issparse(X):  # Compare each row's rank among the distinct ones instead.
+        _, ranks = np.unique(np.array(row_keys(X), object), return_inverse=True)
+        X = ranks[:, None]
     table = np.empty((len(rows), X.shape[1] + 1))
     table[:, 0] = rows.y.keys()
     np.add(X, 0.0, out=table[:, 1:])  # -0.0 becomes 0.0
-    keys = table.view((np.void, 8 * table.shape[1])).ravel()
+    keys = table.view((np.void, table.itemsize * table.shape[1])).ravel()
     _, first, group = np.unique(keys, return_index=True, return_inverse=True)
     multiplicity = np.bincount(group, rows.multiplicity).astype(np.float64)
-    weights = (
-        None if rows.sample_weight is None else np.bincount(group, rows.weights) + 0.0
-    )
+    weights = None
+    if rows.sample_weight is not None:
+        weights = np.bincount(group, rows.sample_weight).astype(np.float64)
     return Rows(rows.X[first], rows.y[first], multiplicity, weights), first

@@ -11,7 +11,7 @@ from scipy.sparse import issparse
 from .._utils.labels import Values
 from .._utils.matrices import dense, filled_columns, narrowed, squared_lengths
 from .._utils.typing import Array
-from .dual import DualModel
+from .dual import DualModel, libsvm_sign, other_classes
 from .params import CLASSIFICATION, Params
 from .rows import Rows, WeightedRows
 
@@ -21,11 +21,24 @@ SCALING_ADVICE = "Scale the features, for example with StandardScaler"
 # fewest allowed to one. scikit-learn's copy of LIBSVM has no limit of its own.
 MAX_ITERATIONS = 10_000_000
 MIN_PAIR_ITERATIONS = 1_000_000
+MIN_ITERATIONS_PER_ROW = 100
 # The largest error in a margin, which is 1, at which a fit counts as a solution.
 MAX_ERROR = 0.1
 # LIBSVM takes distances as |x|² - 2 x·v + |v|². Beyond this gamma·|x|², what cancels
 # there is more than it loses anyway, by keeping the kernel in single precision.
 FAR_FROM_ORIGIN = 1e8
+# A row's *load* is its coefficient as a share of the upper bound. A load this close
+# to 0 or to 1 counts as being at that bound.
+LOAD_TOLERANCE = 1e-9
+
+# An intercept with less slack than this lies at one end of its optimal interval.
+_PINNED_SLACK = 1e-6
+# Such a fit is tried again in other orders, unless it has so many rows that the
+# interval is too narrow to matter.
+_N_SHUFFLES = 3
+_MAX_ROWS_TO_SHUFFLE = 1000
+# An infeasible nu is replaced by this share of the largest feasible one.
+_FEASIBLE_NU_SHARE = 0.9
 
 
 class NoMarginError(ValueError):
@@ -34,43 +47,83 @@ class NoMarginError(ValueError):
 
 @dataclass(frozen=True)
 class Fit:
-    """A machine, with what its solver's result says of the rows that it was given."""
+    """A fitted model, with what the solver's result says of the rows it was given.
+
+    Attributes
+    ----------
+    estimator : estimator
+        scikit-learn's fitted estimator.
+    svm : DualModel
+        The model.
+    slack : ndarray
+        Says where a further row would change the model; see `Task.violations`. Without
+        classes, it is the lowest and highest residual at which a row would not.
+    error : float
+        The most by which a row breaks the optimality conditions, as a share of the
+        margin. It can exceed `tol`: LIBSVM rounds the kernel to single precision, and
+        `NuSVC`'s `tol` holds only before its coefficients are scaled up.
+    bounded_share : float
+        The share of the non-zero coefficients that are at their upper bound.
+    leeway : float
+        How far the intercept could move either way, and still be optimal.
+    """
 
     estimator: Any
     svm: DualModel
-    slack: Array  # where a further row would change it; see `Task.violations`
-    # The most by which a row breaks the optimality conditions, as a share of the
-    # margin. It can exceed tol: LIBSVM rounds the kernel to single precision, and
-    # NuSVC's tol holds only before its coefficients are scaled up.
+    slack: Array
     error: float
-    bounded_share: float  # of the coefficients that are not zero
-    # How far the intercept could move either way, and still be optimal.
+    bounded_share: float
     leeway: float = field(default=0.0, kw_only=True)
 
     @property
     def stopped_early(self) -> bool:
+        """Whether the solver reached its limit of iterations."""
         return bool(self.estimator.fit_status_)
 
     @property
     def is_stuck(self) -> bool:
+        """Whether the solver stopped early, and far from the optimum."""
         return self.stopped_early and not self.is_accurate
 
     @property
     def is_accurate(self) -> bool:
-        """A solver that stopped early may only have been circling the optimum."""
+        """Whether `error` is small, as it can be even if the solver stopped early."""
         return self.error <= max(MAX_ERROR, 2 * self.svm.params.tol)
 
 
 @dataclass(frozen=True)
 class Solution(Fit):
-    """A classifier's fit. Its `slack` is by class and class; see `_intercept_slack`."""
+    """A classifier's fit, with arrays about all the rows that it was given.
 
-    alpha: Array  # (n_rows, n_classes)
-    margins: Array  # (n_rows, n_classes)
-    caps: Array  # (n_classes, n_classes): the largest alpha for a row of weight 1
-    # (n_classes, n_classes): where no coefficient strictly between its bounds
-    # fixes the intercept.
+    Its `slack` has shape (n_classes, n_classes); see `_intercept_slack`.
+
+    Attributes
+    ----------
+    alpha : ndarray of shape (n_rows, n_classes)
+        Each row's coefficient against each class.
+    margins : ndarray of shape (n_rows, n_classes)
+        Each row's margin against each class.
+    caps : ndarray of shape (n_classes, n_classes)
+        Each pair's upper bound on the coefficient of a row of weight 1.
+    loose : ndarray of shape (n_classes, n_classes)
+        True for the pairs in which no coefficient lies strictly between its bounds, so
+        that a whole interval of intercepts is optimal.
+    """
+
+    alpha: Array
+    margins: Array
+    caps: Array
     loose: Array
+
+
+def can_rise(load: Array) -> Array:
+    """Tell which coefficients are below their upper bound, given their loads."""
+    return load < 1 - LOAD_TOLERANCE
+
+
+def can_fall(load: Array) -> Array:
+    """Tell which coefficients are above zero, given their loads."""
+    return load > LOAD_TOLERANCE
 
 
 def largest_nu(counts: Array) -> float:
@@ -87,10 +140,25 @@ def origin_for(params: Params, X: Array) -> Array | None:
 
 
 def fit_estimator(params: Params, rows: WeightedRows) -> Any:
-    """Fit scikit-learn's estimator, on class codes, with a bound on the solver's work.
+    """Fit scikit-learn's estimator, with a limit on the solver's iterations.
 
-    Weights must be positive: LIBSVM drops the other rows and then numbers
-    `support_` as if they had never been there.
+    Parameters
+    ----------
+    params : Params
+        Resolved parameters.
+    rows : WeightedRows
+        The weights must be positive: LIBSVM drops other rows, and then numbers
+        `support_` as if they had never been there.
+
+    Returns
+    -------
+    estimator : estimator
+        Fitted on class indices, not labels, and on rows less their `origin_for`.
+
+    Raises
+    ------
+    NoMarginError
+        If `NuSVC` finds a margin of zero.
     """
     from sklearn import config_context
     from sklearn.exceptions import ConvergenceWarning
@@ -99,20 +167,20 @@ def fit_estimator(params: Params, rows: WeightedRows) -> Any:
         raise ValueError("Row weights must be positive. Leave the other rows out.")
     if params.kernel != "precomputed":
         check_kernel_range(params, rows.X)
-    estimator, origin = params.to_estimator(), origin_for(params, rows.X)
-    X, y = rows.X if origin is None else rows.X - origin, rows.y.present()
+    origin = origin_for(params, rows.X)
+    X = rows.X if origin is None else rows.X - origin
+    y = rows.y.present()
+    targets = y.numbers if isinstance(y, Values) else y.codes
+    estimator = params.to_estimator()
     if params.max_iter == -1:
-        n_classes = len(y.classes)
-        share = MAX_ITERATIONS // max(1, n_classes * (n_classes - 1) // 2)
-        estimator.set_params(max_iter=max(share, MIN_PAIR_ITERATIONS, 100 * len(rows)))
+        estimator.set_params(max_iter=_iteration_limit(len(rows), len(y.classes)))
     # Rows and parameters were checked on arrival, and there are many small fits.
-    unchecked = config_context(assume_finite=True, skip_parameter_validation=True)
-    with warnings.catch_warnings(), unchecked:
+    no_checks = config_context(assume_finite=True, skip_parameter_validation=True)
+    with warnings.catch_warnings(), no_checks:
         # Callers read `fit_status_`, and a pool is meant to have few rows a class.
         warnings.simplefilter("ignore", ConvergenceWarning)
         warnings.filterwarnings("ignore", "The number of unique classes")
         try:
-            targets = y.numbers if isinstance(y, Values) else y.codes
             return estimator.fit(X, targets, sample_weight=rows.sample_weight)
         except ValueError as error:
             if params.nu is None or "not finite" not in str(error):
@@ -128,42 +196,65 @@ def fit_estimator(params: Params, rows: WeightedRows) -> Any:
             ) from error
 
 
+def _iteration_limit(n_rows: int, n_classes: int) -> int:
+    """Return the iterations allowed to each pair of classes, if the user set none."""
+    n_pairs = max(1, n_classes * (n_classes - 1) // 2)
+    return max(
+        MAX_ITERATIONS // n_pairs, MIN_PAIR_ITERATIONS, MIN_ITERATIONS_PER_ROW * n_rows
+    )
+
+
 def as_given(params: Params, rows: Rows) -> tuple[Params, WeightedRows]:
     """Pose the problem that the estimator would, if these rows were all there are.
 
-    Where nu is infeasible for them, a value a little below the largest is used.
+    Parameters
+    ----------
+    params : Params
+        The user's parameters.
+    rows : Rows
+        The rows, such as those of one site.
+
+    Returns
+    -------
+    params : Params
+        Resolved on these rows. If nu is infeasible for them, it is a little below the
+        largest feasible value.
+    rows : WeightedRows
+        With the class weights applied.
     """
     classes, codes, totals = rows.class_totals()
-    weighted = rows.weighted(
-        params.class_weights(classes, np.bincount(codes, rows.multiplicity))
-    )
+    counts = np.bincount(codes, rows.multiplicity)
+    weighted = rows.weighted(params.class_weights(classes, counts))
     target = None
     if isinstance(rows.y, Values):
         target = np.array([rows.y.numbers.mean(), rows.y.numbers.var()])
     params = params.resolved(rows.X.shape[1], _cell_variance(rows), target)
     if len(classes) > 1 and params.nu is not None and params.nu >= largest_nu(totals):
-        params = replace(params, nu=0.9 * largest_nu(totals))
+        params = replace(params, nu=_FEASIBLE_NU_SHARE * largest_nu(totals))
     return params, weighted
 
 
 def _cell_variance(rows: Rows) -> float:
-    X, multiplicity = rows.X, rows.multiplicity
-    mean = np.average(_row_sums(X) / X.shape[1], weights=multiplicity)
+    """Return the variance of all cells together, from which `gamma="scale"` follows."""
+    X = rows.X
+    n_features = X.shape[1]
+    mean = np.average(_row_sums(X) / n_features, weights=rows.multiplicity)
     if issparse(X):
-        return float(
-            np.average(squared_lengths(X), weights=multiplicity) / X.shape[1] - mean**2
-        )
-    variance = np.average(((X - mean) ** 2).mean(axis=1), weights=multiplicity)
-    return float(variance) if np.ptp(X) else 0
+        mean_square = np.average(squared_lengths(X), weights=rows.multiplicity)
+        return float(mean_square / n_features - mean**2)
+    if not np.ptp(X):  # Rounding could leave a tiny variance, and so a huge gamma.
+        return 0.0
+    return float(np.average(((X - mean) ** 2).mean(axis=1), weights=rows.multiplicity))
 
 
 def _row_sums(X: Array) -> Array:
+    """Add up each row, without taking memory for the empty columns of sparse rows."""
     filled = narrowed(X, filled_columns(X)) if issparse(X) else X
     return np.asarray(filled.sum(axis=1))
 
 
 def local_support(params: Params, rows: Rows) -> Array | None:
-    """Return the indices of the rows' own support vectors; None if no model fits."""
+    """Return the indices of the support vectors of these rows alone; None if no fit."""
     if np.count_nonzero(rows.y.counts) < 2:
         return None
     try:
@@ -173,31 +264,42 @@ def local_support(params: Params, rows: Rows) -> Array | None:
 
 
 def solve(params: Params, rows: WeightedRows) -> Solution:
-    """Fit a machine. `params` must be resolved."""
+    """Fit a classifier.
+
+    Parameters
+    ----------
+    params : Params
+        Resolved parameters of `SVC` or `NuSVC`.
+    rows : WeightedRows
+        Rows of two or more classes.
+
+    Returns
+    -------
+    solution : Solution
+    """
     # Where a whole interval of intercepts is optimal LIBSVM takes its middle, unless
     # rounding leaves a coefficient a hair off its bound, which pins it to one end.
-    # That depends on the order of the rows, so another order usually cures it.
+    # That depends on the order of the rows, so another order usually avoids it.
     for order in _row_orders(len(rows)):
         solution = _solve_in_order(params, rows, order)
-        is_pinned = (solution.slack[solution.loose] < 1e-6).any()
+        is_pinned = (solution.slack[solution.loose] < _PINNED_SLACK).any()
         if not is_pinned or solution.stopped_early or not params.is_convex:
             break
     return solution
 
 
 def _row_orders(n_rows: int) -> Iterator[Array]:
-    """Yield the rows' own order, then a few fixed shuffles if the rows are few.
-
-    Among many rows the interval is too narrow to be worth another fit.
-    """
+    """Yield the rows' own order, then a few fixed shuffles if the rows are few."""
     yield np.arange(n_rows)
-    for seed in range(3 if n_rows <= 1000 else 0):
-        yield np.random.default_rng(seed).permutation(n_rows)
+    if n_rows <= _MAX_ROWS_TO_SHUFFLE:
+        for seed in range(_N_SHUFFLES):
+            yield np.random.default_rng(seed).permutation(n_rows)
 
 
 def _solve_in_order(params: Params, rows: WeightedRows, order: Array) -> Solution:
+    """Fit the rows in this order, and return the solution in their own."""
     estimator = fit_estimator(params, rows[order])
-    alpha, intercept = coefficients(estimator, rows.class_totals()[1][order])
+    alpha, intercept = coefficients(estimator, rows.y.present().codes[order])
     return solution_of(params, rows, estimator, alpha[np.argsort(order)], intercept)
 
 
@@ -209,7 +311,27 @@ def solution_of(
     intercept: Array,
     margins: Array | None = None,
 ) -> Solution:
-    """Build the machine that has these coefficients, and check them on all rows."""
+    """Build the model that has these coefficients, and check their optimality.
+
+    Parameters
+    ----------
+    params : Params
+        Resolved parameters.
+    rows : WeightedRows
+        All rows of the problem.
+    estimator : estimator
+        The fitted estimator from which the coefficients came.
+    alpha : ndarray of shape (n_rows, n_classes)
+        Each row's coefficient against each class.
+    intercept : ndarray of shape (n_classes, n_classes)
+        The intercept of each pair.
+    margins : ndarray of shape (n_rows, n_classes), default=None
+        The rows' margins, if they are known already.
+
+    Returns
+    -------
+    solution : Solution
+    """
     classes, codes, totals = rows.class_totals()
 
     def model_of(keep: Array, weights: Array) -> DualModel:
@@ -222,19 +344,28 @@ def solution_of(
     if margins is None:
         margins = model_of(is_support, rows.sample_weight).margins(rows)
     slack = _intercept_slack(params, margins, codes)
-    svm = model_of(*_rows_for_refit(params, rows, is_support, margins, slack))
+    keep, weights = _rows_for_refit(params, rows, is_support, margins, slack)
+    svm = model_of(keep, weights)
 
     caps = _caps(params, _by_class(np.sum, alpha, codes), totals)
     load = alpha / caps[codes] / rows.sample_weight[:, None]
-    can_rise, can_fall = load < 1 - 1e-9, load > 1e-9
-    n_free = _by_class(np.sum, can_rise & can_fall, codes)
-    loose = (n_free if params.nu else n_free + n_free.T) + np.eye(len(classes)) == 0
+    is_below_cap = can_rise(load)
+    is_positive = can_fall(load)
+    n_free = _by_class(np.sum, is_below_cap & is_positive, codes)
+    if (
+        not params.nu
+    ):  # In `SVC`, a free coefficient on either side fixes the intercept.
+        n_free = n_free + n_free.T
+    loose = n_free == 0
+    np.fill_diagonal(loose, False)
     error = max(
-        np.max(1 - margins, where=can_rise, initial=0),
-        np.max(margins - 1, where=can_fall, initial=0),
+        np.max(1 - margins, where=is_below_cap, initial=0),
+        np.max(margins - 1, where=is_positive, initial=0),
     )
-    share = float((~can_rise).sum() / max(1, int(can_fall.sum())))
-    return Solution(estimator, svm, slack, error, share, alpha, margins, caps, loose)
+    bounded_share = float((~is_below_cap).sum() / max(1, int(is_positive.sum())))
+    return Solution(
+        estimator, svm, slack, error, bounded_share, alpha, margins, caps, loose
+    )
 
 
 def _by_class(reduce: Callable[..., Array], values: Array, codes: Array) -> Array:
@@ -264,37 +395,50 @@ def _rows_for_refit(
     Besides the support vectors these are the rows that bound a loose intercept
     and, since nu is a share, one row a class that bears the weight of the rest.
     """
-    keep, weights = is_support.copy(), rows.sample_weight.copy()
+    keep = is_support.copy()
+    weights = rows.sample_weight.copy()
     y = rows.y.present()
     for code in range(len(y.classes)):
-        idle = np.flatnonzero((y.codes == code) & ~is_support)
-        if not len(idle):
+        inactive = np.flatnonzero((y.codes == code) & ~is_support)
+        if not len(inactive):
             continue
-        nearest = idle[margins[idle].argmin(axis=0)]
-        gap = margins[idle].min(axis=0) - 1
-        keep[
-            nearest[(slack[code] > params.tol) & (gap <= slack[code] + params.tol)]
-        ] = True
+        own_margins = margins[inactive]
+        nearest = inactive[own_margins.argmin(axis=0)]
+        gaps = own_margins.min(axis=0) - 1
+        is_bounding = (slack[code] > params.tol) & (gaps <= slack[code] + params.tol)
+        keep[nearest[is_bounding]] = True
         if params.nu is not None:
-            farthest = idle[margins[idle].min(axis=1).argmax()]
+            farthest = inactive[own_margins.min(axis=1).argmax()]
             keep[farthest] = True
-            weights[farthest] += weights[idle[~keep[idle]]].sum()
+            weights[farthest] += weights[inactive[~keep[inactive]]].sum()
     return keep, weights
 
 
 def coefficients(estimator: Any, codes: Array) -> tuple[Array, Array]:
-    """Translate `dual_coef_` and `intercept_` into the layout of `DualModel`."""
+    """Translate `dual_coef_` and `intercept_` into the layout of `DualModel`.
+
+    Row r of `dual_coef_` is about the r-th class other than a vector's own, and is
+    negative where the vector's class comes second in that pair.
+
+    Parameters
+    ----------
+    estimator : SVC or NuSVC
+        A fitted classifier.
+    codes : ndarray of shape (n_rows,)
+        The class indices on which it was fitted.
+
+    Returns
+    -------
+    alpha : ndarray of shape (n_rows, n_classes)
+    intercept : ndarray of shape (n_classes, n_classes)
+    """
     n_classes = len(estimator.classes_)
-    # scikit-learn negates LIBSVM's values when there are two classes.
-    sign = -1.0 if n_classes == 2 else 1.0
-    # Row r of dual_coef_ is about the r-th class other than the vector's own, and
-    # is negative where the vector's class comes second in that pair.
-    own = codes[estimator.support_, None]
-    other = np.arange(n_classes - 1) + (np.arange(n_classes - 1) >= own)
+    sign = libsvm_sign(n_classes)
+    support = estimator.support_
+    others = other_classes(codes[support], n_classes)
+    signs = sign * np.sign(others - codes[support, None])
     alpha = np.zeros((len(codes), n_classes))
-    alpha[estimator.support_[:, None], other] = (
-        sign * dense(estimator.dual_coef_).T * np.sign(other - own)
-    )
+    alpha[support[:, None], others] = signs * dense(estimator.dual_coef_).T
     intercept = np.zeros((n_classes, n_classes))
     intercept[np.triu_indices(n_classes, 1)] = sign * estimator.intercept_
     return alpha, intercept - intercept.T
@@ -314,13 +458,16 @@ def _intercept_slack(params: Params, margins: Array, codes: Array) -> Array:
 
 
 def check_kernel_range(params: Params, X: Array) -> None:
-    """Refuse features whose kernel values overflow LIBSVM's single precision."""
+    """Raise if computing the kernel of these rows would overflow in LIBSVM."""
     with np.errstate(over="ignore", invalid="ignore"):
         largest = squared_lengths(X).max()
         if params.kernel in ("rbf", "sigmoid"):
+            # A squared distance is up to 4 times the largest squared length. The
+            # further factor of 4 is headroom.
             largest = 16 * largest * max(1, float(params.gamma))
         if params.kernel == "poly":
             largest = (params.gamma * largest + abs(params.coef0)) ** params.degree
+    # LIBSVM stores kernel values in single precision; rbf and sigmoid ones are small.
     limit = np.finfo(np.float32 if params.kernel in ("linear", "poly") else float).max
     if not largest < float(limit):
         raise ValueError(

@@ -1,5 +1,6 @@
-"""Targets: labels as codes, so that their length costs nothing a row, or numbers."""
+"""Encoded targets: class labels as integer codes, or real numbers."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any, Self
@@ -7,26 +8,37 @@ from typing import Any, Self
 import numpy as np
 
 from .typing import Array
-from .validation import MAX_CLASSES, DataError
+from .validation import MAX_CLASSES, MAX_MAGNITUDE, DataError
 
 # Labels of more characters are never written out for each row.
 LONG_LABEL = 256
+_BYTES_PER_CHARACTER = 4  # in NumPy's strings
 
 
 @dataclass(frozen=True)
 class Labels:
-    """Each row's class, as an index into `classes`, some of which may have no row."""
+    """Each row's class, as an index, so that a long label is stored only once.
 
-    codes: Array  # (n_rows,)
-    classes: Array  # (n_classes,), sorted: strings, booleans or whole numbers
+    Attributes
+    ----------
+    codes : ndarray of shape (n_rows,)
+        Indices into `classes`.
+    classes : ndarray of shape (n_classes,)
+        The labels, sorted: strings, booleans or whole numbers. Some may have no row.
+    """
+
+    codes: Array
+    classes: Array
 
     @classmethod
     def of(cls, values: Array) -> "Labels":
+        """Encode labels of shape (n_rows,), without checking them."""
         classes, codes = np.unique(values, return_inverse=True)
         return cls(codes, classes)
 
     @classmethod
     def joined(cls, parts: list["Labels"]) -> "Labels":
+        """Concatenate targets, whose classes may differ."""
         if isinstance(parts[0], Values):
             return Values.of(np.concatenate([part.values() for part in parts]))
         classes = np.unique(np.concatenate([part.classes for part in parts]))
@@ -40,10 +52,12 @@ class Labels:
 
     @property
     def are_long(self) -> bool:
-        return self.classes.itemsize > 4 * LONG_LABEL
+        """Whether some label has more than `LONG_LABEL` characters."""
+        return self.classes.itemsize > _BYTES_PER_CHARACTER * LONG_LABEL
 
     @property
     def counts(self) -> Array:
+        """The number of rows in each class, of shape (n_classes,)."""
         return np.bincount(self.codes, minlength=len(self.classes))
 
     def values(self) -> Array:
@@ -56,11 +70,11 @@ class Labels:
         return self.present().codes
 
     def among(self, classes: Array) -> Self:
-        """Code the rows by other classes; see `codes_in`."""
+        """Encode the same rows by other classes; see `codes_in`."""
         return replace(self, codes=self.codes_in(classes), classes=classes)
 
     def present(self) -> Self:
-        """Leave out the classes that have no row."""
+        """Return the same rows, without the classes that have none."""
         has_rows = self.counts > 0
         if has_rows.all():
             return self
@@ -68,21 +82,29 @@ class Labels:
         return replace(self, codes=codes, classes=self.classes[has_rows])
 
     def codes_in(self, classes: Array) -> Array:
-        """Return each row's index among other classes; -1 where they lack its own."""
-        places = {label: place for place, label in enumerate(classes.tolist())}
-        found = [places.get(label, -1) for label in self.classes.tolist()]
-        return np.asarray(np.array(found, np.int64)[self.codes])
+        """Return each row's index into `classes`, or -1 where they lack its label."""
+        code_of = {label: code for code, label in enumerate(classes.tolist())}
+        new_codes = [code_of.get(label, -1) for label in self.classes.tolist()]
+        return np.asarray(np.array(new_codes, np.int64)[self.codes])
 
 
 @dataclass(frozen=True)
 class Values(Labels):
-    """Each row's number. All rows count as one class, for whatever goes by class."""
+    """Regression targets. Code that works by class sees all rows as one class.
+
+    Attributes
+    ----------
+    numbers : ndarray of shape (n_rows,)
+        The targets.
+    """
 
     numbers: Array
 
     @classmethod
     def of(cls, values: Array) -> "Values":
-        return cls(**vars(one_class(len(values))), numbers=values + 0.0)
+        """Wrap numbers of shape (n_rows,), without checking them."""
+        labels = one_class(len(values))
+        return cls(labels.codes, labels.classes, values + 0.0)  # -0.0 becomes 0.0
 
     def __getitem__(self, index: Array | slice) -> "Values":
         return Values(self.codes[index], self.classes, self.numbers[index])
@@ -90,30 +112,45 @@ class Values(Labels):
     def values(self) -> Array:
         return self.numbers
 
-    keys = values
+    def keys(self) -> Array:
+        return self.numbers
 
 
 def one_class(n_rows: int, label: Any = 0) -> Labels:
+    """Return the same label for each of `n_rows` rows."""
     return Labels(np.zeros(n_rows, np.int64), np.array([label]))
 
 
 def as_cells(y: Any) -> Array:
     """Wrap labels in an array without copying a string for each row."""
-    # As objects, NumPy also leaves the NaN in ["a", nan] from becoming a class.
+    # The object dtype also keeps the NaN in ["a", nan] from becoming the class "nan".
     return np.asarray(y, object if isinstance(y, list | tuple) else None)
 
 
 def check_labels(y: Any, n_samples: int, name: str = "y") -> Labels:
-    """Encode `y`, which must hold strings, booleans or whole numbers."""
-    cells = _one_a_row(y, n_samples, name)
+    """Check and encode class labels.
+
+    Parameters
+    ----------
+    y : array-like of shape (n_samples,) or (n_samples, 1), or Labels
+        All strings, all booleans or all whole numbers.
+    n_samples : int
+        The number of rows.
+    name : str, default="y"
+        What to call `y` in errors.
+
+    Returns
+    -------
+    labels : Labels
+        Each of its classes has a row.
+    """
+    cells = _as_column(y, n_samples, name)
     if isinstance(y, Labels):
         return y.present()
     if cells.dtype.kind in "OT":  # Flower cannot send these, so find a native type.
         values = cells.tolist()
         if values and all(isinstance(value, str) for value in values):
-            places = {label: place for place, label in enumerate(sorted(set(values)))}
-            _check_number(len(places), name)
-            return Labels(np.array([places[it] for it in values]), np.array([*places]))
+            return _encode_strings(values, name)
         if all(isinstance(value, Real | np.bool_) for value in values):
             cells = np.array(values)
     if cells.dtype.kind not in "biufU" or (
@@ -132,18 +169,39 @@ def check_labels(y: Any, n_samples: int, name: str = "y") -> Labels:
             "its labels are fractions, but a classifier needs classes",
         )
     labels = Labels.of(cells)
-    _check_number(len(labels.classes), name)
+    _check_n_classes(len(labels.classes), name)
     return labels
 
 
+def _encode_strings(values: list[str], name: str) -> Labels:
+    """Encode strings without making an array that holds one for each row."""
+    classes = sorted(set(values))
+    _check_n_classes(len(classes), name)
+    code_of = {label: code for code, label in enumerate(classes)}
+    return Labels(np.array([code_of[value] for value in values]), np.array(classes))
+
+
 def check_values(y: Any, n_samples: int, name: str = "y") -> Values:
-    """Wrap `y`, which must hold finite numbers."""
-    cells = _one_a_row(y.values() if isinstance(y, Labels) else y, n_samples, name)
-    try:
-        if np.abs(numbers := cells.astype(np.float64)).max(initial=0) < 1e30:
+    """Check regression targets.
+
+    Parameters
+    ----------
+    y : array-like of shape (n_samples,) or (n_samples, 1), or Labels
+        Finite numbers.
+    n_samples : int
+        The number of rows.
+    name : str, default="y"
+        What to call `y` in errors.
+
+    Returns
+    -------
+    values : Values
+    """
+    cells = _as_column(y.values() if isinstance(y, Labels) else y, n_samples, name)
+    with suppress(TypeError, ValueError):
+        numbers = cells.astype(np.float64)
+        if np.abs(numbers).max(initial=0) < MAX_MAGNITUDE:
             return Values.of(numbers)
-    except (TypeError, ValueError):
-        pass
     raise DataError(
         f"{name} holds text, NaN, infinity or a number beyond 1e30, but regression "
         "needs a finite number for each row. Drop the other rows, or use SVC for "
@@ -152,7 +210,8 @@ def check_values(y: Any, n_samples: int, name: str = "y") -> Values:
     )
 
 
-def _one_a_row(y: Any, n_samples: int, name: str) -> Array:
+def _as_column(y: Any, n_samples: int, name: str) -> Array:
+    """Return `y` in shape (n_samples,), or raise unless it has an entry a row."""
     if y is None:
         raise DataError(
             f"This estimator requires y to be passed, but the target y is None. Give "
@@ -169,11 +228,12 @@ def _one_a_row(y: Any, n_samples: int, name: str) -> Array:
 
 
 def label_type(labels: Array) -> str:
-    """Name the sort of labels. Those of one sort can be compared with each other."""
+    """Return "text" or "numeric". Only labels of one type can be compared."""
     return "text" if labels.dtype.kind == "U" else "numeric"
 
 
-def _check_number(n_classes: int, name: str) -> None:
+def _check_n_classes(n_classes: int, name: str) -> None:
+    """Raise if there are more classes than are supported."""
     if n_classes > MAX_CLASSES:
         raise DataError(
             f"{name} has {n_classes:,} different labels, but at most {MAX_CLASSES} "

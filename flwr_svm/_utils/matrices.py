@@ -1,4 +1,4 @@
-"""Rows that may be dense or sparse."""
+"""Operations on matrices of rows, which may be dense or sparse."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -13,6 +13,9 @@ from .typing import Array
 # is then quicker.
 NARROW = 10_000
 
+_FLOAT_BYTES = 8
+_INDEX_BYTES = 4
+
 
 class SparseRows(sparse.csr_array):  # type: ignore[misc]
     """A CSR array that, like a dense one, has a length."""
@@ -22,34 +25,44 @@ class SparseRows(sparse.csr_array):  # type: ignore[misc]
 
 
 def as_sparse(X: Any) -> Any:
-    """Return a copy in which equal rows have equal bytes, as LIBSVM takes them."""
+    """Return a canonical CSR copy, as LIBSVM takes it.
+
+    It has float64 values and sorted int32 indices, and stores no zeros. So equal rows
+    have equal bytes.
+    """
     rows = SparseRows(X, dtype=np.float64, copy=True)
     rows.sum_duplicates()
     rows.eliminate_zeros()
-    rows.indices, rows.indptr = (
-        rows.indices.astype(np.int32),
-        rows.indptr.astype(np.int32),
-    )
+    rows.indices = rows.indices.astype(np.int32)
+    rows.indptr = rows.indptr.astype(np.int32)
     return rows
 
 
 def is_wide(X: Any) -> bool:
-    """Tell whether rows stay sparse throughout."""
+    """Tell whether rows are sparse, and too wide ever to be made dense."""
     return bool(sparse.issparse(X) and X.shape[1] > NARROW)
 
 
 def dense(X: Any) -> Array:
+    """Return `X` as a NumPy array, without a copy if it is one."""
     return np.asarray(X.toarray() if sparse.issparse(X) else X)
 
 
 def dense_if_narrow(X: Array) -> Array:
+    """Return `X` as a NumPy array, unless it `is_wide`."""
     return X if is_wide(X) else dense(X)
 
 
+def dense_width(X: Any) -> int:
+    """Return the cells that a row takes once dense; 1 if it `is_wide`."""
+    return 1 if is_wide(X) else int(X.shape[1])
+
+
 def vstack(parts: Sequence[Array]) -> Array:
+    """Stack matrices. The result is sparse if any of them is."""
     if not any(map(sparse.issparse, parts)):
         return np.concatenate(parts)
-    stacked: Array = as_sparse(sparse.vstack([sparse.csr_array(it) for it in parts]))
+    stacked: Array = as_sparse(sparse.vstack([sparse.csr_array(X) for X in parts]))
     return stacked
 
 
@@ -59,17 +72,29 @@ def filled_columns(X: Any) -> Array:
 
 
 def narrowed(X: Any, columns: Array) -> Any:
-    """Keep some columns of sparse rows. SciPy would take memory for all of them."""
+    """Select columns of sparse rows, without SciPy's memory for each column of `X`.
+
+    Parameters
+    ----------
+    X : {ndarray, sparse array} of shape (n_rows, n_features)
+        The rows.
+    columns : ndarray of shape (n_kept,)
+        The columns to keep, sorted.
+
+    Returns
+    -------
+    rows : SparseRows of shape (n_rows, n_kept)
+    """
     X = SparseRows(X)
-    places = columns.searchsorted(X.indices)
-    is_kept = np.append(columns, -1)[places] == X.indices
-    ends = np.append(0, np.cumsum(is_kept))[X.indptr]
-    shape = len(X), len(columns)
-    return SparseRows((X.data[is_kept], places[is_kept], ends), shape)
+    indices = columns.searchsorted(X.indices)
+    is_kept = np.append(columns, -1)[indices] == X.indices
+    indptr = np.append(0, np.cumsum(is_kept))[X.indptr]
+    shape = (len(X), len(columns))
+    return SparseRows((X.data[is_kept], indices[is_kept], indptr), shape)
 
 
 def widened(X: Any, columns: Array, width: int) -> Array:
-    """Undo `narrowed`, with zeros in the other columns."""
+    """Undo `narrowed`: move the columns of `X` to `columns`, among `width` in all."""
     X = SparseRows(X)
     parts = X.data, columns[X.indices], X.indptr
     rows: Array = as_sparse(SparseRows(parts, (len(X), width)))
@@ -77,31 +102,35 @@ def widened(X: Any, columns: Array, width: int) -> Array:
 
 
 def squared_lengths(X: Any) -> Array:
+    """Return each row's squared Euclidean norm, of shape (n_rows,)."""
     if sparse.issparse(X):
         X = SparseRows(X)
-        owners = np.repeat(np.arange(len(X)), np.diff(X.indptr))
-        return np.bincount(owners, X.data**2, len(X)).astype(np.float64)
+        row_of_value = np.repeat(np.arange(len(X)), np.diff(X.indptr))
+        return np.bincount(row_of_value, X.data**2, len(X)).astype(np.float64)
     return np.asarray(np.einsum("ij,ij->i", X, X))
 
 
 def row_keys(X: Any) -> list[bytes]:
     """Return bytes for each row, which are equal where the rows are."""
     if sparse.issparse(X):
-        parts = (slice(*ends) for ends in pairwise(X.indptr.tolist()))
-        return [X.indices[it].tobytes() + X.data[it].tobytes() for it in parts]
+        return [
+            X.indices[start:end].tobytes() + X.data[start:end].tobytes()
+            for start, end in pairwise(X.indptr.tolist())
+        ]
+    if not X.size:
+        return []
     cells = np.ascontiguousarray(X + 0.0)  # -0.0 becomes 0.0
-    return (
-        list(cells.view((np.void, 8 * X.shape[1])).ravel().tolist()) if X.size else []
-    )
+    return list(cells.view((np.void, _FLOAT_BYTES * X.shape[1])).ravel().tolist())
 
 
 def bytes_of_a_row(X: Any) -> int:
-    """Return the most that one row takes."""
-    return int(
-        12 * np.diff(X.indptr).max(initial=0) if sparse.issparse(X) else 8 * X.shape[1]
-    )
+    """Return the most bytes that one row of `X` takes."""
+    if sparse.issparse(X):
+        n_values = np.diff(X.indptr).max(initial=0)
+        return int((_FLOAT_BYTES + _INDEX_BYTES) * n_values)
+    return int(_FLOAT_BYTES * X.shape[1])
 
 
 def for_users(X: Any) -> Any:
-    """Return sparse rows as SciPy's own class."""
+    """Return sparse rows as SciPy's own class, and dense ones as they are."""
     return sparse.csr_array(X) if sparse.issparse(X) else X

@@ -8,4 +8,5 @@ from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
 StrPath: TypeAlias = str | PathLike[str]
+# Called as hook(X, y) on rows that are about to leave a site; returns the X to send.
 DPHook: TypeAlias = Callable[[Array, Array], Any]

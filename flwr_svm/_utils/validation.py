@@ -14,6 +14,7 @@ MAX_CLASSES = 256
 MAX_DENSE_CELLS = 2**29  # 4 GiB
 MAX_SPARSE_SIZE = 2**28  # non-zeros, which then take 3 GiB; rows; and columns
 MAX_NAME_LENGTH = 200
+MAX_MAGNITUDE = 1e30  # of a sample weight or a regression target
 NO_WEIGHTS = (
     "method='private' takes no sample weights, as they would let one row count for "
     "more than the noise hides; leave them out, or use class_weight"
@@ -21,10 +22,15 @@ NO_WEIGHTS = (
 
 
 class DataError(ValueError):
-    """Data that cannot be used. The text is for their owner.
+    """Data that cannot be used.
 
-    Only `safe` may leave a site. It gives the cause, and perhaps a column's name, but
-    no cell, path or row number.
+    Parameters
+    ----------
+    text : str
+        The message, for the data's owner.
+    safe : str, default="its data cannot be used"
+        The only part that may leave a site. It gives the cause, and perhaps a column's
+        name, but no cell, path or row number.
     """
 
     def __init__(self, text: str, safe: str = "its data cannot be used") -> None:
@@ -33,6 +39,7 @@ class DataError(ValueError):
 
 
 def _as_floats(X: Any, name: str) -> Any:
+    """Convert `X` to a float64 array or CSR matrix, of any shape and values."""
     from sklearn.utils import check_array
 
     try:
@@ -55,7 +62,22 @@ def _as_floats(X: Any, name: str) -> Any:
 
 
 def check_features(X: Any, name: str = "X", n_features: int | None = None) -> Array:
-    """Return `X` as a finite float64 matrix, dense or CSR, which may have no rows."""
+    """Check a matrix of features.
+
+    Parameters
+    ----------
+    X : {array-like, sparse matrix} of shape (n_samples, n_features)
+        Finite numbers. There may be no rows.
+    name : str, default="X"
+        What to call `X` in errors.
+    n_features : int, default=None
+        The number of columns that it must have.
+
+    Returns
+    -------
+    X : {ndarray, SparseRows} of shape (n_samples, n_features)
+        In float64. A dense array of that type is not copied.
+    """
     if sparse.issparse(X) and max(X.nnz, *X.shape) > MAX_SPARSE_SIZE:
         raise ValueError(
             f"{name} has shape {X.shape} and {X.nnz:,} non-zeros, but none of these "
@@ -75,33 +97,55 @@ def check_features(X: Any, name: str = "X", n_features: int | None = None) -> Ar
             f"{name} has {matrix.shape[1]} features, but must have the {n_features} "
             "of the training rows. Give the same columns in the same order."
         )
-    matrix = as_sparse(matrix) if sparse.issparse(matrix) else matrix
-    finite = np.isfinite(matrix.data if sparse.issparse(matrix) else matrix)
-    if not finite.all():
-        places = (
-            matrix.tocoo().coords if sparse.issparse(matrix) else np.nonzero(~finite)
-        )
-        row, column = (it[finite.argmin() * sparse.issparse(matrix)] for it in places)
-        value = "NaN" if np.isnan(matrix[row, column]) else "infinity"
-        raise DataError(
-            f"{name} holds {value} in row {row}, column {column}, but features must "
-            "be finite. Impute such values (see SimpleImputer) or drop their rows.",
-            f"{name} holds NaN or infinity",
-        )
+    if sparse.issparse(matrix):
+        matrix = as_sparse(matrix)
+    _check_finite(matrix, name)
     return cast(Array, matrix)
+
+
+def _check_finite(X: Any, name: str) -> None:
+    """Raise if a matrix holds NaN or infinity, and say where the first one is."""
+    is_finite = np.isfinite(X.data if sparse.issparse(X) else X)
+    if is_finite.all():
+        return
+    first = is_finite.argmin()
+    if sparse.issparse(X):
+        row, column = (coordinate[first] for coordinate in X.tocoo().coords)
+    else:
+        row, column = np.unravel_index(first, X.shape)
+    value = "NaN" if np.isnan(X[row, column]) else "infinity"
+    raise DataError(
+        f"{name} holds {value} in row {row}, column {column}, but features must "
+        "be finite. Impute such values (see SimpleImputer) or drop their rows.",
+        f"{name} holds NaN or infinity",
+    )
 
 
 def check_weights(
     weights: Any, n_rows: int, name: str = "sample_weight"
 ) -> Array | None:
-    """Return a weight for each row; None if each weighs 1."""
+    """Check sample weights.
+
+    Parameters
+    ----------
+    weights : array-like of shape (n_rows,), float or None
+        Finite numbers of zero or more. A single number holds for all rows.
+    n_rows : int
+        The number of rows.
+    name : str, default="sample_weight"
+        What to call the weights in errors.
+
+    Returns
+    -------
+    weights : ndarray of shape (n_rows,) or None
+        A copy in float64, or None if every row weighs 1.
+    """
     if weights is None:
         return None
+    if isinstance(weights, Real):
+        weights = np.full(n_rows, weights)
     try:
-        values = np.array(
-            np.full(n_rows, weights) if isinstance(weights, Real) else weights,
-            np.float64,
-        )
+        values = np.array(weights, np.float64)
     except (TypeError, ValueError):
         values = np.full(n_rows, np.nan)
     if values.shape != (n_rows,):
@@ -110,10 +154,11 @@ def check_weights(
             f"the {n_rows} rows.",
             "it has not one weight for each row",
         )
-    if not (is_sound := (values >= 0) & (values < 1e30)).all():
+    is_valid = (values >= 0) & (values < MAX_MAGNITUDE)
+    if not is_valid.all():
         raise DataError(
             f"{name} is negative, missing or no finite number in row "
-            f"{is_sound.argmin()}, but weights must be zero or more. To leave a row "
+            f"{is_valid.argmin()}, but weights must be zero or more. To leave a row "
             "out, give it zero.",
             "its weights are not all finite numbers of zero or more",
         )
@@ -140,7 +185,7 @@ def is_site_name(name: object) -> bool:
 
 
 def check_count(value: Any, name: str, least: int = 1) -> int:
-    """Return an argument that must be a whole number."""
+    """Return the argument `name`, which must be a whole number of `least` or more."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise ValueError(
             f"{name} must be a whole number of {least} or more; got {value!r}."
@@ -149,20 +194,19 @@ def check_count(value: Any, name: str, least: int = 1) -> int:
 
 
 def check_fraction(value: Any, name: str) -> float:
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, Real)
-        or not 0 <= float(value) <= 1
-    ):
+    """Return the argument `name`, which must be a number from 0 to 1."""
+    if not (_is_number(value) and 0 <= float(value) <= 1):
         raise ValueError(f"{name} must be a number from 0 to 1; got {value!r}.")
     return float(value)
 
 
 def check_seconds(value: Any, name: str) -> float:
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, Real)
-        or not 0 <= float(value) < np.inf
-    ):
+    """Return the argument `name`, which must be a finite duration of 0 or more."""
+    if not (_is_number(value) and 0 <= float(value) < np.inf):
         raise ValueError(f"{name} must be a finite number of seconds; got {value!r}.")
     return float(value)
+
+
+def _is_number(value: object) -> bool:
+    """Tell whether a value is a real number. Python's booleans do not count."""
+    return isinstance(value, Real) and not isinstance(value, bool)
