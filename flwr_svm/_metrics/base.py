@@ -1,4 +1,4 @@
-"""From judged rows to sums, and from those to scores with their intervals."""
+"""From predictions to sums over rows, and from their totals to scores."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -14,16 +14,31 @@ from .._svm.primal import PrimalModel
 from .._svm.rows import Rows
 from .._utils.labels import Labels
 from .._utils.typing import Array
+from .bins import n_value_columns
 from .intervals import Z, wilson_interval
 
 
 @dataclass(frozen=True)
 class Predictions:
-    """Rows, each with what a model makes of it."""
+    """The targets of some rows, with a model's output for each.
+
+    Attributes
+    ----------
+    y : Labels
+        The true labels or targets.
+    predicted : ndarray of shape (n_rows,)
+        Indices into the model's classes. They are 0 in a task without classes.
+    values : ndarray of shape (n_rows, n_columns)
+        Decision values; see `n_value_columns`.
+    multiplicity : ndarray of shape (n_rows,)
+        The number of equal rows that each stands for.
+    sample_weight : ndarray of shape (n_rows,) or None
+        The user's weights. Calibration uses them, but scores do not.
+    """
 
     y: Labels
-    predicted: Array  # places among the classes
-    values: Array  # (n_rows, n_classes) for over two classes, else (n_rows, 1)
+    predicted: Array
+    values: Array
     multiplicity: Array
     sample_weight: Array | None = None
 
@@ -35,56 +50,132 @@ class Predictions:
         y: Labels,
         multiplicity: Array | None = None,
     ) -> "Predictions":
-        multiplicity = np.ones(len(y)) if multiplicity is None else multiplicity
+        """Apply a model to rows.
+
+        Parameters
+        ----------
+        svm : DualModel or PrimalModel
+            The model.
+        X : {ndarray, SparseRows} of shape (n_rows, n_features)
+            Preprocessed rows. If there are none, it may have any number of columns.
+        y : Labels
+            Their targets.
+        multiplicity : ndarray of shape (n_rows,), default=None
+            None stands for 1.
+
+        Returns
+        -------
+        predictions : Predictions
+        """
+        if multiplicity is None:
+            multiplicity = np.ones(len(y))
         if len(y):
-            return cls(y, *svm.predict_with_values(X), multiplicity)
-        n_classes = len(svm.classes)  # X may not even have the number of features.
-        return cls(
-            y,
-            np.empty(0, np.int64),
-            np.empty((0, n_classes if n_classes > 2 else 1)),
-            multiplicity,
-        )
+            predicted, values = svm.predict_with_values(X)
+        else:
+            predicted = np.empty(0, np.int64)
+            values = np.empty((0, n_value_columns(len(svm.classes))))
+        return cls(y, predicted, values, multiplicity)
 
     @classmethod
     def of_rows(cls, svm: DualModel | PrimalModel, rows: Rows) -> "Predictions":
+        """Apply a model to training rows, keeping their multiplicities and weights."""
         predictions = cls.by(svm, rows.X, rows.y, rows.multiplicity)
         return replace(predictions, sample_weight=rows.sample_weight)
 
     @property
     def weights(self) -> Array:
+        """The user's weights or, if there are none, the multiplicities."""
         return self.multiplicity if self.sample_weight is None else self.sample_weight
 
     def __getitem__(self, index: Array) -> "Predictions":
-        parts = self.predicted[index], self.values[index], self.multiplicity[index]
-        return Predictions(self.y[index], *parts, self.weights[index])
+        return Predictions(
+            self.y[index],
+            self.predicted[index],
+            self.values[index],
+            self.multiplicity[index],
+            self.weights[index],
+        )
 
     def put(self, index: Array, svm: DualModel | PrimalModel, X: Array) -> None:
-        """Let another model of the same classes judge some of the rows."""
+        """Replace the output for `X[index]` by that of a model of the same classes."""
         self.predicted[index], self.values[index] = svm.predict_with_values(X[index])
 
 
 class Scorer(ABC):
-    """Which sums a site adds up. The server and the sites each build it alike."""
+    """Defines the sums that each site computes, and the scores that follow from them.
+
+    The server and the sites build equal scorers from the model.
+    """
 
     @property
     @abstractmethod
-    def spec(self) -> Spec: ...
+    def spec(self) -> Spec:
+        """The name, kind and shape of each sum."""
 
     @abstractmethod
     def sums(
         self, rows: Predictions, has_curves: bool = True, n_lacking: int = 0
     ) -> Message:
-        """Without `has_curves`, the rows count in no histogram."""
+        """Compute one site's sums.
+
+        Parameters
+        ----------
+        rows : Predictions
+            The site's rows, with the model's output.
+        has_curves : bool, default=True
+            If False the rows count in no histogram, and are reported as lacking.
+        n_lacking : int, default=0
+            The number of further rows to report as lacking from the histograms.
+
+        Returns
+        -------
+        sums : Message
+            The arrays that `spec` lists.
+        """
 
     @abstractmethod
     def evaluate(self, total: Mapping[str, Any], positive: int | None) -> "Scores":
-        """`positive` is the place of the class of interest, if the user named one."""
+        """Compute scores from the totals over sites.
+
+        Parameters
+        ----------
+        total : mapping
+            The total of each sum in `spec`.
+        positive : int or None
+            For a classifier, the index of the class of interest. None stands for the
+            second of two classes, or the mean over several.
+
+        Returns
+        -------
+        scores : Scores
+        """
 
 
 @dataclass
 class Scores:
-    """What sums over some rows say of a model."""
+    """A model's scores on some rows.
+
+    Attributes
+    ----------
+    n_rows : int
+        The number of rows.
+    metrics : dict
+        Each score by name, or None where it is undefined.
+    intervals : dict
+        The 95% interval of each score that has one.
+    undefined : dict
+        The reason for each score that is None.
+    confusion : dict or None
+        For a classifier, the "labels" and "counts" of the confusion matrix.
+    curves : dict
+        The points of the report's plots.
+    n_lacking : int
+        The number of rows that their sites kept out of the curves.
+    positive : label or None
+        In novelty detection, the outliers' label, which the test rows may decide.
+    loss : float
+        For Flower's history: the error rate, mean squared error or share of outliers.
+    """
 
     n_rows: int = 0
     metrics: dict[str, float | None] = field(default_factory=dict)
@@ -92,20 +183,24 @@ class Scores:
     undefined: dict[str, str] = field(default_factory=dict)
     confusion: dict[str, list[Any]] | None = None
     curves: dict[str, Any] = field(default_factory=dict)
-    n_lacking: int = 0  # rows that their sites kept out of the curves
-    positive: Any = None  # the outliers' label, which the test rows may decide
-    loss: float = 0.0  # for Flower's history
+    n_lacking: int = 0
+    positive: Any = None
+    loss: float = 0.0
 
     @property
     def defined(self) -> dict[str, float]:
         """The scores that Flower's `metrics` can hold."""
-        return {name: it for name, it in self.metrics.items() if it is not None}
+        return {
+            name: value for name, value in self.metrics.items() if value is not None
+        }
 
     def as_dict(self) -> dict[str, Any]:
+        """Return the scores in the form of an entry of `Report.validation`."""
         extras = {"intervals": self.intervals, "undefined": self.undefined}
         return {**self.metrics, "n_rows": self.n_rows, **extras}
 
     def leave_out(self, reason: str, *names: str) -> None:
+        """Record that these scores are undefined, and why."""
         self.metrics |= dict.fromkeys(names)
         self.undefined |= dict.fromkeys(names, reason)
 
@@ -117,21 +212,34 @@ class Scores:
         high: float = 1.0,
         low: float = 0.0,
     ) -> None:
-        """Enter a score from `low` to `high`, with the normal interval."""
-        self.metrics[name] = value = float(value)
+        """Record a score, with the normal interval.
+
+        Parameters
+        ----------
+        name : str
+            The score's name.
+        value : float
+            Its estimate.
+        variance : float or None
+            The variance of that estimate. With None there is no interval.
+        high, low : float, default=1.0 and 0.0
+            The range of the score, to which the interval is clipped.
+        """
+        value = float(value)
+        self.metrics[name] = value
         if variance is not None:
-            reach = Z * float(np.sqrt(max(0, variance)))
-            self.intervals[name] = max(low, value - reach), min(high, value + reach)
+            radius = Z * float(np.sqrt(max(0, variance)))
+            self.intervals[name] = max(low, value - radius), min(high, value + radius)
 
     def enter_share(self, name: str, share: float, n_rows: float) -> None:
-        """Enter a share of so many rows, with Wilson's interval."""
+        """Record a proportion of `n_rows` rows, with Wilson's interval."""
         self.metrics[name] = float(share)
         self.intervals[name] = wilson_interval(share, n_rows)
 
     def enter_mean(
         self, name: str, total: float, squares: float, n_rows: float
     ) -> None:
-        """Enter the mean of a loss, from its sum and the sum of its squares."""
+        """Record the mean of a loss, given its sum and the sum of its squares."""
         mean = total / n_rows
         variance = (squares / n_rows - mean**2) / (n_rows - 1) if n_rows > 1 else None
-        self.enter(name, mean, variance, np.inf)
+        self.enter(name, mean, variance, high=np.inf)

@@ -10,32 +10,55 @@ import numpy as np
 from .._protocol.spec import Sparse
 from .._utils.typing import Array
 
-FINE_BINS, MAX_CELLS = 2**16, 2**22
-# A narrow kernel leaves most new rows within a hair of the intercept. Half of a fine
-# grid is logarithmic around that, from this distance outwards.
-_NEAREST, _FARTHEST = 1e-20, 1e3
-_ALMOST_1 = 1 - 1e-12
+FINE_BINS = 2**16
+MAX_CELLS = 2**22  # in the histograms of all classes together
+# A narrow kernel leaves most new rows within a hair of the intercept. So half of the
+# bins are spaced logarithmically around it, between these two distances.
+_NEAREST = 1e-20
+_FARTHEST = 1e3
+_ALMOST_ONE = 1 - 1e-12
+_MAX_VALUE = 1e150  # Its square is still finite.
 
 
-def _squashed(values: Array) -> Array:
+def n_value_columns(n_classes: int) -> int:
+    """Return the number of decision values a row has: one a class, but one for two."""
+    return n_classes if n_classes > 2 else 1
+
+
+def _softsign(values: Array) -> Array:
+    """Map the real line onto (-1, 1), keeping the order."""
     return np.asarray(values / (1 + np.abs(values)))
 
 
-def _stretched(values: Array) -> Array:
-    """Undo `_squashed`."""
+def _inverse_softsign(values: Array) -> Array:
+    """Map (-1, 1) back onto the real line."""
     return np.asarray(values / (1 - np.abs(values)))
 
 
 @dataclass(frozen=True)
 class Bins:
-    """Public bins for decision values: one column for two classes, else one each.
+    """Bins for decision values, which depend on no site's rows.
 
-    `intercept`, `centre` and `scale` have an entry for each column. With votes, they
-    are about the confidence that breaks a tie between equal numbers of votes.
+    Each column of values has two histograms: of the rows of its class, and of the rest.
+
+    Attributes
+    ----------
+    n_classes : int
+        The number of classes.
+    are_votes : bool
+        Whether the values are `SVC`'s one against the rest: a number of votes, plus a
+        confidence that breaks ties. Each number of votes then has its own run of bins,
+        and the last three attributes are about the confidence.
+    n_bins : int
+        The number of bins in each histogram.
+    intercept : ndarray of shape (n_columns,), float or None
+        The value of a row far from all others, around which the bins are very fine.
+    centre, scale : ndarray of shape (n_columns,) or float
+        Where most values lie, and how far they spread.
     """
 
     n_classes: int
-    are_votes: bool  # whether the values are `SVC`'s one against the rest
+    are_votes: bool
     n_bins: int
     intercept: Array | float | None = None
     centre: Array | float = 0.0
@@ -45,89 +68,156 @@ class Bins:
     def fine(
         cls, n_classes: int, are_votes: bool, intercept: Array | float | None
     ) -> "Bins":
+        """Return as many bins as memory allows, up to `FINE_BINS`."""
         n_bins = min(FINE_BINS, MAX_CELLS // (2 * n_classes))
         return cls(n_classes, are_votes, n_bins, intercept)
 
     def around(self, values: Array) -> "Bins":
-        """Return the grid that is finest where these decision values lie."""
-        _, confidence = self._split(values)
+        """Return bins centred and scaled on values of shape (n_rows, n_columns)."""
+        _, confidence = self._split_votes(values)
         spread = confidence.std(axis=0)
         scale = np.where(spread > 0, spread, 1.0)
         return replace(self, centre=confidence.mean(axis=0), scale=scale)
 
     @property
     def n_columns(self) -> int:
-        return self.n_classes if self.n_classes > 2 else 1
+        """The number of decision values that a row has."""
+        return n_value_columns(self.n_classes)
 
     @property
     def kind(self) -> Sparse:
+        """The entry in a `Spec` for the result of `count`."""
         return Sparse((self.n_columns * 2 * self.n_bins,))
 
     def bins(self, values: Array) -> Array:
-        votes, confidence = self._split(values)
-        places = (1 + _squashed((confidence - self.centre) / self.scale)) / 2
+        """Return the bin of each decision value, in an array of the same shape."""
+        votes, confidence = self._split_votes(values)
+        position = (1 + _softsign((confidence - self.centre) / self.scale)) / 2
         if self.intercept is not None:
             gaps = np.clip(confidence - self.intercept, -_FARTHEST, _FARTHEST)
-            near = np.arcsinh(gaps / _NEAREST) / np.arcsinh(_FARTHEST / _NEAREST)
-            places = (places + (1 + near) / 2) / 2
+            log_gaps = np.arcsinh(gaps / _NEAREST) / np.arcsinh(_FARTHEST / _NEAREST)
+            position = (position + (1 + log_gaps) / 2) / 2
         size = self._bins_per_vote
-        within = np.clip(places * size, 0, size - 1).astype(np.int64)
+        within = np.clip(position * size, 0, size - 1).astype(np.int64)
         return np.asarray(votes * size + within)
 
     def centres(self) -> Array:
-        """Undo `bins` for a grid without an intercept; shape (n_bins, n_columns)."""
+        """Return the value at each bin's middle, of shape (n_bins, n_columns).
+
+        This holds only for bins that have no `intercept`.
+        """
         size = self._bins_per_vote
         votes, within = np.divmod(np.arange(self.n_bins)[:, None], size)
-        standard = _stretched(2 * (within + 0.5) / size - 1)
+        standard = _inverse_softsign(2 * (within + 0.5) / size - 1)
         values = np.zeros(self.n_columns) + self.centre + self.scale * standard
-        return np.asarray(votes + _squashed(values) / 3 if self.are_votes else values)
+        return np.asarray(votes + _softsign(values) / 3 if self.are_votes else values)
 
     @property
     def _bins_per_vote(self) -> int:
         return self.n_bins // self.n_classes if self.are_votes else self.n_bins
 
-    def _split(self, values: Array) -> tuple[Array, Array]:
-        """Take apart `SVC`'s votes and its confidence. Other values have no votes."""
-        values = np.clip(np.nan_to_num(values), -1e150, 1e150)
+    def _split_votes(self, values: Array) -> tuple[Array, Array]:
+        """Take apart `SVC`'s votes and its confidence. Other values have 0 votes."""
+        values = np.clip(np.nan_to_num(values), -_MAX_VALUE, _MAX_VALUE)
         if not self.are_votes:
             return np.zeros(values.shape, np.int64), values
         votes = np.clip(np.round(values), 0, self.n_classes - 1).astype(np.int64)
-        return votes, _stretched(np.clip(3 * (values - votes), -_ALMOST_1, _ALMOST_1))
+        # `SVC` adds a third of the confidence's softsign to the votes.
+        softsign = np.clip(3 * (values - votes), -_ALMOST_ONE, _ALMOST_ONE)
+        return votes, _inverse_softsign(softsign)
 
     def histograms(self, values: Array, codes: Array, weights: Array) -> Array:
-        """Add up rows' weights, as `count` does rows; shape (n_columns, 2, n_bins)."""
-        places = self._places(values, codes).ravel()
-        totals = np.bincount(places, weights.repeat(self.n_columns), *self.kind.shape)
+        """Add up the weights of rows, in dense histograms.
+
+        Parameters
+        ----------
+        values : ndarray of shape (n_rows, n_columns)
+            Decision values.
+        codes : ndarray of shape (n_rows,)
+            The true class indices.
+        weights : ndarray of shape (n_rows,)
+            The rows' weights.
+
+        Returns
+        -------
+        histograms : ndarray of shape (n_columns, 2, n_bins)
+            For each column, of the other classes' rows and then of its own class's.
+        """
+        indices = self._flat_indices(values, codes).ravel()
+        totals = np.bincount(indices, weights.repeat(self.n_columns), *self.kind.shape)
         return totals.astype(np.float64).reshape(self.n_columns, 2, self.n_bins)
 
-    def _places(self, values: Array, codes: Array) -> Array:
+    def _flat_indices(self, values: Array, codes: Array) -> Array:
+        """Return the index of each value in the flattened `histograms`."""
         columns = np.arange(self.n_columns)
-        is_own = codes[:, None] == columns + (self.n_classes == 2)
+        # With two classes, the one column is about the second.
+        column_codes = columns + 1 if self.n_classes == 2 else columns
+        is_own = codes[:, None] == column_codes
         return np.asarray((2 * columns + is_own) * self.n_bins + self.bins(values))
 
     def count(self, values: Array, codes: Array, multiplicity: Array) -> Array:
-        """Count rows by column, by whether they are of its class, and by bin."""
-        places = self._places(values, codes)
+        """Count rows, in sparse histograms.
+
+        Parameters
+        ----------
+        values : ndarray of shape (n_rows, n_columns)
+            Decision values.
+        codes : ndarray of shape (n_rows,)
+            The true class indices.
+        multiplicity : ndarray of shape (n_rows,)
+            The number of rows that each stands for.
+
+        Returns
+        -------
+        counts : ndarray of shape (2, n_filled)
+            Indices into the flattened `histograms`, and the count at each.
+        """
+        indices = self._flat_indices(values, codes).ravel()
         counts = np.repeat(multiplicity, self.n_columns)
-        return Sparse.add([np.array([places.ravel(), counts], np.int64)])
+        return Sparse.add([np.array([indices, counts], np.int64)])
 
     def ranking(self, counts: Array, code: int) -> "Ranking":
-        """Return a class's rows and the others', from the likeliest bin down."""
+        """Rank one class against the rest.
+
+        Parameters
+        ----------
+        counts : ndarray of shape (2, n_filled)
+            Sparse histograms, as from `count`.
+        code : int
+            The index of the positive class.
+
+        Returns
+        -------
+        ranking : Ranking
+        """
         column = 0 if self.n_classes == 2 else code
-        group, bins = np.divmod(counts[0], self.n_bins)
-        is_kept = (group // 2 == column) & (counts[1] > 0)
-        sign = 1 if self.n_classes == 2 and code == 0 else -1
-        found, index = np.unique(sign * bins[is_kept], return_inverse=True)
-        is_own, sizes = (group[is_kept] % 2 == 1) ^ (sign == 1), counts[1, is_kept]
-        own, others = (
-            np.bincount(index, sizes * it, len(found)) for it in (is_own, ~is_own)
-        )
-        return Ranking(sign * found, own, others)
+        histogram, bins = np.divmod(counts[0], self.n_bins)
+        is_kept = (histogram // 2 == column) & (counts[1] > 0)
+        is_positive = histogram[is_kept] % 2 == 1
+        sign = -1  # The highest bin comes first.
+        if self.n_classes == 2 and code == 0:  # The column is about the other class.
+            is_positive = ~is_positive
+            sign = 1
+        filled, index = np.unique(sign * bins[is_kept], return_inverse=True)
+        sizes = counts[1, is_kept]
+        positives = np.bincount(index, sizes * is_positive, len(filled))
+        negatives = np.bincount(index, sizes * ~is_positive, len(filled))
+        return Ranking(sign * filled, positives, negatives)
 
 
 @dataclass(frozen=True)
 class Ranking:
-    """The bins that hold a row. It needs rows both of the class and of others."""
+    """The bins that hold a row, from the one most likely positive to the least.
+
+    The curves and areas are defined only if `has_both`.
+
+    Attributes
+    ----------
+    bins : ndarray of shape (n_filled,)
+        The indices of the bins.
+    positives, negatives : ndarray of shape (n_filled,)
+        The number of rows in each, of the positive class and of the others.
+    """
 
     bins: Array
     positives: Array
@@ -135,32 +225,42 @@ class Ranking:
 
     @property
     def has_both(self) -> bool:
+        """Whether there are both positive and negative rows."""
         return bool(self.positives.any() and self.negatives.any())
 
     def roc_auc(self) -> tuple[float, float]:
-        """Return the area, and DeLong's variance; 0 unless each side has two rows."""
-        p, n = self.positives, self.negatives
-        below = 1 - (np.cumsum(n) - n / 2) / n.sum()  # a positive's share of negatives
-        above = (np.cumsum(p) - p / 2) / p.sum()
-        area = float(p @ below / p.sum())
-        if min(p.sum(), n.sum()) < 2:
+        """Return the area under the ROC curve, and DeLong's estimate of its variance.
+
+        The variance is 0 unless there are two or more rows of each side.
+        """
+        positives = self.positives
+        negatives = self.negatives
+        n_positive = positives.sum()
+        n_negative = negatives.sum()
+        # By bin, the share of the other side that is ranked correctly. Ties count half.
+        negatives_below = 1 - (np.cumsum(negatives) - negatives / 2) / n_negative
+        positives_above = (np.cumsum(positives) - positives / 2) / n_positive
+        area = float(positives @ negatives_below / n_positive)
+        if min(n_positive, n_negative) < 2:
             return area, 0.0
-        parts = ((p, below), (n, above))
-        variance = sum(w @ (v - area) ** 2 / w.sum() / (w.sum() - 1) for w, v in parts)
+        of_positives = positives @ (negatives_below - area) ** 2 / n_positive
+        of_negatives = negatives @ (positives_above - area) ** 2 / n_negative
+        variance = of_positives / (n_positive - 1) + of_negatives / (n_negative - 1)
         return area, float(variance)
 
     def average_precision(self) -> float:
-        return float(self.positives @ self.precision_recall()[1] / self.positives.sum())
+        """Return the mean, over the positive rows, of the precision at their bins."""
+        _, precision = self.precision_recall()
+        return float(self.positives @ precision / self.positives.sum())
 
     def roc(self) -> tuple[Array, Array]:
-        """Return the false and the true positive rates."""
-        x, y = (
-            np.append(0, np.cumsum(it) / it.sum())
-            for it in (self.negatives, self.positives)
-        )
-        return x, y
+        """Return the false and true positive rates, each of shape (n_filled + 1,)."""
+        fpr = np.append(0, np.cumsum(self.negatives) / self.negatives.sum())
+        tpr = np.append(0, np.cumsum(self.positives) / self.positives.sum())
+        return fpr, tpr
 
     def precision_recall(self) -> tuple[Array, Array]:
-        """Return the recalls and the precisions."""
-        hits = np.cumsum(self.positives)
-        return hits / hits[-1], hits / (hits + np.cumsum(self.negatives))
+        """Return the recall and then the precision, each of shape (n_filled,)."""
+        tp = np.cumsum(self.positives)
+        fp = np.cumsum(self.negatives)
+        return tp / tp[-1], tp / (tp + fp)

@@ -17,205 +17,283 @@ from .base import Predictions, Scorer, Scores
 from .bins import Bins, Ranking
 from .calibration import N_BINS, log_probabilities
 from .confusion import Confusion
-from .curves import N_GROUPS, curves_of
-from .intervals import auc_interval, share_in_mean
+from .curves import N_GROUPS, classifier_curves
+from .intervals import auc_interval, effective_sample_size, share_in_mean
 
-AREAS, SHARES, LOSSES = (
-    ("roc_auc", "average_precision"),
-    ("sensitivity", "specificity"),
-    ("brier", "log_loss"),
-)
+# The scores that come from histograms, from counts, and from probabilities.
+AREAS = ("roc_auc", "average_precision")
+SHARES = ("sensitivity", "specificity")
+LOSSES = ("brier", "log_loss")
+
+NOT_ALLOWED = "no site's policy lets histograms of its scores out; they need allow_sums"
+# -log(eps) of float64: scikit-learn's `log_loss` clips probabilities at eps.
+_MAX_LOG_LOSS = 36.04365
+
+
+def plain_bins_for(svm: DualModel | PrimalModel) -> Bins:
+    """Return fine bins that depend only on the model's intercept."""
+    n_classes = len(svm.classes)
+    if isinstance(svm, PrimalModel):
+        _, values = codes_and_values(svm.coef[-1:])
+        return Bins.fine(n_classes, are_votes=False, intercept=values[0])
+    if n_classes == 2:
+        return Bins.fine(n_classes, are_votes=False, intercept=svm.intercept[1, :1])
+    return Bins.fine(n_classes, are_votes=True, intercept=svm.intercept.sum(axis=1))
 
 
 def bins_for(svm: DualModel | PrimalModel) -> Bins:
-    """Return bins that follow the model's values, however little those vary."""
+    """Return fine bins that follow the model's values, however little those vary."""
     return plain_bins_for(svm).around(svm.typical_values())
 
 
 def calibration_bins_for(svm: DualModel | PrimalModel) -> Bins:
+    """Return the coarser bins to whose centres the sigmoids are fitted."""
     return replace(bins_for(svm), n_bins=N_BINS, intercept=None)
-
-
-def plain_bins_for(svm: DualModel | PrimalModel) -> Bins:
-    """Return bins that know only the value of a row far from all others."""
-    n_classes = len(svm.classes)
-    if isinstance(svm, PrimalModel):
-        return Bins.fine(n_classes, False, codes_and_values(svm.coef[-1:])[1][0])
-    if n_classes == 2:
-        return Bins.fine(n_classes, False, svm.intercept[1, :1])
-    return Bins.fine(n_classes, True, svm.intercept.sum(axis=1))
 
 
 @dataclass(frozen=True)
 class ClassScorer(Scorer):
+    """Scores a classifier.
+
+    Its sums are a confusion matrix; "ranks", the histograms of decision values; and
+    "lacking", the number of rows that are in no histogram. With sigmoids there are also
+    "losses" and "groups"; see `_probability_sums`.
+
+    Attributes
+    ----------
+    classes : ndarray of shape (n_classes,)
+        The model's labels.
+    bins : Bins
+        The bins of the histograms.
+    sigmoids : ndarray of shape (n_columns, 2) or None
+        The model's calibration.
+    names_labels : bool
+        If True the matrix is "named": it has the site's own labels, even those that the
+        model lacks, and so cannot be masked. If False it is "confusion", of shape
+        (n_classes + 1, n_classes), whose last row counts all such labels.
+    """
+
     classes: Array
-    grid: Bins
+    bins: Bins
     sigmoids: Array | None = None
-    names_labels: bool = False  # even those that the model lacks; masks rule that out
+    names_labels: bool = False
 
     @property
     def spec(self) -> Spec:
         n_classes = len(self.classes)
-        spec: dict[str, Counts | Keyed] = {
-            "confusion": Counts((n_classes + 1, n_classes))
-        }
+        spec: dict[str, Counts | Keyed] = {}
         if self.names_labels:
             parse = partial(Confusion.from_message, classes=self.classes)
-            spec = {"named": Keyed(parse, Confusion.total)}
-        spec |= {"ranks": self.grid.kind, "lacking": Counts(())}
+            spec["named"] = Keyed(parse, Confusion.total)
+        else:
+            spec["confusion"] = Counts((n_classes + 1, n_classes))
+        spec["ranks"] = self.bins.kind
+        spec["lacking"] = Counts(())
         if self.sigmoids is not None:
-            spec["losses"] = Reals((2, 2), is_signed=False)
-            spec["groups"] = Reals((self.grid.n_columns, 3, N_GROUPS), is_signed=False)
+            spec["losses"] = Reals((len(LOSSES), 2), is_signed=False)
+            spec["groups"] = Reals((self.bins.n_columns, 3, N_GROUPS), is_signed=False)
         return spec
 
     def sums(
         self, rows: Predictions, has_curves: bool = True, n_lacking: int = 0
     ) -> Message:
-        n_classes, codes = len(self.classes), rows.y.codes_in(self.classes)
-        if self.names_labels:
-            named = Confusion.of(rows.y, Labels(rows.predicted, self.classes))
-            sums = nest("named", named.to_message())
-        else:
-            sums = compose(confusion=np.zeros((n_classes + 1, n_classes), np.int64))
-            np.add.at(
-                sums["confusion"],
-                (codes, rows.predicted),
-                rows.multiplicity.astype(int),
-            )
-        n_lacking += 0 if has_curves else int(rows.multiplicity.sum())
-        is_kept = (codes >= 0) & has_curves
-        rows, codes = rows[is_kept], codes[is_kept]
-        sums |= compose(
-            ranks=self.grid.count(rows.values, codes, rows.multiplicity),
-            lacking=n_lacking,
-        )
-        if self.sigmoids is None:
-            return sums
-        logs = log_probabilities(self.sigmoids, rows.values)
-        truth = codes[:, None] == np.arange(n_classes)
-        chances, own = (it[:, -self.grid.n_columns :] for it in (np.exp(logs), truth))
-        # scikit-learn's log loss stops at the smallest step of a float.
-        losses = ((chances - own) ** 2).sum(axis=1), np.minimum(-logs[truth], 36.04365)
-        groups = np.minimum(chances * N_GROUPS, N_GROUPS - 1).astype(np.int64)
-        return sums | compose(
-            losses=[
-                [rows.multiplicity @ it, rows.multiplicity @ it**2] for it in losses
-            ],
-            groups=np.array(
-                [
-                    [
-                        np.bincount(at, rows.multiplicity * it, N_GROUPS)
-                        for it in (1, p, hits)
-                    ]
-                    for at, p, hits in zip(groups.T, chances.T, own.T, strict=True)
-                ],
-                np.float64,
-            ),
-        )
+        codes = rows.y.codes_in(self.classes)
+        sums = self._confusion_sums(rows, codes)
+        if not has_curves:
+            n_lacking += int(rows.multiplicity.sum())
+        is_ranked = (codes >= 0) & has_curves
+        rows = rows[is_ranked]
+        codes = codes[is_ranked]
+        ranks = self.bins.count(rows.values, codes, rows.multiplicity)
+        sums |= compose(ranks=ranks, lacking=n_lacking)
+        if self.sigmoids is not None:
+            sums |= _probability_sums(self.sigmoids, rows, codes)
+        return sums
 
     def evaluate(self, total: Mapping[str, Any], positive: int | None) -> Scores:
-        """`positive` is a class's place. By default it is the second of two classes,
-        while several count alike."""
-        positive = 1 if positive is None and len(self.classes) == 2 else positive
-        confusion, counts, labels = self._confusion(total)
-        result = Scores(n_rows=int(counts.sum()))
-        if not result.n_rows:
-            return result
-        result.metrics, result.loss = confusion.scores(), confusion.error_rate
-        if result.metrics["cohen_kappa"] is None:
-            result.leave_out("all rows have one class, and are given it", "cohen_kappa")
-        result.confusion = {"labels": labels, "counts": confusion.counts.tolist()}
-        result.n_lacking = int(total["lacking"])
-        result.enter_share("accuracy", 1 - result.loss, result.n_rows)
-        sizes = confusion.counts.sum(axis=1)
-        _enter_shares(result, "balanced_accuracy", confusion.counts.diagonal(), sizes)
-        if n_unknown := int(counts[-1].sum()):
+        confusion, labels, counts = self._read_confusion(total)
+        scores = Scores(n_rows=int(counts.sum()))
+        if not scores.n_rows:
+            return scores
+        scores.n_lacking = int(total["lacking"])
+        _enter_confusion(scores, confusion, labels)
+        has_losses = "losses" in total
+        n_unknown = int(counts[-1].sum())
+        if n_unknown:
             reason = f"{n_unknown:,} row(s) have a class that the model lacks"
-            result.leave_out(reason, *AREAS, *SHARES, *(LOSSES * ("losses" in total)))
-            return result
-        codes = list(range(len(self.classes))) if positive is None else [positive]
-        rankings = {code: self.grid.ranking(total["ranks"], code) for code in codes}
-        rankings = {code: it for code, it in rankings.items() if it.has_both}
+            scores.leave_out(reason, *AREAS, *SHARES)
+            if has_losses:
+                scores.leave_out(reason, *LOSSES)
+            return scores
+
+        codes = self._positive_codes(positive)
+        rankings = self._rankings(total["ranks"], codes)
         if total["ranks"].size:
-            enter_areas(
-                result,
-                list(rankings.values()),
-                len(codes) == 1 and len(self.classes) > 2,
-            )
+            is_one_of_many = len(codes) == 1 and len(self.classes) > 2
+            enter_areas(scores, list(rankings.values()), is_one_of_many)
         else:
-            result.leave_out(NOT_ALLOWED, *AREAS)
-        self._enter_rates(result, counts[:-1], codes)
-        if "losses" in total and (n_rows := total["groups"][0, 0].sum()):
-            for name, (loss, squares) in zip(LOSSES, total["losses"], strict=True):
-                result.enter_mean(name, loss, squares, n_rows)
-        elif "losses" in total:
-            result.leave_out(NOT_ALLOWED, *LOSSES)
-        result.curves = curves_of(
-            self.classes, self.grid, rankings, self.sigmoids, total
+            scores.leave_out(NOT_ALLOWED, *AREAS)
+        _enter_rates(scores, counts[:-1], codes)
+        if has_losses:
+            _enter_losses(scores, total["losses"], n_rows=total["groups"][0, 0].sum())
+        scores.curves = classifier_curves(
+            self.classes, self.bins, rankings, self.sigmoids, total
         )
-        return result
+        return scores
 
-    def _confusion(
-        self, total: Mapping[str, Any]
-    ) -> tuple[Confusion, Array, list[Any]]:
-        """Also return counts over the model's classes, with one row for all others."""
+    def _confusion_sums(self, rows: Predictions, codes: Array) -> Message:
+        """Return the confusion matrix. An unknown label's code is -1, the last row."""
+        if self.names_labels:
+            confusion = Confusion.of(rows.y, Labels(rows.predicted, self.classes))
+            return nest("named", confusion.to_message())
         n_classes = len(self.classes)
-        if not self.names_labels:
-            counts, labels = total["confusion"], self.classes.tolist()
-            labels += ["other"] * bool(counts[-1].any())
-            square = np.pad(counts, [(0, 0), (0, 1)])[: len(labels), : len(labels)]
-            return Confusion(np.arange(len(labels)), square), counts, labels
-        named: Confusion = total["named"]
-        places = Labels.of(named.labels).codes_in(self.classes)
-        counts = np.zeros((n_classes + 1, n_classes + 1), np.int64)
-        np.add.at(counts, np.ix_(places, places), named.counts)
-        return named, counts[:, :-1], named.labels.tolist()
+        counts = np.zeros((n_classes + 1, n_classes), np.int64)
+        np.add.at(counts, (codes, rows.predicted), rows.multiplicity.astype(np.int64))
+        return compose(confusion=counts)
 
-    def _enter_rates(self, result: Scores, counts: Array, codes: list[int]) -> None:
-        hits, sizes = counts.diagonal(), counts.sum(axis=1)
-        others = counts.sum() - sizes
-        rejected = others - counts.sum(axis=0) + hits
-        for name, good, rows, lack in (
-            ("sensitivity", hits, sizes, "no row is"),
-            ("specificity", rejected, others, "every row is"),
-        ):
-            if rows[codes].any():
-                _enter_shares(result, name, good[codes], rows[codes])
-            else:
-                result.leave_out(f"{lack} of the positive class", name)
+    def _read_confusion(
+        self, total: Mapping[str, Any]
+    ) -> tuple[Confusion, list[Any], Array]:
+        """Return the square matrix, its labels, and counts shaped as "confusion"."""
+        if self.names_labels:
+            named: Confusion = total["named"]
+            codes = Labels.of(named.labels).codes_in(self.classes)
+            size = len(self.classes) + 1
+            counts = np.zeros((size, size), np.int64)
+            np.add.at(counts, np.ix_(codes, codes), named.counts)
+            return named, named.labels.tolist(), counts[:, :-1]
 
+        counts = total["confusion"]
+        labels = self.classes.tolist()
+        if counts[-1].any():
+            labels.append("other")
+            square = np.pad(counts, [(0, 0), (0, 1)])
+        else:
+            square = counts[:-1]
+        return Confusion(np.arange(len(labels)), square), labels, counts
 
-NOT_ALLOWED = "no site's policy lets histograms of its scores out; they need allow_sums"
+    def _positive_codes(self, positive: int | None) -> list[int]:
+        """Return the classes over which one-against-the-rest scores are averaged."""
+        if positive is not None:
+            return [positive]
+        if len(self.classes) == 2:
+            return [1]
+        return list(range(len(self.classes)))
 
-
-def _enter_shares(result: Scores, name: str, hits: Array, sizes: Array) -> None:
-    """Enter the mean of some classes' shares, as one share of as much variance."""
-    hits, sizes = hits[sizes > 0], sizes[sizes > 0]
-    mean, padded = np.mean(hits / sizes), (hits + 0.5) / (sizes + 1)
-    variance = (padded * (1 - padded) / sizes).sum() / len(sizes) ** 2
-    result.enter_share(
-        name, float(mean), padded.mean() * (1 - padded.mean()) / variance
-    )
+    def _rankings(self, ranks: Array, codes: list[int]) -> dict[int, Ranking]:
+        """Rank each of these classes that has both positive and negative rows."""
+        rankings = {code: self.bins.ranking(ranks, code) for code in codes}
+        return {code: ranking for code, ranking in rankings.items() if ranking.has_both}
 
 
 def enter_areas(
-    result: Scores, rankings: Sequence[Ranking], is_one_of_many: bool = False
+    scores: Scores, rankings: Sequence[Ranking], is_one_of_many: bool = False
 ) -> None:
+    """Record the ROC AUC and the average precision, as means over some classes.
+
+    Parameters
+    ----------
+    scores : Scores
+        Where to record them.
+    rankings : sequence of Ranking
+        Each has both positive and negative rows. With none, the scores are undefined.
+    is_one_of_many : bool, default=False
+        Whether one of three or more classes is the positive one. It only words the
+        reason for undefined scores.
+    """
     if not rankings:
         reason = "the rows are all of one class"
         if is_one_of_many:
             reason = "the rows are all of the positive class, or none is"
-        if result.n_lacking:
-            reason = f"{reason}, once the sites have withheld {result.n_lacking:,}"
-        result.leave_out(reason, *AREAS)
+        if scores.n_lacking:
+            reason = f"{reason}, once the sites have withheld {scores.n_lacking:,}"
+        scores.leave_out(reason, *AREAS)
         return
-    result.metrics["roc_auc"] = float(np.mean([it.roc_auc()[0] for it in rankings]))
-    result.intervals["roc_auc"] = auc_interval(rankings)
-    precisions = np.array([it.average_precision() for it in rankings])
-    n_positive = np.array([it.positives.sum() for it in rankings])
-    # Each counts as a share of its positives. Smoothing keeps the variance above 0.
-    smoothed = (precisions * n_positive + 0.5) / (n_positive + 1)
-    variances = smoothed * (1 - smoothed) / n_positive
-    variance = share_in_mean(len(rankings)) * variances.sum()
-    n_effective = smoothed.mean() * (1 - smoothed.mean()) / variance
-    result.enter_share("average_precision", precisions.mean(), n_effective)
+    areas = [ranking.roc_auc()[0] for ranking in rankings]
+    scores.metrics["roc_auc"] = float(np.mean(areas))
+    scores.intervals["roc_auc"] = auc_interval(rankings)
+
+    # For its interval, an average precision counts as a proportion of the positives.
+    precisions = np.array([ranking.average_precision() for ranking in rankings])
+    n_positive = np.array([ranking.positives.sum() for ranking in rankings])
+    n_effective = effective_sample_size(
+        precisions * n_positive, n_positive, share_in_mean(len(rankings))
+    )
+    scores.enter_share("average_precision", precisions.mean(), n_effective)
+
+
+def _probability_sums(sigmoids: Array, rows: Predictions, codes: Array) -> Message:
+    """Return the sums that score probabilities.
+
+    "losses" holds the sum and the sum of squares of each of `LOSSES`. "groups" holds,
+    for each column and each group of similar probability, the number of rows, the sum
+    of their probabilities, and the number that are of the column's class.
+    """
+    n_columns = len(sigmoids)
+    multiplicity = rows.multiplicity
+    log_proba = log_probabilities(sigmoids, rows.values)
+    one_hot = codes[:, None] == np.arange(log_proba.shape[1])
+    log_loss = np.minimum(-log_proba[one_hot], _MAX_LOG_LOSS)
+    # Of two classes, only the second counts from here on.
+    proba = np.exp(log_proba)[:, -n_columns:]
+    is_positive = one_hot[:, -n_columns:]
+    brier = ((proba - is_positive) ** 2).sum(axis=1)
+    losses = [
+        [multiplicity @ loss, multiplicity @ loss**2] for loss in (brier, log_loss)
+    ]
+
+    groups = np.minimum(proba * N_GROUPS, N_GROUPS - 1).astype(np.int64)
+    group_sums = np.empty((n_columns, 3, N_GROUPS))
+    for column in range(n_columns):
+        group_sums[column] = [
+            np.bincount(groups[:, column], multiplicity * term, N_GROUPS)
+            for term in (1, proba[:, column], is_positive[:, column])
+        ]
+    return compose(losses=losses, groups=group_sums)
+
+
+def _enter_confusion(scores: Scores, confusion: Confusion, labels: list[Any]) -> None:
+    """Record the confusion matrix, and the scores that need no positive class."""
+    scores.confusion = {"labels": labels, "counts": confusion.counts.tolist()}
+    scores.metrics = confusion.scores()
+    scores.loss = confusion.error_rate
+    if scores.metrics["cohen_kappa"] is None:
+        scores.leave_out("all rows have one class, and are given it", "cohen_kappa")
+    scores.enter_share("accuracy", 1 - scores.loss, scores.n_rows)
+    recall, n_effective = _macro_average(
+        confusion.counts.diagonal(), confusion.counts.sum(axis=1)
+    )
+    scores.enter_share("balanced_accuracy", recall, n_effective)
+
+
+def _enter_rates(scores: Scores, counts: Array, codes: list[int]) -> None:
+    """Record sensitivity and specificity, as means over the classes in `codes`."""
+    tp = counts.diagonal()[codes]
+    fp = counts.sum(axis=0)[codes] - tp
+    n_positive = counts.sum(axis=1)[codes]
+    n_negative = counts.sum() - n_positive
+    if n_positive.any():
+        scores.enter_share("sensitivity", *_macro_average(tp, n_positive))
+    else:
+        scores.leave_out("no row is of the positive class", "sensitivity")
+    if n_negative.any():
+        scores.enter_share("specificity", *_macro_average(n_negative - fp, n_negative))
+    else:
+        scores.leave_out("every row is of the positive class", "specificity")
+
+
+def _enter_losses(scores: Scores, losses: Array, n_rows: float) -> None:
+    """Record the Brier score and the log loss, from their sums over `n_rows` rows."""
+    if not n_rows:
+        scores.leave_out(NOT_ALLOWED, *LOSSES)
+        return
+    for name, (total, squares) in zip(LOSSES, losses, strict=True):
+        scores.enter_mean(name, total, squares, n_rows)
+
+
+def _macro_average(n_correct: Array, support: Array) -> tuple[float, float]:
+    """Return the mean of per-class rates, and its effective sample size."""
+    n_correct = n_correct[support > 0]
+    support = support[support > 0]
+    n_effective = effective_sample_size(n_correct, support, 1 / len(support) ** 2)
+    return float(np.mean(n_correct / support)), n_effective

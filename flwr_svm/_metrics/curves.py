@@ -1,4 +1,4 @@
-"""The points of a classifier's pictures, and its table of thresholds."""
+"""The points of a classifier's curves, and its table of thresholds."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -11,93 +11,130 @@ from .bins import Bins, Ranking
 N_GROUPS = 10  # of rows by their probability, for the calibration curve
 MAX_POINTS = 200
 MAX_CURVES = 6  # Of more classes, those with the lowest AUC are kept.
+_DECIMALS = 5
+# The thresholds in the table, for a model with probabilities and for one without.
 _PROBABILITIES = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
-_VALUES = (-1, -0.75, -0.5, -0.25, 0, 0.25, 0.5, 0.75, 1)
+_DECISION_VALUES = (-1, -0.75, -0.5, -0.25, 0, 0.25, 0.5, 0.75, 1)
 
 
-def curves_of(
+def classifier_curves(
     classes: Array,
-    grid: Bins,
+    bins: Bins,
     rankings: Mapping[int, Ranking],
     sigmoids: Array | None,
     total: Mapping[str, Any],
 ) -> dict[str, Any]:
-    """Return each kind of curve as points by class."""
-    codes = sorted(
-        sorted(rankings, key=lambda it: rankings[it].roc_auc()[0])[:MAX_CURVES]
-    )
-    if not codes:
+    """Compute the curves of a classifier's report.
+
+    Parameters
+    ----------
+    classes : ndarray of shape (n_classes,)
+        The model's labels.
+    bins : Bins
+        The bins of the rankings.
+    rankings : mapping of int to Ranking
+        By class index. Each has both positive and negative rows.
+    sigmoids : ndarray of shape (n_columns, 2) or None
+        The model's calibration.
+    total : mapping
+        The totals of a `ClassScorer`'s sums.
+
+    Returns
+    -------
+    curves : dict
+        Points by class under "roc", "precision_recall" and, with sigmoids,
+        "calibration". With two classes there is also the table "thresholds".
+    """
+    if not rankings:
         return {}
+    worst_first = sorted(rankings, key=lambda code: rankings[code].roc_auc()[0])
+    codes = sorted(worst_first[:MAX_CURVES])
     names = {code: str(classes[code].item()) for code in codes}
-    curves: dict[str, Any] = {
-        "roc": {names[it]: points_of(*rankings[it].roc()) for it in codes},
-        "precision_recall": {
-            names[it]: points_of(*rankings[it].precision_recall()) for it in codes
-        },
-    }
+    curves = ranking_curves({names[code]: rankings[code] for code in codes})
     if sigmoids is not None:
         curves["calibration"] = {
-            names[it]: _reliability(total["groups"], it) for it in codes
+            names[code]: _calibration_curve(total["groups"], code) for code in codes
         }
-    if grid.n_classes == 2:
-        curves["thresholds"] = _thresholds(grid, rankings[codes[0]], codes[0], sigmoids)
+    if bins.n_classes == 2:
+        code = codes[0]
+        curves["thresholds"] = _threshold_table(bins, rankings[code], code, sigmoids)
     return curves
 
 
-def points_of(x: Array, y: Array) -> dict[str, list[float]]:
-    """Keep points that are evenly spread along the curve."""
-    length = np.append(0, np.cumsum(np.abs(np.diff(x)) + np.abs(np.diff(y))))
-    kept = np.arange(len(x))
+def ranking_curves(rankings: Mapping[str, Ranking]) -> dict[str, Any]:
+    """Return the points of each named ranking, under "roc" and "precision_recall"."""
+    return {
+        "roc": {name: _points(*ranking.roc()) for name, ranking in rankings.items()},
+        "precision_recall": {
+            name: _points(*ranking.precision_recall())
+            for name, ranking in rankings.items()
+        },
+    }
+
+
+def _points(x: Array, y: Array) -> dict[str, list[float]]:
+    """Round a curve's points, and keep at most `MAX_POINTS`, evenly spread along it."""
     if len(x) > MAX_POINTS:
+        length = np.append(0, np.cumsum(np.abs(np.diff(x)) + np.abs(np.diff(y))))
         kept = np.unique(length.searchsorted(np.linspace(0, length[-1], MAX_POINTS)))
-    return {"x": x[kept].round(5).tolist(), "y": y[kept].round(5).tolist()}
+        x = x[kept]
+        y = y[kept]
+    return {"x": x.round(_DECIMALS).tolist(), "y": y.round(_DECIMALS).tolist()}
 
 
-def _reliability(groups: Array, code: int) -> dict[str, list[float]]:
-    """Return each group's mean probability, its share of the class, and its size."""
-    sizes, chances, hits = groups[0 if len(groups) == 1 else code]
-    x, y, sizes = chances[sizes > 0], hits[sizes > 0], sizes[sizes > 0]
-    x, y = x / sizes, y / sizes
-    if len(groups) == 1 and code == 0:
-        x, y, sizes = 1 - x[::-1], 1 - y[::-1], sizes[::-1]
-    return points_of(x, y) | {"n_rows": sizes.round().astype(int).tolist()}
+def _calibration_curve(group_sums: Array, code: int) -> dict[str, list[float]]:
+    """Return each group's mean probability, observed frequency and size."""
+    is_binary = len(group_sums) == 1
+    sums = group_sums[0 if is_binary else code]
+    sizes, proba_sums, n_positive = sums[:, sums[0] > 0]
+    mean_proba = proba_sums / sizes
+    share = n_positive / sizes
+    if is_binary and code == 0:  # The sums are about the other class.
+        mean_proba = 1 - mean_proba[::-1]
+        share = 1 - share[::-1]
+        sizes = sizes[::-1]
+    return _points(mean_proba, share) | {"n_rows": sizes.round().astype(int).tolist()}
 
 
-def _thresholds(
-    grid: Bins, ranking: Ranking, code: int, sigmoids: Array | None
+def _threshold_table(
+    bins: Bins, ranking: Ranking, code: int, sigmoids: Array | None
 ) -> list[dict[str, float | None]]:
-    """Call a row positive from each of some probabilities, or else decision values."""
-    sign = 1 if code else -1
-    cuts = [{"decision_value": sign * it + 0.0} for it in _VALUES]
-    if sigmoids is not None and sigmoids[0, 0] > 0:
-        (slope, offset), odds = (
-            sigmoids[0],
-            [np.log(p / (1 - p)) for p in _PROBABILITIES],
-        )
-        cuts = [
-            {"probability": p, "decision_value": float((sign * it - offset) / slope)}
-            for p, it in zip(_PROBABILITIES, odds, strict=True)
-        ]
-    lines: list[dict[str, float | None]] = []
-    for cut in cuts:
-        is_called = sign * ranking.bins >= sign * grid.bins(
-            np.array(cut["decision_value"])
-        )
-        hits, misses, alarms, rejected = (
-            float(rows[where].sum())
-            for rows in (ranking.positives, ranking.negatives)
-            for where in (is_called, ~is_called)
-        )
-        shares = {
-            "sensitivity": (hits, misses),
-            "specificity": (rejected, alarms),
-            "ppv": (hits, alarms),
-            "npv": (rejected, misses),
-        }
-        lines.append(
+    """Return the rates that follow from calling rows positive at each threshold."""
+    sign = 1 if code else -1  # Decision values grow towards the second class.
+    table = []
+    for threshold in _thresholds(sign, sigmoids):
+        threshold_bin = bins.bins(np.array(threshold["decision_value"]))
+        is_called = sign * ranking.bins >= sign * threshold_bin
+        tp = float(ranking.positives[is_called].sum())
+        fn = float(ranking.positives[~is_called].sum())
+        fp = float(ranking.negatives[is_called].sum())
+        tn = float(ranking.negatives[~is_called].sum())
+        table.append(
             {
-                **cut,
-                **{k: a / (a + b) if a + b else None for k, (a, b) in shares.items()},
+                **threshold,
+                "sensitivity": _rate(tp, fn),
+                "specificity": _rate(tn, fp),
+                "ppv": _rate(tp, fp),
+                "npv": _rate(tn, fn),
             }
         )
-    return lines
+    return table
+
+
+def _thresholds(sign: int, sigmoids: Array | None) -> list[dict[str, float]]:
+    """Return round probabilities with their decision values, or else round values."""
+    if sigmoids is None or not sigmoids[0, 0] > 0:
+        return [{"decision_value": float(sign * value)} for value in _DECISION_VALUES]
+    slope, offset = sigmoids[0]
+    thresholds = []
+    for probability in _PROBABILITIES:
+        logit = np.log(probability / (1 - probability))
+        value = float((sign * logit - offset) / slope)
+        thresholds.append({"probability": probability, "decision_value": value})
+    return thresholds
+
+
+def _rate(n_right: float, n_wrong: float) -> float | None:
+    """Return the share of rows that are right, or None if there are none."""
+    n_rows = n_right + n_wrong
+    return n_right / n_rows if n_rows else None

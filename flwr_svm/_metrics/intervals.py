@@ -8,17 +8,44 @@ import scipy
 from .._utils.typing import Array
 from .bins import Ranking
 
-Z = 1.959964
-# DeLong's variance and the model's count alike at so many misranked rows.
+Z = 1.959964  # the 97.5th percentile of the standard normal distribution
+# At so many misranked rows, DeLong's variance and Hanley and McNeil's weigh the same.
 PRIOR_ERRORS = 5
+# An area this close to 0 or 1 has its interval end there.
+_EDGE = 1e-12
 
 
 def wilson_interval(share: float, n_rows: float) -> tuple[float, float]:
-    """Return Wilson's score interval for a share of so many rows."""
+    """Return Wilson's score interval for a proportion of `n_rows` rows."""
     prior = Z**2 / n_rows
-    reach = np.sqrt(prior * share * (1 - share) + prior**2 / 4)
-    low, high = (share + prior / 2 + np.array([-reach, reach])) / (1 + prior)
+    radius = np.sqrt(prior * share * (1 - share) + prior**2 / 4)
+    low, high = (share + prior / 2 + np.array([-radius, radius])) / (1 + prior)
     return max(0.0, float(low)), min(1.0, float(high))
+
+
+def effective_sample_size(n_correct: Array, support: Array, factor: float) -> float:
+    """Return the size of one sample whose proportion varies as a mean of several does.
+
+    Parameters
+    ----------
+    n_correct : ndarray of shape (n_classes,)
+        The numerator of each class's proportion.
+    support : ndarray of shape (n_classes,)
+        Its denominator, which must be positive.
+    factor : float
+        The factor on each class's variance in that of the mean. It is 1 / n_classes²
+        if the proportions are independent.
+
+    Returns
+    -------
+    n_effective : float
+        The number of rows to give `wilson_interval`.
+    """
+    # Smoothing keeps the variance positive at a rate of 0 or 1.
+    smoothed = (n_correct + 0.5) / (support + 1)
+    variance = factor * (smoothed * (1 - smoothed) / support).sum()
+    mean = smoothed.mean()
+    return float(mean * (1 - mean) / variance)
 
 
 def auc_interval(rankings: Sequence[Ranking]) -> tuple[float, float]:
@@ -43,17 +70,18 @@ def auc_interval(rankings: Sequence[Ranking]) -> tuple[float, float]:
     expected = _auc_variance(areas, n_positive, n_negative)
     ratios = np.divide(observed, expected, np.ones(len(areas)), where=expected > 0)
     n_errors = np.minimum(n_positive, n_negative) * np.minimum(areas, 1 - areas)
-    trusted = (n_errors * ratios + PRIOR_ERRORS) / (n_errors + PRIOR_ERRORS)
-    factors = np.maximum(ratios, trusted) * share_in_mean(len(rankings))
+    shrunk = (n_errors * ratios + PRIOR_ERRORS) / (n_errors + PRIOR_ERRORS)
+    factors = np.maximum(ratios, shrunk) * share_in_mean(len(rankings))
     area = float(areas.mean())
 
     def excess(true_area: float) -> float:
+        """Return a number that is negative inside the interval, and 0 at its ends."""
         variances = _auc_variance(np.array(true_area), n_positive, n_negative)
         return float((true_area - area) ** 2 - Z**2 * factors @ variances)
 
-    inner = float(np.clip(area, 1e-12, 1 - 1e-12))
-    low = scipy.optimize.brentq(excess, 0, inner) if area > 1e-12 else 0.0
-    high = scipy.optimize.brentq(excess, inner, 1) if area < 1 - 1e-12 else 1.0
+    inner = float(np.clip(area, _EDGE, 1 - _EDGE))
+    low = scipy.optimize.brentq(excess, 0, inner) if area > _EDGE else 0.0
+    high = scipy.optimize.brentq(excess, inner, 1) if area < 1 - _EDGE else 1.0
     return low, high
 
 

@@ -9,9 +9,10 @@ from .regression import Regression
 __all__ = ["TASKS", "Task", "task_of"]
 
 TASKS: dict[str, Task] = {
-    it.name: it for it in (Classification(), Regression(), Novelty())
+    task.name: task for task in (Classification(), Regression(), Novelty())
 }
 
 
 def task_of(params: Params) -> Task:
+    """Return the task of the estimator that has these parameters."""
     return TASKS[params.task]

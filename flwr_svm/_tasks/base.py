@@ -1,4 +1,4 @@
-"""What a task is."""
+"""The interface of a task, and what the tasks without classes share."""
 
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
@@ -18,39 +18,97 @@ from .._utils.typing import Array
 
 
 class Task(ABC):
+    """The steps of a run that depend on what the estimator predicts.
+
+    Attributes
+    ----------
+    name : str
+        The value of `Params.task`.
+    methods : tuple of str
+        The training methods that support the task.
+    options : tuple of str
+        The options that it takes, of those that only some tasks do.
+    scores : tuple of str
+        The scores that every report has, if only as None.
+    tuning_scores : tuple of str
+        The scores by which a search can rank candidates. The first is the default.
+    has_classes : bool
+        Whether it is classification. If not, all rows count as one class.
+    """
+
     name: ClassVar[str]
     methods: ClassVar[tuple[str, ...]]
-    options: ClassVar[tuple[str, ...]]  # of those that only some tasks take
-    scores: ClassVar[tuple[str, ...]]  # those that every report has, if only as None
-    tuning_scores: ClassVar[tuple[str, ...]] = ()  # The first is the default.
-    # Without classes, all rows count as one for whatever goes by class.
+    options: ClassVar[tuple[str, ...]]
+    scores: ClassVar[tuple[str, ...]]
+    tuning_scores: ClassVar[tuple[str, ...]] = ()
     has_classes: ClassVar[bool] = False
 
     @abstractmethod
     def targets(self, y: Any, n_rows: int, name: str) -> Labels:
-        """Check and encode what a user gave as `y`."""
+        """Check and encode the targets of training rows.
+
+        Parameters
+        ----------
+        y : array-like of shape (n_rows,), Labels or None
+            What the user gave.
+        n_rows : int
+            The number of rows.
+        name : str
+            What to call `y` in errors.
+
+        Returns
+        -------
+        targets : Labels
+        """
 
     def test_targets(self, y: Any, n_rows: int, name: str) -> Labels:
+        """Check and encode the targets of test rows; see `targets`."""
         return self.targets(y, n_rows, name)
 
     @abstractmethod
     def check_trainable(self, params: Params, classes: Array, totals: Array) -> None:
-        """Raise unless a central fit could succeed on classes of these weights."""
+        """Raise unless a central fit on the rows of all sites could succeed.
+
+        Parameters
+        ----------
+        params : Params
+            The estimator's parameters.
+        classes : ndarray of shape (n_classes,)
+            The labels that the sites hold.
+        totals : ndarray of shape (n_classes,)
+            The total weight of each.
+        """
 
     @abstractmethod
     def solve(self, params: Params, rows: WeightedRows) -> Fit:
-        """Fit all the rows that there are. `params` must be resolved."""
+        """Fit the rows as the whole training set. `params` must be resolved."""
 
     @abstractmethod
     def violations(self, svm: DualModel, slack: Array, rows: Rows) -> Array:
-        """Return by how much each row, left out of the fit, breaks its optimality."""
+        """Measure how far rows that were left out of a fit break its optimality.
+
+        Parameters
+        ----------
+        svm : DualModel
+            The fit's model.
+        slack : ndarray
+            The fit's `slack`.
+        rows : Rows
+            The rows to check.
+
+        Returns
+        -------
+        violations : ndarray of shape (n_rows,)
+            Positive for a row that would change the model.
+        """
 
     @abstractmethod
     def loss(self, params: Params, width: float) -> Loss:
-        """Return what "sums" minimises. A corner is rounded off over `width`."""
+        """Return the loss that "sums" minimises, with corners rounded over `width`."""
 
     @abstractmethod
-    def predict(self, svm: DualModel | PrimalModel, X: Array) -> Array: ...
+    def predict(self, svm: DualModel | PrimalModel, X: Array) -> Array:
+        """Return the result of `Model.predict`, for preprocessed rows."""
 
     @abstractmethod
     def scorer(
@@ -60,9 +118,23 @@ class Task(ABC):
         is_dense: bool = True,
         positive: str = "",
     ) -> Scorer:
-        """Return the sums over rows from which a model's scores follow.
+        """Return the scorer for a model.
 
-        Only dense ones can be masked. `positive` is the user's option, as text.
+        Parameters
+        ----------
+        svm : DualModel or PrimalModel
+            The model to score.
+        sigmoids : ndarray of shape (n_columns, 2), default=None
+            A classifier's calibration, if its probabilities are to be scored too.
+        is_dense : bool, default=True
+            Whether the sums must have the same shape at every site, as masks need. If
+            not, a classifier's sums also name the labels that the model lacks.
+        positive : str, default=""
+            In novelty detection, the outliers' label as text, if the user gave one.
+
+        Returns
+        -------
+        scorer : Scorer
         """
 
 
@@ -82,4 +154,5 @@ class FunctionTask(Task):
     def violations(self, svm: DualModel, slack: Array, rows: Rows) -> Array:
         assert isinstance(svm, DualRegressor)
         residuals = svm.residuals(rows)
-        return np.asarray(np.maximum(residuals - slack[1], slack[0] - residuals))
+        lower, upper = slack
+        return np.asarray(np.maximum(residuals - upper, lower - residuals))

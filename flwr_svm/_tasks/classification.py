@@ -1,4 +1,4 @@
-"""`SVC` and `NuSVC`."""
+"""The task of `SVC` and `NuSVC`."""
 
 from typing import Any
 
@@ -18,7 +18,10 @@ from .base import Task
 
 
 class Classification(Task):
-    name, has_classes = CLASSIFICATION, True
+    """Predicting one of two or more classes."""
+
+    name = CLASSIFICATION
+    has_classes = True
     methods = ("exact", "pooling", "sums", "private")
     options = ("tune", "probability", "validation", "positive")
     scores = ("accuracy", "balanced_accuracy", *AREAS, *SHARES)
@@ -33,25 +36,11 @@ class Classification(Task):
                 f"The sites together hold {len(classes)} classes, but at most "
                 f"{MAX_CLASSES} are supported. Check that they name classes alike."
             )
-        every_class, classes, totals = classes, classes[totals > 0], totals[totals > 0]
-        if len(classes) < 2:
-            found = f"one class, {classes[0].item()!r}" if len(classes) else "no rows"
-            found += " whose weight is above zero" * (
-                len(classes) < len(every_class) or not len(classes)
-            )
-            raise ValueError(
-                f"The sites together hold {found}, but a classifier needs two or "
-                "more classes. Check the labels, or add a site with another class."
-            )
-        if params.nu is not None and params.nu >= (limit := largest_nu(totals)):
-            rarest = classes[totals.argmin()].item()
-            raise ValueError(
-                f"nu={params.nu} is infeasible: class {rarest!r} has "
-                f"{totals.min():.10g} rows against {totals.max():.10g} in the largest "
-                f"class, so the largest valid value is just under {limit:.6g}. "
-                "Lower nu, or use SVC."
-            )
-        params.check_class_weight(every_class)
+        has_weight = totals > 0
+        _check_two_classes(classes, has_weight)
+        if params.nu is not None:
+            _check_nu(params.nu, classes[has_weight], totals[has_weight])
+        params.check_class_weight(classes)
 
     def solve(self, params: Params, rows: WeightedRows) -> Fit:
         return solve(params, rows)
@@ -73,4 +62,36 @@ class Classification(Task):
         is_dense: bool = True,
         positive: str = "",
     ) -> ClassScorer:
-        return ClassScorer(svm.classes, bins_for(svm), sigmoids, not is_dense)
+        return ClassScorer(
+            svm.classes, bins_for(svm), sigmoids, names_labels=not is_dense
+        )
+
+
+def _check_two_classes(classes: Array, has_weight: Array) -> None:
+    """Raise unless two or more classes have rows of positive weight."""
+    present = classes[has_weight]
+    if len(present) >= 2:
+        return
+    if not len(present):
+        found = "no rows whose weight is above zero"
+    elif len(present) < len(classes):
+        found = f"one class, {present[0].item()!r} whose weight is above zero"
+    else:
+        found = f"one class, {present[0].item()!r}"
+    raise ValueError(
+        f"The sites together hold {found}, but a classifier needs two or "
+        "more classes. Check the labels, or add a site with another class."
+    )
+
+
+def _check_nu(nu: float, classes: Array, totals: Array) -> None:
+    """Raise if nu is infeasible for classes of these total weights."""
+    limit = largest_nu(totals)
+    if nu >= limit:
+        rarest = classes[totals.argmin()].item()
+        raise ValueError(
+            f"nu={nu} is infeasible: class {rarest!r} has "
+            f"{totals.min():.10g} rows against {totals.max():.10g} in the largest "
+            f"class, so the largest valid value is just under {limit:.6g}. "
+            "Lower nu, or use SVC."
+        )

@@ -1,4 +1,4 @@
-"""`OneClassSVM`."""
+"""The task of `OneClassSVM`, and its scores."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -10,7 +10,7 @@ import numpy as np
 from .._metrics.base import Predictions, Scorer, Scores
 from .._metrics.bins import Bins
 from .._metrics.classification import AREAS, NOT_ALLOWED, SHARES, enter_areas
-from .._metrics.curves import points_of
+from .._metrics.curves import ranking_curves
 from .._protocol.message import Message, compose
 from .._protocol.spec import Counts, Sparse, Spec
 from .._svm.dual import DualModel
@@ -21,23 +21,31 @@ from .._utils.labels import Labels, check_labels, one_class
 from .._utils.typing import Array
 from .base import FunctionTask
 
-NO_LABEL = ""
-# Test rows by their label. One site cannot tell whether 1 means an inlier, as beside
-# -1, or an outlier, as beside 0; the totals can.
-NAMED, ONES, OTHERS, UNLABELLED = range(4)
+NO_LABEL = ""  # the label of test rows that were given none
+# Groups of test rows: those with the label that `positive` names (by default -1), with
+# the label 1, with another, and with none. One site cannot tell whether 1 means an
+# inlier, as beside -1, or an outlier, as beside 0; the totals can.
+N_GROUPS = 4
+NAMED, ONES, OTHERS, UNLABELLED = range(N_GROUPS)
+# For the anomaly score, which is 0 on the boundary and 1 far from all training rows.
+_BINS = Bins.fine(2, are_votes=False, intercept=1.0)
 
 
 class Novelty(FunctionTask):
-    name, methods, options = NOVELTY, ("exact", "sums"), ("positive",)
+    """Telling rows like the training rows from outliers. Training takes no labels."""
+
+    name = NOVELTY
+    methods = ("exact", "sums")
+    options = ("positive",)
     scores = ("outlier_share",)
 
     def targets(self, y: Any, n_rows: int, name: str) -> Labels:
         return one_class(n_rows)
 
     def test_targets(self, y: Any, n_rows: int, name: str) -> Labels:
-        return (
-            one_class(n_rows, NO_LABEL) if y is None else check_labels(y, n_rows, name)
-        )
+        if y is None:
+            return one_class(n_rows, NO_LABEL)
+        return check_labels(y, n_rows, name)
 
     def loss(self, params: Params, width: float) -> Loss:
         return RoundedHinge(width, params.nu or 0.0)
@@ -58,90 +66,106 @@ class Novelty(FunctionTask):
 
 @dataclass(frozen=True)
 class OutlierScorer(Scorer):
-    offset: float  # the size of the decision value far from all training rows
-    positive: str  # the outliers' label; by default -1 or, where no row has that, 1
+    """Scores a novelty detector, on test rows with or without labels.
 
-    @property
-    def _grid(self) -> Bins:
-        return Bins.fine(2, False, 1.0)
+    Its sums are "flagged", which counts each group's rows by whether they are predicted
+    to be outliers; "ranks", a histogram of anomaly scores for each labelled group; and
+    "lacking", the number of labelled rows that are in no histogram.
+
+    Attributes
+    ----------
+    offset : float
+        The size of the decision value far from all training rows.
+    positive : str
+        The outliers' label. If empty, it is -1 or, where no row has that, 1.
+    """
+
+    offset: float
+    positive: str
 
     @property
     def spec(self) -> Spec:
-        ranks = Sparse((UNLABELLED * self._grid.n_bins,))
         return {
-            "flagged": Counts((UNLABELLED + 1, 2)),
-            "ranks": ranks,
+            "flagged": Counts((N_GROUPS, 2)),
+            "ranks": Sparse(((N_GROUPS - 1) * _BINS.n_bins,)),
             "lacking": Counts(()),
         }
 
     def sums(
         self, rows: Predictions, has_curves: bool = True, n_lacking: int = 0
     ) -> Message:
-        groups = np.array(list(map(self._group, rows.y.classes.tolist())), np.int64)[
-            rows.y.codes
-        ]
-        values, multiplicity = rows.values[:, 0], rows.multiplicity.astype(np.int64)
-        flagged = np.zeros((UNLABELLED + 1, 2), np.int64)
+        class_groups = [self._group_of(label) for label in rows.y.classes.tolist()]
+        groups = np.array(class_groups, np.int64)[rows.y.codes]
+        values = rows.values[:, 0]
+        multiplicity = rows.multiplicity.astype(np.int64)
+        flagged = np.zeros((N_GROUPS, 2), np.int64)
         np.add.at(flagged, (groups, (values <= 0).astype(np.int64)), multiplicity)
-        places = groups * self._grid.n_bins + self._grid.bins(-values / self.offset)
-        is_ranked = (groups < UNLABELLED) & has_curves
-        return compose(
-            flagged=flagged,
-            ranks=Sparse.add([np.array([places, multiplicity])[:, is_ranked]]),
-            lacking=n_lacking
-            + int(multiplicity[groups < UNLABELLED].sum()) * (not has_curves),
-        )
+
+        is_labelled = groups != UNLABELLED
+        if not has_curves:
+            n_lacking += int(multiplicity[is_labelled].sum())
+        indices = groups * _BINS.n_bins + _BINS.bins(-values / self.offset)
+        counts = np.array([indices, multiplicity])[:, is_labelled & has_curves]
+        return compose(flagged=flagged, ranks=Sparse.add([counts]), lacking=n_lacking)
 
     def evaluate(self, total: Mapping[str, Any], positive: int | None) -> Scores:
-        flagged, sizes = total["flagged"], total["flagged"].sum(axis=1)
-        result = Scores(n_rows=int(sizes.sum()), n_lacking=int(total["lacking"]))
-        if not result.n_rows:
-            return result
-        result.loss = float(flagged[:, 1].sum() / result.n_rows)
-        result.enter_share("outlier_share", result.loss, result.n_rows)
-        if not sizes[:UNLABELLED].any():
-            return result
-        outliers = NAMED if self.positive or sizes[NAMED] else ONES
-        own, others = (
-            flagged[outliers],
-            flagged[:UNLABELLED].sum(axis=0) - flagged[outliers],
-        )
-        if not own.any() or not others.any():
+        flagged = total["flagged"]
+        scores = Scores(n_rows=int(flagged.sum()), n_lacking=int(total["lacking"]))
+        if not scores.n_rows:
+            return scores
+        scores.loss = float(flagged[:, 1].sum() / scores.n_rows)
+        scores.enter_share("outlier_share", scores.loss, scores.n_rows)
+        labelled = flagged[:UNLABELLED]
+        if not labelled.any():
+            return scores
+
+        if self.positive or labelled[NAMED].any():
+            outlier_group = NAMED
+            outlier_label = self.positive or -1
+        else:
+            outlier_group = ONES
+            outlier_label = 1
+        outliers = labelled[outlier_group]
+        inliers = labelled.sum(axis=0) - outliers
+        if not outliers.any() or not inliers.any():
             reason = (
                 "the rows are all outliers or all inliers; `positive` names the "
                 "outliers' label"
             )
-            result.leave_out(reason, *AREAS, *SHARES)
-            return result
-        result.positive = self.positive or (-1 if outliers == NAMED else 1)
-        result.enter_share("sensitivity", own[1] / own.sum(), own.sum())
-        result.enter_share("specificity", others[0] / others.sum(), others.sum())
-        groups, bins = np.divmod(total["ranks"][0], self._grid.n_bins)
-        places = (groups == outliers) * self._grid.n_bins + bins
-        ranking = self._grid.ranking(np.array([places, total["ranks"][1]]), 1)
-        if not len(places):
-            result.leave_out(NOT_ALLOWED, *AREAS)
-            return result
-        enter_areas(result, [ranking] * ranking.has_both)
-        if ranking.has_both:
-            curves = {
-                "roc": ranking.roc(),
-                "precision_recall": ranking.precision_recall(),
-            }
-            result.curves = {
-                k: {str(result.positive): points_of(*it)} for k, it in curves.items()
-            }
-        return result
+            scores.leave_out(reason, *AREAS, *SHARES)
+            return scores
+        scores.positive = outlier_label
+        scores.enter_share("sensitivity", outliers[1] / outliers.sum(), outliers.sum())
+        scores.enter_share("specificity", inliers[0] / inliers.sum(), inliers.sum())
+        _enter_curves(scores, total["ranks"], outlier_group)
+        return scores
 
-    def _group(self, label: Any) -> int:
+    def _group_of(self, label: Any) -> int:
+        """Return the group of the test rows that have this label."""
         if label == NO_LABEL:
             return UNLABELLED
-        if _plain(label) == _plain(self.positive or -1):
+        if _normalised(label) == _normalised(self.positive or -1):
             return NAMED
-        return ONES if _plain(label) == 1 else OTHERS
+        return ONES if _normalised(label) == 1 else OTHERS
 
 
-def _plain(label: Any) -> str | float:
+def _enter_curves(scores: Scores, ranks: Array, outlier_group: int) -> None:
+    """Record the curves, and their areas, of one group against the other two."""
+    if not ranks.size:
+        scores.leave_out(NOT_ALLOWED, *AREAS)
+        return
+    groups, bins = np.divmod(ranks[0], _BINS.n_bins)
+    indices = np.where(groups == outlier_group, _BINS.n_bins + bins, bins)
+    ranking = _BINS.ranking(np.array([indices, ranks[1]]), 1)
+    if not ranking.has_both:
+        enter_areas(scores, [])
+        return
+    enter_areas(scores, [ranking])
+    scores.curves = ranking_curves({str(scores.positive): ranking})
+
+
+def _normalised(label: Any) -> str | float:
+    """Return a form of a label in which 1, "1.0" and "True" are equal."""
     text = str(label).casefold()
     with suppress(ValueError):
         return float({"true": 1, "false": 0}.get(text, text))

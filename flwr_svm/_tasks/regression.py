@@ -1,4 +1,4 @@
-"""`SVR` and `NuSVR`."""
+"""The task of `SVR` and `NuSVR`, and its scores."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -17,12 +17,24 @@ from .._utils.labels import Labels, check_values
 from .._utils.typing import Array
 from .base import FunctionTask
 
-N_GROUPS, REACH = 16, 3  # of rows by their prediction, over so many deviations each way
-FEWEST_IN_GROUP = 5
+N_ERROR_SUMS = 8
+# The agreement curve groups rows by their prediction, over so many standard deviations
+# of the target each way. A smaller group is not shown: its mean is nearly one person's.
+N_GROUPS = 16
+GROUP_RANGE = 3
+MIN_GROUP_SIZE = 5
+
+_MAX_STANDARDISED = 1e15  # Its fourth power still fits in a masked sum.
+# A target whose variance is below this share of its mean square counts as constant.
+_MIN_VARIANCE_SHARE = 1e-12
 
 
 class Regression(FunctionTask):
-    name, methods, options = REGRESSION, ("exact", "sums"), ("tune", "validation")
+    """Predicting a real number."""
+
+    name = REGRESSION
+    methods = ("exact", "sums")
+    options = ("tune", "validation")
     scores = ("r2", "mae", "rmse")
     tuning_scores = ("r2", "neg_mean_absolute_error", "neg_root_mean_squared_error")
 
@@ -42,12 +54,23 @@ class Regression(FunctionTask):
         is_dense: bool = True,
         positive: str = "",
     ) -> "ErrorScorer":
-        return ErrorScorer(*svm.params.target or (0, 1))
+        mean, deviation = svm.params.target or (0, 1)
+        return ErrorScorer(mean, deviation)
 
 
 @dataclass(frozen=True)
 class ErrorScorer(Scorer):
-    """Sums are in deviations from the training target's mean, so that none cancels."""
+    """Scores a regressor, from sums over standardised targets and predictions.
+
+    Standardising keeps the terms of a variance from cancelling. The sums are "errors",
+    as from `error_sums`; "groups", the moments behind the agreement curve; and
+    "lacking", the number of rows that are in no group.
+
+    Attributes
+    ----------
+    mean, deviation : float
+        The mean and standard deviation of the training target.
+    """
 
     mean: float
     deviation: float
@@ -55,89 +78,102 @@ class ErrorScorer(Scorer):
     @property
     def spec(self) -> Spec:
         return {
-            "errors": Reals((8,)),
+            "errors": Reals((N_ERROR_SUMS,)),
             "groups": Reals((4, N_GROUPS)),
             "lacking": Counts(()),
         }
 
     def error_sums(self, rows: Predictions) -> Array:
-        y, predicted = self._scaled(rows)
-        squares = (y - predicted) ** 2
-        terms = [
-            y**0,
-            y,
-            y**2,
-            np.sqrt(squares),
-            squares,
-            squares**2,
-            squares * y**2,
-            y**4,
-        ]
+        """Compute the sums from which the scores and their variances follow.
+
+        Parameters
+        ----------
+        rows : Predictions
+            Targets y, with predictions whose error is e.
+
+        Returns
+        -------
+        sums : ndarray of shape (8,)
+            The sums of 1, y, y², |e|, e², e⁴, e²y² and y⁴, in standardised units.
+        """
+        y, y_pred = self._standardised(rows)
+        e2 = (y - y_pred) ** 2
+        terms = [np.ones(len(y)), y, y**2, np.sqrt(e2), e2, e2**2, e2 * y**2, y**4]
         return np.asarray(np.array(terms) @ rows.multiplicity)
 
     def sums(
         self, rows: Predictions, has_curves: bool = True, n_lacking: int = 0
     ) -> Message:
-        y, predicted = self._scaled(rows)
-        at = np.clip((predicted / REACH + 1) * N_GROUPS / 2, 0, N_GROUPS - 1).astype(
-            np.int64
-        )
-        terms = (1, predicted, y, y**2)
-        groups = [
-            np.bincount(at, rows.multiplicity * it * has_curves, N_GROUPS)
-            for it in terms
-        ]
-        return compose(
-            errors=self.error_sums(rows),
-            groups=np.array(groups, np.float64),
-            lacking=n_lacking + int(rows.multiplicity.sum()) * (not has_curves),
-        )
+        if has_curves:
+            groups = self._group_sums(rows)
+        else:
+            groups = np.zeros((4, N_GROUPS))
+            n_lacking += int(rows.multiplicity.sum())
+        return compose(errors=self.error_sums(rows), groups=groups, lacking=n_lacking)
 
     def evaluate(self, total: Mapping[str, Any], positive: int | None) -> Scores:
-        n, y, y2, absolute, e2, e4, e2y2, y4 = total["errors"]
-        result, unit = Scores(n_rows=round(n)), self.deviation
-        if not result.n_rows:
-            return result
-        result.n_lacking, result.loss = (
-            int(total.get("lacking", 0)),
-            float(e2 / n * unit**2),
-        )
-        if (spread := y2 - y**2 / n) > 1e-12 * y2:
-            # By the delta method, for a ratio of two means.
-            share = e2 / spread
-            variance = (
-                e4 - 2 * share * e2y2 + share**2 * y4 - (e2 - share * y2) ** 2 / n
-            ) / spread**2
-            result.enter("r2", 1 - share, variance, low=-np.inf)
+        # Each name stands for a sum over rows; see `error_sums`.
+        n, y, y2, abs_e, e2, e4, e2y2, y4 = total["errors"]
+        scores = Scores(n_rows=round(n))
+        if not scores.n_rows:
+            return scores
+        unit = self.deviation
+        scores.n_lacking = int(total.get("lacking", 0))
+        scores.loss = float(e2 / n * unit**2)
+
+        total_squares = y2 - y**2 / n
+        if total_squares > _MIN_VARIANCE_SHARE * y2:
+            # The variance is by the delta method, for a ratio of two means.
+            ratio = e2 / total_squares
+            scatter = e4 - 2 * ratio * e2y2 + ratio**2 * y4 - (e2 - ratio * y2) ** 2 / n
+            scores.enter("r2", 1 - ratio, scatter / total_squares**2, low=-np.inf)
         else:
-            result.leave_out("the rows all have one target", "r2")
-        result.enter_mean("mae", absolute * unit, e2 * unit**2, n)
-        result.enter_mean("rmse", e2, e4, n)
-        result.metrics["rmse"] = float(unit * np.sqrt(e2 / n))
-        if ends := result.intervals.get("rmse"):
-            result.intervals["rmse"] = unit * ends[0] ** 0.5, unit * ends[1] ** 0.5
+            scores.leave_out("the rows all have one target", "r2")
+
+        scores.enter_mean("mae", abs_e * unit, e2 * unit**2, n)
+        # Enter the mean squared error, and take the root of it and of its interval.
+        scores.enter_mean("rmse", e2, e4, n)
+        scores.metrics["rmse"] = float(unit * np.sqrt(e2 / n))
+        if "rmse" in scores.intervals:
+            low, high = scores.intervals["rmse"]
+            scores.intervals["rmse"] = unit * low**0.5, unit * high**0.5
         if "groups" in total:
-            result.curves = self._curves(total["groups"])
-        return result
+            scores.curves = self._curves(total["groups"])
+        return scores
 
-    def _scaled(self, rows: Predictions) -> tuple[Array, Array]:
-        pair = (
-            np.array([rows.y.values(), rows.values[:, 0]]) - self.mean
-        ) / self.deviation
-        return np.clip(pair[0], -1e15, 1e15), np.clip(pair[1], -1e15, 1e15)
+    def _standardised(self, rows: Predictions) -> Array:
+        """Return the targets and the predictions, in shape (2, n_rows)."""
+        values = np.array([rows.y.values(), rows.values[:, 0]])
+        values = (values - self.mean) / self.deviation
+        return np.asarray(np.clip(values, -_MAX_STANDARDISED, _MAX_STANDARDISED))
 
-    def _curves(self, groups: Array) -> dict[str, Any]:
-        """Show no group so small that its mean is nearly a person's value."""
-        sizes, *sums = groups[:, groups[0] >= FEWEST_IN_GROUP - 0.5]
-        x, y, squares = np.array(sums) / sizes
-        spread = np.sqrt(np.maximum(squares - y**2, 0))
+    def _group_sums(self, rows: Predictions) -> Array:
+        """Return the sums of 1, the prediction, y and y², in shape (4, N_GROUPS)."""
+        y, y_pred = self._standardised(rows)
+        position = (y_pred / GROUP_RANGE + 1) * N_GROUPS / 2
+        groups = np.clip(position, 0, N_GROUPS - 1).astype(np.int64)
+        sums = [
+            np.bincount(groups, rows.multiplicity * term, N_GROUPS)
+            for term in (1, y_pred, y, y**2)
+        ]
+        return np.array(sums, np.float64)
+
+    def _curves(self, group_sums: Array) -> dict[str, Any]:
+        """Return the target's mean and spread in each group, against the prediction."""
+        # Sizes are sums of floats, which may fall just short of a whole number.
+        shown = group_sums[:, group_sums[0] >= MIN_GROUP_SIZE - 0.5]
+        sizes = shown[0]
+        if not len(sizes):
+            return {}
+        y_pred, y, y2 = shown[1:] / sizes
+        spread = np.sqrt(np.maximum(y2 - y**2, 0))
         lines = {"Mean": y, "+ 1 deviation": y + spread, "- 1 deviation": y - spread}
         points = {
             name: {
-                "x": (x * self.deviation + self.mean).tolist(),
-                "y": (it * self.deviation + self.mean).tolist(),
+                "x": (y_pred * self.deviation + self.mean).tolist(),
+                "y": (line * self.deviation + self.mean).tolist(),
                 "n_rows": sizes.round().astype(int).tolist(),
             }
-            for name, it in lines.items()
+            for name, line in lines.items()
         }
-        return {"agreement": points} if len(sizes) else {}
+        return {"agreement": points}
