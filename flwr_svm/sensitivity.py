@@ -28,6 +28,9 @@ __all__ = [
 
 _T = TypeVar("_T")
 _MAX_PAIRS = 1_000_000
+# At or below this gamma the formula for m is not evaluated, since it may overflow.
+_MIN_GAMMA = 1e-9
+_TOO_MANY_PAIRS = 10**20
 
 
 @dataclass(frozen=True)
@@ -43,8 +46,10 @@ class SensitivityEstimate:
     confidence : float
         1 - gamma: a lower bound on the chance that a further pair, drawn in the
         same way, is no farther apart than `sensitivity`.
-    m, k : int
-        The number of pairs drawn, and the rank used.
+    m : int
+        The number of pairs drawn.
+    k : int
+        The rank of `sensitivity` among their distances, from 1 to `m`.
     """
 
     sensitivity: float
@@ -76,8 +81,10 @@ def sample_sensitivity(
         `query(X, y)`, computed on each data set.
     distance : callable
         `distance(a, b) -> float`, between two results of `query`.
-    X, y : array-like of shapes (n_samples, n_features) and (n_samples,)
+    X : array-like of shape (n_samples, n_features)
         The rows to draw from, without replacement.
+    y : array-like of shape (n_samples,)
+        Their targets.
     n : int
         The size of each data set. The two of a pair differ in one row.
     m : int, default=None
@@ -88,17 +95,29 @@ def sample_sensitivity(
     random_state : int, RandomState instance or None, default=None
         Controls the draws.
 
+    Returns
+    -------
+    estimate : SensitivityEstimate
+        The sensitivity, and the confidence with which it holds.
+
     Examples
     --------
+    One row between 0 and 1 moves a sum by at most 1:
+
+    >>> import numpy as np
+    >>> from flwr_svm.sensitivity import sample_sensitivity
     >>> X = np.linspace(0, 1, 500).reshape(-1, 1)
     >>> estimate = sample_sensitivity(
     ...     lambda X, y: X.sum(), lambda a, b: abs(a - b), X, X[:, 0], n=50, m=100
     ... )
-    >>> round(estimate.confidence, 2), estimate.sensitivity <= 1
-    (0.84, True)
+    >>> estimate.sensitivity <= 1
+    True
+    >>> round(estimate.confidence, 2)
+    0.84
     """
-    m, k, gamma = _plan(m, gamma)
-    X, y = dense(check_features(X)), np.asarray(y)
+    m, k, gamma = _plan_sampling(m, gamma)
+    X = dense(check_features(X))
+    y = np.asarray(y)
     if y.shape[:1] != X.shape[:1]:
         raise ValueError(f"y has shape {y.shape}, but X has {len(X)} rows.")
     if check_count(n, "n") >= len(X):
@@ -109,7 +128,9 @@ def sample_sensitivity(
     distances = np.empty(m)
     for index in range(m):
         rows = rng.choice(len(X), n + 1, replace=False)
-        first, second = rows[:-1], np.delete(rows, n - 1)
+        # The two sets differ in their last row.
+        first = rows[:-1]
+        second = np.delete(rows, n - 1)
         distances[index] = distance(
             query(X[first], y[first]), query(X[second], y[second])
         )
@@ -123,13 +144,26 @@ def sample_sensitivity(
 
 
 def support_vector_distance(a: Any, b: Any) -> float:
-    """Return the largest distance among the vectors that only one of two sets has.
+    """Compute the largest distance among the vectors that only one of two sets has.
 
-    `a` and `b` have shape (n_vectors, n_features). The distance is Euclidean, and 0
-    if fewer than two vectors are unshared.
+    Use it as the `distance` of `sample_sensitivity`, with a query that returns a
+    model's support vectors.
+
+    Parameters
+    ----------
+    a : array-like of shape (n_vectors_a, n_features)
+        One set of vectors.
+    b : array-like of shape (n_vectors_b, n_features)
+        The other set.
+
+    Returns
+    -------
+    distance : float
+        The Euclidean distance, or 0 if fewer than two vectors are unshared.
 
     Examples
     --------
+    >>> from flwr_svm.sensitivity import support_vector_distance
     >>> support_vector_distance([[0, 0], [9, 9]], [[9, 9], [3, 4]])
     5.0
     """
@@ -140,15 +174,34 @@ def support_vector_distance(a: Any, b: Any) -> float:
 
 
 def variance_sensitivity(X: Any) -> Array:
-    """Return each feature's variance: a rule of thumb with no theory behind it."""
+    """Compute each feature's variance, as a rule of thumb for its sensitivity.
+
+    There is no theory behind the rule.
+
+    Parameters
+    ----------
+    X : array-like of shape (n_samples, n_features)
+        Two or more rows.
+
+    Returns
+    -------
+    sensitivity : ndarray of shape (n_features,)
+        The variances, with `n_samples` as the divisor.
+
+    Examples
+    --------
+    >>> from flwr_svm.sensitivity import variance_sensitivity
+    >>> variance_sensitivity([[0, 10], [2, 14]])
+    array([1., 4.])
+    """
     X = dense(check_features(X))
     if len(X) < 2:
         raise ValueError(f"A variance needs two or more rows; X has {len(X)}.")
     return np.asarray(X.var(axis=0))
 
 
-def _plan(m: int | None, gamma: float | None) -> tuple[int, int, float]:
-    """Return m, k and gamma.
+def _plan_sampling(m: int | None, gamma: float | None) -> tuple[int, int, float]:
+    """Return the number of pairs m, the rank k, and gamma.
 
     With probability 1 - rho, the sampled distribution function is within
     sqrt(ln(1 / rho) / 2m) of the true one. Each rho below minimises what is not given.
@@ -158,20 +211,28 @@ def _plan(m: int | None, gamma: float | None) -> tuple[int, int, float]:
     if m is None:
         if gamma is None:
             raise ValueError("Give m, the number of pairs, or gamma, or both.")
-        rho = exp(lambertw(-gamma / (2 * sqrt(e)), -1).real + 0.5)
-        m = ceil(log(1 / rho) / (2 * (gamma - rho) ** 2)) if gamma > 1e-9 else 10**20
+        m = _fewest_pairs(gamma)
     if check_count(m, "m") > _MAX_PAIRS:
         raise ValueError(
             f"That takes {m:,} pairs, but the limit is {_MAX_PAIRS:,}. Lower m, or "
             "raise gamma."
         )
     rho = exp(lambertw(-1 / (4 * m), -1).real / 2)
-    least = rho + sqrt(log(1 / rho) / (2 * m))
+    min_gamma = rho + sqrt(log(1 / rho) / (2 * m))
     if gamma is None:
-        return m, m, min(least, 1.0)
-    if gamma < least:
+        return m, m, min(min_gamma, 1.0)
+    if gamma < min_gamma:
         raise ValueError(
-            f"m={m} pairs allow no gamma below {least:.4f}; got {gamma}. Raise "
+            f"m={m} pairs allow no gamma below {min_gamma:.4f}; got {gamma}. Raise "
             "either, or leave one out."
         )
-    return m, min(m, ceil(m * (1 - gamma + least))), gamma
+    k = min(m, ceil(m * (1 - gamma + min_gamma)))
+    return m, k, gamma
+
+
+def _fewest_pairs(gamma: float) -> int:
+    """Return the smallest number of pairs that reaches this gamma."""
+    if gamma <= _MIN_GAMMA:
+        return _TOO_MANY_PAIRS
+    rho = exp(lambertw(-gamma / (2 * sqrt(e)), -1).real + 0.5)
+    return ceil(log(1 / rho) / (2 * (gamma - rho) ** 2))

@@ -1,4 +1,4 @@
-"""A model as scikit-learn's own classes, which run without this package."""
+"""Converting a model to scikit-learn's own classes, which run without this package."""
 
 from dataclasses import replace
 from typing import Any
@@ -15,114 +15,166 @@ from sklearn.svm import LinearSVC, LinearSVR
 from .._preprocessing.preprocessor import Preprocessor
 from .._svm.dual import DualModel
 from .._svm.params import CLASSIFICATION, REGRESSION
-from .._svm.primal import UNBOUNDED, PrimalModel, codes_and_values
-from .._svm.rows import WeightedRows
-from .._svm.solver import MAX_ERROR, Fit, origin_for
+from .._svm.primal import UNBOUNDED, PrimalModel, Scaling, codes_and_values
+from .._svm.solver import MAX_ERROR, origin_for
 from .._tasks import task_of
 from .._utils.labels import Values
 from .._utils.matrices import SparseRows, is_wide
 from .._utils.typing import Array
 
+# A refit divides tol by this, so that it adds little error to that of the first fit.
+_TOL_DIVISOR = 10
+
 
 def to_sklearn(
-    svm: DualModel | PrimalModel, by: Preprocessor | None, sigmoids: Array | None
+    svm: DualModel | PrimalModel,
+    preprocessor: Preprocessor | None,
+    sigmoids: Array | None,
 ) -> Any:
-    steps = _refitted(svm) if isinstance(svm, DualModel) else _expanded(svm)
+    """Build the result of `Model.to_sklearn`.
+
+    Parameters
+    ----------
+    svm : DualModel or PrimalModel
+        The trained SVM.
+    preprocessor : Preprocessor or None
+        What turns columns into the SVM's features.
+    sigmoids : ndarray of shape (n_columns, 2) or None
+        The slope and offset that calibrate each column of decision values.
+
+    Returns
+    -------
+    estimator : estimator or Pipeline
+        A pipeline only if there is more than one step.
+    """
+    steps = _dual_steps(svm) if isinstance(svm, DualModel) else _primal_steps(svm)
     if sigmoids is not None:
         steps[-1] = _calibrated(steps[-1], sigmoids)
-    if by and by.imputes:
-        steps.insert(0, by.to_sklearn())
-    elif by and by.names:  # scikit-learn then refuses columns in another order.
-        first = steps[0]
-        if isinstance(first, CalibratedClassifierCV):
-            first.estimator.feature_names_in_ = np.array(by.names, object)
-        first.feature_names_in_ = np.array(by.names, object)
+    if preprocessor and preprocessor.imputes:
+        steps.insert(0, preprocessor.to_sklearn())
+    elif preprocessor and preprocessor.names:
+        _set_feature_names(steps[0], preprocessor.names)
     return make_pipeline(*steps) if len(steps) > 1 else steps[0]
 
 
-def _refitted(svm: DualModel) -> list[Any]:
-    """There is no public way to set the coefficients of LIBSVM's estimators."""
-    params, rows, task = svm.params, svm.rows, task_of(svm.params)
-    # A tighter refit adds little error of its own to that of the first fit.
-    refit = task.solve(replace(params, tol=params.tol / 10), rows)
+def _set_feature_names(step: Any, names: list[str]) -> None:
+    """Make scikit-learn refuse columns that have other names, or another order."""
+    step.feature_names_in_ = np.array(names, object)
+    if isinstance(step, CalibratedClassifierCV):
+        _set_feature_names(step.estimator, names)
+
+
+def _dual_steps(svm: DualModel) -> list[Any]:
+    """Refit on the model's rows: LIBSVM's coefficients cannot be set in public."""
+    params = svm.params
+    rows = svm.rows
+    task = task_of(params)
+    refit_params = replace(params, tol=params.tol / _TOL_DIVISOR)
+    refit = task.solve(refit_params, rows)
+    _check_same_function(svm, refit.svm)
     if task.has_classes:
         refit.estimator.classes_ = svm.classes
-        own, new = (
-            np.nan_to_num(it.margins(rows), posinf=0) for it in (svm, refit.svm)
-        )
-    else:
-        own, new = (it.decision_function(rows.X) for it in (svm, refit.svm))
-        if isinstance(rows.y, Values) and refit.leeway:
-            shifted = _with_intercept(rows, refit, svm)
-            refit = task.solve(replace(params, tol=params.tol / 10), shifted)
-    if (gap := np.abs(new - own).max()) > MAX_ERROR * (
-        params.target[1] if params.target else 1
-    ):
+    elif isinstance(rows.y, Values) and refit.leeway:
+        # Many intercepts are optimal. Shift the targets so that LIBSVM picks ours.
+        shift = svm.intercept.item() - refit.estimator.intercept_.item()
+        shifted = replace(rows, y=Values.of(rows.y.numbers + shift))
+        refit = task.solve(refit_params, shifted)
+
+    estimator = refit.estimator.set_params(tol=params.tol, max_iter=params.max_iter)
+    origin = origin_for(params, rows.X)
+    if origin is None:
+        return [estimator]
+    return [StandardScaler(with_std=False).fit([origin]), estimator]
+
+
+def _check_same_function(svm: DualModel, refitted: DualModel) -> None:
+    """Raise if the two models' decision values differ on the rows of the first."""
+
+    def values(model: DualModel) -> Array:
+        if svm.params.task == CLASSIFICATION:
+            return np.nan_to_num(model.margins(svm.rows), posinf=0)
+        return model.decision_function(svm.rows.X)
+
+    gap = np.abs(values(refitted) - values(svm)).max()
+    scale = svm.params.target[1] if svm.params.target else 1
+    if gap > MAX_ERROR * scale:
         raise ValueError(
             f"scikit-learn's refit differs from the model by up to {gap:.2g} in "
             "decision value, since this problem has no single, well-defined optimum. "
             "Predict with the model itself, or train one that can be certified."
         )
-    steps = [refit.estimator.set_params(tol=params.tol, max_iter=params.max_iter)]
-    if (origin := origin_for(params, rows.X)) is not None:
-        steps.insert(0, StandardScaler(with_std=False).fit([origin]))
+
+
+def _primal_steps(svm: PrimalModel) -> list[Any]:
+    """Return scalers, `Nystroem` if there are landmarks, and a linear model."""
+    steps = _scalers(svm.scaling)
+    coef = svm.coef
+    if len(svm.landmarks):
+        nystroem = Nystroem(
+            gamma=svm.params.gamma, n_components=len(svm.landmarks), random_state=0
+        )
+        steps.append(nystroem.fit(svm.landmarks))
+        # `Nystroem` shuffles the landmarks and whitens their kernel values.
+        weights = np.linalg.solve(
+            nystroem.normalization_.T, coef[nystroem.component_indices_]
+        )
+        coef = np.vstack([weights, coef[-1]])
+    return [*steps, _linear_model(svm, coef)]
+
+
+def _scalers(scaling: Scaling) -> list[Any]:
+    """Return steps that standardise and clip, each fitted on two made-up rows."""
+    steps = []
+    centre = scaling.centre
+    scale = scaling.scale
+    if (scaling.high < UNBOUNDED).any():
+        # Only `MinMaxScaler` clips. It maps to [0, 1], which the next step stretches.
+        limits = [centre + scaling.low * scale, centre + scaling.high * scale]
+        steps.append(MinMaxScaler(clip=True).fit(limits))
+        width = scaling.high - scaling.low
+        centre = -scaling.low / width
+        scale = 1 / width
+    steps.append(StandardScaler().fit([centre - scale, centre + scale]))
     return steps
 
 
-def _with_intercept(rows: WeightedRows, refit: Fit, svm: DualModel) -> WeightedRows:
-    """Shift the targets, so that a refit lands on the machine's own intercept."""
-    shift = svm.intercept.item() - refit.estimator.intercept_.item()
-    return replace(rows, y=Values.of(rows.y.values() + shift))
-
-
-def _expanded(svm: PrimalModel) -> list[Any]:
-    params, coef = svm.params, svm.coef
-    centre, scale, low, high = vars(svm.scaling).values()
-    steps = []
-    if (high < UNBOUNDED).any():  # Clip within 0 to 1, and then stretch that.
-        steps.append(
-            MinMaxScaler(clip=True).fit([centre + low * scale, centre + high * scale])
-        )
-        centre, scale = -low / (high - low), 1 / (high - low)
-    steps.append(StandardScaler().fit([centre - scale, centre + scale]))
-    if len(svm.landmarks):
-        terms = Nystroem(
-            gamma=params.gamma, n_components=len(svm.landmarks), random_state=0
-        )
-        steps.append(terms.fit(svm.landmarks))
-        weights = np.linalg.solve(
-            terms.normalization_.T, coef[terms.component_indices_]
-        )
-        coef = np.vstack([weights, coef[-1]])
-    weights, offsets = np.split(codes_and_values(coef)[1], [-1])
-    if params.task == CLASSIFICATION:
-        head = LinearSVC()
-        head.classes_, head.coef_, head.intercept_ = (
-            svm.classes,
-            weights.T,
-            offsets[0],
-        )
-    elif params.task == REGRESSION:
-        head = LinearSVR()
-        head.coef_, head.intercept_ = weights[:, 0], offsets[0]
+def _linear_model(svm: PrimalModel, coef: Array) -> Any:
+    """Return the task's linear estimator, with `coef` of shape (n_terms, n_classes)."""
+    _, value_coef = codes_and_values(coef)
+    weights = value_coef[:-1]
+    intercept = value_coef[-1]
+    if svm.params.task == CLASSIFICATION:
+        estimator = LinearSVC()
+        estimator.classes_ = svm.classes
+        estimator.coef_ = weights.T
+        estimator.intercept_ = intercept
+    elif svm.params.task == REGRESSION:
+        estimator = LinearSVR()
+        estimator.coef_ = weights[:, 0]
+        estimator.intercept_ = intercept
     else:
-        head = SGDOneClassSVM()
-        head.coef_, head.offset_ = weights[:, 0], -offsets[0]
-    head.n_features_in_ = len(weights)
-    return [*steps, head]
+        estimator = SGDOneClassSVM()
+        estimator.coef_ = weights[:, 0]
+        estimator.offset_ = -intercept
+    estimator.n_features_in_ = len(weights)
+    return estimator
 
 
-def _calibrated(svm: Any, sigmoids: Array) -> CalibratedClassifierCV:
+def _calibrated(classifier: Any, sigmoids: Array) -> CalibratedClassifierCV:
     """Fit scikit-learn's calibration on blank rows, and put our sigmoids in place."""
-    if hasattr(svm, "decision_function_shape"):
-        svm.set_params(decision_function_shape="ovr")
-    y = np.repeat(svm.classes_, 2)
-    X = SparseRows((len(y), svm.n_features_in_))
-    if not is_wide(getattr(svm, "support_vectors_", None)):
+    if hasattr(classifier, "decision_function_shape"):
+        classifier.set_params(decision_function_shape="ovr")
+    n_folds = 2
+    y = np.repeat(classifier.classes_, n_folds)
+    X = SparseRows((len(y), classifier.n_features_in_))
+    if not is_wide(getattr(classifier, "support_vectors_", None)):
         X = X.toarray()
-    calibrated = CalibratedClassifierCV(FrozenEstimator(svm), cv=2).fit(X, y)
-    (pair,) = calibrated.calibrated_classifiers_
-    calibrated.estimator = pair.estimator = svm  # ONNX knows no FrozenEstimator.
-    for calibrator, (slope, offset) in zip(pair.calibrators, sigmoids, strict=True):
-        calibrator.a_, calibrator.b_ = -slope, -offset
+    calibrated = CalibratedClassifierCV(FrozenEstimator(classifier), cv=n_folds)
+    (member,) = calibrated.fit(X, y).calibrated_classifiers_
+    # skl2onnx cannot convert a FrozenEstimator.
+    calibrated.estimator = classifier
+    member.estimator = classifier
+    for calibrator, (slope, offset) in zip(member.calibrators, sigmoids, strict=True):
+        calibrator.a_ = -slope
+        calibrator.b_ = -offset
     return calibrated

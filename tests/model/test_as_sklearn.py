@@ -1,6 +1,7 @@
 """Fitted attributes, a model in scikit-learn's tools, and its export."""
 
 import pickletools
+from functools import partial
 from pickle import dumps
 
 import numpy as np
@@ -8,7 +9,8 @@ import pandas as pd
 import pytest
 from helpers import blobs
 from onnxruntime import InferenceSession
-from skl2onnx import to_onnx
+from skl2onnx import convert_sklearn, to_onnx
+from skl2onnx.common.data_types import FloatTensorType, StringTensorType
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor
@@ -36,13 +38,9 @@ SCALED_SVR = TransformedTargetRegressor(SVR(tol=1e-6), transformer=StandardScale
 
 def patients(n_rows=300, n_classes=2):
     X, y = blobs(n_rows, n_classes)
-    frame = (
-        pd.DataFrame(X)
-        .add_prefix("x")
-        .assign(
-            ward=np.array(["north", "south", "east"])[np.digitize(X[:, 0] + y, [0, 1])]
-        )
-    )
+    frame = pd.DataFrame(X).add_prefix("x")
+    wards = np.array(["north", "south", "east"])
+    frame["ward"] = wards[np.digitize(X[:, 0] + y, [0, 1])]
     frame.loc[::9, "x1"] = np.nan
     return frame, y
 
@@ -72,9 +70,9 @@ def test_attributes_have_the_shapes_and_signs_of_a_central_fit(
     np.testing.assert_allclose(
         model.dual_coef_, central.dual_coef_, rtol=2e-3, atol=2e-3
     )
-    for it in (model, loaded):
-        assert np.shape(it.n_iter_) == np.shape(central.n_iter_)
-        assert it.dual_coef_.shape == central.dual_coef_.shape
+    for fitted in (model, loaded):
+        assert np.shape(fitted.n_iter_) == np.shape(central.n_iter_)
+        assert fitted.dual_coef_.shape == central.dual_coef_.shape
         for name in (
             "coef_",
             "intercept_",
@@ -83,16 +81,20 @@ def test_attributes_have_the_shapes_and_signs_of_a_central_fit(
             "offset_",
             "classes_",
         ):
-            assert hasattr(it, name) == hasattr(central, name), name
-            if hasattr(it, name):
+            assert hasattr(fitted, name) == hasattr(central, name), name
+            if hasattr(fitted, name):
                 np.testing.assert_allclose(
-                    getattr(it, name), getattr(central, name), atol=1e-3, strict=True
+                    getattr(fitted, name),
+                    getattr(central, name),
+                    atol=1e-3,
+                    strict=True,
                 )
 
 
 def test_equal_rows_share_their_vector():
     X, y = blobs(100)
-    X, y = np.vstack([X, X]), np.tile(y, 2)
+    X = np.vstack([X, X])
+    y = np.tile(y, 2)
     clf = FederatedSVC(SVC(kernel="linear", tol=1e-8)).fit(X, y)
     np.testing.assert_array_equal(X[clf.support_], clf.support_vectors_)
     np.testing.assert_allclose(
@@ -119,11 +121,10 @@ def test_the_weights_of_a_model_from_sums_give_its_values(n_classes):
 def test_features_are_selected_as_centrally():
     X, y = blobs(200)
     svc = SVC(kernel="linear", tol=1e-6)
-    for selector in (lambda it: RFE(it, n_features_to_select=2), SelectFromModel):
-        own, central = (
-            selector(it).fit(X, y).get_support() for it in (FederatedSVC(svc), svc)
-        )
-        assert own.tolist() == central.tolist()
+    for selector in (partial(RFE, n_features_to_select=2), SelectFromModel):
+        federated = selector(FederatedSVC(svc)).fit(X, y).get_support()
+        central = selector(svc).fit(X, y).get_support()
+        assert federated.tolist() == central.tolist()
 
 
 def test_the_report_names_the_weights(tmp_path):
@@ -142,28 +143,30 @@ def test_the_report_names_the_weights(tmp_path):
 def test_a_model_works_in_the_tools_for_fitted_estimators():
     X, y = blobs(200)
     svc = SVC(tol=1e-6)
-    model, central = FederatedSVC(svc).fit(X, y).model_, svc.fit(X, y)
+    model = FederatedSVC(svc).fit(X, y).model_
+    central = svc.fit(X, y)
     for tool in (
-        lambda it: it.score(X, y),
-        lambda it: permutation_importance(it, X, y, random_state=0).importances_mean,
-        lambda it: RocCurveDisplay.from_estimator(it, X, y).roc_auc,
-        lambda it: (
-            CalibratedClassifierCV(FrozenEstimator(it)).fit(X, y).predict_proba(X)
+        lambda fitted: fitted.score(X, y),
+        lambda fitted: (
+            permutation_importance(fitted, X, y, random_state=0).importances_mean
         ),
-        lambda it: partial_dependence(it, X, [0], grid_resolution=5).average,
+        lambda fitted: RocCurveDisplay.from_estimator(fitted, X, y).roc_auc,
+        lambda fitted: (
+            CalibratedClassifierCV(FrozenEstimator(fitted)).fit(X, y).predict_proba(X)
+        ),
+        lambda fitted: partial_dependence(fitted, X, [0], grid_resolution=5).average,
     ):
         np.testing.assert_allclose(tool(model), tool(central), atol=1e-3)
     model = FederatedSVR().fit(X, X[:, 0]).model_
-    assert PredictionErrorDisplay.from_estimator(model, X, X[:, 0]).y_pred.shape == (
-        200,
-    )
+    display = PredictionErrorDisplay.from_estimator(model, X, X[:, 0])
+    assert display.y_pred.shape == (200,)
     model = FederatedOneClassSVM().fit(X[:, :2]).model_
     assert DecisionBoundaryDisplay.from_estimator(model, X[:, :2]).response.max() > 0
     with pytest.raises(TypeError, match="FrozenEstimator"):
         model.fit(X, y)
 
 
-BOUNDS = {f"x{it}": (-2, 2) for it in range(4)}
+BOUNDS = {f"x{column}": (-2, 2) for column in range(4)}
 PRIVACY = Privacy(20, 1e-5, BOUNDS, [0, 1, 2], {"ward": ["north", "south", "east"]})
 
 
@@ -179,28 +182,23 @@ PRIVACY = Privacy(20, 1e-5, BOUNDS, [0, 1, 2], {"ward": ["north", "south", "east
         FederatedOneClassSVM(OneClassSVM(tol=1e-6)),
         FederatedOneClassSVM(method="sums"),
     ],
-    ids=lambda it: f"{type(it).__name__}-{it.method}",
+    ids=lambda model: f"{type(model).__name__}-{model.method}",
 )
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_the_export_gives_the_values_without_this_package(model, n_classes):
     frame, y = patients(n_classes=n_classes)
-    model = (
-        clone(model)
-        .set_params(preprocess=True)
-        .fit(frame, 100 * y if isinstance(model, FederatedSVR) else y)
-        .model_
-    )
+    if isinstance(model, FederatedSVR):
+        y = 100 * y
+    model = clone(model).set_params(preprocess=True).fit(frame, y).model_
     exported = model.to_sklearn()
-    method = next(
-        it
-        for it in ("predict_proba", "decision_function", "predict")
-        if hasattr(model, it)
-    )
+    methods = ("predict_proba", "decision_function", "predict")
+    method = next(name for name in methods if hasattr(model, name))
     np.testing.assert_allclose(
         getattr(exported, method)(frame), getattr(model, method)(frame), atol=2e-3
     )
     assert not any(
-        "flwr" in str(it) for _, it, _ in pickletools.genops(dumps(exported))
+        "flwr" in str(argument)
+        for _, argument, _ in pickletools.genops(dumps(exported))
     )
 
 
@@ -209,35 +207,24 @@ def test_the_export_gives_the_values_without_this_package(model, n_classes):
 )
 @pytest.mark.filterwarnings("ignore:Attribute `prob._` was deprecated")  # by skl2onnx
 def test_onnxruntime_predicts_as_the_model_does(model):
-    onnxruntime, skl2onnx = map(pytest.importorskip, ["onnxruntime", "skl2onnx"])
-    types = skl2onnx.common.data_types
     frame, y = patients(n_classes=3)
     frame.loc[::7, "ward"] = ""
     frame["code"] = np.array([2, 10, np.nan])[np.arange(300) % 3]
     frame["code"] = frame["code"].astype("category")
     frame["sex"] = np.where(frame.x2 > 0, "f", "m")
-    texts = ["ward", "sex"]
-    model = (
-        clone(model)
-        .set_params(preprocess=True, random_state=0)
-        .fit(frame, 10 * y)
-        .model_
-    )
-    inputs = {
-        name: frame[[name]].to_numpy(object if name in texts else np.float32)
-        for name in frame
-    }
-    kinds = [
-        (
-            name,
-            (types.StringTensorType if name in texts else types.FloatTensorType)(
-                [None, 1]
-            ),
-        )
-        for name in frame
-    ]
-    graph = skl2onnx.convert_sklearn(model.to_sklearn(), initial_types=kinds)
-    session = onnxruntime.InferenceSession(graph.SerializeToString())
+    estimator = clone(model).set_params(preprocess=True, random_state=0)
+    model = estimator.fit(frame, 10 * y).model_
+    inputs = {}
+    input_types = []
+    for name in frame:
+        if name in ("ward", "sex"):
+            inputs[name] = frame[[name]].to_numpy(object)
+            input_types.append((name, StringTensorType([None, 1])))
+        else:
+            inputs[name] = frame[[name]].to_numpy(np.float32)
+            input_types.append((name, FloatTensorType([None, 1])))
+    graph = convert_sklearn(model.to_sklearn(), initial_types=input_types)
+    session = InferenceSession(graph.SerializeToString())
     np.testing.assert_allclose(
         session.run(None, inputs)[0].ravel(), model.predict(frame), atol=1e-2
     )
@@ -249,7 +236,7 @@ def test_onnxruntime_predicts_as_the_model_does(model):
 @pytest.mark.filterwarnings("ignore:X. 30 row.s. have a category")
 def test_the_export_takes_each_kind_of_empty_cell(was_seen, blank, dtype):
     frame, y = patients(120)
-    wards = [blank if i % 4 == 0 else it for i, it in enumerate(frame.ward)]
+    wards = [blank if i % 4 == 0 else ward for i, ward in enumerate(frame.ward)]
     gaps = frame.assign(ward=pd.Series(wards, dtype=dtype))
     clf = FederatedSVC(SVC(tol=1e-6), preprocess=True, n_sites=2)
     model = clf.fit(gaps if was_seen else frame, y).model_
@@ -269,7 +256,8 @@ def test_probabilities_of_an_array_reach_onnx(n_classes, preprocess, method):
     estimator = SVC(kernel="rbf" if method == "exact" else "linear")
     options = {"method": method, "preprocess": preprocess, "random_state": 0}
     clf = FederatedSVC(estimator, probability=True, **options).fit(X, y)
-    exported, rows = clf.model_.to_sklearn(), X.astype(np.float32)
+    exported = clf.model_.to_sklearn()
+    rows = X.astype(np.float32)
     session = InferenceSession(to_onnx(exported, rows[:1]).SerializeToString())
     in_onnx = pd.DataFrame(session.run(None, {"X": rows})[1]).to_numpy()
     for found in (exported.predict_proba(X), in_onnx):

@@ -41,9 +41,10 @@ def test_values_shapes_and_signs_are_scikit_learns(
     X, y = blobs(200, n_classes, flip_y=0.3)
     estimator = SVC(kernel=kernel, coef0=0.5, **options)
     model_of(estimator, X, y).save(tmp_path / "model")
-    model, T = load_model(tmp_path / "model"), blobs(1000, seed=1)[0]
-    assert_same_model(model, estimator.fit(X, y), T, atol=1e-9)
-    assert np.array_equal(model.predict(T), estimator.predict(T))
+    model = load_model(tmp_path / "model")
+    X_test, _ = blobs(1000, seed=1)
+    assert_same_model(model, estimator.fit(X, y), X_test, atol=1e-9)
+    assert np.array_equal(model.predict(X_test), estimator.predict(X_test))
     assert np.array_equal(model.support_vectors_, estimator.support_vectors_)
 
 
@@ -67,7 +68,9 @@ def test_prediction_holds_no_full_kernel_matrix():
 def test_to_sklearn_is_a_whole_estimator():
     X, y = blobs(300, 3)
     exported = FederatedSVC(SVC(C=3, tol=1e-6)).fit(X, y).model_.to_sklearn()
-    assert (type(exported), exported.C, exported.tol) == (SVC, 3, 1e-6)
+    assert type(exported) is SVC
+    assert exported.C == 3
+    assert exported.tol == 1e-6
     assert np.array_equal(exported.n_support_, SVC(C=3, tol=1e-6).fit(X, y).n_support_)
 
 
