@@ -1,4 +1,4 @@
-"""FederatedSVC as a scikit-learn classifier."""
+"""The federated estimators, as scikit-learn's estimators."""
 
 import numpy as np
 import pandas as pd
@@ -9,7 +9,7 @@ from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.svm import SVC, SVR, LinearSVC, NuSVC, NuSVR
+from sklearn.svm import SVC, SVR, LinearSVC, NuSVC, NuSVR, OneClassSVM
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from flwr_svm import (
@@ -23,13 +23,16 @@ from flwr_svm import (
 # The checks' tables are so small that the default would withhold their classes.
 SUMS = {"method": "sums", "policy": SitePolicy(allow_sums=True, min_class_rows=1)}
 EQUIVALENCE = [
-    f"check_sample_weight_equivalence_on_{it}_data" for it in ("dense", "sparse")
+    "check_sample_weight_equivalence_on_dense_data",
+    "check_sample_weight_equivalence_on_sparse_data",
 ]
 
 
-def approximate(estimator):
+def expected_failures(estimator):
+    if estimator.method == "exact":
+        return {}
     reason = "the model depends on how the rows are split, and on their number"
-    return dict.fromkeys(EQUIVALENCE * (estimator.method != "exact"), reason)
+    return dict.fromkeys(EQUIVALENCE, reason)
 
 
 @parametrize_with_checks(
@@ -41,7 +44,7 @@ def approximate(estimator):
         FederatedSVR(NuSVR(), n_sites=3),
         FederatedOneClassSVM(n_sites=3),
     ],
-    expected_failed_checks=approximate,
+    expected_failed_checks=expected_failures,
 )
 def test_scikit_learn_checks(estimator, check):
     if check.func.__name__ in EQUIVALENCE:  # scikit-learn's own fail at the defaults.
@@ -105,7 +108,8 @@ def test_labels_come_back_unchanged(labels, method, tmp_path):
 @pytest.mark.parametrize("method", ["exact", "pooling"])
 def test_read_only_input_and_the_estimator_are_left_alone(method):
     X, y = blobs()
-    sites, estimator = np.arange(300) % 3, SVC(class_weight="balanced")
+    sites = np.arange(300) % 3
+    estimator = SVC(class_weight="balanced")
     for array in (X, y, sites):
         array.flags.writeable = False
     FederatedSVC(estimator, method=method).fit(X, y, sites=sites)
@@ -120,10 +124,16 @@ def test_more_sites_than_rows(method):
     assert clf.score(X, y) > 0.7
 
 
-def test_probability_false_neither_warns_nor_fails():
+@pytest.mark.skipif(
+    "probability" not in SVC().get_params(), reason="scikit-learn has dropped it"
+)
+@pytest.mark.parametrize("probability", [False, True])
+def test_the_probability_parameter_of_svc_is_honoured(probability):
     X, y = blobs()
-    clf = FederatedSVC(SVC(probability=False, tol=1e-6)).fit(X, y)
-    assert_same_model(clf.model_.to_sklearn(), SVC(tol=1e-6).fit(X, y), X)
+    clf = FederatedSVC(SVC(probability=probability, tol=1e-6)).fit(X, y)
+    assert hasattr(clf, "predict_proba") == probability
+    assert hasattr(clf.model_, "predict_proba") == probability
+    assert_same_model(clf, SVC(tol=1e-6).fit(X, y), X)
 
 
 def test_verbose_prints_a_line_a_round(capsys):
@@ -203,3 +213,55 @@ def test_weights_in_the_place_of_sites_are_pointed_out():
     with pytest.raises(ValueError, match="sites holds fractions"):
         FederatedSVC().fit(X, y, np.where(y, 0.5, 2))
     assert len(FederatedSVC().fit(X, y, y * 1.0).report_.per_site) == 2
+
+
+@pytest.mark.parametrize("preprocess", [False, True])
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        FederatedSVC(SVC(tol=1e-6)),
+        FederatedSVR(SVR(tol=1e-6)),
+        FederatedOneClassSVM(OneClassSVM(tol=1e-6)),
+    ],
+    ids=lambda estimator: type(estimator).__name__,
+)
+def test_rows_of_weight_zero_do_not_decide_the_types_of_columns(estimator, preprocess):
+    X, y = blobs(120)
+    frame = pd.DataFrame(X).add_prefix("x")
+    sites = np.arange(120) % 4
+    weights = np.arange(120) % 3
+    kept = np.flatnonzero(weights)
+    with_words = frame.astype({"x0": object})
+    with_words.loc[[0, 30], "x0"] = "pending"
+    with_words.loc[60, "x1"] = np.inf
+    estimator = clone(estimator).set_params(preprocess=preprocess)
+
+    weighted = clone(estimator).fit(with_words, y, sites, sample_weight=weights)
+    without = clone(estimator).fit(
+        frame.iloc[kept], y[kept], sites[kept], sample_weight=weights[kept]
+    )
+
+    np.testing.assert_array_equal(weighted.predict(frame), without.predict(frame))
+    np.testing.assert_array_equal(weighted.dual_coef_, without.dual_coef_)
+    np.testing.assert_array_equal(weighted.support_, kept[without.support_])
+
+
+def test_errors_count_rows_of_weight_zero_in_their_row_numbers():
+    X, y = blobs(120)
+    frame = pd.DataFrame(X).add_prefix("x").astype({"x0": object})
+    frame.loc[50, "x0"] = "pending"
+    with pytest.raises(ValueError, match=r"row 50\b"):
+        FederatedSVC().fit(frame, y, sample_weight=np.arange(120) % 3)
+
+
+@pytest.mark.parametrize("preprocess", [False, True])
+def test_a_site_may_have_only_rows_of_weight_zero_but_not_every_site(preprocess):
+    X, y = blobs(120)
+    frame = pd.DataFrame(X).add_prefix("x")
+    sites = np.arange(120) % 3
+    clf = FederatedSVC(preprocess=preprocess)
+    report = clf.fit(frame, y, sites, sample_weight=sites).report_
+    assert len(report.per_site) == 3
+    assert report.n_rows == 80
+    with pytest.raises(ValueError, match="no rows whose weight is above zero"):
+        clf.fit(frame, y, sites, sample_weight=0)

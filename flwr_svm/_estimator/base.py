@@ -1,6 +1,6 @@
-"""What the estimators share: the federation in one process, behind `fit`."""
+"""The base class of the estimators, whose `fit` simulates a federation."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -23,40 +23,49 @@ from .._preprocessing.preprocessor import as_table, is_table, plain_matrix
 from .._preprocessing.table import Table, tidy
 from .._privacy.ledger import IN_MEMORY
 from .._simulation.in_process import simulate
-from .._simulation.splits import iid_split, site_name
 from .._site.studied import categorical_in, respelt_by
 from .._svm.params import NOVELTY, Params
 from .._tasks import TASKS
-from .._utils.labels import as_cells
-from .._utils.matrices import is_wide
+from .._utils.labels import Labels, as_cells
+from .._utils.matrices import dense, is_wide
 from .._utils.typing import Array, DPHook, StrPath
 from .._utils.validation import (
     NO_WEIGHTS,
-    check_count,
     check_dense_size,
     check_features,
     check_weights,
 )
+from .sites import assign_sites, split_by_site
 from .support import Support
 
 
-def of_model(name: str) -> property:
-    def get(self: "Federated") -> Any:
+def model_attribute(name: str) -> property:
+    """Return a property that reads a fitted attribute from the estimator's `model_`."""
+
+    def get(self: "BaseFederatedSVM") -> Any:
         check_is_fitted(self, "model_")
-        model = self._support.spread(self.model_) if self._support else self.model_
-        return getattr(model, name)
+        if self._support is None:
+            return getattr(self.model_, name)
+        return getattr(self._support.expand(self.model_), name)
 
     return property(get)
 
 
-class Federated(BaseEstimator):  # type: ignore[misc]
-    _task: ClassVar[str]
-    _default: ClassVar[Any]  # the estimator's class for which None stands
+class BaseFederatedSVM(BaseEstimator):  # type: ignore[misc]
+    """Base class of the federated estimators. See `FederatedSVC` for the parameters.
 
-    coef_, intercept_, n_iter_ = map(of_model, ("coef_", "intercept_", "n_iter_"))
-    support_vectors_, dual_coef_, n_support_ = map(
-        of_model, ("support_vectors_", "dual_coef_", "n_support_")
-    )
+    A subclass names its task, and the class that `estimator=None` stands for.
+    """
+
+    _task: ClassVar[str]
+    _default_estimator_class: ClassVar[Any]
+
+    coef_ = model_attribute("coef_")
+    dual_coef_ = model_attribute("dual_coef_")
+    intercept_ = model_attribute("intercept_")
+    n_iter_ = model_attribute("n_iter_")
+    n_support_ = model_attribute("n_support_")
+    support_vectors_ = model_attribute("support_vectors_")
 
     def __init__(
         self,
@@ -107,99 +116,111 @@ class Federated(BaseEstimator):  # type: ignore[misc]
         eval_set: Any = None,
         sample_weight: Any = None,
     ) -> Self:
-        """Train across the sites.
+        """Split the rows among the sites, and train across them.
 
         Parameters
         ----------
         X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            The rows of all sites.
+            The rows of all sites. With `preprocess`, they may hold text and missing
+            values.
         y : array-like of shape (n_samples,)
-            Their labels or targets.
+            Class labels or, in regression, real numbers.
         sites : array-like of shape (n_samples,), default=None
-            The name or number of each row's site.
+            The name or number of each row's site. None splits the rows at random
+            among `n_sites`.
         eval_set : tuple (X_test, y_test), default=None
             Test rows on which the report scores each round.
         sample_weight : array-like of shape (n_samples,), default=None
-            Each row's factor on `C`. A row of weight zero counts as absent, and
-            nothing of it leaves its site.
+            Each row's factor on `C`. A row of weight zero counts as absent: it has no
+            effect on the types of columns, on preprocessing or on the model. Not for
+            `method="private"`.
 
         Returns
         -------
-        self
+        self : object
+            The fitted estimator.
         """
-        study, privacy, task = Study.of(self.study), self.privacy, TASKS[self._task]
-        estimator = self._checked_estimator()
+        study = Study.of(self.study)
+        estimator = self._validate_estimator()
         if self.method == "private" and sample_weight is not None:
             raise ValueError(f"{NO_WEIGHTS}.")
-        if self.method == "private" and task.has_classes and privacy is None and study:
-            privacy = study.privacy()
-        # Later arrays take the names that the columns had here.
-        self._names = list(map(tidy, X.columns)) if is_table(X) else None
-        if isinstance(privacy, Privacy) and self._names:
-            privacy = with_named_bounds(privacy, self._names)
-        self._takes_tables = bool(
-            public_columns(privacy)
-            if isinstance(privacy, Privacy)
-            else self.preprocess or (self._names and study.reading)
-        )
-        self._takes_tables &= not is_wide(X)
-        if self._takes_tables and isinstance(eval_set, tuple) and len(eval_set) == 2:
-            eval_set = as_table(eval_set[0], "X of eval_set", self._names), eval_set[1]
-        policy = self.policy or simulated_policy(privacy)
-        if getattr(policy, "ledger", None) not in (None, IN_MEMORY):
-            raise ValueError(
-                "Simulated sites cannot share one ledger file. Use "
-                f"ledger={IN_MEMORY!r}."
-            )
-        if y is not None and task.name != NOVELTY:
+        # An array that is given later takes the names that the columns have here.
+        self._column_names = list(map(tidy, X.columns)) if is_table(X) else None
+        privacy = self._resolve_privacy(study)
+        policy = self._resolve_policy(privacy)
+        self._takes_tables = self._needs_tables(privacy, study) and not is_wide(X)
+        eval_set = self._prepare_eval_set(eval_set, study)
+
+        if y is not None and self._task != NOVELTY:
             column_or_1d(as_cells(y), warn=True)
-        if isinstance(eval_set, tuple | list) and len(eval_set) == 2:
-            eval_set = respelt_by(study, eval_set[0], eval_set[1], "X of eval_set")
         if privacy is None:
-            X, y = self._training_rows(X, y, study)
-            y = task.targets(y, len(X), "y")
-            check_classification_targets(y.codes)
+            X, y = self._validate_training_data(X, y, study)
         else:
-            X, y = respelt_by(
-                study, self._unchecked_rows(X), np.asarray(y, object), "X"
-            )
-            check_consistent_length(range(len(X)), y)
+            X, y = self._wrap_private_data(X, y, study)
         weights = check_weights(sample_weight, len(X))
-        parts = [
-            (name, X[rows], y[rows], None if weights is None else weights[rows])
-            for name, rows in self._rows_by_site(sites, len(X))
-        ]
-        options = Options.among(
-            vars(self) | {"estimator": estimator, "privacy": privacy, "study": study}
-        )
+        row_sites = assign_sites(sites, len(X), self.n_sites, self.random_state)
+
+        # Rows of weight zero go before their cells can decide the type of a column.
+        positions = np.arange(len(X))
+        if weights is not None and not weights.all():
+            positions = np.flatnonzero(weights)
+            X = X[positions]
+            y = y[positions]
+            weights = weights[positions]
+            row_sites = row_sites[positions]
+        if privacy is None and isinstance(X, Table):
+            X = self._infer_column_types(X, study)
+
+        resolved = {"estimator": estimator, "privacy": privacy, "study": study}
+        options = Options.among(vars(self) | resolved)
+        parts = split_by_site(X, y, weights, row_sites)
         log = print if self.verbose else None
         coordinator = simulate(options, parts, eval_set, policy, self.dp_hook, log)
-        self.model_, self.report_ = coordinator.model, coordinator.report
-        self._support: Support | None = Support.of(self.model_, X, y, weights)
+        self.model_ = coordinator.model
+        self.report_ = coordinator.report
+        self._support: Support | None = Support.find(
+            self.model_, X, y, weights, positions
+        )
         return self
 
-    def _checked_estimator(self) -> Any:
-        estimator = self._default() if self.estimator is None else self.estimator
-        params = Params.from_estimator(estimator)
-        if params.task != self._task:
-            owner = next(
-                it for it in Federated.__subclasses__() if it._task == params.task
-            )
-            raise ValueError(
-                f"{type(self).__name__} is for {self._task}, but "
-                f"{params.kind.__name__} is for {params.task}. Use {owner.__name__}."
-            )
-        return estimator
+    def predict(self, X: Any) -> Array:
+        """Predict for each row.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The rows, with the columns that `fit` was given.
+
+        Returns
+        -------
+        y_pred : ndarray of shape (n_samples,)
+            In regression, the predicted targets. In novelty detection, 1 for an
+            inlier and -1 for an outlier.
+        """
+        return self._call_model("predict", X)
 
     def set_params(self, **params: Any) -> Self:
-        """Set parameters, including those of the estimator for which None stands."""
+        """Set the parameters of this estimator, or of the SVM that it trains.
+
+        Parameters
+        ----------
+        **params : dict
+            Parameters by name. Those of the SVM have the form `estimator__C`, and can
+            be set even if `estimator` is None.
+
+        Returns
+        -------
+        self : object
+            This estimator.
+        """
         is_nested = any(name.startswith("estimator__") for name in params)
         if is_nested and params.get("estimator", self.estimator) is None:
-            params["estimator"] = self._default()
+            params["estimator"] = self._default_estimator_class()
         return super().set_params(**params)  # type: ignore[no-any-return]
 
     @property
     def best_params_(self) -> dict[str, float]:
+        """The parameters that `tune` chose."""
         check_is_fitted(self, "model_")
         if not (self.report_.tuning and self.report_.tuning.best_params):
             raise AttributeError("best_params_ needs tune=True.")
@@ -207,91 +228,124 @@ class Federated(BaseEstimator):  # type: ignore[misc]
 
     @property
     def support_(self) -> Array:
+        """The positions of the support vectors among the rows given to `fit`."""
         check_is_fitted(self, "model_")
         if self._support is None:
             raise AttributeError(
                 "support_ needs a model that is made of the rows as they were given."
             )
-        return self._support.indices
-
-    def predict(self, X: Any) -> Array:
-        """Predict as the estimator does."""
-        return self._ask("predict", X)
-
-    def _ask(self, method: str, X: Any) -> Array:
-        check_is_fitted(self, "model_")
-        return np.asarray(getattr(self.model_, method)(self._check_rows(X)))
+        return self._support.positions
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
-        tags.input_tags.allow_nan = tags.input_tags.string = bool(self.preprocess)
+        tags.input_tags.allow_nan = bool(self.preprocess)
+        tags.input_tags.string = bool(self.preprocess)
         tags.non_deterministic = bool(self.dp_hook or self.method == "private")
         return tags
 
-    def _training_rows(self, X: Any, y: Any, study: Study) -> tuple[Table | Array, Any]:
-        """Return a typed table if the columns have or need names, or else an array."""
-        if is_wide(X) or (not self.preprocess and not is_table(X)):
-            return respelt_by(study, self._check_array(X, reset=True), y, "X")
+    def _call_model(self, method: str, X: Any) -> Array:
+        """Validate `X`, and pass it to a method of `model_`."""
+        check_is_fitted(self, "model_")
+        if self._takes_tables:
+            X = as_table(X, "X", self._column_names)
+        else:
+            X = self._validate_array(X, reset=False)
+        return np.asarray(getattr(self.model_, method)(X))
+
+    def _validate_estimator(self) -> Any:
+        """Return the SVM to train, after checking that it is for this class's task."""
+        estimator = self.estimator
+        if estimator is None:
+            estimator = self._default_estimator_class()
+        params = Params.from_estimator(estimator)
+        if params.task != self._task:
+            by_task = {cls._task: cls for cls in BaseFederatedSVM.__subclasses__()}
+            raise ValueError(
+                f"{type(self).__name__} is for {self._task}, but "
+                f"{params.kind.__name__} is for {params.task}. "
+                f"Use {by_task[params.task].__name__}."
+            )
+        return estimator
+
+    def _resolve_privacy(self, study: Study) -> Privacy | None:
+        """Return `privacy`, or else the study's, with its bounds by column name."""
+        privacy = self.privacy
+        is_private = self.method == "private" and TASKS[self._task].has_classes
+        if is_private and privacy is None and study:
+            privacy = study.privacy()
+        if isinstance(privacy, Privacy) and self._column_names:
+            privacy = with_named_bounds(privacy, self._column_names)
+        return privacy
+
+    def _resolve_policy(self, privacy: Privacy | None) -> SitePolicy:
+        """Return `policy`, or else one that allows what the method needs."""
+        policy = self.policy or simulated_policy(privacy)
+        if getattr(policy, "ledger", None) not in (None, IN_MEMORY):
+            raise ValueError(
+                "Simulated sites cannot share one ledger file. Use "
+                f"ledger={IN_MEMORY!r}."
+            )
+        return policy
+
+    def _needs_tables(self, privacy: Privacy | None, study: Study) -> bool:
+        """Tell whether rows must reach the model as named columns, not as a matrix."""
+        if isinstance(privacy, Privacy):
+            return bool(public_columns(privacy))
+        return bool(self.preprocess or (self._column_names and study.reading))
+
+    def _prepare_eval_set(self, eval_set: Any, study: Study) -> Any:
+        """Apply the column names and the study to a pair; the server checks it."""
+        if not isinstance(eval_set, tuple | list) or len(eval_set) != 2:
+            return eval_set
+        X, y = eval_set
+        if self._takes_tables and isinstance(eval_set, tuple):
+            X = as_table(X, "X of eval_set", self._column_names)
+        return respelt_by(study, X, y, "X of eval_set")
+
+    def _validate_training_data(
+        self, X: Any, y: Any, study: Study
+    ) -> tuple[Table | Array, Labels]:
+        """Return a checked matrix or a table not yet typed, and the encoded targets."""
+        if is_table(X) or (self.preprocess and not is_wide(X)):
+            table = X if is_table(X) else as_table(X, "X")
+            table, y = respelt_by(study, table, y, "X")
+            rows: Table | Array = as_table(table, "X")
+            validate_data(self, X, skip_check_array=True)
+        else:
+            rows, y = respelt_by(study, self._validate_array(X, reset=True), y, "X")
+        targets = TASKS[self._task].targets(y, len(rows), "y")
+        check_classification_targets(targets.codes)
+        return rows, targets
+
+    def _infer_column_types(self, table: Table, study: Study) -> Table | Array:
+        """Type the columns once for all sites. Unnamed numbers become a matrix."""
         from .._preprocessing.cells import typed
 
-        table, y = respelt_by(study, X if is_table(X) else as_table(X, "X"), y, "X")
-        table = as_table(table, "X")
         table = replace(typed(table, categorical_in(study, table)), is_part=True)
-        validate_data(self, X, skip_check_array=True)
         if self.preprocess:
-            return table, y
+            return table
         matrix = check_features(plain_matrix(table))
-        return table if hasattr(self, "feature_names_in_") else matrix, y
+        return table if hasattr(self, "feature_names_in_") else matrix
 
-    def _check_rows(self, X: Any) -> Any:
-        return (
-            as_table(X, "X", self._names)
-            if self._takes_tables
-            else self._check_array(X)
-        )
-
-    def _unchecked_rows(self, X: Any) -> Table | Array:
-        """Leave bad cells to the sites, which impute them by a public rule."""
+    def _wrap_private_data(
+        self, X: Any, y: Any, study: Study
+    ) -> tuple[Table | Array, Any]:
+        """Check only the shapes. The sites impute bad cells, by a public rule."""
         validate_data(self, X, skip_check_array=True)
         if self._takes_tables:
-            return as_table(X, "X")
-        if issparse(X):
-            check_dense_size(X.shape, "X")
-        return np.asarray(X.toarray() if issparse(X) else X)
-
-    def _check_array(self, X: Any, reset: bool = False) -> Array:
-        return check_features(
-            validate_data(
-                self, X, reset=reset, accept_sparse="csr", ensure_all_finite=False
-            )
-        )
-
-    def _rows_by_site(self, sites: Any, n_rows: int) -> Iterator[tuple[str, Array]]:
-        if sites is None:
-            n_sites = check_count(self.n_sites, "n_sites")
-            codes = iid_split(n_rows, n_sites, self.random_state)
-            names = [site_name(index, n_sites) for index in range(n_sites)]
+            X = as_table(X, "X")
         else:
-            sites = np.asarray(sites)
-            if sites.shape != (n_rows,):
-                raise ValueError(
-                    f"sites has shape {sites.shape}, but must name the site of each "
-                    f"of the {n_rows} rows. For a random split, set n_sites instead."
-                )
-            if sites.dtype.kind == "f" and (sites[np.isfinite(sites)] % 1).any():
-                raise ValueError(
-                    "sites holds fractions, but must name or number each row's site. "
-                    "The third argument of fit is sites: pass weights as "
-                    "sample_weight=..., or convert these names to strings."
-                )
-            unique, codes = np.unique(sites.astype(str), return_inverse=True)
-            names = unique.tolist()
-            if missing := {"nan", "None", "<NA>", "NaT", ""}.intersection(names):
-                raise ValueError(
-                    f"sites holds the missing value {min(missing)!r}, but every row "
-                    "needs a site. Name it, or drop those rows."
-                )
-        ends = np.cumsum(np.bincount(codes, minlength=len(names)))
-        groups = np.split(np.argsort(codes, kind="stable"), ends[:-1])
-        return zip(names, groups, strict=True)
+            if issparse(X):
+                check_dense_size(X.shape, "X")
+            X = dense(X)
+        X, y = respelt_by(study, X, np.asarray(y, object), "X")
+        check_consistent_length(range(len(X)), y)
+        return X, y
+
+    def _validate_array(self, X: Any, *, reset: bool) -> Array:
+        """Return `X` as a finite matrix, and record or check its columns."""
+        X = validate_data(
+            self, X, reset=reset, accept_sparse="csr", ensure_all_finite=False
+        )
+        return check_features(X)

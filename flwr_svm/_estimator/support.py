@@ -1,7 +1,7 @@
-"""Which of the user's rows the support vectors are."""
+"""Finding a model's support vectors among the rows that `fit` was given."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -10,60 +10,99 @@ from .._preprocessing.table import Table
 from .._svm.dual import DualModel
 from .._svm.kernels import blocks
 from .._utils.labels import Labels, Values
-from .._utils.matrices import dense_if_narrow, is_wide, row_keys
+from .._utils.matrices import dense_if_narrow, dense_width, row_keys
 from .._utils.typing import Array
 
 
 @dataclass(frozen=True)
 class Support:
-    """A model holds equal rows as one vector. Here they share its coefficients."""
+    """The training rows that are support vectors.
 
-    indices: Array  # among the user's rows, in scikit-learn's order
-    places: Array  # of each among the machine's rows
+    A model holds equal rows as one vector, while scikit-learn lists each of them. So
+    here equal rows share the coefficients of their vector, in proportion to weight.
+
+    Attributes
+    ----------
+    positions : ndarray of shape (n_SV,)
+        The positions among the rows given to `fit`, sorted by class as in `SVC`.
+    model_rows : ndarray of shape (n_SV,)
+        The index of each among the model's rows.
+    shares : ndarray of shape (n_SV,)
+        The share of each in the coefficients of that row of the model.
+    """
+
+    positions: Array
+    model_rows: Array
     shares: Array
 
     @classmethod
-    def of(
-        cls, model: Model, X: Table | Array, y: Any, weights: Array | None
-    ) -> "Support | None":
-        """Return None unless every vector is one of these rows."""
-        if not isinstance(svm := model._svm, DualModel):
-            return None
-        weights = np.ones(len(X)) if weights is None else weights
-        used = np.flatnonzero(weights)
-        if len(used) < len(X):
-            X, y, weights = X[used], y[used], weights[used]
-        X, vectors = model._features(X), np.flatnonzero(svm.is_support)
-        own = svm.rows[vectors]
-        known = dict(zip(_keys(own.X, own.y, svm), vectors.tolist(), strict=True))
-        places = np.array(
-            [
-                known.get(key, -1)
-                for block in blocks(len(X), 1 if is_wide(X) else X.shape[1])
-                for key in _keys(X[block], y[block], svm)
-            ]
-        )
-        indices = np.flatnonzero(places >= 0)
-        indices = indices[np.argsort(svm.rows.y.codes[places[indices]], kind="stable")]
-        places, weights = places[indices], weights[indices]
-        if len(np.unique(places)) < len(vectors):
-            return None
-        return cls(
-            used[indices], places, weights / np.bincount(places, weights)[places]
-        )
+    def find(
+        cls,
+        model: Model,
+        X: Table | Array,
+        y: Any,
+        weights: Array | None,
+        positions: Array,
+    ) -> Self | None:
+        """Match the model's support vectors to training rows by value.
 
-    def spread(self, model: Model) -> Model:
-        """Return the same function, with a vector for each of the user's rows."""
-        svm = model._of_rows
-        if not len(self.places):
+        Parameters
+        ----------
+        model : Model
+            The trained model.
+        X : Table or ndarray of shape (n_rows, n_features)
+            The rows of positive weight, before any preprocessing.
+        y : Labels
+            Their targets.
+        weights : ndarray of shape (n_rows,) or None
+            Their sample weights.
+        positions : ndarray of shape (n_rows,)
+            Their positions among the rows given to `fit`.
+
+        Returns
+        -------
+        support : Support or None
+            None if the model is from sums, or has a vector that is none of these
+            rows, such as a noised row or the centre of a cluster.
+        """
+        svm = model._svm
+        if not isinstance(svm, DualModel):
+            return None
+        model_rows = _match_rows(svm, model._features(X), y)
+        found = np.flatnonzero(model_rows >= 0)
+        codes = svm.rows.y.codes[model_rows[found]]
+        found = found[np.argsort(codes, kind="stable")]
+        model_rows = model_rows[found]
+        if len(np.unique(model_rows)) < svm.is_support.sum():
+            return None
+        weights = np.ones(len(found)) if weights is None else weights[found]
+        shares = weights / np.bincount(model_rows, weights)[model_rows]
+        return cls(positions[found], model_rows, shares)
+
+    def expand(self, model: Model) -> Model:
+        """Return the same function, with one support vector for each of `positions`."""
+        if not len(self.positions):
             return model
-        alpha = svm.alpha[self.places] * self.shares[:, None]
-        return Model(
-            replace(svm, rows=svm.rows[self.places], alpha=alpha),
-            facts=model._facts,
-        )
+        svm = model._dual_model
+        rows = svm.rows[self.model_rows]
+        alpha = svm.alpha[self.model_rows] * self.shares[:, None]
+        return Model(replace(svm, rows=rows, alpha=alpha), facts=model._facts)
 
 
-def _keys(X: Array, y: Labels, svm: DualModel) -> list[tuple[bytes, Any]]:
-    targets = y.numbers if isinstance(y, Values) else y.codes_in(svm.classes)
+def _match_rows(svm: DualModel, X: Array, y: Labels) -> Array:
+    """Return the index of the support vector that equals each row, or else -1."""
+    support = np.flatnonzero(svm.is_support)
+    vectors = svm.rows[support]
+    keys = _keys(vectors.X, vectors.y, svm.classes)
+    index_of = dict(zip(keys, support.tolist(), strict=True))
+    matches: list[int] = []
+    for block in blocks(len(X), dense_width(X)):
+        keys = _keys(X[block], y[block], svm.classes)
+        matches += [index_of.get(key, -1) for key in keys]
+    return np.array(matches)
+
+
+def _keys(X: Array, y: Labels, classes: Array) -> list[tuple[bytes, Any]]:
+    """Return hashable keys, which are equal where both features and target are."""
+    targets = y.numbers if isinstance(y, Values) else y.codes_in(classes)
     return list(zip(row_keys(dense_if_narrow(X)), targets.tolist(), strict=True))
