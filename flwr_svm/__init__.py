@@ -1,4 +1,9 @@
-"""Kernel support vector machines, trained across sites on Flower."""
+"""Kernel support vector machines, trained across sites on Flower.
+
+`FederatedSVC`, `FederatedSVR` and `FederatedOneClassSVM` are scikit-learn estimators
+that simulate the sites in one process. `FedSVM` and `SVMClient` run the same training
+on Flower. Both routes end with a `Model` and a `Report`.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -22,28 +27,28 @@ __version__ = "0.1.0"
 
 # Names load on first use: a deployed site starts a new process for every message,
 # and a program that only predicts has no use for Flower.
-_HOMES = {
+_MODULE_OF = {
     "FedSVM": "._flower.strategy",
     "FederatedOneClassSVM": "._estimator",
     "FederatedSVC": "._estimator",
     "FederatedSVR": "._estimator",
     "GaussianNoise": "._privacy.noise",
     "Model": "._model.model",
+    "Privacy": "._config.privacy",
     "Report": "._report.report",
     "SVMClient": "._flower.client",
-    "Privacy": "._config.privacy",
     "SitePolicy": "._config.policy",
     "Tuning": "._config.tuning",
     "load_model": "._model.model",
     "model_from_parameters": "._flower.strategy",
 }
-__all__ = [*_HOMES, "__version__"]
+__all__ = [*_MODULE_OF, "__version__"]
 
 
 def __getattr__(name: str) -> object:
-    if name not in _HOMES:
+    if name not in _MODULE_OF:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name], __name__), name)
+    return getattr(import_module(_MODULE_OF[name], __name__), name)
 
 
 def __dir__() -> list[str]:

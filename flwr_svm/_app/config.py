@@ -64,7 +64,7 @@ def reader_from(config: Config, log: Callable[[str], None]) -> "Reader":
         given(config, READING_FLAGS | ESTIMATOR_FLAGS),
         [*files, *paths_from(config, "test-file")],
         Study.of(study_from(config)),
-        has_all=bool(files),
+        has_all_files=bool(files),
         log=log,
     )
 

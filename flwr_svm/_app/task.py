@@ -17,7 +17,7 @@ from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import StandardScaler
 
 from .._config.options import ESTIMATOR_FLAGS
-from .._config.settings import Config, choice, estimator_name, given
+from .._config.settings import Config, check_choice, estimator_name, given
 from .._config.study import Study
 from .._flower import logger
 from .._preprocessing.eval_set import EvalSets
@@ -115,8 +115,8 @@ def _simulated_study(items: tuple[tuple[str, Any], ...], n_sites: int) -> Study:
 
 
 def _data_keys(config: Config) -> tuple[str, int]:
-    choice(config, "split", ("iid", "dirichlet", "one-class"))
-    name = choice(
+    check_choice(config, "split", ("iid", "dirichlet", "one-class"))
+    name = check_choice(
         config, "dataset", ("tutorial", "breast-cancer", "digits", "diabetes")
     )
     return name, check_count(config["seed"], "seed", least=0)

@@ -1,7 +1,7 @@
-"""A real site, as its own node config describes it."""
+"""A deployed site's node config: its name, its files and its policy."""
 
 import difflib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from .._preprocessing.table import Table, is_implied, match_names, tidy
 from .._protocol.message import RefusalError
 from .._utils.typing import Array
 from .._utils.validation import DataError
-from .options import ESTIMATOR_FLAGS, READING_FLAGS
+from .options import ESTIMATOR_FLAGS, READING_FLAGS, config_key
 from .policy import (
     SitePolicy,
     allows_sums,
@@ -22,180 +22,264 @@ from .policy import (
 from .settings import Config, estimator_name, given, reader_from
 from .study import Study
 
-POLICY_KEYS = {field.name.replace("_", "-"): field.name for field in fields(SitePolicy)}
-READING_KEYS = tuple(key.replace("_", "-") for key in READING_FLAGS)
+POLICY_KEYS = {config_key(field.name): field.name for field in fields(SitePolicy)}
+READING_KEYS = tuple(config_key(name) for name in READING_FLAGS)
 KEYS = ("site", "data-path", "test-path", "model-path", *POLICY_KEYS, *READING_KEYS)
+
 _POLICY_PATHS = ("ledger", "send-log", "study", "identity-key")
+# The limits that would be lost below a [table]. Another app may well have a "delta".
+_LIMIT_KEYS = {*POLICY_KEYS, "drop"} - {"delta"}
+_MISSPELLING_CUTOFF = 0.8  # the similarity from which a key counts as one of ours
+# The reading options by which a server could make one row fail, and so learn of it.
+_PARSING_OPTIONS = ("categorical", "numeric", "skip_unlabelled", "encoding", "decimal")
 
 
 class NodeConfig:
-    """A site's own settings. Of run config it takes only how to read its columns."""
+    """A site's own settings. From run config it takes only how to read its columns.
+
+    Parameters
+    ----------
+    node : dict
+        Flower's node config, with the keys in `KEYS`.
+
+    Attributes
+    ----------
+    name : str
+        The site's name.
+    data_path : Path or None
+        Its training table. An outside validator has none.
+    test_path, model_path : Path or None
+        Its test table, and where it saves the final model.
+    study : Study
+        Its own copy of the study file, which may be empty.
+    policy : SitePolicy
+        Its policy, narrowed to noisy sums if it trains under a study's budget.
+    label : str
+        The label column that it pins, or "" if a run may choose one.
+    own_drops : list of str
+        The columns that it drops, whatever the run asks.
+    """
 
     def __init__(self, node: Config) -> None:
-        _check_keys(node)
-        self._node, self.name = node, str(node["site"])
-        self.data_path = self._path("data-path")  # A validator has none.
+        _check_unknown_keys(node)
+        _check_required_keys(node)
+        self._node = node
+        self.name = str(node["site"])
+        self.data_path = self._path("data-path")
         self.test_path = self._path("test-path")
         self.model_path = self._path("model-path")
         try:
             self.study = Study.of(self._path("study"))
-        except ValueError as error:  # Its text has the path.
+        except ValueError as error:  # Its text has the path, which must not leave.
             raise DataError(str(error), "its study file cannot be used") from None
         try:
-            self._own = given(node, READING_FLAGS)
-            self.policy = self._policy()
+            self._own_options = given(node, READING_FLAGS)
+            self.policy = self._read_policy()
         except ValueError as error:
             raise RefusalError(f"its node config is not valid: {error}") from None
         if self.data_path:
             self.policy = within_study(self.policy, self.study)
-        self.label: str = self._own.get("label") or self.study.label  # if it pins one
-        self.own_drops: list[str] = self._own.get("drop", [])
-        if self.study.label and not _are_alike(self.label, self.study.label):
+        self.label: str = self._own_options.get("label") or self.study.label
+        self.own_drops: list[str] = self._own_options.get("drop", [])
+        if self.study.label and not _same_column(self.label, self.study.label):
             raise RefusalError(
                 f"its node config has the label {self.label!r}, but its study file "
                 f"{self.study.label!r}; change one of the two"
             )
 
     def reader(self, run: Config, log: Callable[[str], None]) -> Reader:
-        """Return the reader of its files. The site's own settings win over a run's."""
-        files = [it for it in (self.data_path, self.test_path) if it]
+        """Build the reader of the site's files. Its own settings override the run's.
+
+        Parameters
+        ----------
+        run : dict
+            The run config, which the server chose.
+        log : callable
+            Called with the text of each note on a table.
+
+        Returns
+        -------
+        reader : Reader
+        """
+        files = [path for path in (self.data_path, self.test_path) if path]
         asked = given(run, READING_FLAGS)
         estimator = estimator_name(given(run, ESTIMATOR_FLAGS))
-        unused = "label" * (estimator == "OneClassSVM" and not self.label)
-        label, drop = self._label(asked.get("label") or unused), asked.get("drop", [])
+        label = self._choose_label(asked.get("label"), estimator)
         self._check_weight(asked.get("weight", ""))
-        # By choosing how a file is read, a server can make one row fail. A mark of
-        # missing values cannot.
-        taken = {"missing"}
-        if allows_sums(self.policy):
-            taken |= {
-                "categorical",
-                "numeric",
-                "skip_unlabelled",
-                "encoding",
-                "decimal",
-            }
-            if "drop" not in self._node and not self.study.drop:  # or it could move
-                taken.add("names")
-        taken -= {key.replace("-", "_") for key in self._node}  # even if it is empty
-        taken -= {"missing"} if self.study.missing else set()
-        asked = {key: asked[key] for key in taken & asked.keys()}
-        for key, other in (("numeric", "categorical"), ("categorical", "numeric")):
-            own = [*self._own.get(other, ()), *self.study.reading.get(other, ())]
-            names = asked.get(key, [])
-            asked[key] = [it for it in names if not match_names([it], own)]
-        reader_from(
-            self._own, files
-        )  # Only the site's own settings must name its files.
-        reader = reader_from(
-            asked | self._own | {"label": label, "estimator": estimator},
-            files,
-            self.study,
-            has_all=False,
-        )
+        # The site's own FILE=VALUE settings must name its files, or this raises. The
+        # run's may be meant for other sites.
+        reader_from(self._own_options, files)
+        options = self._accepted_options(asked) | self._own_options
+        options |= {"label": label, "estimator": estimator}
+        reader = reader_from(options, files, self.study, has_all_files=False)
         if match_names([label], reader.drop):
             raise RefusalError(f"its node config drops {label!r}, the run's label")
         if self.checks_rows(run):
-            reader = replace(reader, drop=[*reader.drop, *drop])
+            reader = replace(reader, drop=[*reader.drop, *asked.get("drop", [])])
         awaits_study = bool(run.get("study-file")) and not self.study
         return replace(
             reader, trusts_label=bool(self.label), log=log, awaits_study=awaits_study
         )
 
     def checks_rows(self, run: Config) -> bool:
-        """Tell whether a row may decide how a column is read, or cause an error."""
+        """Return whether one row may decide how a column is read, or cause an error.
+
+        If not, each record is parsed on its own, as differential privacy needs.
+        """
         return allows_sums(self.policy) and run.get("method") != "private"
 
     def rows(
         self, run: Config, log: Callable[[str], None]
     ) -> tuple[Table | None, Array | None, tuple[Table, Array] | None]:
-        """Return the site's features, its labels, and any test rows."""
-        method = "evaluation" if run.get("model-file") else run.get("method", "")
+        """Read the site's files for a run.
+
+        Parameters
+        ----------
+        run : dict
+            The run config, which the server chose.
+        log : callable
+            Called with the text of each note on a table.
+
+        Returns
+        -------
+        X : Table or None
+            The training features. None if the site only scores a model.
+        y : ndarray of shape (n_samples,) or None
+            The training labels.
+        eval_set : tuple (X, y) or None
+            The test rows.
+        """
+        has_saved_model = bool(run.get("model-file"))
+        method = "evaluation" if has_saved_model else run.get("method", "")
         check_method_allowed(self.study, method)
-        reader, eval_set = self.reader(run, log), None
-        if self.data_path is None or run.get("model-file"):
+        reader = self.reader(run, log)
+        if self.data_path is None or has_saved_model:
             check_sums_allowed(self.policy)
             path = self.test_path or self.data_path
             assert path is not None
             return None, None, self._test_rows(reader, path)
+
+        eval_set = None
         if self.checks_rows(run):
             X, y, dropped = reader.training_rows(self.data_path)
-            eval_set = (
-                self._test_rows(reader, self.test_path) if self.test_path else None
-            )
+            if self.test_path:
+                eval_set = self._test_rows(reader, self.test_path)
         else:
             X, y = reader.per_record_rows(self.data_path)
-            found = {name: X.spelling(name) for name in reader.drop}
-            dropped = {it for it in found if found[it] or is_implied(it, X.is_sparse)}
-            X = X.without(set(filter(None, found.values()))).zeroed(reader.drop)
-        # A misspelling must not let a column out.
-        if unseen := set(self.own_drops) - dropped:
-            X.find(min(unseen), "to drop")
+            dropped = {
+                name
+                for name in reader.drop
+                if X.spelling(name) or is_implied(name, X.is_sparse)
+            }
+            X = _drop_columns(X, reader.drop)
+        not_found = set(self.own_drops) - dropped
+        if not_found:
+            # This raises with a suggestion: a misspelling must not let a column out.
+            X.find(min(not_found), "to drop")
         return X, y, eval_set
 
     def _test_rows(self, reader: Reader, path: Path) -> tuple[Table, Array]:
-        """Not even a model of the server's choosing may read a dropped column."""
+        """Read test rows without the site's drops, which no server's model may see."""
         X, y = reader.test_rows(path)
-        X = X.without(set(filter(None, map(X.spelling, self.own_drops))))
-        return X.zeroed(self.own_drops), y
+        return _drop_columns(X, self.own_drops), y
 
-    def _label(self, asked: str | None) -> str:
-        if not (label := asked or self.label):
-            raise RefusalError(
-                "it has a table of its own, so run config must set label"
+    def _accepted_options(self, asked: Config) -> dict[str, Any]:
+        """Return those of the run's reading options that the site follows."""
+        allowed = set()
+        if not self.study.missing:  # A mark of missing values can make no row fail.
+            allowed.add("missing")
+        if allows_sums(self.policy):
+            allowed.update(_PARSING_OPTIONS)
+            # New names could move a dropped name to another column.
+            if "drop" not in self._node and not self.study.drop:
+                allowed.add("names")
+        # A key in node config overrides the run's, even if it is empty.
+        allowed -= {key.replace("-", "_") for key in self._node}
+        accepted = {name: asked[name] for name in allowed if name in asked}
+        # The run may not give a column the other type than the site does.
+        for kind, other in (("numeric", "categorical"), ("categorical", "numeric")):
+            pinned = self._own_options.get(other, []) + self.study.reading.get(
+                other, []
             )
-        if self.label and not _are_alike(label, self.label):
-            raise RefusalError(
-                f"its node config pins label to {self.label!r}, but the run has "
-                f"{label!r}; change one of the two"
-            )
-        return self.label or label
+            columns = accepted.get(kind, [])
+            accepted[kind] = [
+                name for name in columns if not match_names([name], pinned)
+            ]
+        return accepted
+
+    def _choose_label(self, asked: str | None, estimator: str) -> str:
+        """Return the label column: the site's if it pins one, and else the run's."""
+        if self.label:
+            if asked and not _same_column(asked, self.label):
+                raise RefusalError(
+                    f"its node config pins label to {self.label!r}, but the run has "
+                    f"{asked!r}; change one of the two"
+                )
+            return self.label
+        if asked:
+            return asked
+        if estimator == "OneClassSVM":  # It needs no label, so the default will do.
+            return "label"
+        raise RefusalError("it has a table of its own, so run config must set label")
 
     def _check_weight(self, asked: str) -> None:
-        """A server that chose the column could have any column summed."""
-        if asked and not _are_alike(asked, self._own.get("weight", "")):
+        """Refuse a weight column of the server's choice, which it would get summed."""
+        if asked and not _same_column(asked, self._own_options.get("weight", "")):
             raise RefusalError(
                 f"the run weighs rows by {asked!r}, so its node config must set weight "
                 "to that column"
             )
 
-    def _policy(self) -> SitePolicy:
-        given: dict[str, Any] = {
-            name: self._path(key) if key in _POLICY_PATHS else self._node[key]
-            for key, name in POLICY_KEYS.items()
-            if key in self._node
-        }
+    def _read_policy(self) -> SitePolicy:
+        rules: dict[str, Any] = {}
+        for key, name in POLICY_KEYS.items():
+            if key in self._node:
+                rules[name] = (
+                    self._path(key) if key in _POLICY_PATHS else self._node[key]
+                )
         # SitePolicy's own error would send the path to the server, and allows :memory:.
-        if "ledger" in given and not given["ledger"].is_absolute():
+        if "ledger" in rules and not rules["ledger"].is_absolute():
             raise ValueError("it must give ledger as an absolute path")
-        return SitePolicy(**given)
+        return SitePolicy(**rules)
 
     def _path(self, key: str) -> Path | None:
-        return Path(str(self._node[key])).expanduser() if key in self._node else None
+        if key not in self._node:
+            return None
+        return Path(str(self._node[key])).expanduser()
 
 
-def _are_alike(label: str, other: str) -> bool:
-    return bool(match_names([tidy(label)], [tidy(other)]))
+def _same_column(name: str, other: str) -> bool:
+    return bool(match_names([tidy(name)], [tidy(other)]))
 
 
-def _check_keys(node: Config) -> None:
-    """Catch a misspelt limit, which would be no limit. Other apps' keys may stay."""
+def _drop_columns(X: Table, names: Sequence[str]) -> Table:
+    """Remove the named columns that a table has, or zero them if it is sparse."""
+    spellings = [X.spelling(name) for name in names]
+    return X.without({name for name in spellings if name}).zeroed(names)
+
+
+def _check_unknown_keys(node: Config) -> None:
+    """Refuse a misspelt or misplaced limit. Other apps' keys may stay."""
     for key in sorted(set(node) - set(KEYS)):
-        table, _, last = key.rpartition(".")
-        if table and last.replace("_", "-") in {*POLICY_KEYS, "drop"} - {"delta"}:
+        table, _, name = key.rpartition(".")
+        if table and config_key(name) in _LIMIT_KEYS:
             raise RefusalError(
-                f"its node config has {last!r} below [{table}], where it has no "
+                f"its node config has {name!r} below [{table}], where it has no "
                 "effect; it must stand above the first line in brackets"
             )
-        if near := difflib.get_close_matches(key.lower(), KEYS, 1, cutoff=0.8):
+        close = difflib.get_close_matches(key.lower(), KEYS, 1, _MISSPELLING_CUTOFF)
+        if close:
             raise RefusalError(
-                f"its node config has the unknown key {key!r}; it must be {near[0]!r}"
+                f"its node config has the unknown key {key!r}; it must be {close[0]!r}"
             )
-    table = (
-        "test-path"
-        if {"data-path", "test-path"} & {*node} == {"test-path"}
-        else "data-path"
-    )
-    for key in ("site", table, *{"label"}.intersection(node)):
+
+
+def _check_required_keys(node: Config) -> None:
+    """Refuse a config without a name or a table, or with an empty label."""
+    is_validator = "test-path" in node and "data-path" not in node
+    required = ["site", "test-path" if is_validator else "data-path"]
+    if "label" in node:
+        required.append("label")
+    for key in required:
         if node.get(key, "") == "":
             raise RefusalError(f"its node config must set {key}")

@@ -13,21 +13,38 @@ if TYPE_CHECKING:
 
 T = TypeVar("T", bound=type)
 
-VALIDATIONS = CV, SITE_OUT, ALONE = "cv", "leave-one-site-out", "each-site-alone"
+CV = "cv"
+SITE_OUT = "leave-one-site-out"
+ALONE = "each-site-alone"
+VALIDATIONS = (CV, SITE_OUT, ALONE)
 MAX_SITES_LEFT_OUT = 100  # Each costs a fit.
 
 
 @dataclass(frozen=True)
 class Flag:
-    """An option as text: `--max-iter` on the command line, `max-iter` in a config."""
+    """An option as text: `--max-iter` on the command line, `max-iter` in a config.
 
-    type: type = str  # `list` stands for names with commas between them
+    Parameters
+    ----------
+    type : type, default=str
+        The type of the value. `list` stands for names with commas between them.
+    help, metavar, choices : default=None
+        As for `argparse.ArgumentParser.add_argument`.
+    """
+
+    type: type = str
     help: str | None = None
     metavar: str | None = None
     choices: tuple[str, ...] | None = None
 
 
+def config_key(name: str) -> str:
+    """Spell an option's name as a config does, with hyphens."""
+    return name.replace("_", "-")
+
+
 def _option(default: Any, doc: str, flag: Flag | None = None) -> Any:
+    """Declare a field of `Options`, with its numpydoc entry and any flag."""
     return field(default=default, metadata={"doc": doc, "flag": flag})
 
 
@@ -39,9 +56,9 @@ class Options:
         None,
         """SVC, NuSVC, SVR, NuSVR or OneClassSVM, default=None
     The model to train, with a linear, poly, rbf or sigmoid kernel. None stands for
-    `SVC()`, or the namesake of a federated estimator. To standardise a regressor's
-    target, wrap it in a `TransformedTargetRegressor` with
-    `transformer=StandardScaler()`.""",
+    `SVC()`, or for `SVR()` in `FederatedSVR` and `OneClassSVM()` in
+    `FederatedOneClassSVM`. To standardise a regressor's target, wrap it in a
+    `TransformedTargetRegressor` with `transformer=StandardScaler()`.""",
     )
     method: str = _option(
         "exact",
@@ -66,10 +83,10 @@ class Options:
     )
     study: Any = _option(
         None,
-        """path, default=None
+        """str or path-like, default=None
     The study file: classes, categories, drops, missing marks, other spellings and, for
     "private", the budget and bounds; with a budget, "exact" is refused. A site's own
-    copy wins over this one.""",
+    copy overrides this one.""",
     )
     preprocess: bool = _option(
         False,
@@ -133,17 +150,20 @@ class Options:
 
     @property
     def needs_folds(self) -> bool:
-        """Whether any option rests on out-of-fold values."""
-        return self.probability or bool({CV, ALONE} & {*(self.validation or ())})
+        """Whether any option needs out-of-fold decision values."""
+        validation = self.validation or ()
+        return self.probability or CV in validation or ALONE in validation
 
     @classmethod
     def among(cls, values: Mapping[str, Any]) -> Self:
         """Pick the options out of a function's arguments, or an object's attributes."""
-        return cls(**{it.name: values[it.name] for it in fields(cls)})
+        return cls(**{option.name: values[option.name] for option in fields(cls)})
 
 
 RUN_FLAGS: dict[str, Flag] = {
-    it.name: it.metadata["flag"] for it in fields(Options) if it.metadata["flag"]
+    option.name: option.metadata["flag"]
+    for option in fields(Options)
+    if option.metadata["flag"]
 }
 ESTIMATOR_FLAGS = {
     "estimator": Flag(
@@ -178,7 +198,7 @@ TUNING_FLAGS = {
         help="exact sends most rows (default: sums)", choices=("sums", "exact")
     ),
 }
-# How any file is read, and then how the columns of a training file are.
+# How any file is read.
 FILE_FLAGS = {
     "names": Flag(list, "for files with no header", "A,B"),
     "encoding": Flag(help="such as cp1252 (default: utf-8)"),
@@ -191,6 +211,7 @@ FILE_FLAGS = {
     ),
 }
 PER_FILE = ("encoding", "decimal", "sheet")  # These can be given as FILE=VALUE.
+# The roles of a training file's columns.
 COLUMN_FLAGS = {
     "label": Flag(str, "the class or target (default: label)", "COLUMN"),
     "weight": Flag(str, "each row's sample weight", "COLUMN"),
@@ -203,15 +224,28 @@ READING_FLAGS = COLUMN_FLAGS | FILE_FLAGS
 
 
 def documented(**parts: str) -> Callable[[T], T]:
-    """Fill in a class's docstring: the line `{options}`, and those of other `parts`."""
-    entries = (f"{it.name} : {it.metadata['doc']}" for it in fields(Options))
-    parts["options"] = "\n".join(entries)
+    """Make a class decorator that fills in the placeholders of a docstring.
+
+    Parameters
+    ----------
+    **parts : str
+        The text for each placeholder `{name}`, which must stand on a line of its own.
+        `{options}` always becomes the numpydoc entries of `Options`.
+
+    Returns
+    -------
+    decorator : callable
+    """
+    parts["options"] = "\n".join(
+        f"{option.name} : {option.metadata['doc']}" for option in fields(Options)
+    )
 
     def fill(cls: T) -> T:
         for name, text in parts.items():
-            before, found, after = (cls.__doc__ or "").partition(f"{{{name}}}")
-            margin = before.rpartition("\n")[2]
-            cls.__doc__ = before + (found and indent(text, margin).strip()) + after
+            before, placeholder, after = (cls.__doc__ or "").partition(f"{{{name}}}")
+            if placeholder:
+                margin = before.rpartition("\n")[2]
+                cls.__doc__ = before + indent(text, margin).strip() + after
         return cls
 
     return fill

@@ -1,4 +1,4 @@
-"""What a site lets out, whatever the server asks."""
+"""A site's policy on what may leave it, and the checks that enforce the policy."""
 
 from dataclasses import dataclass, fields, replace
 from os import PathLike, fspath
@@ -15,50 +15,71 @@ from .study import Study
 
 @dataclass(frozen=True, kw_only=True)
 class SitePolicy:
-    """A site's own rules, which no server can loosen. By default nothing may leave.
+    """A site's rules on what may leave it, which no server can loosen.
+
+    By default nothing may leave. Give the policy to the site's `SVMClient`.
 
     Parameters
     ----------
     allow_raw_rows : bool, default=False
-        Whether rows may leave, noised or not: the methods "exact" and "pooling".
-        This allows sums too.
+        Whether rows may leave, with or without noise, as the methods "exact" and
+        "pooling" need. This allows sums too.
     allow_sums : bool, default=False
-        Whether unnoised sums may leave, without limit: the method "sums", the search
-        by sums, and confusion counts. A dishonest server can rebuild rows from them.
+        Whether sums without noise may leave, without limit, as the method "sums", the
+        search by sums and confusion counts need. A dishonest server can rebuild rows
+        from them.
     max_row_share : float, default=1.0
-        The largest share of its rows that the site discloses in a run. It refuses
-        any request that would take it further. Below 1, the client needs `state`.
-        Without `allow_sums`, sums count too, as their numbers over the features.
+        The largest share of its rows that the site discloses in a run, from 0 to 1.
+        It refuses any request that would take it further. Without `allow_sums`, sums
+        count too: `n_features` numbers count as one row. Below 1, the client needs
+        `state`.
     min_class_rows : int, default=5
-        Under "sums", the site leaves out each class of which it has fewer rows.
-        If it allows no rows, also such categories, columns and classes of test rows.
-    max_epsilon, delta : float, default=None
-        The most that all runs of the method "private" may spend together. Without
-        them the site refuses that method. The guarantee holds against a dishonest
-        server only while rows and sums are not allowed.
-    ledger : path, default=None
-        The absolute path of the file in which the site records what it has spent;
-        one for each data set.
-        Required with `max_epsilon`. For a simulation, ":memory:" keeps the record in
-        the client's `state`, where it lasts one run.
-    send_log : path, default=None
+        Under "sums", the site leaves out each class of which it has fewer rows. If it
+        allows no rows, it also leaves out categories, columns and classes of test rows
+        that are this rare.
+    max_epsilon : float, default=None
+        The most that all runs of the method "private" may spend together, from 0.001
+        to 100. Without it the site refuses that method. The guarantee holds against a
+        dishonest server only while neither rows nor sums are allowed.
+    delta : float, default=None
+        The delta at which `max_epsilon` holds. Required with `max_epsilon`.
+    ledger : str or path-like, default=None
+        The absolute path of the file in which the site records what it has spent. Use
+        one for each data set. Required with `max_epsilon`. For a simulation,
+        ":memory:" keeps the record in the client's `state`, where it lasts one run.
+    send_log : str or path-like, default=None
         A file to which the site adds a line of JSON before anything leaves: the time,
         the arrays' names and shapes, and which rows they hold.
-    study : path, default=None
-        The site's own copy of the study file, which wins over the server's. If it has
+    study : str or path-like, default=None
+        The site's own copy of the study file, which overrides the server's. If it has
         a budget, the site takes part only in "private" runs that ask for no more.
         Against a dishonest server, only `max_epsilon` holds.
-    identity_key : path, default=None
-        The site's OpenSSH Ed25519 private key, whose public half is in the study's
+    identity_key : str or path-like, default=None
+        The site's OpenSSH Ed25519 private key, whose public key is in the study's
         `[sites]`. The site then takes part in runs with `secure_aggregation`, and in
         no others. The client needs `state`.
     max_colluding : int, default=1
-        The most other sites that may side with the server. The site answers only if
-        two more than that take part.
+        The most other sites that may collude with the server. Under secure
+        aggregation, the site answers only if `max_colluding + 2` sites take part.
+
+    See Also
+    --------
+    Privacy : The budget that one run asks for.
 
     Examples
     --------
-    >>> policy = SitePolicy(max_epsilon=3, delta=1e-5, ledger="/data/site.ledger")
+    A site that discloses at most a third of its rows:
+
+    >>> from flwr_svm import SitePolicy
+    >>> policy = SitePolicy(allow_raw_rows=True, max_row_share=1 / 3)
+
+    A site that sends only noisy sums, up to a total epsilon of 3 over all runs:
+
+    >>> from pathlib import Path
+    >>> ledger = Path.home() / "patients.ledger"
+    >>> policy = SitePolicy(max_epsilon=3, delta=1e-5, ledger=ledger)
+    >>> policy.allow_raw_rows, policy.allow_sums
+    (False, False)
     """
 
     allow_raw_rows: bool = False
@@ -75,33 +96,41 @@ class SitePolicy:
 
     def __post_init__(self) -> None:
         for name in ("allow_raw_rows", "allow_sums"):
-            if not isinstance(value := getattr(self, name), bool):  # "false" is true.
+            value = getattr(self, name)
+            if not isinstance(value, bool):  # The text "false" would count as true.
                 raise ValueError(f"{name} must be True or False; got {value!r}.")
         check_fraction(self.max_row_share, "max_row_share")
         if not isinstance(self.send_log, str | PathLike | None) or self.send_log == "":
             raise ValueError(f"send_log must be a path or None; got {self.send_log!r}.")
         check_count(self.min_class_rows, "min_class_rows")
-        check_count(self.max_colluding, "max_colluding", 0)
-        if not Study.of(self.study).sites and self.identity_key is not None:
+        check_count(self.max_colluding, "max_colluding", least=0)
+        study = Study.of(self.study)
+        if self.identity_key is not None and not study.sites:
             raise ValueError(
                 "identity_key needs study, the site's own copy of a study file that "
                 "lists every site's public key under [sites]."
             )
         if (self.max_epsilon, self.delta, self.ledger) != (None, None, None):
             check_budget(self.max_epsilon, self.delta, "max_epsilon")
-            if not isinstance(self.ledger, str | PathLike) or not self.ledger:
-                raise ValueError(
-                    "max_epsilon needs ledger, the path of a file in which the spend "
-                    f"outlives the run; got {self.ledger!r}."
-                )
-            object.__setattr__(self, "ledger", fspath(self.ledger))
-            if self.ledger != IN_MEMORY and not Path(self.ledger).is_absolute():
-                suggestion = Path(self.ledger).expanduser().absolute()
-                raise ValueError(
-                    f"ledger must be an absolute path; got {self.ledger!r}. Each "
-                    "working directory would get a new ledger, and so a new budget. "
-                    f"Give the whole path, such as {str(suggestion)!r}."
-                )
+            object.__setattr__(self, "ledger", _check_ledger_path(self.ledger))
+
+
+def _check_ledger_path(ledger: object) -> str:
+    """Return the ledger's path as text, or raise if it is missing or relative."""
+    if not isinstance(ledger, str | PathLike) or not ledger:
+        raise ValueError(
+            "max_epsilon needs ledger, the path of a file in which the spend "
+            f"outlives the run; got {ledger!r}."
+        )
+    path: str = fspath(ledger)
+    if path != IN_MEMORY and not Path(path).is_absolute():
+        suggestion = Path(path).expanduser().absolute()
+        raise ValueError(
+            f"ledger must be an absolute path; got {path!r}. Each "
+            "working directory would get a new ledger, and so a new budget. "
+            f"Give the whole path, such as {str(suggestion)!r}."
+        )
+    return path
 
 
 # For simulated sites, where one person owns all the data.
@@ -109,8 +138,9 @@ UNRESTRICTED = SitePolicy(allow_raw_rows=True)
 
 
 def in_force(policy: SitePolicy) -> str:
-    """List every rule, so that one that never arrived shows as its default."""
-    return ", ".join(f"{it.name}={getattr(policy, it.name)}" for it in fields(policy))
+    """Describe a policy for the log, with its defaults, so that a lost rule shows."""
+    names = [field.name for field in fields(policy)]
+    return ", ".join(f"{name}={getattr(policy, name)}" for name in names)
 
 
 def within_study(policy: SitePolicy, study: Study) -> SitePolicy:
@@ -142,6 +172,7 @@ def check_run_cost(study: Study, cost: float) -> None:
 
 
 def check_rows_allowed(policy: SitePolicy) -> None:
+    """Refuse unless rows may leave the site."""
     if not policy.allow_raw_rows:
         raise RefusalError(
             "its policy lets no rows out; it must give its SVMClient "
@@ -151,7 +182,17 @@ def check_rows_allowed(policy: SitePolicy) -> None:
 
 
 def check_row_share(policy: SitePolicy, share: float, counts_sums: bool) -> None:
-    """Refuse to go on if this share of the site's rows would then have left."""
+    """Refuse a reply that would take the site beyond `max_row_share`.
+
+    Parameters
+    ----------
+    policy : SitePolicy
+        The site's policy.
+    share : float
+        The share of the site's rows that would have left, with this reply.
+    counts_sums : bool
+        Whether `share` includes sums, which changes the advice in the refusal.
+    """
     if share <= policy.max_row_share:
         return
     cap = f"max_row_share={policy.max_row_share:g} (max-row-share in node config)"
@@ -172,23 +213,28 @@ def fewest_in_a_count(policy: SitePolicy) -> int:
 
 
 def allows_sums(policy: SitePolicy) -> bool:
+    """Return whether sums without noise may leave, as they may wherever rows do."""
     return policy.allow_sums or policy.allow_raw_rows
 
 
 def allows_all_rows(policy: SitePolicy) -> bool:
+    """Return whether rows may leave, with no cap on their share."""
     return policy.allow_raw_rows and policy.max_row_share == 1
 
 
 def allows_histograms(policy: SitePolicy) -> bool:
-    """Unmasked, a fine one is close to a list of rows, and no cap could count it."""
-    if policy.allow_sums:
+    """Return whether histograms of decision values may leave.
+
+    Without masks, a fine histogram is close to a list of rows, and `max_row_share`
+    cannot count it. So a site with a cap sends one only under masks.
+    """
+    if policy.allow_sums or allows_all_rows(policy):
         return True
-    return policy.allow_raw_rows and (
-        policy.max_row_share == 1 or bool(policy.identity_key)
-    )
+    return policy.allow_raw_rows and bool(policy.identity_key)
 
 
 def check_sums_allowed(policy: SitePolicy) -> None:
+    """Refuse unless sums without noise may leave the site."""
     if not allows_sums(policy):
         raise RefusalError(
             "its policy lets no unnoised sums out; it must give its SVMClient "
@@ -198,7 +244,7 @@ def check_sums_allowed(policy: SitePolicy) -> None:
 
 
 def check_spend(policy: SitePolicy, total_cost: float) -> None:
-    """Refuse to go on if the site would then have spent more than its cap."""
+    """Refuse a total privacy cost, over all runs, that exceeds `max_epsilon`."""
     if policy.max_epsilon is None or policy.delta is None:
         raise RefusalError(
             "its policy has no privacy budget; it must give its SVMClient "

@@ -1,7 +1,4 @@
-"""From options as text, on the command line or in a config, to objects.
-
-`given` maps the names in `options` to values, and lacks those left unset.
-"""
+"""Building objects from the options of the command line or of a Flower config."""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -16,9 +13,9 @@ from .options import (
     PER_FILE,
     READING_FLAGS,
     RUN_FLAGS,
-    TUNING_FLAGS,
     Flag,
     Options,
+    config_key,
 )
 from .study import Study
 from .tuning import parse_tuning
@@ -28,115 +25,174 @@ if TYPE_CHECKING:
 
 Config: TypeAlias = Mapping[str, Any]
 
-# In a config, the comma before "b.csv=". Any other is part of a value.
+# The comma between two settings such as "a.csv=cp1252, b.csv=utf-8". Any other comma
+# is part of a value.
 _NEXT_FILE = re.compile(r",\s*(?=[^,=]+\.\w+=)")
 
 
-def choice(config: Config, key: str, options: Collection[str]) -> str:
-    if config[key] not in options:
-        raise ValueError(f"{key} must be one of {list(options)}; got {config[key]!r}.")
+def check_choice(config: Config, key: str, choices: Collection[str]) -> str:
+    """Return the value of a key, which must be one of `choices`."""
+    if config[key] not in choices:
+        raise ValueError(f"{key} must be one of {list(choices)}; got {config[key]!r}.")
     return str(config[key])
 
 
 def given(config: Config, flags: Mapping[str, Flag]) -> dict[str, Any]:
-    """Return the options that are set. A config has no lists, and no None."""
-    values: dict[str, Any] = {}
+    """Read options from run config or node config.
+
+    A config has no lists and no None. A list is text with commas, and an option is
+    unset if it is "", or 0 for the counts among `RUN_FLAGS`.
+
+    Parameters
+    ----------
+    config : dict
+        The config, whose keys have hyphens.
+    flags : dict of str to Flag
+        The options to look for.
+
+    Returns
+    -------
+    options : dict
+        The options that are set, by their names in `flags`.
+    """
+    options: dict[str, Any] = {}
     for name, flag in flags.items():
-        value = config.get(key := name.replace("_", "-"), "")
-        if value == "" or (key, value) == ("class-weight", "none"):
+        key = config_key(name)
+        value = config.get(key, "")
+        if value == "" or (key == "class-weight" and value == "none"):
             continue
         if flag.type is bool and not isinstance(value, bool):
             raise ValueError(
                 f"{key} must be true or false, without quotes; got {value!r}."
             )
-        if flag.type is int and name in RUN_FLAGS and not check_count(value, key, 0):
+        is_count = flag.type is int and name in RUN_FLAGS
+        if is_count and check_count(value, key, least=0) == 0:
             continue
         if flag.choices:
-            value = choice(config, key, flag.choices)
+            value = check_choice(config, key, flag.choices)
         elif flag.type is list:
             value = split_names(str(value))
         elif name in PER_FILE:
             value = _NEXT_FILE.split(str(value))
         elif flag.type is str and name != "gamma":
             value = str(value)
-        values[name] = value
-    return values
+        options[name] = value
+    return options
 
 
-def options_from(given: Mapping[str, Any], prefix: str, **others: Any) -> Options:
-    """`prefix` is how the user's options begin: "--" for flags."""
-    tuning = {key.removeprefix("tune_"): given.get(key) for key in TUNING_FLAGS}
+def options_from(options: Mapping[str, Any], prefix: str, **others: Any) -> Options:
+    """Build the `Options` of a run, with its estimator and its search.
+
+    Parameters
+    ----------
+    options : dict
+        The options that are set, by name.
+    prefix : str
+        What precedes an option's name in an error: "--" for flags.
+    **others
+        The fields of `Options` that have no flag, such as `study`.
+
+    Returns
+    -------
+    options : Options
+    """
+    preprocess = others.get("preprocess") is True
     return Options(
-        _estimator(given, prefix, others.get("preprocess") is True),
-        tune=parse_tuning(tuning, f"{prefix}tune-"),
-        **{key: given[key] for key in RUN_FLAGS if key in given},
+        _make_estimator(options, prefix, preprocess),
+        tune=parse_tuning(options, prefix),
+        **{name: options[name] for name in RUN_FLAGS if name in options},
         **others,
     )
 
 
-def estimator_name(given: Mapping[str, Any]) -> str:
-    return str(given.get("estimator", "NuSVC" if "nu" in given else "SVC"))
+def estimator_name(options: Mapping[str, Any]) -> str:
+    """Return the name of the estimator's class: by default SVC, or NuSVC with `nu`."""
+    default = "NuSVC" if "nu" in options else "SVC"
+    return str(options.get("estimator", default))
 
 
-def _estimator(given: Mapping[str, Any], prefix: str, preprocess: bool) -> Any:
-    """scikit-learn checks the parameters when the run starts."""
-    kind = estimator_class(name := estimator_name(given))
-    params = {
-        key: given[key]
-        for key in ESTIMATOR_FLAGS.keys() - {"estimator"}
-        if key in given
-    }
-    known = kind().get_params()
-    if "epsilon" in params and "epsilon" not in known:
+def _make_estimator(options: Mapping[str, Any], prefix: str, preprocess: bool) -> Any:
+    """Build the estimator. scikit-learn checks its values when the run starts."""
+    name = estimator_name(options)
+    svm_class = estimator_class(name)
+    params = {key: options[key] for key in ESTIMATOR_FLAGS if key in options}
+    params.pop("estimator", None)
+    known = svm_class().get_params()
+    unknown = params.keys() - known.keys()
+    if "epsilon" in unknown:
         raise ValueError(
             f"{prefix}epsilon is the error that SVR ignores, and needs "
             f"{prefix}estimator SVR; got {name}. If you mean a privacy budget, put "
             f"epsilon in the study file, and use {prefix}method private."
         )
-    for other in sorted(params.keys() - known.keys()):
-        takes = " and ".join(
-            prefix + it for it in ("C", "nu", "epsilon") if it in known
-        )
+    if unknown:
+        accepted = [prefix + key for key in ("C", "nu", "epsilon") if key in known]
         raise ValueError(
-            f"{name} has no {prefix}{other.replace('_', '-')}. It takes {takes}; or "
-            f"choose another {prefix}estimator."
+            f"{name} has no {prefix}{config_key(min(unknown))}. It takes "
+            f"{' and '.join(accepted)}; or choose another {prefix}estimator."
         )
-    if not (preprocess and name.endswith("SVR")):
-        return kind(**params)
-    from sklearn.compose import TransformedTargetRegressor
-    from sklearn.preprocessing import StandardScaler
+    estimator = svm_class(**params)
+    if preprocess and name.endswith("SVR"):
+        from sklearn.compose import TransformedTargetRegressor
+        from sklearn.preprocessing import StandardScaler
 
-    return TransformedTargetRegressor(kind(**params), transformer=StandardScaler())
+        return TransformedTargetRegressor(estimator, transformer=StandardScaler())
+    return estimator
 
 
 def reader_from(
-    given: Mapping[str, Any],
+    options: Mapping[str, Any],
     files: Sequence[Path],
     study: Study | None = None,
-    has_all: bool = True,
+    has_all_files: bool = True,
     **others: Any,
 ) -> "Reader":
-    """Return the reader of `files`. The lists that are given add to the study's.
+    """Build the reader of some files.
 
-    Unless it `has_all` of a run's files, a setting for another is passed over.
+    Parameters
+    ----------
+    options : dict
+        The options that are set, by name.
+    files : list of Path
+        The files to which a setting of the form FILE=VALUE can refer.
+    study : Study, default=None
+        The study. Lists in `options` add to its lists, and the labels must agree.
+    has_all_files : bool, default=True
+        Whether `files` are all the files of the run. If so, a setting for another file
+        is an error; if not, it is ignored.
+    **others
+        Further fields of `Reader`.
+
+    Returns
+    -------
+    reader : Reader
     """
     from .._io.reader import Reader, per_file  # pandas is needed only for files.
 
-    options = {key: given[key] for key in READING_FLAGS if key in given}
-    for key in options.keys() & PER_FILE:
-        options[key] = per_file(options[key], files, has_all)
-    for key, agreed in (study.reading if study else {}).items():
-        own = options.get(key, agreed)
-        if key == "label" and not match_names([tidy(own)], [agreed]):
+    reading = {name: options[name] for name in READING_FLAGS if name in options}
+    for name in PER_FILE:
+        if name in reading:
+            reading[name] = per_file(reading[name], files, has_all_files)
+    study_options = study.reading if study else {}
+    for name, agreed in study_options.items():
+        own = reading.get(name, agreed)
+        if name == "label" and not match_names([tidy(own)], [agreed]):
             raise ValueError(
                 f"The option `label` is {own!r}, but the study file has {agreed!r}. "
                 "Leave the option out, or change the file."
             )
-        options[key] = [*dict.fromkeys(agreed + own)] if type(own) is list else agreed
-    return Reader(**options, estimator=estimator_name(given), **others)
+        if isinstance(own, list):
+            reading[name] = list(dict.fromkeys(agreed + own))
+        else:
+            reading[name] = agreed
+    return Reader(**reading, estimator=estimator_name(options), **others)
 
 
 def study_path(study: Path | None, privacy: Path | None) -> Path | None:
-    """A privacy file stands in for the study file if it has that file's other keys."""
-    has_more = not study and Study.of(privacy).reading.keys() - {"categorical"}
-    return privacy if has_more else study
+    """Return the study file, or else a privacy file that says how to read tables."""
+    if study:
+        return study
+    # Any privacy file may list categories, so those do not make it a study file.
+    if Study.of(privacy).reading.keys() - {"categorical"}:
+        return privacy
+    return None

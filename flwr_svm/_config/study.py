@@ -4,7 +4,7 @@ import difflib
 import json
 import tomllib
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from os import PathLike
@@ -20,12 +20,58 @@ from .._utils.typing import Array
 from .privacy import TOML_EXAMPLE, Privacy, listed_classes, listed_columns
 
 MAX_BYTES = 2**22
+
 _Value = str | int | float | bool
+_MAX_NAMES_SHOWN = 20
+_TOML_TYPES = {
+    str: "text in quotes",
+    list: 'a list in brackets, such as ["a", "b"]',
+    dict: "a [table] of lines `name = value`",
+}
+_LIST_KEYS = {"classes", "drop", "missing", "test_sites", "validators"}
+# The keys that a site needs in order to read its table.
+_READING_KEYS = (
+    "label",
+    "classes",
+    "drop",
+    "missing",
+    "categories",
+    "aliases",
+    "values",
+)
 
 
 @dataclass(frozen=True)
 class Study:
-    """Each field is a key of the file, and is empty if the file lacks it."""
+    """The content of a study file. A field is empty if the file lacks its key.
+
+    Attributes
+    ----------
+    label : str
+        The column that holds the class or the target.
+    classes : list
+        Every class.
+    drop : list
+        The columns to leave out.
+    missing : list
+        Further marks of missing values.
+    test_sites : list of str
+        The sites that have test rows besides training rows.
+    validators : list of str
+        The sites that have only test rows.
+    epsilon, delta : float or None
+        The budget of one private run.
+    bounds : dict of str to (low, high), or (low, high)
+        The range of each numeric column, or one range for all columns.
+    categories : dict of str to list
+        The categories of each text column.
+    aliases : dict of str to list of str
+        The other names of each column.
+    values : dict of str to dict
+        By column, the other spellings of each value.
+    sites : dict of str to str
+        Each site's public identity key.
+    """
 
     label: str = ""
     classes: list[_Value] = field(default_factory=list)
@@ -35,17 +81,19 @@ class Study:
     validators: list[str] = field(default_factory=list)
     epsilon: float | None = None
     delta: float | None = None
-    bounds: Any = field(default_factory=dict)  # by column, or one pair for all
+    bounds: Any = field(default_factory=dict)
     categories: dict[str, list[_Value]] = field(default_factory=dict)
     aliases: dict[str, list[str]] = field(default_factory=dict)
     values: dict[str, dict[str, list[_Value]]] = field(default_factory=dict)
-    sites: dict[str, str] = field(default_factory=dict)  # public keys
+    sites: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, source: object) -> "Study":
-        """Read the file at a path. None stands for a study that says nothing."""
-        if source is None or isinstance(source, Study):
-            return source or cls()
+        """Read the file at a path. A `Study` passes through; None is an empty one."""
+        if source is None:
+            return cls()
+        if isinstance(source, Study):
+            return source
         if not isinstance(source, str | PathLike):
             raise ValueError(f"study must be a TOML file's path; got {source!r}.")
         path = Path(source).expanduser()
@@ -68,160 +116,206 @@ class Study:
 
     @classmethod
     def from_dict(cls, content: Mapping[str, Any]) -> "Study":
-        kinds = {it.name: get_origin(it.type) or it.type for it in fields(cls)}
+        """Build a study from parsed TOML or JSON, and check it."""
+        types = {key.name: get_origin(key.type) or key.type for key in fields(cls)}
         for key, value in content.items():
-            _check_among(key, kinds, "the keys")
-            _check_kind(key, value, kinds[key])
-            # In TOML, a key below a [table] belongs to that table.
-            if key in ("aliases", "values", "sites") and (
-                stray := {"classes", "drop", "missing", "test_sites", "validators"}
-                & value.keys()
-            ):
-                raise ValueError(
-                    f"{min(stray)} stands below [{key}], and so belongs to it. Move it "
-                    "above the first line in brackets."
-                )
+            _check_among(key, types, "the keys")
+            _check_type(key, value, types[key])
+            if key in ("aliases", "values", "sites"):
+                _check_no_stray_key(key, value)
         study = cls(**content)
         study._check()
         return study
 
     def __bool__(self) -> bool:
-        return any(getattr(self, it.name) for it in fields(self))
+        return any(getattr(self, key.name) for key in fields(self))
 
     @property
     def has_budget(self) -> bool:
+        """Whether the file sets `epsilon` and `delta`."""
         return self.epsilon is not None
 
     def without_budget(self) -> "Study":
+        """Return a copy without `epsilon` and `delta`."""
         return replace(self, epsilon=None, delta=None)
 
     @property
     def reading(self) -> dict[str, Any]:
-        """The options by which tables are read, as far as the file sets them."""
+        """The fields of `Reader` that the file sets."""
         options = {
             "label": tidy(self.label),
-            "drop": list(map(tidy, self.drop)),
-            "missing": list(map(tidy, self.missing)),
-            "categorical": list(map(tidy, self.categories)),
+            "drop": [tidy(name) for name in self.drop],
+            "missing": [tidy(mark) for mark in self.missing],
+            "categorical": [tidy(name) for name in self.categories],
             "aliases": self.aliases,
             "values": self.values,
         }
         return {name: value for name, value in options.items() if value}
 
+    @property
+    def bounds_by_column(self) -> dict[str, Any]:
+        """`bounds` if they name their columns, and else an empty dict."""
+        return self.bounds if isinstance(self.bounds, dict) else {}
+
     @cached_property
     def listed_columns(self) -> tuple[Feature, ...]:
         """The columns that have bounds or categories."""
-        bounds = self.bounds if isinstance(self.bounds, dict) else {}
-        is_empty = not bounds and not self.categories
-        return () if is_empty else listed_columns(bounds, self.categories).features
+        if not self.bounds_by_column and not self.categories:
+            return ()
+        return listed_columns(self.bounds_by_column, self.categories).features
 
     @property
     def listed_categories(self) -> dict[str, tuple[str, ...]]:
-        return {it.name: it.categories for it in self.listed_columns if it.categories}
+        """Each text column's categories, spelt as they are once a table is read."""
+        return {
+            column.name: column.categories
+            for column in self.listed_columns
+            if column.categories
+        }
 
     @property
     def listed(self) -> list[str | None]:
         """The columns whose values are all listed. None stands for the label."""
-        return [*self.categories, None] if self.classes else [*self.categories]
+        columns: list[str | None] = list(self.categories)
+        if self.classes:
+            columns.append(None)
+        return columns
 
     @cached_property
     def listed_classes(self) -> Array | None:
+        """The sorted classes, of shape (n_classes,); None if the file lists none."""
         return listed_classes(self.classes) if self.classes else None
 
     def privacy(self) -> Privacy:
         """Return the budget and the public facts, or raise if the file lacks one."""
-        lacking = [k for k in ("epsilon", "delta") if getattr(self, k) is None]
-        lacking += ["classes"] * (not self.classes)
-        if lacking or not (self.bounds or self.categories):
-            what = f"the key {lacking[0]!r}" if lacking else "[bounds] or [categories]"
-            raise ValueError(
-                f"For method='private' the file lacks {what}. Never read such facts "
-                f"from the data. For example:\n{TOML_EXAMPLE}"
+        if self.epsilon is None:
+            lacking = "the key 'epsilon'"
+        elif self.delta is None:
+            lacking = "the key 'delta'"
+        elif not self.classes:
+            lacking = "the key 'classes'"
+        elif not self.bounds and not self.categories:
+            lacking = "[bounds] or [categories]"
+        else:
+            return Privacy(
+                self.epsilon,
+                self.delta,
+                bounds=self.bounds or None,
+                classes=self.classes,
+                categories=self.categories or None,
             )
-        assert self.epsilon is not None
-        assert self.delta is not None
-        facts = self.bounds or None, self.classes, self.categories or None
-        return Privacy(self.epsilon, self.delta, *facts)
+        raise ValueError(
+            f"For method='private' the file lacks {lacking}. Never read such facts "
+            f"from the data. For example:\n{TOML_EXAMPLE}"
+        )
 
     def about_tables(self) -> str:
         """Return, as JSON, what a site with no copy of its own needs for its table."""
-        keys = (
-            "label",
-            "classes",
-            "drop",
-            "missing",
-            "categories",
-            "aliases",
-            "values",
-        )
-        return json.dumps({key: it for key in keys if (it := getattr(self, key))})
+        content = {key: getattr(self, key) for key in _READING_KEYS}
+        return json.dumps({key: value for key, value in content.items() if value})
 
     def _check(self) -> None:
+        """Check the nested values, and that the keys agree with each other."""
         for key in ("categories", "aliases"):
-            for name, others in getattr(self, key).items():
-                _check_kind(f"{key} of {name!r}", others, list)
-        _ = self.listed_classes, self.listed_columns
+            for column, values in getattr(self, key).items():
+                _check_type(f"{key} of {column!r}", values, list)
+        # Computing these two checks the classes, the bounds and the categories.
+        _ = self.listed_classes
+        _ = self.listed_columns
         if (self.epsilon, self.delta) != (None, None):
             check_budget(self.epsilon, self.delta)
-        named = [self.label, *self.categories]
-        named += self.bounds if isinstance(self.bounds, dict) else ()
-        if both := {*map(_folded, self.drop)} & {*map(_folded, named)} - {""}:
+        self._check_drop()
+        _check_unambiguous(self.aliases, "[aliases]", _casefold)
+        for column in self.values:
+            self._check_spellings(column)
+        self._check_sites()
+
+    def _check_drop(self) -> None:
+        """Raise if the study drops a column that it uses."""
+        used = [self.label, *self.categories, *self.bounds_by_column]
+        both = set(map(_casefold, self.drop)) & set(map(_casefold, used))
+        both.discard("")
+        if both:
             raise ValueError(
                 f"drop lists {min(both)!r}, which the study uses. Remove one."
             )
-        _check_once(self.aliases, "[aliases]")
-        for column, spellings in self.values.items():
-            _check_kind(f"[values.{column}]", spellings, dict)
-            listed = (
-                self.classes if column == self.label else self.categories.get(column)
-            )
-            for value, others in spellings.items():
-                _check_kind(f"{value!r} under [values.{column}]", others, list)
-                if listed:
-                    names = [
-                        str(it).lower() if it is bool(it) else str(it) for it in listed
-                    ]
-                    _check_among(value, names, f"the values listed for {column!r}")
-            _check_once(spellings, f"[values.{column}]", fold=False)
-        for name, key in self.sites.items():
-            _check_kind(f"the key of the site {name!r}", key, str)
-        for name in (*self.test_sites, *self.validators) if self.sites else ():
-            _check_among(str(name), self.sites, "the [sites]")
+
+    def _check_spellings(self, column: str) -> None:
+        """Check the table `[values.<column>]`."""
+        spellings = self.values[column]
+        where = f"[values.{column}]"
+        _check_type(where, spellings, dict)
+        listed = self.classes if column == self.label else self.categories.get(column)
+        known = [as_toml_text(value) for value in listed or ()]
+        for value, others in spellings.items():
+            _check_type(f"{value!r} under {where}", others, list)
+            if known:
+                _check_among(value, known, f"the values listed for {column!r}")
+        _check_unambiguous(spellings, where, tidy)
+
+    def _check_sites(self) -> None:
+        """Check the roster, if there is one, and that it has every site named."""
+        for site, key in self.sites.items():
+            _check_type(f"the key of the site {site!r}", key, str)
+        if self.sites:
+            for site in (*self.test_sites, *self.validators):
+                _check_among(str(site), self.sites, "the [sites]")
 
 
-def _folded(name: object) -> str:
+def as_toml_text(value: object) -> str:
+    """Return a value as text, with true and false in lower case as TOML has them."""
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _casefold(name: object) -> str:
     return tidy(name).casefold()
 
 
 def _check_among(name: str, known: Collection[str], what: str) -> None:
-    if name not in known:
-        near = difflib.get_close_matches(name.lower(), known, 1)
-        advice = f"Did you mean {near[0]!r}?" if near else "Correct or remove it."
-        raise ValueError(f"{name!r} is none of {what}, {list(known)[:20]}. {advice}")
+    """Raise unless `name` is among `known`, and suggest the closest."""
+    if name in known:
+        return
+    close = difflib.get_close_matches(name.lower(), known, n=1)
+    advice = f"Did you mean {close[0]!r}?" if close else "Correct or remove it."
+    shown = list(known)[:_MAX_NAMES_SHOWN]
+    raise ValueError(f"{name!r} is none of {what}, {shown}. {advice}")
 
 
-def _check_kind(name: str, value: Any, kind: Any) -> None:
-    wanted = {
-        str: "text in quotes",
-        list: 'a list in brackets, such as ["a", "b"]',
-        dict: "a [table] of lines `name = value`",
-    }
-    is_nested = kind is list and not (
-        isinstance(value, list) and all(isinstance(it, _Value) for it in value)
-    )
-    if kind in wanted and (is_nested or not isinstance(value, kind)):
-        raise ValueError(f"{name} must be {wanted[kind]}; got {value!r}.")
+def _check_type(name: str, value: Any, expected: Any) -> None:
+    """Raise unless `value` is the text, flat list or table that is expected."""
+    if expected not in _TOML_TYPES:
+        return
+    is_valid = isinstance(value, expected)
+    if is_valid and expected is list:
+        is_valid = all(isinstance(item, _Value) for item in value)
+    if not is_valid:
+        raise ValueError(f"{name} must be {_TOML_TYPES[expected]}; got {value!r}.")
 
 
-def _check_once(groups: Mapping[str, list[Any]], where: str, fold: bool = True) -> None:
-    """Refuse a spelling that stands for two things."""
-    key = _folded if fold else tidy
-    counts = Counter(it for k, v in groups.items() for it in {*map(key, [k, *v])})
-    if twice := [name for name, count in counts.items() if count > 1]:
-        raise ValueError(f"{where} gives {twice[0]!r} two meanings. Remove one.")
+def _check_no_stray_key(name: str, table: Mapping[str, Any]) -> None:
+    """Raise for a top-level key below a [table], where TOML makes it the table's."""
+    stray = _LIST_KEYS & table.keys()
+    if stray:
+        raise ValueError(
+            f"{min(stray)} stands below [{name}], and so belongs to it. Move it "
+            "above the first line in brackets."
+        )
+
+
+def _check_unambiguous(
+    spellings: Mapping[str, list[Any]], where: str, normalise: Callable[[Any], str]
+) -> None:
+    """Raise if one spelling, once normalised, stands for two names."""
+    counts: Counter[str] = Counter()
+    for name, others in spellings.items():
+        counts.update({normalise(spelling) for spelling in [name, *others]})
+    for spelling, count in counts.items():
+        if count > 1:
+            raise ValueError(f"{where} gives {spelling!r} two meanings. Remove one.")
 
 
 def unused_budget_note(method: str) -> str:
+    """Return the note for a run whose method ignores the study's budget."""
     return (
         "The study file's privacy budget applies only to method='private'. This run "
         f"chose method={method!r}, and has no differential privacy."
@@ -229,7 +323,22 @@ def unused_budget_note(method: str) -> str:
 
 
 def read_privacy(method: str, path: Path | None, option: str) -> Privacy | None:
-    """Read the budget in the file that `option` names, which "private" must have."""
+    """Read the budget and the public facts from a study file.
+
+    Parameters
+    ----------
+    method : str
+        The run's method. "private" must have a file.
+    path : Path or None
+        The file.
+    option : str
+        The option that names the file, for the error if there is none.
+
+    Returns
+    -------
+    privacy : Privacy or None
+        None if there is no file.
+    """
     if path is None:
         if method == "private":
             raise ValueError(
