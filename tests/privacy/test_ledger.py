@@ -209,24 +209,37 @@ def test_a_budget_needs_somewhere_to_last():
         SitePolicy(allow_raw_rows="false")
 
 
+def format_of(path):
+    with closing(sqlite3.connect(path)) as database:
+        return database.execute("PRAGMA user_version").fetchone()[0]
+
+
 def test_format_1_still_opens(path):
     shutil.copy(FORMATS / "ledger-1.sqlite", path)
     assert Ledger(str(path), {}).spent() == pytest.approx(0.9 * BUDGET)
     assert "spread" in ask(path, "a")
     assert "refusal" in ask(path, "d")
+    assert format_of(path) == 1  # No release was added.
 
 
-def test_a_shared_release_takes_format_1_to_format_2(path):
-    shutil.copy(FORMATS / "ledger-1.sqlite", path)
-    ledger = Ledger(str(path), {}, lambda total: None)
-    ledger.release("run", compose(x=1), 0.05 * BUDGET, lambda: compose(y=2), True, 4)
-    with closing(sqlite3.connect(path)) as database:
-        assert database.execute("PRAGMA user_version").fetchone() == (2,)
-    for it in (
-        ledger,
-        Ledger(
-            str(shutil.copy(FORMATS / "ledger-2.sqlite", path.with_name("stored"))), {}
-        ),
-    ):
-        assert it.spent() == pytest.approx(0.95 * BUDGET)
-        assert it.spent(if_masks_fail=True) == pytest.approx(1.1 * BUDGET)
+@pytest.mark.parametrize("n_sharing", [1, 4])
+@pytest.mark.parametrize(
+    ("stored", "share", "share_if_masks_fail"),
+    [(None, 0, 0), ("ledger-1.sqlite", 0.9, 0.9), ("ledger-2.sqlite", 0.95, 1.1)],
+)
+def test_a_release_leaves_any_ledger_in_format_2_with_its_spend_whole(
+    path, stored, share, share_if_masks_fail, n_sharing
+):
+    if stored:
+        shutil.copy(FORMATS / stored, path)
+    ledger = Ledger(str(path), {})
+    assert ledger.spent() == pytest.approx(share * BUDGET)
+    assert format_of(path) == (1 if stored == "ledger-1.sqlite" else 2)
+
+    request = {"request": np.array(1)}
+    ledger.release("run", request, 0.01 * BUDGET, dict, True, n_sharing)
+    assert format_of(path) == 2
+    assert ledger.spent() == pytest.approx((share + 0.01) * BUDGET)
+    assert ledger.spent(if_masks_fail=True) == pytest.approx(
+        (share_if_masks_fail + 0.01 * n_sharing) * BUDGET
+    )
