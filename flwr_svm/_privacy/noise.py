@@ -1,4 +1,4 @@
-"""Gaussian noise on outgoing rows: a heuristic."""
+"""Gaussian noise on outgoing rows, which gives no formal guarantee."""
 
 from dataclasses import dataclass, field
 from numbers import Real
@@ -33,10 +33,25 @@ class GaussianNoise:
         For experiments that must repeat: whoever knows its seed can subtract the
         noise. By default every call is seeded by the operating system.
 
+    Attributes
+    ----------
+    scale : ndarray of shape () or (n_features,)
+        The standard deviation of the noise.
+
+    See Also
+    --------
+    Privacy : The budget of `method="private"`, which does give a guarantee.
+
     Examples
     --------
-    >>> GaussianNoise([0.6, 1.1], epsilon=0.9, delta=0.9).scale.round(2)
+    >>> import numpy as np
+    >>> from flwr_svm import FederatedSVC, GaussianNoise
+    >>> noise = GaussianNoise([0.6, 1.1], epsilon=0.9, delta=0.9)
+    >>> noise.scale.round(2)
     array([0.54, 0.99])
+    >>> noise(np.zeros((3, 2)), np.array([0, 1, 1])).shape
+    (3, 2)
+    >>> clf = FederatedSVC(method="pooling", dp_hook=noise)
     """
 
     sensitivity: Any
@@ -52,11 +67,11 @@ class GaussianNoise:
             )
         if not (isinstance(self.delta, Real) and 0 < self.delta < 1):
             raise ValueError(f"delta must lie between 0 and 1; got {self.delta!r}.")
-        given = np.asarray(self.sensitivity)
+        sensitivity = np.asarray(self.sensitivity)
         if not (
-            given.dtype.kind in "iuf"
-            and given.ndim <= 1
-            and given.size
+            sensitivity.dtype.kind in "iuf"
+            and sensitivity.ndim <= 1
+            and sensitivity.size
             and ((self.scale > 0) & np.isfinite(self.scale)).all()
         ):
             raise ValueError(
@@ -68,8 +83,8 @@ class GaussianNoise:
             raise ValueError(
                 f"rng must be None or a numpy.random.Generator; got {self.rng!r}."
             )
-        # A copy that cannot change after it has been checked.
-        value = tuple(given.tolist()) if given.ndim else given.item()
+        # Keep a copy that cannot change after it has been checked.
+        value = tuple(sensitivity.tolist()) if sensitivity.ndim else sensitivity.item()
         object.__setattr__(self, "sensitivity", value)
 
     @property
@@ -79,13 +94,27 @@ class GaussianNoise:
         return np.asarray(np.multiply(self.sensitivity, factor))
 
     def __call__(self, X: Array, y: Array) -> Array:
+        """Add noise to rows.
+
+        Parameters
+        ----------
+        X : ndarray of shape (n_samples, n_features)
+            The rows that are about to leave.
+        y : ndarray of shape (n_samples,)
+            Their labels. Not used, but part of every hook's signature.
+
+        Returns
+        -------
+        X_noisy : ndarray of shape (n_samples, n_features)
+            A copy of `X`, with noise.
+        """
         check_length(self, np.shape(X)[1])
         rng = np.random.default_rng(self.rng)
         return np.asarray(X + rng.normal(scale=self.scale, size=np.shape(X)))
 
 
 def check_length(noise: GaussianNoise, n_features: int) -> None:
-    """Refuse a sensitivity of the wrong length."""
+    """Raise unless the sensitivity is one number, or one for each feature."""
     if noise.scale.shape not in ((), (n_features,)):
         raise ValueError(
             f"sensitivity has {noise.scale.size} value(s), but the rows have "

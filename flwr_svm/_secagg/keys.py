@@ -1,5 +1,6 @@
 """The public keys that sites offer for a run, and the list that a request carries."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,12 +16,25 @@ from .._protocol.message import (
 )
 
 MAX_SITES = 10_000
-MAX_MASKED_FOLDS = 10  # More would set a site's rows apart.
+MAX_MASKED_FOLDS = 10  # With more, the folds' totals would single out rows.
+_PUBLIC_KEY_BYTES = 32
 
 
 @dataclass(frozen=True)
 class SignedKey:
-    """A site's X25519 key for one run, signed with its identity key."""
+    """A site's X25519 key for one run, signed with its identity key.
+
+    Parameters
+    ----------
+    site : str
+        The site's name.
+    public : bytes
+        The raw public key.
+    max_colluding : int
+        The number of colluding sites that the site's policy allows for.
+    signature : bytes
+        The Ed25519 signature over these three, the run and the roster.
+    """
 
     site: str
     public: bytes
@@ -28,44 +42,58 @@ class SignedKey:
     signature: bytes
 
     def __str__(self) -> str:
-        parts = self.public.hex(), self.max_colluding, self.signature.hex(), self.site
-        return " ".join(map(str, parts))
+        public = self.public.hex()
+        return f"{public} {self.max_colluding} {self.signature.hex()} {self.site}"
 
     @classmethod
     def parse(cls, text: str) -> "SignedKey":
-        try:
+        """Read the line that `str` gives, or raise `MalformedError`."""
+        with suppress(ValueError):
             public, limit, signature, site = text.split(" ", 3)
             key = cls(site, bytes.fromhex(public), int(limit), bytes.fromhex(signature))
-            if len(key.public) == 32 and 0 <= key.max_colluding <= MAX_SITES:
+            has_valid_length = len(key.public) == _PUBLIC_KEY_BYTES
+            if has_valid_length and 0 <= key.max_colluding <= MAX_SITES:
                 return key
-        except ValueError:
-            pass
         raise MalformedError("it holds a key that is not valid")
 
 
 @dataclass(frozen=True)
 class KeyList:
-    """The sites whose masks are to cancel."""
+    """The keys of the sites whose masks are to cancel.
+
+    Parameters
+    ----------
+    run : str
+        The run for which the keys were signed.
+    keys : tuple of SignedKey
+        One for each site, sorted by site.
+    max_colluding : int
+        The most sites that may collude with the server.
+    """
 
     run: str
-    keys: tuple[SignedKey, ...]  # sorted by site
+    keys: tuple[SignedKey, ...]
     max_colluding: int
 
     @property
     def sites(self) -> list[str]:
+        """The sites' names, in the order of `keys`."""
         return [key.site for key in self.keys]
 
     @property
     def n_honest(self) -> int:
+        """The fewest sites that do not collude with the server."""
         return len(self.keys) - self.max_colluding
 
     def to_message(self) -> Message:
+        """Encode the list for a request."""
         lines = "\n".join(map(str, self.keys)).encode()
         keys = np.frombuffer(lines, np.uint8)  # Text would take four bytes a letter.
         return compose(run=self.run, keys=keys, max_colluding=self.max_colluding)
 
     @classmethod
     def from_message(cls, message: Message) -> "KeyList":
+        """Decode a list, without verifying it; see `masks.check_keys`."""
         text = take(message, "keys", UNSIGNED, None).tobytes().decode(errors="replace")
         if text.count("\n") >= MAX_SITES:
             raise MalformedError(f"it lists over {MAX_SITES:,} sites")

@@ -19,18 +19,24 @@ from .keys import KeyList, SignedKey
 
 VERSION = "flwr-svm masks 1"
 
+_LENGTH_BYTES = 8
+_KEY_BYTES = 32
+_NONCE = bytes(16)  # No key is used twice, so the nonce can be fixed.
+_MIN_HONEST_SITES = 2  # The total over one site is that site's own sum.
+
 
 def digest(*fields: str | bytes) -> bytes:
-    """Hash fields with their lengths, so that no two lists of them run together."""
+    """Hash fields with their lengths, so that different lists never hash alike."""
     result = hashlib.sha256()
     for field in fields:
         content = field.encode() if isinstance(field, str) else field
-        result.update(len(content).to_bytes(8))
+        result.update(len(content).to_bytes(_LENGTH_BYTES))
         result.update(content)
     return result.digest()
 
 
 def message_fields(message: Message) -> Iterable[str | bytes]:
+    """Yield each array's name, type, shape and bytes, for `digest`."""
     for name, array in sorted(message.items()):
         yield from (name, array.dtype.str, str(array.shape), array.tobytes())
 
@@ -38,24 +44,52 @@ def message_fields(message: Message) -> Iterable[str | bytes]:
 def signed_key(
     identity: Identity, run: str, secret: X25519PrivateKey, max_colluding: int
 ) -> SignedKey:
+    """Sign a site's public key for one run.
+
+    Parameters
+    ----------
+    identity : Identity
+        The site, with its identity key and its roster.
+    run : str
+        The run's id.
+    secret : X25519PrivateKey
+        The site's private key for this run.
+    max_colluding : int
+        From the site's policy. It is signed too, so that the server cannot lower it.
+
+    Returns
+    -------
+    key : SignedKey
+    """
     public = secret.public_key().public_bytes_raw()
     unsigned = SignedKey(identity.site, public, max_colluding, b"")
-    signature = identity.key.sign(_statement(identity, run, unsigned))
+    signature = identity.key.sign(_signed_content(identity, run, unsigned))
     return SignedKey(identity.site, public, max_colluding, signature)
 
 
 def data_tag(identity: Identity, content: bytes) -> str:
-    """Return a tag that changes with the data, but by which no guess can be tested."""
-    key = _derived(identity.key.private_bytes_raw(), digest(VERSION, "data"))
+    """Return an HMAC of a site's data. Without its key, no guess can be tested."""
+    key = _derive_key(identity.key.private_bytes_raw(), digest(VERSION, "data"))
     tag = hmac.HMAC(key, hashes.SHA256())
     tag.update(content)
     return tag.finalize().hex()
 
 
 def check_keys(identity: Identity, keys: KeyList, max_colluding: int) -> None:
-    """Refuse a list under which the server could learn this site's own sums."""
-    sites, publics = keys.sites, {key.public for key in keys.keys}
-    if sites != sorted(set(sites)) or len(publics) != len(sites):
+    """Refuse a list under which the server could learn this site's own sums.
+
+    Parameters
+    ----------
+    identity : Identity
+        The site, with its own copy of the roster.
+    keys : KeyList
+        The list that the server sent.
+    max_colluding : int
+        From the site's policy.
+    """
+    sites = keys.sites
+    public_keys = {key.public for key in keys.keys}
+    if sites != sorted(set(sites)) or len(public_keys) != len(sites):
         raise RefusalError("the request's keys are out of order, or one comes twice")
     for key in keys.keys:
         if key.site not in identity.roster.keys:
@@ -63,26 +97,42 @@ def check_keys(identity: Identity, keys: KeyList, max_colluding: int) -> None:
                 "the request has a key of a site that is not in its roster"
             )
         try:
-            statement = _statement(identity, keys.run, key)
-            identity.roster.keys[key.site].verify(key.signature, statement)
+            content = _signed_content(identity, keys.run, key)
+            identity.roster.keys[key.site].verify(key.signature, content)
         except InvalidSignature:
             raise RefusalError(
                 f"the key of {key.site!r} is not signed for this run and roster; all "
                 "sites must have the same [sites], test_sites and validators"
             ) from None
-    if keys.max_colluding < max(max_colluding, *(it.max_colluding for it in keys.keys)):
+    strictest = max(max_colluding, *(key.max_colluding for key in keys.keys))
+    if keys.max_colluding < strictest:
         raise RefusalError("the request allows for fewer colluding sites than is asked")
-    if keys.n_honest < 2:
+    if keys.n_honest < _MIN_HONEST_SITES:
         raise RefusalError(
             f"the request has {len(sites)} site(s), but with max_colluding="
-            f"{keys.max_colluding} masks need {keys.max_colluding + 2}"
+            f"{keys.max_colluding} masks need {keys.max_colluding + _MIN_HONEST_SITES}"
         )
 
 
 def shared_secrets(
     site: str, secret: X25519PrivateKey, keys: KeyList
 ) -> dict[str, bytes]:
-    """Return a secret for each peer, and one under `site` that nobody shares."""
+    """Agree on a secret with each other site, by X25519.
+
+    Parameters
+    ----------
+    site : str
+        This site's name.
+    secret : X25519PrivateKey
+        Its private key for this run.
+    keys : KeyList
+        All sites' public keys, once `check_keys` has passed them.
+
+    Returns
+    -------
+    secrets : dict of str to bytes
+        A secret for each other site, and under `site` one that nobody shares.
+    """
     shared = {site: secret.private_bytes_raw()}
     for peer in keys.keys:
         try:
@@ -97,30 +147,43 @@ def shared_secrets(
 def add_masks(
     values: Integers, site: str, secrets: Mapping[str, bytes], binding: bytes
 ) -> None:
-    """Add one stream for each later site, and subtract one for each earlier.
+    """Mask a site's sums in place.
 
-    Sums out of range spoil the total. Were they left out, a server could choose a bound
-    that only one site keeps.
+    The site adds one random stream for each later site, and subtracts one for each
+    earlier site. If its sums are out of range, it also spoils the total. Were such sums
+    just left out, a server could choose a bound that only one site keeps.
+
+    Parameters
+    ----------
+    values : Integers
+        The site's sums.
+    site : str
+        Its name.
+    secrets : dict of str to bytes
+        From `shared_secrets`.
+    binding : bytes
+        A hash of the request. Masks cancel only between sites that have the same one.
     """
-    zeros, stream = bytes(values.n_bytes), bytearray(values.n_bytes)
+    zeros = bytes(values.n_bytes)
+    stream = bytearray(values.n_bytes)
 
     def stream_with(peer: str) -> bytearray:
-        key = _derived(secrets[peer], digest(binding, *sorted([site, peer])))
-        # No key serves twice, so the nonce can be fixed.
-        cipher = Cipher(algorithms.ChaCha20(key, bytes(16)), None)
+        key = _derive_key(secrets[peer], digest(binding, *sorted([site, peer])))
+        cipher = Cipher(algorithms.ChaCha20(key, _NONCE), None)
         cipher.encryptor().update_into(zeros, stream)
         return stream
 
-    if values.is_over:
+    if values.is_out_of_range:
         values.spoil(stream_with(site))
     for peer in secrets.keys() - {site}:
         values.add_stream(stream_with(peer), subtract=peer < site)
 
 
-def _statement(identity: Identity, run: str, key: SignedKey) -> bytes:
-    roster, limit = identity.roster.fingerprint, str(key.max_colluding)
-    return digest(VERSION, roster, run, key.site, key.public, limit)
+def _signed_content(identity: Identity, run: str, key: SignedKey) -> bytes:
+    """Return the bytes that the signature of a `SignedKey` covers."""
+    roster = identity.roster.fingerprint
+    return digest(VERSION, roster, run, key.site, key.public, str(key.max_colluding))
 
 
-def _derived(secret: bytes, info: bytes) -> bytes:
-    return HKDF(hashes.SHA256(), 32, None, info).derive(secret)
+def _derive_key(secret: bytes, info: bytes) -> bytes:
+    return HKDF(hashes.SHA256(), _KEY_BYTES, salt=None, info=info).derive(secret)
