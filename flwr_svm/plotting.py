@@ -1,4 +1,4 @@
-"""Pictures of models and scores. These need the extra `plot` (Matplotlib)."""
+"""Plots of models, scores and reports. These need the extra `plot` (Matplotlib)."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,23 +6,25 @@ from typing import Any
 import numpy as np
 
 from ._report.findings import (
-    CURVES,
-    SOURCES,
-    by_site,
-    curve_names,
+    curve_kinds,
+    labelled_curve,
     main_score,
-    name_of,
+    score_label,
+    site_estimates,
+    site_scores,
 )
 from ._report.report import Report
+from ._report.styles import SOURCE_STYLES, STYLES
 from ._utils.labels import check_labels
 from ._utils.matrices import dense
-from ._utils.typing import StrPath
+from ._utils.typing import Array, StrPath
 from ._utils.validation import check_features
 
 try:
     import matplotlib.pyplot as plt
     from matplotlib.axes import Axes
     from matplotlib.colors import to_rgb
+    from matplotlib.legend import Legend
 except ImportError as error:
     raise ModuleNotFoundError(
         "flwr_svm.plotting needs Matplotlib. Install flwr-svm with the extra 'plot', "
@@ -32,21 +34,11 @@ except ImportError as error:
 
 __all__ = ["plot_curve", "plot_decision_regions", "plot_scores", "plot_sites"]
 
-# Okabe and Ito's colours, which stay distinct under colour blindness. Each class
-# has its own marker as well.
-_COLOURS = (
-    "#0072B2",
-    "#E69F00",
-    "#009E73",
-    "#CC79A7",
-    "#56B4E9",
-    "#D55E00",
-    "#F0E442",
-    "#000000",
-)
-_MARKERS = "o^sDvPX*"
-_DASHES = ("-", "--", ":", "-.")
-_GRID = 400
+_RESOLUTION = 400  # points along each axis, at which the model predicts
+_MARGIN = 0.04  # around the rows, as a share of their range
+_TINT = 0.3  # the share of a class's colour in its region; the rest is white
+_SITE_HEIGHT = 0.7  # the share of a site's row over which its intervals spread
+_SHARE_LIMITS = (-0.01, 1.01)  # They keep a line along the edge visible.
 
 
 def plot_decision_regions(
@@ -57,15 +49,35 @@ def plot_decision_regions(
     Parameters
     ----------
     model : classifier
-        Anything fitted on two features that has `predict` and `classes_`.
-    X, y : array-like of shapes (n_samples, 2) and (n_samples,)
-        The rows to draw, usually test rows. They set the limits of the axes.
+        Anything fitted on two features that has `predict` and `classes_`. It may have
+        up to eight classes.
+    X : array-like of shape (n_samples, 2)
+        The rows to draw, usually test rows. They set the limits of the axes, and a
+        DataFrame's columns name them.
+    y : array-like of shape (n_samples,)
+        The rows' true classes.
     ax : matplotlib Axes, default=None
         Where to draw. None makes a new figure.
     title : str, default=None
-        The title.
+        The title of the axes.
+
+    Returns
+    -------
+    ax : matplotlib Axes
+        The axes with the plot.
+
+    Examples
+    --------
+    >>> import matplotlib.pyplot as plt
+    >>> from sklearn.datasets import make_moons
+    >>> from flwr_svm import FederatedSVC
+    >>> from flwr_svm.plotting import plot_decision_regions
+    >>> X, y = make_moons(100, noise=0.2, random_state=0)
+    >>> clf = FederatedSVC(n_sites=2).fit(X, y)
+    >>> ax = plot_decision_regions(clf, X, y, title="Two sites")
+    >>> plt.close(ax.figure)
     """
-    names = getattr(X, "columns", ["Feature 1", "Feature 2"])
+    feature_names = getattr(X, "columns", ["Feature 1", "Feature 2"])
     X = dense(check_features(X))
     y = check_labels(y, len(X)).values()
     if X.shape[1] != 2:
@@ -74,33 +86,24 @@ def plot_decision_regions(
             "features. Train on two, for example after PCA."
         )
     classes = np.union1d(check_labels(model.classes_, len(model.classes_)).classes, y)
-    if len(classes) > len(_COLOURS):
+    if len(classes) > len(STYLES):
         raise ValueError(
-            f"There are {len(classes)} classes, but only {len(_COLOURS)} colours can "
+            f"There are {len(classes)} classes, but only {len(STYLES)} colours can "
             "be told apart. Draw a model of fewer classes."
         )
-    ax = _axes(ax, title)
-
-    pad = 0.04 * np.where(np.ptp(X, axis=0) > 0, np.ptp(X, axis=0), 1)
-    (left, bottom), (right, top) = X.min(axis=0) - pad, X.max(axis=0) + pad
-    grid = np.meshgrid(np.linspace(left, right, _GRID), np.linspace(bottom, top, _GRID))
-    predicted = model.predict(np.column_stack([axis.ravel() for axis in grid]))
-    codes = classes.searchsorted(predicted).reshape(_GRID, _GRID)
-    tints = 0.7 + 0.3 * np.array([to_rgb(colour) for colour in _COLOURS])
-    ax.imshow(
-        tints[codes], origin="lower", extent=(left, right, bottom, top), aspect="auto"
-    )
+    ax = _make_axes(ax, title)
+    _shade_regions(ax, model, X, classes)
     handles = [
         ax.scatter(
             X[y == label, 0],
             X[y == label, 1],
             s=12,
-            color=colour,
-            marker=marker,
+            color=style.colour,
+            marker=style.marker,
             edgecolors="white",
             linewidths=0.3,
         )
-        for label, colour, marker in zip(classes, _COLOURS, _MARKERS, strict=False)
+        for label, style in zip(classes, STYLES, strict=False)
     ]
     legend = ax.legend(
         handles,
@@ -111,10 +114,9 @@ def plot_decision_regions(
         frameon=False,
         markerscale=2,
     )
-    for text in legend.get_texts():
-        text.set_parse_math(False)
-    ax.set_xlabel(str(names[0]), parse_math=False)
-    ax.set_ylabel(str(names[1]), parse_math=False)
+    _keep_text_literal(legend)
+    ax.set_xlabel(str(feature_names[0]), parse_math=False)
+    ax.set_ylabel(str(feature_names[1]), parse_math=False)
     return ax
 
 
@@ -129,22 +131,34 @@ def plot_scores(
 
     Parameters
     ----------
-    scores : mapping of str to float
+    scores : dict of str to float
         Each model's name and its score, which is at most 1.
     ax : matplotlib Axes, default=None
         Where to draw. None makes a new figure.
     title : str, default=None
-        The title.
+        The title of the axes.
     metric : str, default="Macro F1"
-        The name of the score.
+        The name of the score, for the x axis.
+
+    Returns
+    -------
+    ax : matplotlib Axes
+        The axes with the plot.
+
+    Examples
+    --------
+    >>> import matplotlib.pyplot as plt
+    >>> from flwr_svm.plotting import plot_scores
+    >>> ax = plot_scores({"One site": 0.71, "Federated": 0.84}, metric="Accuracy")
+    >>> plt.close(ax.figure)
     """
-    ax = _axes(ax, title)
-    places = np.arange(len(scores))
-    bars = ax.barh(places, list(scores.values()), height=0.6, color=_COLOURS[0])
+    ax = _make_axes(ax, title)
+    values = list(scores.values())
+    rows = np.arange(len(scores))
+    bars = ax.barh(rows, values, height=0.6, color=STYLES[0].colour)
     ax.bar_label(bars, fmt="%.3f", padding=3)
-    ax.set_yticks(places, list(scores), parse_math=False)
-    ax.set_ylim(len(scores) - 0.5, -0.5)
-    ax.set_xlim(min(0, *scores.values(), 0), 1)
+    _label_rows(ax, list(scores))
+    ax.set_xlim(min([0, *values]), 1)
     ax.set_xlabel(metric, parse_math=False)
     ax.spines[["top", "right"]].set_visible(False)
     return ax
@@ -153,44 +167,66 @@ def plot_scores(
 def plot_curve(
     report: Report | StrPath, kind: str = "roc", *, ax: Axes | None = None
 ) -> Axes:
-    """Draw one of a report's curves, as its page does.
+    """Draw one of a report's curves, as report.html does.
 
     Parameters
     ----------
-    report : Report, or the path of a report.json
-        From a run with test rows or `validation="cv"`.
+    report : Report, str or path-like
+        The report, or the path of its report.json, of a run with test rows or
+        `validation="cv"`.
     kind : {"roc", "precision_recall", "calibration", "agreement"}, default="roc"
-        "calibration" needs a run with `probability=True`. "agreement" is the one curve
-        of regression: observed against predicted values.
+        "calibration" needs a run with the option `probability`. "agreement" is the one
+        curve of regression: observed against predicted values.
     ax : matplotlib Axes, default=None
         Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    ax : matplotlib Axes
+        The axes with the plot. With over two classes it has a line for each, up to six.
+
+    Examples
+    --------
+    >>> import matplotlib.pyplot as plt
+    >>> from sklearn.datasets import make_moons
+    >>> from flwr_svm import FederatedSVC
+    >>> from flwr_svm.plotting import plot_curve
+    >>> X, y = make_moons(100, noise=0.3, random_state=0)
+    >>> clf = FederatedSVC(n_sites=2, validation="cv").fit(X, y)
+    >>> ax = plot_curve(clf.report_, "roc")
+    >>> ax.get_ylabel()
+    'Sensitivity for 1'
+    >>> plt.close(ax.figure)
     """
-    report = _opened(report)
-    curves = report.curves
-    if kind not in (known := [it for it in CURVES if it in curves]):
+    report = _as_report(report)
+    kinds = curve_kinds(report)
+    if kind not in kinds:
         raise ValueError(
-            f"The report has the curves {known}, but not {kind!r}. Curves need test "
+            f"The report has the curves {kinds}, but not {kind!r}. Curves need test "
             "rows or validation='cv', and 'calibration' needs probability=True too."
         )
-    title, across, up = curve_names(report, kind)
-    ax = _axes(ax, title)
-    if kind != "precision_recall":
-        start = next(iter(curves[kind].values()))["x"][0]
+    curve = labelled_curve(report, kind)
+    series = report.curves[kind]
+    ax = _make_axes(ax, curve.title)
+    if curve.has_diagonal:
+        # Through a point of the data, so that the line does not widen the limits.
+        start = next(iter(series.values()))["x"][0]
         ax.axline((start, start), slope=1, color="0.7", linewidth=1)
-    for place, (label, points) in enumerate(curves[kind].items()):
-        marker = _MARKERS[place] if kind in ("calibration", "agreement") else ""
-        style: dict[str, Any] = {
-            "color": _COLOURS[place],
-            "linestyle": _DASHES[place % len(_DASHES)],
-        }
-        ax.plot(points["x"], points["y"], marker=marker, label=f" {label}", **style)
-    ax.set_xlabel(across, parse_math=False)
-    ax.set_ylabel(up, parse_math=False)
-    if kind != "agreement":
-        ax.set(xlim=(-0.01, 1.01), ylim=(-0.01, 1.01), aspect="equal")
-    if len(curves[kind]) > 1:
-        for text in ax.legend(frameon=False).get_texts():
-            text.set_parse_math(False)
+    for (label, points), style in zip(series.items(), STYLES, strict=False):
+        ax.plot(
+            points["x"],
+            points["y"],
+            color=style.colour,
+            marker=style.marker if curve.has_markers else "",
+            dashes=style.dashes,
+            label=f" {label}",  # Matplotlib would hide a label that begins with "_".
+        )
+    ax.set_xlabel(curve.x_label, parse_math=False)
+    ax.set_ylabel(curve.y_label, parse_math=False)
+    if curve.is_of_class:
+        ax.set(xlim=_SHARE_LIMITS, ylim=_SHARE_LIMITS, aspect="equal")
+    if len(series) > 1:
+        _keep_text_literal(ax.legend(frameon=False))
     ax.spines[["top", "right"]].set_visible(False)
     return ax
 
@@ -198,51 +234,101 @@ def plot_curve(
 def plot_sites(
     report: Report | StrPath, metric: str | None = None, *, ax: Axes | None = None
 ) -> Axes:
-    """Draw a forest plot: each site's score and its interval, alone and federated.
+    """Draw a forest plot: each site's score with its 95% interval.
+
+    A site has a point for each source that the report has: alone, federated, left out,
+    and on its own test rows.
 
     Parameters
     ----------
-    report : Report, or the path of a report.json
-        From a run with `validation`, or with test rows at the sites.
+    report : Report, str or path-like
+        The report, or the path of its report.json, of a run with `validation` or with
+        test rows at the sites.
     metric : str, default=None
-        A key of `report_.metrics`. None stands for "roc_auc", if the sites have one.
+        A score's name, as in `Report.metrics`. None stands for the first of "roc_auc",
+        "accuracy", "rmse" and "outlier_share" that the sites have.
     ax : matplotlib Axes, default=None
         Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    ax : matplotlib Axes
+        The axes with the plot.
+
+    Examples
+    --------
+    >>> import matplotlib.pyplot as plt
+    >>> from sklearn.datasets import make_moons
+    >>> from flwr_svm import FederatedSVC
+    >>> from flwr_svm.plotting import plot_sites
+    >>> X, y = make_moons(150, noise=0.3, random_state=0)
+    >>> clf = FederatedSVC(n_sites=3, validation="each-site-alone", random_state=0)
+    >>> ax = plot_sites(clf.fit(X, y).report_, "accuracy")
+    >>> [line.get_label() for line in ax.lines]
+    ['Alone', 'Federated']
+    >>> plt.close(ax.figure)
     """
-    report = _opened(report)
-    sites, metric = by_site(report), metric or main_score(report)
-    points: dict[str, list[tuple[float, ...]]] = {}
-    for row, own in enumerate(sites.values()):
-        for it in own:
-            found = points.setdefault(it.source, [])
-            found += [(row, *point)] if (point := it.point(metric)) else []
-    if not any(points.values()):
+    report = _as_report(report)
+    sites = site_scores(report)
+    metric = metric or main_score(sites)
+    estimates = site_estimates(sites, metric)
+    if not any(estimates.values()):
         raise ValueError(
             f"No site in the report has the score {metric!r}. Scores by site need "
             "validation, or test rows at the sites, in a run without masks."
         )
-    ax = _axes(ax, None)
-    for place, (source, found) in enumerate(points.items()):
-        rows, values, low, high = np.reshape(found, (-1, 4)).T
-        rows = rows + 0.7 * ((place + 0.5) / len(points) - 0.5)
-        style = SOURCES.index(source)
-        ax.hlines(rows, low, high, color=_COLOURS[style])
-        ax.plot(values, rows, _MARKERS[style], color=_COLOURS[style], label=source)
-    ax.set_yticks(range(len(sites)), list(sites), parse_math=False)
-    ax.set_xlabel(name_of(_opened(report), metric), parse_math=False)
-    ax.set(ylim=(len(sites) - 0.5, -0.5))
+    ax = _make_axes(ax, title=None)
+    for index, (source, by_site) in enumerate(estimates.items()):
+        offset = _SITE_HEIGHT * ((index + 0.5) / len(estimates) - 0.5)
+        rows = np.array(list(by_site)) + offset
+        values, low, high = np.reshape(list(by_site.values()), (-1, 3)).T
+        style = SOURCE_STYLES[source]
+        ax.hlines(rows, low, high, color=style.colour)
+        ax.plot(values, rows, style.marker, color=style.colour, label=source)
+    _label_rows(ax, list(sites))
+    ax.set_xlabel(score_label(report, metric), parse_math=False)
     ax.legend(frameon=False, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
     ax.spines[["top", "right"]].set_visible(False)
     return ax
 
 
-def _opened(report: Report | StrPath) -> Report:
+def _as_report(report: Report | StrPath) -> Report:
     return report if isinstance(report, Report) else Report.load(report)
 
 
-def _axes(ax: Axes | None, title: str | None) -> Axes:
+def _make_axes(ax: Axes | None, title: str | None) -> Axes:
+    """Return `ax`, or the axes of a new figure, with the title set."""
     if ax is None:
-        ax = plt.subplots(layout="constrained")[1]
+        _, ax = plt.subplots(layout="constrained")
     if title is not None:
         ax.set_title(title, parse_math=False)
     return ax
+
+
+def _shade_regions(ax: Axes, model: Any, X: Array, classes: Array) -> None:
+    """Fill the rectangle around `X` with a tint of the predicted class's colour."""
+    spread = np.ptp(X, axis=0)
+    margin = _MARGIN * np.where(spread > 0, spread, 1)
+    left, bottom = X.min(axis=0) - margin
+    right, top = X.max(axis=0) + margin
+    xx, yy = np.meshgrid(
+        np.linspace(left, right, _RESOLUTION), np.linspace(bottom, top, _RESOLUTION)
+    )
+    predicted = model.predict(np.column_stack([xx.ravel(), yy.ravel()]))
+    codes = classes.searchsorted(predicted).reshape(xx.shape)
+    tints = 1 - _TINT + _TINT * np.array([to_rgb(style.colour) for style in STYLES])
+    ax.imshow(
+        tints[codes], origin="lower", extent=(left, right, bottom, top), aspect="auto"
+    )
+
+
+def _label_rows(ax: Axes, names: list[str]) -> None:
+    """Name the rows 0, 1, ... of the y axis, from the top down."""
+    ax.set_yticks(range(len(names)), names, parse_math=False)
+    ax.set_ylim(len(names) - 0.5, -0.5)
+
+
+def _keep_text_literal(legend: Legend) -> None:
+    """Stop Matplotlib from reading dollar signs in class names as mathematics."""
+    for text in legend.get_texts():
+        text.set_parse_math(False)

@@ -1,3 +1,5 @@
+"""The Matplotlib plots."""
+
 import importlib
 import io
 import sys
@@ -9,7 +11,7 @@ from matplotlib.figure import Figure
 from sklearn.svm import SVC
 
 from flwr_svm import FederatedSVC
-from flwr_svm.plotting import plot_decision_regions, plot_scores, plot_sites
+from flwr_svm.plotting import plot_curve, plot_decision_regions, plot_scores, plot_sites
 
 
 def test_regions_are_shaded_like_their_classs_points():
@@ -36,6 +38,18 @@ def test_scores_become_labelled_bars():
     assert [label.get_text() for label in ax.get_yticklabels()] == ["central", "noisy"]
 
 
+def test_a_curve_has_a_distinct_line_for_each_class():
+    report = FederatedSVC(n_sites=2, validation="cv").fit(*blobs(200, 3)).report_
+    ax = plot_curve(report, "precision_recall", ax=Figure().subplots())
+    ax.figure.savefig(io.BytesIO())
+    curves = report.curves["precision_recall"].values()
+    for line, points in zip(ax.lines, curves, strict=True):
+        assert line.get_ydata().tolist() == points["y"]
+    assert len({line.get_color() for line in ax.lines}) == 3
+    with pytest.raises(ValueError, match="but not 'calibration'"):
+        plot_curve(report, "calibration")
+
+
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
     monkeypatch.delitem(sys.modules, "flwr_svm.plotting")
@@ -47,7 +61,10 @@ def test_a_kind_of_score_looks_the_same_in_every_forest_plot():
     def styles(validation):
         report = FederatedSVC(n_sites=2, validation=validation).fit(*blobs(200)).report_
         lines = plot_sites(report, ax=Figure().subplots()).lines
-        return {it.get_label(): (it.get_color(), it.get_marker()) for it in lines}
+        return {
+            line.get_label(): (line.get_color(), line.get_marker()) for line in lines
+        }
 
-    some, every = styles("leave-one-site-out"), styles(["cv", "leave-one-site-out"])
+    some = styles("leave-one-site-out")
+    every = styles(["cv", "leave-one-site-out"])
     assert some["Left out"] == every["Left out"] != every["Federated"]

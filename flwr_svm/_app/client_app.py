@@ -11,26 +11,27 @@ from .node import log_for, real_client
 
 
 def client_fn(context: Context) -> SVMClient:
+    """Build the node's client, anew for each message."""
     # Flower's Simulation Engine sets these two keys, and no others.
-    is_simulated = set(context.node_config) == {"partition-id", "num-partitions"}
-    return (_simulated_client if is_simulated else real_client)(context)
+    if set(context.node_config) == {"partition-id", "num-partitions"}:
+        return _simulated_client(context)
+    return real_client(context)
 
 
 def _simulated_client(context: Context) -> SVMClient:
-    # A real site starts often, and needs none of this.
+    # These imports are slow, and a real site starts a process for every message.
     from .._simulation.made_up import made_up_policy
     from .task import load_site_rows, simulated_study
 
+    config = context.run_config
     index = int(context.node_config["partition-id"])
     n_sites = int(context.node_config["num-partitions"])
-    X, y, name = load_site_rows(context.run_config, index, n_sites, log_for(context))
-    noise = noise_from(context.run_config)
-    policy = simulated_policy(privacy_from(context.run_config))
-    if context.run_config.get("secure-aggregation") is True:
-        policy = made_up_policy(
-            policy, simulated_study(context.run_config, n_sites), name
-        )
-    if context.run_config.get("model-file"):
+    X, y, name = load_site_rows(config, index, n_sites, log_for(context))
+    noise = noise_from(config)
+    policy = simulated_policy(privacy_from(config))
+    if config.get("secure-aggregation") is True:
+        policy = made_up_policy(policy, simulated_study(config, n_sites), name)
+    if config.get("model-file"):
         return SVMClient(
             None, None, name, state=context.state, eval_set=(X, y), policy=policy
         )

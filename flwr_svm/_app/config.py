@@ -21,7 +21,8 @@ if TYPE_CHECKING:
     from .._io.reader import Reader
 
 
-def number(config: Config, key: str) -> float:
+def number_from(config: Config, key: str) -> float:
+    """Return the value of a key, which must be a number."""
     value = config[key]
     if isinstance(value, bool) or not isinstance(value, int | float):
         raise ValueError(f"{key} must be a number, without quotes; got {value!r}.")
@@ -31,12 +32,18 @@ def number(config: Config, key: str) -> float:
 def options_from(config: Config, preprocess: bool) -> dict[str, Any]:
     """Return the strategy's arguments that say what to train."""
     values = given(config, RUN_FLAGS | ESTIMATOR_FLAGS | TUNING_FLAGS)
-    others = {"privacy": privacy_from(config), "study": study_from(config)}
-    return vars(settings.options_from(values, "", preprocess=preprocess, **others))
+    options = settings.options_from(
+        values,
+        prefix="",
+        preprocess=preprocess,
+        privacy=privacy_from(config),
+        study=study_from(config),
+    )
+    return vars(options)
 
 
 def noise_from(config: Config) -> GaussianNoise | None:
-    """Build the hook, if there is one. No key seeds it: the server must not."""
+    """Build the `dp_hook`, if any. It has no seed, which the server would know."""
     sensitivity = config["noise-sensitivity"]
     if sensitivity == "none":
         return None
@@ -70,7 +77,7 @@ def reader_from(config: Config, log: Callable[[str], None]) -> "Reader":
 
 
 def paths_from(config: Config, key: str) -> list[Path]:
-    """Read a list of files. The app does not run in the user's folder."""
+    """Return a key's files. Paths must be absolute, as the app runs elsewhere."""
     paths = [Path(name).expanduser() for name in split_names(str(config.get(key, "")))]
     for path in paths:
         if not path.is_absolute() or not path.is_file():
@@ -82,16 +89,20 @@ def paths_from(config: Config, key: str) -> list[Path]:
 
 
 def privacy_from(config: Config) -> Privacy | None:
+    """Read the budget from the privacy file or, for "private", the study file."""
     path = _path_from(config, "privacy-file")
-    if config["method"] == "private":
-        path = path or _path_from(config, "study-file")
+    if path is None and config["method"] == "private":
+        path = _path_from(config, "study-file")
     return read_privacy(config["method"], path, "study-file or privacy-file")
 
 
 def study_from(config: Config) -> Path | None:
-    paths = (_path_from(config, key) for key in ("study-file", "privacy-file"))
-    return settings.study_path(*paths)
+    """Return the path of the file that serves as the study file, if there is one."""
+    study = _path_from(config, "study-file")
+    privacy = _path_from(config, "privacy-file")
+    return settings.study_path(study, privacy)
 
 
 def _path_from(config: Config, key: str) -> Path | None:
-    return next(iter(paths_from(config, key)), None)
+    paths = paths_from(config, key)
+    return paths[0] if paths else None

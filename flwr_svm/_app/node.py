@@ -14,11 +14,12 @@ _HAS_READ = "flwr-svm.has-read"
 
 
 def real_client(context: Context) -> SVMClient:
-    site, run = NodeConfig(context.node_config), context.run_config
-    has_label = (
-        run["label"] or run.get("study-file") or run["estimator"] == "OneClassSVM"
-    )
-    if not has_label:  # The server has a built-in set.
+    """Build the client of a site that reads its own files, under its own policy."""
+    site = NodeConfig(context.node_config)
+    run = context.run_config
+    needs_label = run["estimator"] != "OneClassSVM"
+    if needs_label and not run["label"] and not run.get("study-file"):
+        # The server would take the run to be on a built-in data set.
         raise RefusalError("it has a table of its own, so run config must set label")
     X, y, eval_set = site.rows(run, log_for(context))
     return SVMClient(
@@ -34,7 +35,10 @@ def real_client(context: Context) -> SVMClient:
 
 
 def log_for(context: Context) -> Callable[[str], None]:
-    """A site reads its table for every message, but logs the notes once a run."""
+    """Return the log for notes on a table: silent after a run's first message.
+
+    A site reads its table again for every message.
+    """
     if _HAS_READ in context.state:
         return lambda line: None
     context.state[_HAS_READ] = ConfigRecord()

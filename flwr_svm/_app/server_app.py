@@ -16,39 +16,45 @@ from .._utils.validation import NO_WEIGHTS, check_count, check_fraction, check_s
 from .config import noise_from, options_from, paths_from
 from .task import has_tables, load_test_rows, may_have_tables, simulated_study
 
+_POLL_SECONDS = 0.5
+_MAX_POLLS = 58
+
 app = ServerApp()
 
 
 def strategy_from(
     config: Config, checkpoint: Path | None = None, model: Model | None = None
 ) -> FedSVM:
-    """With a `model`, the sites only score it."""
+    """Check run config, and build the strategy that it describes.
+
+    Parameters
+    ----------
+    config : dict
+        The run config.
+    checkpoint : Path, default=None
+        The file in which the run saves its state, and from which it resumes.
+    model : Model, default=None
+        A saved model. If it is given, the sites only score it.
+
+    Returns
+    -------
+    strategy : FedSVM
+    """
     eval_set = load_test_rows(config)
-    if model and config["test-file"]:
-        raise ValueError(
-            "model-file scores the sites' rows, and so takes no test-file. For that "
-            "file, use flwr-svm evaluate."
-        )
-    if (
-        model
-        and (kind := model._svm.params.kind.__name__) not in ("SVC", "NuSVC")
-        and config["estimator"] != kind
-    ):
-        raise ValueError(
-            f"model-file holds a model of {kind}, and the sites must know that to read "
-            f"their tables. Set estimator={kind!r}."
-        )
+    if model:
+        _check_can_score(config, model)
     if config["weight"] and config["method"] == "private":
         raise ValueError(f"{NO_WEIGHTS}.")
     noise = noise_from(config)
-    if noise and eval_set and not has_tables(config):  # Sites refuse less legibly.
+    if noise and eval_set and not has_tables(config):
+        # The sites would refuse too, but with a less helpful message.
         check_length(noise, eval_set[0].shape[1])
     preprocess = config["preprocess"]
-    options = options_from(
-        config, may_have_tables(config) if preprocess == "auto" else preprocess
-    )
+    if preprocess == "auto":
+        preprocess = may_have_tables(config)
+    options = options_from(config, preprocess)
     if options["secure_aggregation"] and _is_simulated(config):
-        options["study"] = simulated_study(config, 0)
+        options["study"] = simulated_study(config, n_sites=0)
     if model:
         options |= {"method": "sums", "estimator": None, "tune": False, "privacy": None}
     strategy = FedSVM(
@@ -65,47 +71,78 @@ def strategy_from(
     return strategy
 
 
+def _check_can_score(config: Config, model: Model) -> None:
+    """Raise if run config does not suit scoring this saved model."""
+    if config["test-file"]:
+        raise ValueError(
+            "model-file scores the sites' rows, and so takes no test-file. For that "
+            "file, use flwr-svm evaluate."
+        )
+    kind = model._svm.params.kind.__name__
+    if kind not in ("SVC", "NuSVC") and config["estimator"] != kind:
+        raise ValueError(
+            f"model-file holds a model of {kind}, and the sites must know that to read "
+            f"their tables. Set estimator={kind!r}."
+        )
+
+
 def _is_simulated(config: Config) -> bool:
+    """Return whether run config gives the sites their rows, as files or built in."""
     return bool(config["files"]) or not has_tables(config)
 
 
 def _count_nodes(grid: Grid) -> int:
-    """Count the nodes once no more appear, as simulated ones do one by one."""
-    counts = [-1, len(list(grid.get_node_ids()))]
-    while (counts[-1] > counts[-2] or not counts[-1]) and len(counts) < 60:
-        time.sleep(0.5)
-        counts.append(len(list(grid.get_node_ids())))
-    return counts[-1]
+    """Count the nodes once no more appear. Simulated ones appear one by one."""
+    n_nodes = len(list(grid.get_node_ids()))
+    for _ in range(_MAX_POLLS):
+        time.sleep(_POLL_SECONDS)
+        n_before = n_nodes
+        n_nodes = len(list(grid.get_node_ids()))
+        if 0 < n_nodes <= n_before:
+            break
+    return n_nodes
+
+
+def _wait_for_simulated_nodes(grid: Grid, config: Config) -> None:
+    """Wait for all nodes, and raise unless several files have one node each."""
+    n_files = len(paths_from(config, "files"))
+    n_nodes = _count_nodes(grid)
+    if n_files > 1 and n_nodes != n_files:
+        raise ValueError(
+            f"files names {n_files} files, but there are {n_nodes} nodes, and each "
+            f"file is one site. Set num-supernodes={n_files}."
+        )
 
 
 @app.main()
 def main(grid: Grid, context: Context) -> None:
+    """Train, or score the model in `model-file`, and write the results to `out-dir`."""
     config = context.run_config
     timeout = check_seconds(config["round-timeout"], "round-timeout")
     out_dir = Path(str(config["out-dir"])).expanduser().resolve()
-    saved = [load_model(path) for path in paths_from(config, "model-file")[:1]]
-    prepare_folder(out_dir, has_model=not saved)
+    model_files = paths_from(config, "model-file")
+    saved_model = load_model(model_files[0]) if model_files else None
+    is_training = saved_model is None
+    prepare_folder(out_dir, has_model=is_training)
     checkpoint = out_dir / "checkpoint.npz"
-    strategy = strategy_from(config, None if saved else checkpoint, *saved)
+    strategy = strategy_from(config, checkpoint if is_training else None, saved_model)
 
-    n_files = len(paths_from(config, "files"))
     if _is_simulated(config):
-        n_nodes = _count_nodes(grid)
-        if n_files > 1 and n_nodes != n_files:
-            raise ValueError(
-                f"files names {n_files} files, but there are {n_nodes} nodes, and each "
-                f"file is one site. Set num-supernodes={n_files}."
-            )
+        _wait_for_simulated_nodes(grid, config)
     strategy.start(grid, timeout=timeout)
 
     report = strategy.report_
-    report.settings["run_config"] = {k: v for k, v in config.items() if v != ""}
-    save_results(out_dir, None if saved else strategy.model_, report)
-    for line in str(report).splitlines()[1:]:
+    report.settings["run_config"] = {
+        key: value for key, value in config.items() if value != ""
+    }
+    save_results(out_dir, strategy.model_ if is_training else None, report)
+    for line in str(report).splitlines()[1:]:  # The strategy has logged the status.
         logger.info(line)
     if report.method == "exact" and (report.missing_sites or not report.converged):
         logger.info("A new run with this out-dir will resume from %s", checkpoint.name)
-    elif not saved:
+    elif is_training:
         checkpoint.unlink(missing_ok=True)
-    files = "model.npz, " * (not saved) + "report.json and report.html"
+    files = "report.json and report.html"
+    if is_training:
+        files = f"model.npz, {files}"
     logger.info("Wrote %s to %s", files, out_dir)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, lru_cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from .._config.settings import Config, check_choice, estimator_name, given
 from .._config.study import Study
 from .._flower import logger
 from .._preprocessing.eval_set import EvalSets
+from .._preprocessing.table import Table
 from .._protocol.message import RefusalError
 from .._simulation.splits import (
     dirichlet_split,
@@ -31,25 +33,33 @@ from .._simulation.splits import (
 )
 from .._utils.typing import Array
 from .._utils.validation import check_count
-from .config import number, paths_from, reader_from, study_from
+from .config import number_from, paths_from, reader_from, study_from
+
+_SPLITS = ("iid", "dirichlet", "one-class")
+_LOADERS = {
+    "breast-cancer": load_breast_cancer,
+    "digits": load_digits,
+    "diabetes": load_diabetes,
+}
+_TEST_SHARE = 0.2
 
 
 def has_tables(config: Config) -> bool:
-    """Tell users' tables from a built-in set, which has no use for `label`."""
+    """Return whether the run is on users' tables, and not on a built-in data set."""
     return bool(config["label"] or config["files"] or config.get("study-file"))
 
 
 def may_have_tables(config: Config) -> bool:
-    """Real sites can train `OneClassSVM` with no `label`."""
+    """Like `has_tables`, but allow for `OneClassSVM`, which needs no `label`."""
     return has_tables(config) or config["estimator"] == "OneClassSVM"
 
 
 def load_test_rows(config: Config) -> Any:
     """Return the server's test rows, having checked the keys that the sites read."""
-    data = _data_keys(config)
+    dataset, seed = _check_data_keys(config)
     if not may_have_tables(config):
-        _, X, _, y = _load(*data)
-        return X, y
+        _, X_test, _, y_test = _load_dataset(dataset, seed)
+        return X_test, y_test
     reader = reader_from(config, logger.warning)
     return EvalSets(reader.each(reader.test_rows, paths_from(config, "test-file")))
 
@@ -60,70 +70,118 @@ def load_site_rows(
     n_sites: int,
     log: Callable[[str], None] = logger.warning,
 ) -> tuple[Any, Array, str]:
-    """Return a simulated site's rows, labels and name."""
-    name, seed = _data_keys(config)
+    """Load the training rows of one simulated site.
+
+    With several `files`, each is a site. One file, or a built-in data set, is split.
+
+    Parameters
+    ----------
+    config : dict
+        The run config.
+    index : int
+        The site's index, from 0.
+    n_sites : int
+        The number of sites.
+    log : callable, default=logger.warning
+        Called with the text of each note on a table.
+
+    Returns
+    -------
+    X : Table, or ndarray of shape (n_samples, n_features)
+        The site's features.
+    y : ndarray of shape (n_samples,)
+        Its labels.
+    name : str
+        Its name.
+    """
+    dataset, seed = _check_data_keys(config)
     paths = paths_from(config, "files")
     X: Any
+    if len(paths) > 1:
+        X, y = _read_table(config, paths[index], log)
+        return X, y, file_site_names(paths)[index]
     if paths:
-        reader, path = reader_from(config, log), paths[index if len(paths) > 1 else 0]
-        is_private = config["method"] == "private"
-        X, y, *_ = (reader.per_record_rows if is_private else reader.training_rows)(
-            path
-        )
-        if len(paths) > 1:
-            return X, y, file_site_names(paths)[index]
+        X, y = _read_table(config, paths[0], log)
         X = replace(X, is_part=True)
     elif has_tables(config):
         raise RefusalError(
             "it is simulated, so with label or study-file, run config must set files"
         )
     else:
-        X, _, y, _ = _load(name, seed)
-    if config["split"] == "iid" or n_sites == 1:
-        sites = iid_split(len(y), n_sites, seed)
-    elif config["split"] == "dirichlet":
-        sites = dirichlet_split(y, n_sites, number(config, "dirichlet-alpha"), seed)
-    else:
-        sites = one_class_split(y, n_sites, seed)
-    rows = np.flatnonzero(sites == index)
+        X, _, y, _ = _load_dataset(dataset, seed)
+    rows = np.flatnonzero(_split(config, y, n_sites, seed) == index)
     return X[rows], y[rows], site_name(index, n_sites)
 
 
+def _read_table(
+    config: Config, path: Path, log: Callable[[str], None]
+) -> tuple[Table, Array]:
+    reader = reader_from(config, log)
+    if config["method"] == "private":
+        return reader.per_record_rows(path)
+    X, y, _ = reader.training_rows(path)
+    return X, y
+
+
+def _split(config: Config, y: Array, n_sites: int, seed: int) -> Array:
+    """Return the index of each row's site, of shape (n_samples,)."""
+    if config["split"] == "iid" or n_sites == 1:
+        return iid_split(len(y), n_sites, seed)
+    if config["split"] == "dirichlet":
+        return dirichlet_split(y, n_sites, number_from(config, "dirichlet-alpha"), seed)
+    return one_class_split(y, n_sites, seed)
+
+
 def simulated_study(config: Config, n_sites: int) -> Study:
-    """Return the study of a masked simulation: with keys, and lists from the data."""
-    return _simulated_study(tuple(sorted(config.items())), n_sites)
+    """Make up the study that a simulation with secure aggregation needs.
+
+    Parameters
+    ----------
+    config : dict
+        The run config. Classes and categories that its study lacks come from the data.
+    n_sites : int
+        The number of sites, which get made-up keys. The server needs no roster, and
+        gives 0.
+
+    Returns
+    -------
+    study : Study
+    """
+    return _cached_study(tuple(sorted(config.items())), n_sites)
 
 
 @lru_cache(maxsize=2)
-def _simulated_study(items: tuple[tuple[str, Any], ...], n_sites: int) -> Study:
+def _cached_study(items: tuple[tuple[str, Any], ...], n_sites: int) -> Study:
     from .._simulation.made_up import made_up_study
 
     config = dict(items)
     paths = paths_from(config, "files")
-    names = [site_name(index, n_sites) for index in range(n_sites)]
-    names = file_site_names(paths) if len(paths) > 1 and n_sites else names
+    if len(paths) > 1 and n_sites:
+        names = file_site_names(paths)
+    else:
+        names = [site_name(index, n_sites) for index in range(n_sites)]
+    # A private run may take no fact from the data.
+    n_tables = 0 if config["method"] == "private" else max(1, len(paths))
     tables = (
-        load_site_rows(config, index, 1, lambda line: None)[:2]
-        for index in range(0 if config["method"] == "private" else max(1, len(paths)))
+        load_site_rows(config, index, n_sites=1, log=lambda line: None)[:2]
+        for index in range(n_tables)
     )
-    return made_up_study(
-        Study.of(study_from(config)),
-        names,
-        tables,
-        getattr(svm, estimator_name(given(config, ESTIMATOR_FLAGS)))(),
-    )
+    study = Study.of(study_from(config))
+    svm_class = getattr(svm, estimator_name(given(config, ESTIMATOR_FLAGS)))
+    return made_up_study(study, names, tables, svm_class())
 
 
-def _data_keys(config: Config) -> tuple[str, int]:
-    check_choice(config, "split", ("iid", "dirichlet", "one-class"))
-    name = check_choice(
-        config, "dataset", ("tutorial", "breast-cancer", "digits", "diabetes")
-    )
-    return name, check_count(config["seed"], "seed", least=0)
+def _check_data_keys(config: Config) -> tuple[str, int]:
+    """Check `split`, `dataset` and `seed`, and return the last two."""
+    check_choice(config, "split", _SPLITS)
+    dataset = check_choice(config, "dataset", ("tutorial", *_LOADERS))
+    seed = check_count(config["seed"], "seed", least=0)
+    return dataset, seed
 
 
 @cache
-def _load(name: str, seed: int) -> tuple[Array, Array, Array, Array]:
+def _load_dataset(name: str, seed: int) -> tuple[Array, Array, Array, Array]:
+    """Return a built-in data set as `X_train, X_test, y_train, y_test`."""
     if name == "tutorial":
         X, y = make_classification(
             n_samples=10_000,
@@ -136,14 +194,12 @@ def _load(name: str, seed: int) -> tuple[Array, Array, Array, Array]:
             random_state=seed,
         )
     else:
-        loaders = {
-            "breast-cancer": load_breast_cancer,
-            "digits": load_digits,
-            "diabetes": load_diabetes,
-        }
-        X, y = loaders[name](return_X_y=True)
-    X, X_test, y, y_test = train_test_split(X, y, test_size=0.2, random_state=seed)
+        X, y = _LOADERS[name](return_X_y=True)
+    X_train, X_test, y_train, y_test = train_test_split(
+        X, y, test_size=_TEST_SHARE, random_state=seed
+    )
     if name == "breast-cancer":  # Its features differ in scale by a factor of 1e5.
-        scaler = StandardScaler().fit(X)
-        X, X_test = scaler.transform(X), scaler.transform(X_test)
-    return X, X_test, y, y_test
+        scaler = StandardScaler()
+        X_train = scaler.fit_transform(X_train)
+        X_test = scaler.transform(X_test)
+    return X_train, X_test, y_train, y_test

@@ -8,20 +8,26 @@ import warnings
 from collections.abc import Sequence
 from importlib import import_module
 
-from .parser import parser
+from .parser import make_parser
 from .terminal import say
+
+_INTERRUPTED = 130  # the shell's status for Ctrl-C
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    args = parser().parse_args(argv)
-    args.typed = shlex.join(["flwr-svm", *(sys.argv[1:] if argv is None else argv)])
+    """Run a command, by default that in `sys.argv`, and return the exit status."""
+    if argv is None:
+        argv = sys.argv[1:]
+    args = make_parser().parse_args(argv)
+    args.command_line = shlex.join(["flwr-svm", *argv])
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default", UserWarning)
             warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
-            # A command is slow to import, and --help does without it.
+            # Each command is a module with `run`. They are slow to import, so --help
+            # imports none.
             import_module(f".{args.command}", __name__).run(args)
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -30,5 +36,5 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt:
         say("interrupted")
-        return 130
+        return _INTERRUPTED
     return 0

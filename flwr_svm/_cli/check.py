@@ -8,19 +8,25 @@ from typing import Any
 
 from .._config.node import KEYS, POLICY_KEYS, NodeConfig
 from .._config.settings import estimator_name, options_from
+from .._config.study import as_toml_text
+from .._io.reader import Reader
 from .._privacy.accounting import affordable_cost, epsilon_of
 from .._privacy.ledger import Ledger
 from .._protocol.message import RefusalError
 from .._secagg.identity import Identity
-from .columns import show_columns, show_table
+from .columns import show_columns
 from .dry_run import spent, verdicts
-from .terminal import given, show
+from .terminal import show, show_table, typed_options
+
+_NEGLIGIBLE_COST = 1e-12  # what rounding leaves of a budget that is spent
 
 
 def run(args: Namespace) -> None:
-    node = _read(args.config)
-    estimator = options_from(given(args), "--", preprocess=True).estimator
-    kind = estimator_name(given(args))
+    """Print a site's policy, table and ledger, and its answer to each method."""
+    node = _read_node_config(args.config)
+    options = typed_options(args)
+    estimator = options_from(options, "--", preprocess=True).estimator
+    kind = estimator_name(options)
     try:
         site = NodeConfig(node)
         if not site.label and not args.label and kind != "OneClassSVM":
@@ -28,17 +34,17 @@ def run(args: Namespace) -> None:
                 f"{args.config} pins no label, so a run may choose any column. Add a "
                 'line such as label = "outcome", or name the run\'s with --label.'
             )
-        asked = {"label": args.label or "", "estimator": kind}
+        run_config = {"label": args.label or "", "estimator": kind}
         if site.study.has_budget:
-            asked["method"] = "private"
+            run_config["method"] = "private"
         show(f"Site {site.name!r}")
         _show_policy(site, node)
         if site.policy.identity_key:
             _show_roster(site)
-        _show_table(site, asked)
+        _show_data(site, run_config)
         _show_ledger(site)
         show("\nMethods")
-        for method, lines in verdicts(site, asked, estimator):
+        for method, lines in verdicts(site, run_config, estimator):
             show(f"  {method}: " + "\n    ".join(lines))
     except RefusalError as error:
         raise ValueError(
@@ -46,13 +52,13 @@ def run(args: Namespace) -> None:
         ) from None
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _read_node_config(path: Path) -> dict[str, Any]:
     """Read node config as a SuperNode would."""
     try:
         content = path.read_bytes().decode()
         if content.startswith("\ufeff"):
             raise UnicodeError
-        node = dict(_flattened(tomllib.loads(content)))
+        node = dict(_flatten(tomllib.loads(content)))
     except OSError as error:
         raise ValueError(f"{path} cannot be read: {error.strerror}.") from None
     except UnicodeError:
@@ -74,10 +80,11 @@ def _read(path: Path) -> dict[str, Any]:
     return node
 
 
-def _flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield the values of nested tables, under keys that are joined by dots."""
     for key, value in table.items():
         if isinstance(value, dict):
-            yield from _flattened(value, f"{prefix}{key}.")
+            yield from _flatten(value, f"{prefix}{key}.")
         else:
             yield prefix + key, value
 
@@ -87,11 +94,11 @@ def _show_policy(site: NodeConfig, node: Mapping[str, Any]) -> None:
     rows = []
     for key, name in POLICY_KEYS.items():
         value = getattr(site.policy, name)
-        text = str(value).lower() if isinstance(value, bool | None) else str(value)
+        text = "none" if value is None else as_toml_text(value)
         rows.append((key, text if key in node else f"{text} (default)"))
     rows.append(("label", site.label or "any that a run names (default)"))
-    show_table(rows, "<<")
-    for key in sorted(node.keys() - {*KEYS}):
+    show_table(rows)
+    for key in sorted(node.keys() - set(KEYS)):
         show(f"  warning: {key!r} is no key of flwr-svm, and has no effect here.")
     for key in ("ledger", "send-log", "model-path"):
         if key in node and not Path(str(node[key])).expanduser().parent.is_dir():
@@ -101,14 +108,18 @@ def _show_policy(site: NodeConfig, node: Mapping[str, Any]) -> None:
 def _show_roster(site: NodeConfig) -> None:
     assert site.policy.identity_key is not None
     identity = Identity(site.name, site.policy.identity_key, site.study)
-    roster, needed = identity.roster, site.policy.max_colluding + 2
+    roster = identity.roster
+    n_needed = site.policy.max_colluding + 2
     show(f"\nRoster {roster.fingerprint}")
     show("  Compare this fingerprint with every other site, outside Flower.")
     show(f"  Its identity-key is the one listed for {site.name!r}.")
     for group, sites in roster.groups.items():
-        lack = f" (too few for a total: it needs {needed})" * (0 < len(sites) < needed)
-        show(f"  With {group} rows: {', '.join(sorted(sites)) or 'none'}{lack}")
-    if record := identity.other_roster():
+        line = f"  With {group} rows: {', '.join(sorted(sites)) or 'none'}"
+        if 0 < len(sites) < n_needed:
+            line += f" (too few for a total: it needs {n_needed})"
+        show(line)
+    record = identity.other_roster()
+    if record:
         show(
             "  warning: it has sent sums under another roster, and refuses to under "
             "this one: two totals would give away the sites in which they differ. To "
@@ -116,59 +127,83 @@ def _show_roster(site: NodeConfig) -> None:
         )
 
 
-def _show_table(site: NodeConfig, asked: Mapping[str, str]) -> None:
-    reader = site.reader(asked, log=lambda line: None)
+def _show_data(site: NodeConfig, run_config: Mapping[str, str]) -> None:
+    """Print the size of the site's table, and how its columns are read."""
+    reader = site.reader(run_config, _ignore)
     if site.data_path is None:
-        _, _, test = site.rows(asked, log=lambda line: None)
-        show(f"\nTable {site.test_path}: {len(test[1]) if test else 0:,} test rows")
-        return
-    if site.checks_rows(asked):
-        found = reader.examine(site.data_path)
-        show(f"\nTable {site.data_path}: {len(found.table):,} rows")
-        show_columns(found)
-        if "an id" in found.left_out.values():
+        _, _, eval_set = site.rows(run_config, _ignore)
+        n_rows = len(eval_set[1]) if eval_set else 0
+        show(f"\nTable {site.test_path}: {n_rows:,} test rows")
+    elif site.checks_rows(run_config):
+        examined = reader.examine(site.data_path)
+        show(f"\nTable {site.data_path}: {len(examined.table):,} rows")
+        show_columns(examined)
+        if "an id" in examined.left_out.values():
             show("  A run can ask for an id to be kept. To rule that out, drop it.")
-        _, _, test = site.rows(asked, log=lambda line: None)
-        if test:
-            show(f"  Test rows: {len(test[1]):,}, whose counts and scores may leave.")
-        return
+        _, _, eval_set = site.rows(run_config, _ignore)
+        if eval_set:
+            n_rows = len(eval_set[1])
+            show(f"  Test rows: {n_rows:,}, whose counts and scores may leave.")
+    else:
+        _show_private_columns(site, run_config, reader)
+
+
+def _show_private_columns(
+    site: NodeConfig, run_config: Mapping[str, str], reader: Reader
+) -> None:
+    """Print which columns a private run uses. The study, not the data, types them."""
+    assert site.data_path is not None
     table, _ = reader.per_record_rows(site.data_path)
-    kept = (site.rows(asked, log=lambda line: None)[0] or table).columns
-    listed = [*site.study.categories]
-    listed += site.study.bounds if isinstance(site.study.bounds, dict) else ()
+    X, _, _ = site.rows(run_config, _ignore)
+    kept = (X or table).columns
+    listed = [*site.study.categories, *site.study.bounds_by_column]
     used = {table.spelling(name) for name in listed}
     rows = [("column", "read as"), (reader.label, "label")]
     for name in table.columns:
-        kind = "used" if name in used else "left out (not in the study file)"
-        kind = kind if listed else "used if a run lists it"
-        rows.append((name, kind if name in kept else "left out (dropped)"))
+        if name not in kept:
+            role = "left out (dropped)"
+        elif not listed:
+            role = "used if a run lists it"
+        elif name in used:
+            role = "used"
+        else:
+            role = "left out (not in the study file)"
+        rows.append((name, role))
     show(f"\nTable {site.data_path}: {len(table):,} rows")
-    show_table(rows, "<<")
+    show_table(rows)
 
 
 def _show_ledger(site: NodeConfig) -> None:
+    """Print what the site has spent, and what it has left, as values of epsilon."""
     policy = site.policy
     if policy.max_epsilon is None or policy.delta is None:
         show("\nLedger\n  None: the site has no privacy budget.")
         return
-    path, cost = Path(str(policy.ledger)), spent(policy)
-    left = affordable_cost(policy.max_epsilon, policy.delta) - cost
-    left = epsilon_of(left, policy.delta) if left > 1e-12 else 0.0
-    show(f"\nLedger {path}{'' if path.exists() else ' (not yet created)'}")
+    delta = policy.delta
+    path = Path(str(policy.ledger))
+    cost = spent(policy)
+    remaining = affordable_cost(policy.max_epsilon, delta) - cost
+    if remaining <= _NEGLIGIBLE_COST:
+        remaining = 0.0
+    state = "" if path.exists() else " (not yet created)"
+    show(f"\nLedger {path}{state}")
     show(
-        f"  Spent: epsilon {epsilon_of(cost, policy.delta):.3g} of "
-        f"{policy.max_epsilon:g}, at delta {policy.delta:g}. "
-        f"One more run can have up to {left:.3g}."
+        f"  Spent: epsilon {epsilon_of(cost, delta):.3g} of {policy.max_epsilon:g}, at "
+        f"delta {delta:g}. One more run can have up to "
+        f"{epsilon_of(remaining, delta):.3g}."
     )
-    if policy.identity_key:
-        alone = Ledger(str(path), {}).spent(if_masks_fail=True) if cost else 0.0
-        show(
-            f"  If the masks had failed: epsilon {epsilon_of(alone, policy.delta):.3g}."
-        )
-    if policy.identity_key and site.study.epsilon and site.study.delta:
+    if not policy.identity_key:
+        return
+    unmasked = Ledger(str(path), {}).spent(if_masks_fail=True) if cost else 0.0
+    show(f"  If the masks had failed: epsilon {epsilon_of(unmasked, delta):.3g}.")
+    if site.study.epsilon and site.study.delta:
         n_honest = max(1, len(site.study.sites) - policy.max_colluding)
-        run = affordable_cost(site.study.epsilon, site.study.delta)
+        run_cost = affordable_cost(site.study.epsilon, site.study.delta)
         show(
-            f"  A run of the study costs epsilon {epsilon_of(run, policy.delta):.3g}, "
-            f"or {epsilon_of(run * n_honest, policy.delta):.3g} if the masks fail."
+            f"  A run of the study costs epsilon {epsilon_of(run_cost, delta):.3g}, "
+            f"or {epsilon_of(run_cost * n_honest, delta):.3g} if the masks fail."
         )
+
+
+def _ignore(note: str) -> None:
+    """Log nothing: `show_columns` prints the notes on a table."""

@@ -1,4 +1,4 @@
-"""`flwr-svm inspect`."""
+"""`flwr-svm inspect`: show how files will be read, and where the sites differ."""
 
 from argparse import Namespace
 from collections.abc import Mapping
@@ -16,83 +16,102 @@ from .._simulation.splits import file_site_names
 from .._site.holdings import Holdings
 from .._svm.params import TASK_OF
 from .._tasks import TASKS
-from .._utils.labels import check_labels, label_type
+from .._utils.labels import Labels, check_labels, label_type
 from .._utils.validation import DataError
-from .columns import show_columns
-from .terminal import given, show
-from .train import check_drops
+from .columns import check_drops, show_columns
+from .terminal import show, typed_options
 
 
 def run(args: Namespace) -> None:
     """Show all that can be read, and then fail if training would."""
     study = Study.of(args.study)
-    reader = reader_from(given(args), args.files, study)
+    reader = reader_from(typed_options(args), args.files, study)
     names = dict(zip(args.files, file_site_names(args.files), strict=True))
     sites: dict[str, Examined] = {}
-    task = TASKS[TASK_OF[reader.estimator]]
 
     def read(path: Path) -> None:
-        found = sites[names[path]] = reader.examine(path)
-        show(f"{path}: {len(found.table):,} rows")
-        show_columns(found)
+        examined = reader.examine(path)
+        sites[names[path]] = examined
+        show(f"{path}: {len(examined.table):,} rows")
+        show_columns(examined)
         show("")
-        if found.problems:
-            raise TableError("", parts=found.problems)
-        try:  # The study's lists bind the classes and categories.
-            rows = Holdings(
-                names[path],
-                (found.table, found.y, None, None),
-                study,
-                UNRESTRICTED,
-                task,
-            ).all_rows
+        if examined.problems:
+            raise TableError("", parts=examined.problems)
+        try:
+            _apply_study(examined, names[path], study, reader.estimator)
         except DataError as error:
             text = str(error).removeprefix(f"{path}: ")
             raise TableError(f"{path}: {text}") from None
-        assert isinstance(rows.X, Table)
-        found.table, found.y = (
-            rows.X,
-            rows.y.values() if task.has_classes else rows.y.codes,
-        )
 
     try:
         reader.each(read, args.files)
     except TableError:
-        _compare(sites, study, are_whole=False)
+        _compare(sites, study, are_complete=False)
         raise
-    drops = [(found.table, found.dropped) for found in sites.values()]
-    for note in check_drops(args, reader, drops):
+    tables = [(examined.table, examined.dropped) for examined in sites.values()]
+    for note in check_drops(reader.drop, args.drop or (), tables):
         show(f"note: {note}")
-    _compare(sites, study, are_whole=True)
+    _compare(sites, study, are_complete=True)
 
 
-def _compare(sites: Mapping[str, Examined], study: Study, are_whole: bool) -> None:
-    """Print the differences. If no column was refused, raise where the sites clash."""
-    summaries = {site: Summary.of(it.table, True) for site, it in sites.items()}
-    labels = {s: check_labels(it.y, len(it.y)) for s, it in sites.items() if len(it.y)}
-    if (common := common_classes([it.classes for it in labels.values()])) is not None:
-        labels = {site: labels_like(y, common) for site, y in labels.items()}
-    counts = {
+def _apply_study(examined: Examined, site: str, study: Study, estimator: str) -> None:
+    """Hold a table to the study's classes and categories, in place, as a site would."""
+    task = TASKS[TASK_OF[estimator]]
+    data = (examined.table, examined.y, None, None)
+    rows = Holdings(site, data, study, UNRESTRICTED, task).all_rows
+    assert isinstance(rows.X, Table)
+    examined.table = rows.X
+    examined.y = rows.y.values() if task.has_classes else rows.y.codes
+
+
+def _compare(sites: Mapping[str, Examined], study: Study, are_complete: bool) -> None:
+    """Print how the sites differ, and raise for differences that would stop training.
+
+    Unless the tables `are_complete`, with no column refused, it only prints.
+    """
+    summaries = {
+        site: Summary.of(examined.table, True) for site, examined in sites.items()
+    }
+    labels = _labels_by_site(sites)
+    class_counts = {
         site: dict(zip(y.classes.tolist(), y.counts.tolist(), strict=True))
         for site, y in labels.items()
     }
-    found = differences(summaries, counts, study.listed)
+    found = differences(summaries, class_counts, study.listed)
+    errors = []
     for difference in found:
-        if not (difference.is_clash and are_whole):
+        if difference.is_clash and are_complete:
+            errors.append(difference.text)
+        else:
             show(f"note: {difference.text}")
-    if not are_whole:
+    if not are_complete:
         return
-    clashes = [difference.text for difference in found if difference.is_clash]
-    clashes += [f"Site {s!r}: {why}." for s, why in odd_sites(summaries).items()]
-    kinds = {label_type(y.classes): site for site, y in labels.items()}
-    if len(kinds) > 1:
-        clashes.append(
-            f"The label holds text at {kinds['text']!r} but numbers at "
-            f"{kinds['numeric']!r}. Spell the classes alike, or list their spellings "
-            "under [values] in the study file."
+
+    for site, reason in odd_sites(summaries).items():
+        errors.append(f"Site {site!r}: {reason}.")
+    site_by_type = {label_type(y.classes): site for site, y in labels.items()}
+    if len(site_by_type) > 1:
+        errors.append(
+            f"The label holds text at {site_by_type['text']!r} but numbers at "
+            f"{site_by_type['numeric']!r}. Spell the classes alike, or list their "
+            "spellings under [values] in the study file."
         )
-    if clashes:
-        raise ValueError("\n".join(clashes))
-    agree(summaries, {site: len(it.table) for site, it in sites.items()}, True)
+    if errors:
+        raise ValueError("\n".join(errors))
+    sizes = {site: len(examined.table) for site, examined in sites.items()}
+    agree(summaries, sizes, True)  # It raises if the columns cannot be merged.
     if len(sites) > 1 and not found:
         show("The sites agree on their columns, and no spelling or scale stands out.")
+
+
+def _labels_by_site(sites: Mapping[str, Examined]) -> dict[str, Labels]:
+    """Return the labels of each site that has any, spelt alike if possible."""
+    labels = {
+        site: check_labels(examined.y, len(examined.y))
+        for site, examined in sites.items()
+        if len(examined.y)
+    }
+    classes = common_classes([y.classes for y in labels.values()])
+    if classes is None:
+        return labels
+    return {site: labels_like(y, classes) for site, y in labels.items()}

@@ -1,7 +1,8 @@
 """The command line's arguments."""
 
 import argparse
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from .._config.options import (
     RUN_FLAGS,
     TUNING_FLAGS,
     Flag,
+    config_key,
 )
 
 TRAIN_EXAMPLES = """\
@@ -45,35 +47,42 @@ examples:
   flwr-svm check site.toml --label diagnosis -C 10
 """
 
+# The flags for a column's type, which apply to new rows as they do to training rows.
+_TYPE_FLAGS = {name: READING_FLAGS[name] for name in ("categorical", "numeric")}
+_LABEL_FLAGS = {name: READING_FLAGS[name] for name in ("label", "skip_unlabelled")}
 
-def parser() -> argparse.ArgumentParser:
-    layout = argparse.RawDescriptionHelpFormatter
+_AddCommand = Callable[..., argparse.ArgumentParser]
+
+
+def make_parser() -> argparse.ArgumentParser:
+    """Build the parser of `flwr-svm`. It stores the command's name as `command`."""
     parser = argparse.ArgumentParser(
         prog="flwr-svm",
         description="Train a kernel SVM across sites' tables, and predict with it.",
         epilog=TRAIN_EXAMPLES + PREDICT_EXAMPLES.removeprefix("examples:\n"),
-        formatter_class=layout,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True)
-
-    def command(name: str, summary: str, description: str, examples: str) -> Any:
-        return commands.add_parser(
-            name,
-            help=summary,
-            description=description,
-            epilog=examples,
-            formatter_class=layout,
-            allow_abbrev=False,
-        )
-
-    train = command(
-        "train",
-        "train on one file a site",
-        "Run the federation on this machine, with each file as a site.",
-        TRAIN_EXAMPLES,
+    add_command = partial(
+        commands.add_parser, formatter_class=parser.formatter_class, allow_abbrev=False
     )
-    add = train.add_argument
+    _add_train(add_command)
+    _add_predict(add_command)
+    _add_evaluate(add_command)
+    _add_inspect(add_command)
+    _add_check(add_command)
+    return parser
+
+
+def _add_train(add_command: _AddCommand) -> None:
+    command = add_command(
+        "train",
+        help="train on one file a site",
+        description="Run the federation on this machine, with each file as a site.",
+        epilog=TRAIN_EXAMPLES,
+    )
+    add = command.add_argument
     add("files", nargs="+", type=Path, metavar="FILE", help="one table for each site")
     add("--out", type=Path, required=True, metavar="DIR", help="for model and report")
     add(
@@ -86,7 +95,7 @@ def parser() -> argparse.ArgumentParser:
     )
     add("--sites", type=int, metavar="N", help="split one file at random into N sites")
     add("--seed", type=int, default=0, help="of that split (default: 0)")
-    _add_flags(train, RUN_FLAGS)
+    _add_flags(command, RUN_FLAGS)
     add("--privacy", type=Path, metavar="FILE", help="for private: budget and facts")
     add(
         "--min-class-rows",
@@ -95,69 +104,79 @@ def parser() -> argparse.ArgumentParser:
         help="for sums: a site withholds smaller classes (default: 5)",
     )
     add("--no-preprocess", action="store_true", help="do not impute, scale or encode")
-    for title, flags in (
-        ("estimator (scikit-learn's names and defaults)", ESTIMATOR_FLAGS),
-        ("tuning (each option turns it on)", TUNING_FLAGS),
-    ):
-        _add_flags(train.add_argument_group(title), flags)
-    _add_reading(train, READING_FLAGS)
+    group = command.add_argument_group("estimator (scikit-learn's names and defaults)")
+    _add_flags(group, ESTIMATOR_FLAGS)
+    group = command.add_argument_group("tuning (each option turns it on)")
+    _add_flags(group, TUNING_FLAGS)
+    _add_reading(command, READING_FLAGS)
 
-    predict = command(
+
+def _add_predict(add_command: _AddCommand) -> None:
+    command = add_command(
         "predict",
-        "predict with a trained model",
-        "Write CSV to standard output, one row for each row of FILE.",
-        PREDICT_EXAMPLES,
+        help="predict with a trained model",
+        description="Write CSV to standard output, one row for each row of FILE.",
+        epilog=PREDICT_EXAMPLES,
     )
-    add = predict.add_argument
+    add = command.add_argument
     add("model", type=Path, metavar="MODEL", help="a model.npz")
     add("file", type=Path, metavar="FILE", help="a table with the model's columns")
     add("--decision-values", action="store_true", help="add the decision values")
     add("--probabilities", action="store_true", help="add each class's probability")
-    _add_flags(
-        predict, {"copy": Flag(list, "columns to carry over, such as an id", "A,B")}
-    )
-    types = {key: READING_FLAGS[key] for key in ("categorical", "numeric")}
-    _add_reading(predict, types | FILE_FLAGS)
+    copy = Flag(list, "columns to carry over, such as an id", "A,B")
+    _add_flags(command, {"copy": copy})
+    _add_reading(command, _TYPE_FLAGS | FILE_FLAGS)
 
-    evaluate = command(
+
+def _add_evaluate(add_command: _AddCommand) -> None:
+    command = add_command(
         "evaluate",
-        "score a trained model",
-        "Score a saved model on labelled files, each as a site, with no training.",
-        EVALUATE_EXAMPLES,
+        help="score a trained model",
+        description=(
+            "Score a saved model on labelled files, each as a site, with no training."
+        ),
+        epilog=EVALUATE_EXAMPLES,
     )
-    add = evaluate.add_argument
+    add = command.add_argument
     add("model", type=Path, metavar="MODEL", help="a model.npz")
     add("files", nargs="+", type=Path, metavar="FILE", help="one table for each site")
     add("--out", type=Path, metavar="DIR", help="for report.json and report.html")
-    _add_flags(evaluate, {"positive": RUN_FLAGS["positive"]})
-    labels = {key: READING_FLAGS[key] for key in ("label", "skip_unlabelled")}
-    _add_reading(evaluate, labels | types | FILE_FLAGS)
+    _add_flags(command, {"positive": RUN_FLAGS["positive"]})
+    _add_reading(command, _LABEL_FLAGS | _TYPE_FLAGS | FILE_FLAGS)
 
-    inspect = command(
+
+def _add_inspect(add_command: _AddCommand) -> None:
+    command = add_command(
         "inspect",
-        "show how each column will be read",
-        "Show how each file's columns will be read, and where the sites differ.",
-        INSPECT_EXAMPLES,
+        help="show how each column will be read",
+        description=(
+            "Show how each file's columns will be read, and where the sites differ."
+        ),
+        epilog=INSPECT_EXAMPLES,
     )
-    add = inspect.add_argument
+    add = command.add_argument
     add("files", nargs="+", type=Path, metavar="FILE", help="one table for each site")
-    _add_flags(inspect, {"estimator": ESTIMATOR_FLAGS["estimator"]})
-    _add_reading(inspect, READING_FLAGS)
+    _add_flags(command, {"estimator": ESTIMATOR_FLAGS["estimator"]})
+    _add_reading(command, READING_FLAGS)
 
-    check = command(
+
+def _add_check(add_command: _AddCommand) -> None:
+    command = add_command(
         "check",
-        "show what would leave a site",
-        "Show a site's policy, columns and ledger, and what each method would send.",
-        CHECK_EXAMPLES,
+        help="show what would leave a site",
+        description=(
+            "Show a site's policy, columns and ledger, and what each method would send."
+        ),
+        epilog=CHECK_EXAMPLES,
     )
-    add = check.add_argument
+    add = command.add_argument
     add("config", type=Path, metavar="FILE", help="the site's node config, in TOML")
     add("--label", metavar="COLUMN", help="the run's, if the site pins none")
-    _add_flags(check.add_argument_group("the run's estimator"), ESTIMATOR_FLAGS)
-    return parser
+    _add_flags(command.add_argument_group("the run's estimator"), ESTIMATOR_FLAGS)
 
 
-def _add_reading(command: Any, flags: Mapping[str, Flag]) -> None:
+def _add_reading(command: argparse.ArgumentParser, flags: Mapping[str, Flag]) -> None:
+    """Add the group of flags on reading files, with --study if labels are read."""
     group = command.add_argument_group(
         "reading files",
         "--encoding, --decimal and --sheet take FILE=VALUE for one file, and repeat.",
@@ -169,32 +188,33 @@ def _add_reading(command: Any, flags: Mapping[str, Flag]) -> None:
 
 
 def _add_flags(group: Any, flags: Mapping[str, Flag]) -> None:
-    for key, flag in flags.items():
-        names = [f"--{key.replace('_', '-')}", *([f"-{key}"] if len(key) == 1 else [])]
-        kind: dict[str, Any] = {"type": flag.type, "metavar": flag.metavar}
+    """Add flags to a parser or a group. One that is not typed has the value None."""
+    for name, flag in flags.items():
+        spellings = [f"--{config_key(name)}"]
+        if len(name) == 1:
+            spellings.append(f"-{name}")
+        add = partial(group.add_argument, *spellings, help=flag.help)
         if flag.type is bool:
-            kind = {"action": "store_true", "default": None}
-        elif flag.type is list:  # Columns add up, but `names` are all of them at once.
-            kind |= {
-                "type": _columns,
-                "action": "store" if key == "names" else "extend",
-            }
-        elif key in PER_FILE:
-            kind |= {"action": "append"}
+            add(action="store_true", default=None)
+        elif name == "names":  # A header is given whole, so a second one replaces it.
+            add(type=_split_columns, metavar=flag.metavar)
+        elif flag.type is list:
+            add(type=_split_columns, metavar=flag.metavar, action="extend")
+        elif name in PER_FILE:
+            add(metavar=flag.metavar, action="append")
+        elif name == "gamma":
+            add(type=_parse_gamma)
         else:
-            kind |= {"choices": flag.choices} | (
-                {"type": _gamma} if key == "gamma" else {}
-            )
-        group.add_argument(*names, help=flag.help, **kind)
+            add(type=flag.type, metavar=flag.metavar, choices=flag.choices)
 
 
-def _columns(text: str) -> list[str]:
+def _split_columns(text: str) -> list[str]:
     from .._preprocessing.table import split_names
 
     return split_names(text)
 
 
-def _gamma(text: str) -> str | float:
+def _parse_gamma(text: str) -> str | float:
     if text in ("scale", "auto"):
         return text
     try:

@@ -1,16 +1,35 @@
-"""Building blocks of the page. ElementTree escapes all text, so it stays text."""
+"""HTML elements for the page. ElementTree escapes all text, so none becomes markup."""
 
 from collections.abc import Iterable, Sequence
 from xml.etree.ElementTree import Element
 
 Content = Element | str | None
 
+# The lightness of a shaded cell, in percent.
+_LIGHTEST = 97
+_DARKEST = 25
+_WHITE_TEXT_BELOW = 45
+
 
 def tag(name: str, /, *children: Content, **attributes: object) -> Element:
-    """Make an element. In the names of attributes, "_" stands for "-"."""
-    element = Element(
-        name, {k.strip("_").replace("_", "-"): str(v) for k, v in attributes.items()}
-    )
+    """Make an element.
+
+    Parameters
+    ----------
+    name : str
+        The tag.
+    *children : Element, str or None
+        The content, in order. None is skipped.
+    **attributes
+        In their names "_" stands for "-", and `class_` for `class`.
+
+    Returns
+    -------
+    element : Element
+    """
+    element = Element(name)
+    for key, value in attributes.items():
+        element.set(key.strip("_").replace("_", "-"), str(value))
     for child in children:
         if isinstance(child, Element):
             element.append(child)
@@ -22,32 +41,35 @@ def tag(name: str, /, *children: Content, **attributes: object) -> Element:
 
 
 def aside(text: str) -> Element:
+    """Make a paragraph of explanation, in grey."""
     return tag("p", text, class_="aside")
 
 
 def table(
-    header: Sequence[str], rows: Iterable[Sequence[Content]], kind: str = ""
+    header: Sequence[str], rows: Iterable[Sequence[Content]], css_class: str = ""
 ) -> Element:
     """Make a table that scrolls where it is too wide. Each row starts with its name."""
-
-    def cell(content: Content) -> Element:
-        is_cell = isinstance(content, Element) and content.tag == "td"
-        return (
-            content if isinstance(content, Element) and is_cell else tag("td", content)
-        )
-
-    head = tag("tr", *(tag("th", text, scope="col") for text in header))
-    body = (
-        tag("tr", tag("th", name, scope="row"), *map(cell, rest))
-        for name, *rest in rows
-    )
-    whole = tag("table", tag("thead", head) if header else None, tag("tbody", *body))
-    return tag("div", whole, class_=f"scroll {kind}")
+    element = tag("table")
+    if header:
+        headings = [tag("th", text, scope="col") for text in header]
+        element.append(tag("thead", tag("tr", *headings)))
+    body = [
+        tag("tr", tag("th", name, scope="row"), *map(_as_cell, cells))
+        for name, *cells in rows
+    ]
+    element.append(tag("tbody", *body))
+    return tag("div", element, class_=f"scroll {css_class}")
 
 
-def shaded(text: str, strength: float, kind: str = "") -> Element:
-    """Make a cell that is the darker, the nearer `strength` is to 1."""
-    lightness = 97 - 72 * strength
-    ink = "#fff" if lightness < 45 else "#000"
-    style = f"background:hsl(205 75% {lightness:.0f}%);color:{ink}"
-    return tag("td", text, style=style, class_=kind)
+def shaded_cell(text: str, strength: float, css_class: str = "") -> Element:
+    """Make a table cell, from nearly white at a `strength` of 0 to dark blue at 1."""
+    lightness = _LIGHTEST - (_LIGHTEST - _DARKEST) * strength
+    text_colour = "#fff" if lightness < _WHITE_TEXT_BELOW else "#000"
+    style = f"background:hsl(205 75% {lightness:.0f}%);color:{text_colour}"
+    return tag("td", text, style=style, class_=css_class)
+
+
+def _as_cell(content: Content) -> Element:
+    if isinstance(content, Element) and content.tag == "td":
+        return content
+    return tag("td", content)

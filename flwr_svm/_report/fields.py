@@ -1,4 +1,4 @@
-"""The account of a run, as data: what left each site, and how the model scored."""
+"""The fields of a report. Their names are the keys of report.json."""
 
 import json
 import platform
@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -16,7 +16,7 @@ Intervals = dict[str, tuple[float, float]]
 
 @dataclass(kw_only=True)
 class Traffic:
-    """What travelled. Up is from a site to the server."""
+    """Counts of rows and bytes. Up is from a site to the server."""
 
     rows_disclosed: int = 0  # distinct rows that left their site for the first time
     rows_sent: int = 0  # rows in messages, repeats included
@@ -58,16 +58,16 @@ class SiteReport(Traffic):
 
 @dataclass(kw_only=True)
 class CandidateReport:
-    """One cell of the grid."""
+    """One candidate of a search."""
 
     params: dict[str, float]
-    score: float | None  # for one that was pruned, its last
-    pruned_in: int | None  # the round of the search
+    score: float | None  # if it was pruned, its last score
+    pruned_in: int | None  # the round of the search in which it was pruned
 
 
 @dataclass(kw_only=True)
 class TuningReport:
-    """The search. The best of it is None until the search is over."""
+    """A search. `best_params` and `best_score` are None until it is over."""
 
     method: str
     scoring: str
@@ -80,7 +80,9 @@ class TuningReport:
         if self.best_params is None:
             n_left = sum(not candidate.pruned_in for candidate in self.candidates)
             return f"{n_left} of {len(self.candidates)} candidates left"
-        best = ", ".join(f"{name}={it:g}" for name, it in self.best_params.items())
+        best = ", ".join(
+            f"{name}={value:g}" for name, value in self.best_params.items()
+        )
         return (
             f"{best} is the best of {len(self.candidates)} candidates, with "
             f"{self.scoring} {self.best_score:.3f} in {self.cv} folds"
@@ -89,12 +91,12 @@ class TuningReport:
 
 @dataclass(kw_only=True)
 class MaskingReport:
-    """Secure aggregation, at its weakest over the run."""
+    """Secure aggregation. The two counts are the smallest of any round."""
 
     masked: list[str] = field(default_factory=list)  # stages, and "scores"
     n_sites: int
     max_colluding: int = 0
-    roster: str = ""  # its fingerprint
+    roster: str = ""  # the roster's fingerprint
 
     def __str__(self) -> str:
         return (
@@ -106,6 +108,14 @@ class MaskingReport:
 
 @dataclass(kw_only=True, repr=False)
 class ReportFields(Traffic):
+    """The data of a `Report`, which describes each field.
+
+    It stands apart so that the text and the page can read it, and `Report` call them.
+    """
+
+    # For `Report.load`. It applies to the nested dataclasses too.
+    __pydantic_config__: ClassVar = {"extra": "forbid"}
+
     method: str
     status: str
     privacy: str = ""
@@ -116,17 +126,17 @@ class ReportFields(Traffic):
     n_rows: int | None = None
     epsilon: float | None = None
     delta: float | None = None
-    n_landmarks: int | None = None  # of "sums" with the rbf kernel
-    kernel_explained: float | None = None  # the share of k(x, x) that they span
+    n_landmarks: int | None = None
+    kernel_explained: float | None = None
     warnings: list[str] = field(default_factory=list)
     metrics: Metrics | None = None
     n_test_rows: int | None = None
     intervals: Intervals = field(default_factory=dict)
-    undefined: dict[str, str] = field(default_factory=dict)  # why a score is None
+    undefined: dict[str, str] = field(default_factory=dict)
     positive: Any = None
     confusion: dict[str, list[Any]] | None = None
     curves: dict[str, Any] = field(default_factory=dict)
-    weights: dict[str, dict[str, float]] = field(default_factory=dict)  # if linear
+    weights: dict[str, dict[str, float]] = field(default_factory=dict)
     validation: dict[str, Any] = field(default_factory=dict)
     tuning: TuningReport | None = None
     secure_aggregation: MaskingReport | None = None
@@ -137,38 +147,10 @@ class ReportFields(Traffic):
     per_site: dict[str, SiteReport] = field(default_factory=dict)
 
 
-def with_parts(content: dict[str, Any]) -> dict[str, Any]:
-    """Turn the nested parts of a report's JSON back into objects."""
-
-    def with_pairs(entry: dict[str, Any]) -> dict[str, Any]:
-        pairs = {name: tuple(it) for name, it in entry.get("intervals", {}).items()}
-        return entry | {"intervals": pairs}
-
-    parts: dict[str, Any] = {
-        "per_site": {
-            k: SiteReport(**with_pairs(it)) for k, it in content["per_site"].items()
-        },
-        "per_round": [
-            RoundReport(
-                **it
-                | {"per_site": {k: Traffic(**v) for k, v in it["per_site"].items()}}
-            )
-            for it in content["per_round"]
-        ],
-    }
-    if tuning := content["tuning"]:
-        candidates = [CandidateReport(**it) for it in tuning["candidates"]]
-        parts["tuning"] = TuningReport(**tuning | {"candidates": candidates})
-    if masking := content.get("secure_aggregation"):
-        parts["secure_aggregation"] = MaskingReport(**masking)
-    return with_pairs(content) | parts
-
-
 def as_plain_json(content: dict[str, Any]) -> dict[str, Any]:
     """Replace NumPy's arrays and numbers, and tuples, by what JSON would give back."""
-    return dict(
-        json.loads(json.dumps(content, default=lambda it: np.asarray(it).tolist()))
-    )
+    text = json.dumps(content, default=lambda value: np.asarray(value).tolist())
+    return dict(json.loads(text))
 
 
 @cache

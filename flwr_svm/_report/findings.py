@@ -1,11 +1,13 @@
-"""What a reader wants of a report, for its text, its page and its plots alike."""
+"""A report's scores and curves with their labels, for the text, the page and plots."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._config.options import ALONE, CV, SITE_OUT
-from .fields import Intervals, Metrics, ReportFields
+from .fields import Intervals, Metrics, ReportFields, SiteReport
 
+# In the order in which scores are shown.
 SCORE_NAMES = {
     "r2": "R²",
     "mae": "MAE",
@@ -22,22 +24,70 @@ SCORE_NAMES = {
     "brier": "Brier score",
     "log_loss": "Log loss",
 }
-OF_A_CLASS = ("sensitivity", "specificity", "average_precision")
-# Of a site's scores. Each has the same colour and mark in every report.
-FEDERATED, OWN, LEFT_OUT, TEST_ROWS = "Federated", "Alone", "Left out", "Test rows"
+_SCORES_OF_A_CLASS = ("sensitivity", "specificity", "average_precision")
+_MAIN_SCORES = ("roc_auc", "accuracy", "rmse", "outlier_share")
+
+# The sources of a site's scores.
+FEDERATED = "Federated"
+OWN = "Alone"
+LEFT_OUT = "Left out"
+TEST_ROWS = "Test rows"
 SOURCES = (FEDERATED, OWN, LEFT_OUT, TEST_ROWS)
-# Each kind of curve: its title, and the names of its axes.
+
+_NO_DECIMALS_FROM = 1000
+_THREE_DECIMALS = (5e-4, 10)  # the sizes for which three decimals are enough
+
+
+class Curve(NamedTuple):
+    """How one kind of curve is labelled and drawn."""
+
+    title: str
+    x_label: str
+    y_label: str
+    has_diagonal: bool = True
+    has_markers: bool = False
+    is_of_class: bool = True  # Its axes are then shares, from 0 to 1.
+
+
 CURVES = {
-    "roc": ("ROC curve", "1 - specificity", "Sensitivity"),
-    "precision_recall": ("Precision and recall", "Recall", "Precision"),
-    "calibration": ("Calibration", "Predicted probability", "Observed share"),
-    "agreement": ("Observed against predicted", "Predicted", "Observed"),
+    "roc": Curve("ROC curve", "1 - specificity", "Sensitivity"),
+    "precision_recall": Curve(
+        "Precision and recall", "Recall", "Precision", has_diagonal=False
+    ),
+    "calibration": Curve(
+        "Calibration", "Predicted probability", "Observed share", has_markers=True
+    ),
+    "agreement": Curve(
+        "Observed against predicted",
+        "Predicted",
+        "Observed",
+        has_markers=True,
+        is_of_class=False,
+    ),
 }
+
+
+class Estimate(NamedTuple):
+    """A score and the ends of its interval, which equal the score if it has none."""
+
+    value: float
+    low: float
+    high: float
 
 
 @dataclass(frozen=True)
 class ScoreSet:
-    """Scores on one set of rows, in the order in which to show them."""
+    """The scores on one set of rows.
+
+    Parameters
+    ----------
+    source : str
+        Which rows and which model, such as one of `SOURCES`.
+    n_rows : int or None
+        The number of rows, if it is known.
+    metrics, intervals, undefined : dict
+        As in `Report`. `metrics` is in the order of `SCORE_NAMES`.
+    """
 
     source: str
     n_rows: int | None
@@ -46,115 +96,186 @@ class ScoreSet:
     undefined: dict[str, str]
 
     @classmethod
-    def of(cls, source: str, entry: dict[str, Any]) -> "ScoreSet":
-        metrics = {name: entry[name] for name in SCORE_NAMES if name in entry}
+    def from_validation(cls, source: str, entry: dict[str, Any]) -> "ScoreSet":
+        """Read one entry of `Report.validation`."""
+        metrics = _in_order(entry)
         return cls(
             source, entry["n_rows"], metrics, entry["intervals"], entry["undefined"]
         )
 
-    def text(self, name: str) -> str:
-        """Give a score with its interval."""
-        if (value := self.metrics.get(name)) is None:
-            return "none"
-        return f"{figure(value)} {self.interval(name)}".strip()
-
-    def interval(self, name: str) -> str:
-        return (
-            "({} to {})".format(*map(figure, it))
-            if (it := self.intervals.get(name))
-            else ""
+    @classmethod
+    def from_test_rows(cls, report: ReportFields | SiteReport) -> "ScoreSet":
+        """Read the test scores of a run, or of one site."""
+        metrics = _in_order(report.metrics or {})
+        return cls(
+            TEST_ROWS, report.n_test_rows, metrics, report.intervals, report.undefined
         )
 
-    def point(self, name: str) -> tuple[float, float, float] | None:
-        """Give a score and its interval's ends, if there is one."""
-        if (value := self.metrics.get(name)) is None:
+    @property
+    def defined(self) -> dict[str, float]:
+        """The scores that have a value."""
+        return {
+            name: value for name, value in self.metrics.items() if value is not None
+        }
+
+    def estimate(self, name: str) -> Estimate | None:
+        """Return a score with its interval, or None if the score has no value."""
+        value = self.metrics.get(name)
+        if value is None:
             return None
-        return value, *self.intervals.get(name, (value, value))
+        low, high = self.intervals.get(name, (value, value))
+        return Estimate(value, low, high)
+
+    def text(self, name: str) -> str:
+        """Format a score with its interval, as in "0.816 (0.790 to 0.840)"."""
+        value = self.metrics.get(name)
+        if value is None:
+            return "none"
+        return f"{format_score(value)} {self.interval_text(name)}".strip()
+
+    def interval_text(self, name: str) -> str:
+        """Format a score's interval; "" if it has none."""
+        if name not in self.intervals:
+            return ""
+        low, high = self.intervals[name]
+        return f"({format_score(low)} to {format_score(high)})"
 
     def reasons(self) -> list[str]:
+        """Return a sentence for each reason why some scores have no value."""
         by_reason: dict[str, list[str]] = {}
         for name, reason in self.undefined.items():
             by_reason.setdefault(reason, []).append(SCORE_NAMES[name])
-        return [f"No {', '.join(names)}: {why}." for why, names in by_reason.items()]
+        return [
+            f"No {', '.join(names)}: {reason}." for reason, names in by_reason.items()
+        ]
 
 
-def name_of(report: ReportFields, score: str) -> str:
-    """Return a score's label, which names the positive class if it has one."""
-    return (
-        of_class(report, SCORE_NAMES[score])
-        if score in OF_A_CLASS
-        else SCORE_NAMES[score]
-    )
+# By site and then by source.
+SiteScores = Mapping[str, Mapping[str, ScoreSet]]
 
 
-def of_class(report: ReportFields, label: str) -> str:
-    """Add to the label of a figure the class that it is about."""
+def _in_order(scores: Mapping[str, Any]) -> Metrics:
+    return {name: scores[name] for name in SCORE_NAMES if name in scores}
+
+
+def format_score(value: float) -> str:
+    """Format with three decimals, or with enough digits for a large or tiny error."""
+    if abs(value) >= _NO_DECIMALS_FROM:
+        return f"{value:,.0f}"
+    smallest, largest = _THREE_DECIMALS
+    if value == 0 or smallest <= abs(value) < largest:
+        return f"{value:.3f}"
+    return f"{value:.4g}"
+
+
+def score_label(report: ReportFields, name: str) -> str:
+    """Return a score's label, with the positive class if the score depends on it."""
+    label = SCORE_NAMES[name]
+    if name not in _SCORES_OF_A_CLASS:
+        return label
     if report.positive is None:
         return f"{label}, mean of the classes"
     return f"{label} for {report.positive!r}"
 
 
-def curve_names(report: ReportFields, kind: str) -> tuple[str, str, str]:
-    """Return a curve's title, and the names of its axes."""
-    title, across, up = CURVES[kind]
-    if kind == "agreement" or len(report.curves[kind]) > 1 or report.positive is None:
-        return title, across, up  # A legend names the curves.
-    return title, of_class(report, across), of_class(report, up)
+def curve_kinds(report: ReportFields) -> list[str]:
+    """Return the keys of `CURVES` for which the report has points."""
+    return [kind for kind in CURVES if kind in report.curves]
 
 
-def figure(value: float) -> str:
-    """Give three decimals or, for an error in the target's units, enough digits."""
-    if abs(value) >= 1000:
-        return f"{value:,.0f}"
-    return (
-        f"{value:.4g}" if abs(value) >= 10 or 0 < abs(value) < 5e-4 else f"{value:.3f}"
+def labelled_curve(report: ReportFields, kind: str) -> Curve:
+    """Return a kind of curve. Its axes name the class if it has only one line."""
+    curve = CURVES[kind]
+    if not curve.is_of_class or len(report.curves[kind]) > 1 or report.positive is None:
+        return curve
+    return curve._replace(
+        x_label=f"{curve.x_label} for {report.positive!r}",
+        y_label=f"{curve.y_label} for {report.positive!r}",
     )
 
 
-def overall(report: ReportFields) -> list[ScoreSet]:
+def overall_scores(report: ReportFields) -> list[ScoreSet]:
     """Return the scores on test rows and by cross-validation, where there are any."""
-    found = [_on_test_rows(report)] if report.metrics else []
+    score_sets = []
+    if report.metrics:
+        score_sets.append(ScoreSet.from_test_rows(report))
     if CV in report.validation:
-        found.append(ScoreSet.of("Cross-validation", report.validation[CV]))
-    return found
+        entry = report.validation[CV]
+        score_sets.append(ScoreSet.from_validation("Cross-validation", entry))
+    return score_sets
 
 
-def by_site(report: ReportFields) -> dict[str, list[ScoreSet]]:
-    """Return each site's scores: alone, federated, left out, and on its test rows."""
-    validation, sites = report.validation, {}
-    for site, own in report.per_site.items():
-        alone = validation.get(ALONE, {}).get(site)
-        joint = (
-            alone["federated"]
-            if alone
-            else validation.get(CV, {}).get("sites", {}).get(site)
-        )
+def site_scores(report: ReportFields) -> SiteScores:
+    """Return each site's scores by source. Sites without any are left out."""
+    alone = report.validation.get(ALONE, {})
+    left_out = report.validation.get(SITE_OUT, {})
+    out_of_fold = report.validation.get(CV, {}).get("sites", {})
+    sites = {}
+    for site, site_report in report.per_site.items():
+        own = alone.get(site)
         entries = {
-            OWN: alone,
-            FEDERATED: joint,
-            LEFT_OUT: validation.get(SITE_OUT, {}).get(site),
+            OWN: own,
+            FEDERATED: own["federated"] if own else out_of_fold.get(site),
+            LEFT_OUT: left_out.get(site),
         }
-        found = [ScoreSet.of(source, it) for source, it in entries.items() if it]
-        if found := found + ([_on_test_rows(own)] if own.metrics else []):
-            sites[site] = found
+        by_source = {
+            source: ScoreSet.from_validation(source, entry)
+            for source, entry in entries.items()
+            if entry
+        }
+        if site_report.metrics:
+            by_source[TEST_ROWS] = ScoreSet.from_test_rows(site_report)
+        if by_source:
+            sites[site] = by_source
     return sites
 
 
-def main_score(report: ReportFields) -> str:
-    """Name the score by which to compare the sites."""
-    known = {
-        name
-        for scores in by_site(report).values()
-        for it in scores
-        for name, value in it.metrics.items()
-        if value is not None
+def sources_of(sites: SiteScores) -> list[str]:
+    """Return the sources that any site has, in order of appearance."""
+    sources = [source for by_source in sites.values() for source in by_source]
+    return list(dict.fromkeys(sources))
+
+
+def main_score(sites: SiteScores) -> str:
+    """Return the name of the score by which to compare the sites."""
+    defined: set[str] = set()
+    for by_source in sites.values():
+        for scores in by_source.values():
+            defined.update(scores.defined)
+    for name in _MAIN_SCORES:
+        if name in defined:
+            return name
+    return "accuracy"
+
+
+def site_estimates(sites: SiteScores, name: str) -> dict[str, dict[int, Estimate]]:
+    """Return one score for a forest plot: by source, and then by the site's index."""
+    estimates: dict[str, dict[int, Estimate]] = {
+        source: {} for source in sources_of(sites)
     }
-    preferred = ("roc_auc", "accuracy", "rmse", "outlier_share")
-    return next((it for it in preferred if it in known), "accuracy")
+    for index, by_source in enumerate(sites.values()):
+        for source, scores in by_source.items():
+            estimate = scores.estimate(name)
+            if estimate:
+                estimates[source][index] = estimate
+    return estimates
 
 
-def _on_test_rows(fields: Any) -> ScoreSet:
-    extras = {"intervals": fields.intervals, "undefined": fields.undefined}
-    return ScoreSet.of(
-        TEST_ROWS, fields.metrics | extras | {"n_rows": fields.n_test_rows}
-    )
+def site_table(sites: SiteScores, name: str) -> list[list[str]]:
+    """Tabulate one score under a header, with sites down and sources across."""
+    sources = sources_of(sites)
+    rows = [[SCORE_NAMES[name], *sources]]
+    for site, by_source in sites.items():
+        texts = {source: scores.text(name) for source, scores in by_source.items()}
+        rows.append([site, *(texts.get(source, "") for source in sources)])
+    return rows
+
+
+def site_reasons(sites: SiteScores, name: str) -> list[str]:
+    """Return a sentence for each cell of `site_table` that has no value."""
+    return [
+        f"{site}, {source.lower()}: {scores.undefined[name]}."
+        for site, by_source in sites.items()
+        for source, scores in by_source.items()
+        if name in scores.undefined
+    ]

@@ -1,69 +1,37 @@
-"""The sections of report.html. Everything in it comes from the report."""
+"""report.html, and its sections on the run itself. Each section yields its elements."""
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
-from xml.etree.ElementTree import tostring
+from xml.etree.ElementTree import Element, tostring
 
 from . import html_scores
 from .charts import line_chart
-from .elements import Content, aside, shaded, table, tag
-from .fields import ReportFields, TuningReport
+from .elements import Content, aside, shaded_cell, table, tag
+from .fields import CandidateReport, ReportFields, RoundReport
 from .findings import SCORE_NAMES
+from .stylesheet import STYLESHEET
 from .text import format_bytes, landmarks_line, method_line
 
-STYLE = """
-:root { color-scheme: light }
-body { font: 16px/1.5 system-ui, sans-serif; color: #1c2430; background: #fff;
-  max-width: 58rem; margin: auto; padding: 1rem 1rem 3rem; overflow-wrap: anywhere }
-h1 { margin: .5rem 0 0 } h2 { margin: 2.2rem 0 .4rem; font-size: 1.25rem }
-.aside { color: #55606e; margin: .3rem 0 .6rem }
-.tiles, .charts { display: grid; gap: .75rem; margin: 1rem 0 }
-.tiles { grid-template-columns: repeat(auto-fit, minmax(9.5rem, 1fr)) }
-.charts { grid-template-columns: repeat(auto-fill, minmax(min(20rem, 100%), 1fr)) }
-.tiles div { background: #eef4f9; border-radius: 6px; padding: .6rem .9rem }
-.tiles b { display: block; font-size: 1.9rem; line-height: 1.2 }
-.lead, .warning { border-left: 4px solid #0072b2; padding: .4rem .9rem;
-  margin: .7rem 0 }
-.warning { border-color: #d55e00; background: #fff6ee }
-figure { margin: 0 } figcaption span { margin-left: .9rem; white-space: nowrap }
-.key { height: .9rem; margin: 0 .3rem -.1rem 0 } figcaption span { display: inline-block
-} .square { grid-template-columns: repeat(auto-fill, minmax(min(17rem, 100%), 1fr));
-  align-items: end } .forest { max-width: 44rem } svg .guide { stroke: #9aa5b1 }
-.tiles small { color: #55606e }
-svg text { font-size: 13px; fill: #55606e; text-anchor: middle }
-svg .end { text-anchor: end } svg line { stroke: #dde3ea }
-svg polyline { fill: none; stroke-width: 2 }
-.scroll { overflow-x: auto } table { border-collapse: collapse }
-th, td { padding: .3rem .7rem; text-align: right; border-bottom: 1px solid #dde3ea;
-  font-variant-numeric: tabular-nums; overflow-wrap: break-word; max-width: 16rem }
-td { white-space: nowrap } tr > :first-child { text-align: left; padding-left: 0 }
-tbody th { font-weight: 500 }
-.bar { display: inline-block; width: 4.5rem; height: .6rem; margin-left: .5rem }
-.heat td { border: 2px solid #fff; text-align: center; min-width: 2rem }
-.heat thead th + th { text-align: center }
-.heat .best { font-weight: 700; outline: 3px solid #e69f00; outline-offset: -3px }
-.heat .pruned { font-style: italic }
-.plain td { text-align: left; white-space: normal; overflow-wrap: anywhere;
-  max-width: none }
-pre { white-space: pre-wrap; background: #f4f6f8; padding: .7rem; border-radius: 6px }
-summary { cursor: pointer; color: #0072b2 }
-@media (max-width: 30rem) { th, td { padding: .3rem .35rem; font-size: .85rem }
-  .bar { width: 1.5rem } figcaption b { display: block } }
-"""
 # Even if some text did become markup, it could neither run nor fetch anything.
 CONTENT_POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 
+_SCORES_BY_ROUND = ("accuracy", "f1_macro", "r2", "outlier_share")
+# The shading of candidates spans at most this many times the gap from the median score
+# to the best, so that one hopeless candidate cannot leave all others the same colour.
+_MAX_SHADED_GAPS = 4
+
 
 def render(report: ReportFields) -> str:
+    """Return the whole page. Everything in it comes from the report."""
     head = tag(
         "head",
         tag("meta", charset="utf-8"),
         tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
         tag("meta", http_equiv="Content-Security-Policy", content=CONTENT_POLICY),
         tag("title", "flwr-svm report"),
-        tag("style", STYLE),
+        tag("style", STYLESHEET),
     )
     body = tag(
         "body",
@@ -71,38 +39,36 @@ def render(report: ReportFields) -> str:
         *html_scores.scores(report),
         *_notes(report),
         *html_scores.curves(report),
-        *html_scores.sites(report),
+        *html_scores.thresholds(report),
+        *html_scores.scores_by_site(report),
         *html_scores.confusion(report),
         *html_scores.weights(report),
-        *_sites(report),
+        *_disclosure(report),
         *_convergence(report),
-        *(_tuning(report.tuning) if report.tuning else ()),
+        *_tuning(report),
         *_settings(report),
     )
     page = tag("html", head, body, lang="en")
     return f"<!DOCTYPE html>\n{tostring(page, 'unicode', method='html')}\n"
 
 
-def _score(value: float | None) -> str:
-    return "none" if value is None else f"{value:.3f}"
-
-
 def _summary(report: ReportFields) -> Iterator[Content]:
+    """Yield the title, the main scores, the privacy of the run, and its failures."""
     is_evaluation = report.method == "evaluation"
     yield tag("h1", "Evaluation report" if is_evaluation else "Training report")
     yield from html_scores.headline(report)
     yield tag("p", f"{method_line(report)} {report.status}")
-    left = "No row left its site."
+    disclosed = "No row left its site."
     if report.rows_disclosed and report.n_rows:
-        left = (
+        disclosed = (
             f"{report.rows_disclosed:,} of {report.n_rows:,} rows "
             f"({report.rows_disclosed / report.n_rows:.0%}) left their site."
         )
-    promise = "No privacy is guaranteed."
+    guarantee = "No privacy is guaranteed."
     if report.epsilon is not None:
-        promise = f"Each row is protected at ε = {report.epsilon:.3g}."
+        guarantee = f"Each row is protected at ε = {report.epsilon:.3g}."
     details = f" {report.privacy} {report.secure_aggregation or ''}"
-    yield tag("p", tag("b", f"{left} {promise}"), details, class_="lead")
+    yield tag("p", tag("b", f"{disclosed} {guarantee}"), details, class_="lead")
     if report.kernel_explained is not None:
         yield aside(landmarks_line(report))
     for site, reason in report.failed_sites.items():
@@ -122,117 +88,149 @@ def _with_code(text: str) -> Iterator[Content]:
         yield tag("code", part) if index % 2 else part
 
 
-def _convergence(report: ReportFields) -> Iterator[Content]:
-    if len(rounds := report.per_round) < 2:
-        return
-    totals = list(accumulate(it.rows_disclosed for it in rounds))
-    last = next((it.metrics for it in reversed(rounds) if it.metrics), {})
-    names = [it for it in ("accuracy", "f1_macro", "r2", "outlier_share") if it in last]
-    scores = {
-        SCORE_NAMES[name]: {
-            it.round: it.metrics[name] or 0 for it in rounds if it.metrics
-        }
-        for name in names
-    }
-    rows = {
-        "Disclosed": {number: n for number, n in enumerate(totals, start=1) if n},
-        "Support vectors": {it.round: it.n_support for it in rounds if it.n_support},
-    }
-    charts = (
-        line_chart("Test scores", scores),
-        line_chart("Rows", rows),
-        line_chart(
-            "Training loss", {"": {it.round: it.loss for it in rounds if it.loss}}
-        ),
-        line_chart(
-            "ε spent", {"": {it.round: it.epsilon for it in rounds if it.epsilon}}
-        ),
-    )
-    yield tag("h2", "Convergence")
-    yield tag("div", *charts, class_="charts")
-    header = ["Round", "Stage", "Sites", "Rows out", "Up", "Down", *list(scores)[:1]]
-    lines = (
-        (
-            str(it.round),
-            it.stage,
-            f"{len(it.per_site) - len(it.failed_sites)} of {len(it.per_site)}",
-            f"{it.rows_disclosed:,}",
-            format_bytes(it.bytes_up),
-            format_bytes(it.bytes_down),
-            *(_score(it.metrics[name]) if it.metrics else "" for name in names[:1]),
-        )
-        for it in rounds
-    )
-    yield tag("details", tag("summary", "Every round"), table(header, lines))
-
-
-def _sites(report: ReportFields) -> Iterator[Content]:
-    lines: list[list[Content]] = []
-    for name, site in report.per_site.items():
-        bar = None
-        if report.rows_disclosed:
-            end = f"{site.rows_disclosed / (site.n_rows or 1):.0%}"
-            fill = f"background:linear-gradient(90deg,#d55e00 {end},#dde3ea {end})"
-            bar = tag("span", class_="bar", style=fill)
-        lines.append(
-            [
-                name,
-                "not sent" if site.n_rows is None else f"{site.n_rows:,}",
-                tag("span", f"{site.rows_disclosed:,}", bar),
-                format_bytes(site.bytes_up),
-            ]
-        )
+def _disclosure(report: ReportFields) -> Iterator[Content]:
+    """Yield the table of the rows and bytes that left each site."""
     yield tag("h2", "What left each site")
     if report.epsilon is not None or report.secure_aggregation:
         yield aside("In this run, no site sends its own size or any score of its own.")
     if report.method == "evaluation":
-        yield table(["Site", "Sent"], ([line[0], line[-1]] for line in lines))
-    else:
-        yield table(["Site", "Training rows", "Disclosed", "Sent"], lines)
+        sent = [
+            [name, format_bytes(site.bytes_up)]
+            for name, site in report.per_site.items()
+        ]
+        yield table(["Site", "Sent"], sent)
+        return
+    rows: list[list[Content]] = []
+    for name, site in report.per_site.items():
+        n_rows = "not sent" if site.n_rows is None else f"{site.n_rows:,}"
+        disclosed = tag("span", f"{site.rows_disclosed:,}")
+        if report.rows_disclosed:
+            disclosed.append(_share_bar(site.rows_disclosed / (site.n_rows or 1)))
+        rows.append([name, n_rows, disclosed, format_bytes(site.bytes_up)])
+    yield table(["Site", "Training rows", "Disclosed", "Sent"], rows)
 
 
-def _tuning(tuning: TuningReport) -> Iterator[Content]:
-    if not tuning.candidates:
+def _share_bar(share: float) -> Element:
+    fill = f"linear-gradient(90deg,#d55e00 {share:.0%},#dde3ea {share:.0%})"
+    return tag("span", class_="bar", style=f"background:{fill}")
+
+
+def _convergence(report: ReportFields) -> Iterator[Content]:
+    """Yield charts of the run by round, and a table of every round."""
+    rounds = report.per_round
+    if len(rounds) < 2:
+        return
+    metrics = {entry.round: entry.metrics for entry in rounds if entry.metrics}
+    latest = metrics[max(metrics)] if metrics else {}
+    names = [name for name in _SCORES_BY_ROUND if name in latest]
+    scores = {
+        SCORE_NAMES[name]: {number: metrics[number][name] or 0 for number in metrics}
+        for name in names
+    }
+    totals = accumulate(entry.rows_disclosed for entry in rounds)
+    disclosed = {number: total for number, total in enumerate(totals, start=1) if total}
+    n_support = _by_round(rounds, "n_support")
+    charts = [
+        line_chart("Test scores", scores),
+        line_chart("Rows", {"Disclosed": disclosed, "Support vectors": n_support}),
+        line_chart("Training loss", {"": _by_round(rounds, "loss")}),
+        line_chart("ε spent", {"": _by_round(rounds, "epsilon")}),
+    ]
+    yield tag("h2", "Convergence")
+    yield tag("div", *charts, class_="charts")
+    yield tag("details", tag("summary", "Every round"), _round_table(rounds, names[:1]))
+
+
+def _by_round(rounds: Sequence[RoundReport], field: str) -> dict[int, float]:
+    """Return a field's values by round, without those that are None or zero."""
+    values = {entry.round: getattr(entry, field) for entry in rounds}
+    return {number: value for number, value in values.items() if value}
+
+
+def _round_table(rounds: Sequence[RoundReport], score_names: Sequence[str]) -> Element:
+    header = ["Round", "Stage", "Sites", "Rows out", "Up", "Down"]
+    header += [SCORE_NAMES[name] for name in score_names]
+    rows = []
+    for entry in rounds:
+        n_asked = len(entry.per_site)
+        row = [
+            str(entry.round),
+            entry.stage,
+            f"{n_asked - len(entry.failed_sites)} of {n_asked}",
+            f"{entry.rows_disclosed:,}",
+            format_bytes(entry.bytes_up),
+            format_bytes(entry.bytes_down),
+        ]
+        for name in score_names:
+            row.append(_three_decimals(entry.metrics[name]) if entry.metrics else "")
+        rows.append(row)
+    return table(header, rows)
+
+
+def _tuning(report: ReportFields) -> Iterator[Content]:
+    """Yield a heat map of the candidates, with C or nu down and gamma across."""
+    tuning = report.tuning
+    if not tuning or not tuning.candidates:
         return
     penalty = next(iter(tuning.candidates[0].params))
-    scores = sorted(it.score for it in tuning.candidates if it.score is not None) or [0]
-    # One hopeless candidate must not leave all the others the same colour.
-    low = max(scores[0], scores[-1] - 4 * (scores[-1] - scores[len(scores) // 2]))
-    lines: dict[float, list[Content]] = {}
-    for it in tuning.candidates:
-        strength = max(0, (it.score or 0) - low) / (scores[-1] - low or 1)
-        text, kind = _score(it.score), "best" * (it.params == tuning.best_params)
-        if it.pruned_in:
-            text, kind = f"({text})", "pruned"
-        lines.setdefault(it.params[penalty], []).append(shaded(text, strength, kind))
-    gammas = dict.fromkeys(it.params.get("gamma") for it in tuning.candidates)
+    lowest, highest = _shaded_range(tuning.candidates)
+    rows: dict[float, list[Content]] = {}
+    for candidate in tuning.candidates:
+        text = _three_decimals(candidate.score)
+        css_class = ""
+        if candidate.pruned_in:
+            text = f"({text})"
+            css_class = "pruned"
+        elif candidate.params == tuning.best_params:
+            css_class = "best"
+        strength = max(0, (candidate.score or 0) - lowest) / (highest - lowest or 1)
+        value = candidate.params[penalty]
+        row = rows.setdefault(value, [f"{penalty} = {value:g}"])
+        row.append(shaded_cell(text, strength, css_class))
+    gammas = dict.fromkeys(
+        candidate.params.get("gamma") for candidate in tuning.candidates
+    )
+    header = ["Score" if gamma is None else f"γ = {gamma:g}" for gamma in gammas]
+    explanation = "Scores in brackets are the last of a candidate that was pruned."
+    if tuning.method == "sums":
+        explanation += " The search by sums gives estimates."
     yield tag("h2", "Tuning")
     yield tag("p", f"{tuning}.")
-    yield aside(
-        "Scores in brackets are the last of a candidate that was pruned."
-        + " The search by sums gives estimates." * (tuning.method == "sums")
+    yield aside(explanation)
+    yield table(["", *header], rows.values(), "heat")
+
+
+def _shaded_range(candidates: Sequence[CandidateReport]) -> tuple[float, float]:
+    """Return the scores that get the lightest and the darkest shade."""
+    scores = sorted(
+        candidate.score for candidate in candidates if candidate.score is not None
     )
-    yield table(
-        ["", *("Score" if it is None else f"γ = {it:g}" for it in gammas)],
-        ([f"{penalty} = {value:g}", *cells] for value, cells in lines.items()),
-        "heat",
-    )
+    if not scores:
+        return 0, 0
+    best = scores[-1]
+    median = scores[len(scores) // 2]
+    return max(scores[0], best - _MAX_SHADED_GAPS * (best - median)), best
 
 
 def _settings(report: ReportFields) -> Iterator[Content]:
     settings = dict(report.settings)
-    if report.tuning and (best := report.tuning.best_params):
-        settings |= {name: f"{value:g}, by tuning" for name, value in best.items()}
+    if report.tuning and report.tuning.best_params:
+        for name, value in report.tuning.best_params.items():
+            settings[name] = f"{value:g}, by tuning"
     yield tag("h2", "To repeat this run")
-    if command := settings.pop("command", None):
+    command = settings.pop("command", None)
+    if command:
         yield tag("pre", command)
-    lines = (
-        (
-            name,
-            value if isinstance(value, str) else json.dumps(value, ensure_ascii=False),
-        )
-        for name, value in settings.items()
-        if value is not None
-    )
-    yield table((), lines, "plain")
-    yield aside(", ".join(f"{name} {it}" for name, it in report.versions.items()))
+    rows = []
+    for name, setting in settings.items():
+        if isinstance(setting, str):
+            rows.append([name, setting])
+        elif setting is not None:
+            rows.append([name, json.dumps(setting, ensure_ascii=False)])
+    yield table([], rows, "plain")
+    versions = [f"{name} {version}" for name, version in report.versions.items()]
+    yield aside(", ".join(versions))
+
+
+def _three_decimals(score: float | None) -> str:
+    return "none" if score is None else f"{score:.3f}"

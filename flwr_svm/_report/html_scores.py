@@ -1,35 +1,41 @@
-"""The sections of report.html that judge the model."""
+"""The sections of report.html on how good the model is. Each yields its elements."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from .charts import bar_chart, curve_chart, forest_plot
-from .elements import Content, aside, shaded, table, tag
+from .elements import Content, aside, shaded_cell, table, tag
 from .fields import ReportFields
 from .findings import (
-    CURVES,
     FEDERATED,
     LEFT_OUT,
     OWN,
     SCORE_NAMES,
     TEST_ROWS,
     ScoreSet,
-    by_site,
-    curve_names,
-    figure,
+    curve_kinds,
+    format_score,
+    labelled_curve,
     main_score,
-    name_of,
-    of_class,
-    overall,
+    overall_scores,
+    score_label,
+    site_estimates,
+    site_reasons,
+    site_scores,
+    site_table,
 )
 
-N_TILES, N_WEIGHTS, MAX_SITES_DRAWN = 4, 20, 40
-_SOURCES = {
+N_TILES = 4
+N_WEIGHTS = 20
+MAX_SITES_DRAWN = 40
+
+_SOURCE_MEANINGS = {
     OWN: "a model of the site's own rows, cross-validated there",
     FEDERATED: "the federation's out-of-fold score on the site's training rows",
     LEFT_OUT: "a model of the other sites' rows, an estimate of how it travels",
     TEST_ROWS: "the final model on the site's own test rows",
 }
-_COLUMNS = {
+_THRESHOLD_COLUMNS = {
     "probability": "Probability",
     "decision_value": "Decision value",
     "sensitivity": "Sensitivity",
@@ -40,147 +46,138 @@ _COLUMNS = {
 
 
 def headline(report: ReportFields) -> Iterator[Content]:
-    if not (found := overall(report)):
+    """Yield tiles with the first few scores."""
+    score_sets = overall_scores(report)
+    if not score_sets:
         yield tag(
             "p",
             "There are no overall scores: the run had neither test rows nor "
             "cross-validation.",
         )
         return
-    first = found[0]
-    known = [name for name, value in first.metrics.items() if value is not None]
-    tiles = (
+    first = score_sets[0]
+    tiles = [
         tag(
             "div",
-            name_of(report, name),
-            tag("b", figure(first.metrics[name] or 0)),
-            tag("small", first.interval(name)),
+            score_label(report, name),
+            tag("b", format_score(value)),
+            tag("small", first.interval_text(name)),
         )
-        for name in known[:N_TILES]
-    )
-    yield tag("div", *tiles, class_="tiles")
-    yield aside(f"{_source(first)}, with 95% intervals.")
+        for name, value in first.defined.items()
+    ]
+    yield tag("div", *tiles[:N_TILES], class_="tiles")
+    yield aside(f"{_heading(first)}, with 95% intervals.")
 
 
 def scores(report: ReportFields) -> Iterator[Content]:
-    if not (found := overall(report)):
+    """Yield the table of all overall scores."""
+    score_sets = overall_scores(report)
+    if not score_sets:
         return
-    names = [name for name in SCORE_NAMES if any(name in it.metrics for it in found)]
+    rows = []
+    for name in SCORE_NAMES:
+        if any(name in score_set.metrics for score_set in score_sets):
+            texts = [score_set.text(name) for score_set in score_sets]
+            rows.append([score_label(report, name), *texts])
     yield tag("h2", "Scores")
-    yield table(
-        ["", *map(_source, found)],
-        ([name_of(report, name), *(it.text(name) for it in found)] for name in names),
-    )
-    for it in found:
-        yield from map(aside, it.reasons())
+    yield table(["", *map(_heading, score_sets)], rows)
+    for score_set in score_sets:
+        yield from map(aside, score_set.reasons())
 
 
 def curves(report: ReportFields) -> Iterator[Content]:
-    if not (kinds := [kind for kind in CURVES if kind in report.curves]):
+    """Yield a chart for each kind of curve."""
+    kinds = curve_kinds(report)
+    if not kinds:
         return
-    charts = (
-        curve_chart(
-            curve_names(report, kind),
-            {
-                k: list(zip(it["x"], it["y"], strict=True))
-                for k, it in report.curves[kind].items()
-            },
-            has_diagonal=kind != "precision_recall",
-            has_dots=kind in ("calibration", "agreement"),
-            are_shares=kind != "agreement",
-        )
-        for kind in kinds
-    )
-    classes = list(report.curves[kinds[0]])
     source = "test rows" if report.curves["source"] == "test" else "out-of-fold values"
-    which = (
-        f"{classes[0]!r} against the rest"
-        if len(classes) == 1
-        else "each class against the rest; of many, those with the lowest AUC"
-    )
+    classes = list(report.curves[kinds[0]])
     if "agreement" in kinds:
-        which = (
+        subject = (
             "the target's mean and spread in groups of five or more rows with like "
             "predictions"
         )
+    elif len(classes) == 1:
+        subject = f"{classes[0]!r} against the rest"
+    else:
+        subject = "each class against the rest; of many, those with the lowest AUC"
+    charts = [
+        curve_chart(labelled_curve(report, kind), report.curves[kind]) for kind in kinds
+    ]
     yield tag("h2", "Curves")
-    yield aside(f"On {source}: {which}.")
+    yield aside(f"On {source}: {subject}.")
     yield tag("div", *charts, class_="charts square")
-    if lines := report.curves.get("thresholds"):
-        keys = [key for key in _COLUMNS if key in lines[0]]
-        yield tag("h2", "Thresholds")
-        yield aside(
-            "A row counts as positive from the threshold on. The model's own is a "
-            "decision value of 0."
-        )
-        cells = (
-            ["none" if it[k] is None else f"{it[k]:.2f}" for k in keys] for it in lines
-        )
-        header = [
-            _COLUMNS[key]
-            if key == "decision_value"
-            else of_class(report, _COLUMNS[key])
-            for key in keys
-        ]
-        yield table(header, cells)
 
 
-def sites(report: ReportFields) -> Iterator[Content]:
-    if not (found := by_site(report)):
+def thresholds(report: ReportFields) -> Iterator[Content]:
+    """Yield the table of a binary classifier's rates at several thresholds."""
+    entries: list[dict[str, Any]] = report.curves.get("thresholds", [])
+    if not entries:
         return
-    name = main_score(report)
-    sources = list(dict.fromkeys(it.source for own in found.values() for it in own))
-    points = {
-        site: {it.source: it.point(name) for it in own} for site, own in found.items()
-    }
-    yield tag("h2", "Scores by site")
-    if len(points) <= MAX_SITES_DRAWN and any(
-        any(it.values()) for it in points.values()
-    ):
-        yield tag("div", forest_plot(SCORE_NAMES[name], points), class_="forest")
-    yield aside(" ".join(f"{source}: {_SOURCES[source]}." for source in sources))
-    texts = {
-        site: {it.source: it.text(name) for it in own} for site, own in found.items()
-    }
-    lines = (
-        [site, *(own.get(it, "") for it in sources)] for site, own in texts.items()
+    keys = [key for key in _THRESHOLD_COLUMNS if key in entries[0]]
+    rows = [
+        ["none" if entry[key] is None else f"{entry[key]:.2f}" for key in keys]
+        for entry in entries
+    ]
+    yield tag("h2", "Thresholds")
+    yield aside(
+        f"A row counts as the positive class, {report.positive!r}, from the threshold "
+        "on. The model's own threshold is a decision value of 0."
     )
-    yield table([SCORE_NAMES[name], *sources], lines)
-    for site, own in found.items():
-        for it in own:
-            if name in it.undefined:
-                yield aside(f"{site}, {it.source.lower()}: {it.undefined[name]}.")
+    yield table([_THRESHOLD_COLUMNS[key] for key in keys], rows)
+
+
+def scores_by_site(report: ReportFields) -> Iterator[Content]:
+    """Yield the forest plot of the sites' main score, and the same as a table."""
+    sites = site_scores(report)
+    if not sites:
+        return
+    name = main_score(sites)
+    estimates = site_estimates(sites, name)
+    yield tag("h2", "Scores by site")
+    if len(sites) <= MAX_SITES_DRAWN and any(estimates.values()):
+        plot = forest_plot(SCORE_NAMES[name], list(sites), estimates)
+        yield tag("div", plot, class_="forest")
+    yield aside(
+        " ".join(f"{source}: {_SOURCE_MEANINGS[source]}." for source in estimates)
+    )
+    header, *rows = site_table(sites, name)
+    yield table(header, rows)
+    yield from map(aside, site_reasons(sites, name))
+
+
+def confusion(report: ReportFields) -> Iterator[Content]:
+    """Yield the confusion matrix, shaded by each cell's share of its true class."""
+    if not report.confusion:
+        return
+    labels = [str(label) for label in report.confusion["labels"]]
+    rows: list[list[Content]] = []
+    for label, counts in zip(labels, report.confusion["counts"], strict=True):
+        support = max(1, sum(counts))
+        cells = [shaded_cell(f"{count:,}", count / support) for count in counts]
+        rows.append([label, *cells])
+    yield tag("h2", "Confusion matrix")
+    yield aside("Test rows, with true classes down and predicted ones across.")
+    yield table(["True class", *labels], rows, "heat")
 
 
 def weights(report: ReportFields) -> Iterator[Content]:
+    """Yield bar charts of a linear model's largest weights."""
     if not report.weights:
         return
+    charts = []
+    for title, by_feature in report.weights.items():
+        largest = dict(list(by_feature.items())[:N_WEIGHTS])
+        charts.append(bar_chart(title or "All rows", largest))
     yield tag("h2", "Weights of the features")
     yield aside(
         "The largest, after any preprocessing. A positive one raises the prediction, "
         "or speaks for the class that is named first."
     )
-    charts = (
-        bar_chart(title or "All rows", dict(list(own.items())[:N_WEIGHTS]))
-        for title, own in report.weights.items()
-    )
     yield tag("div", *charts, class_="charts")
 
 
-def confusion(report: ReportFields) -> Iterator[Content]:
-    if not report.confusion:
-        return
-    labels = list(map(str, report.confusion["labels"]))
-    lines: Iterator[list[Content]] = (
-        [label, *(shaded(f"{count:,}", count / max(1, sum(row))) for count in row)]
-        for label, row in zip(labels, report.confusion["counts"], strict=True)
-    )
-    yield tag("h2", "Confusion matrix")
-    yield aside("Test rows, with true classes down and predicted ones across.")
-    yield table(["True class", *labels], lines, "heat")
-
-
-def _source(scores: ScoreSet) -> str:
-    return (
-        f"{scores.source} (n = {scores.n_rows:,})" if scores.n_rows else scores.source
-    )
+def _heading(score_set: ScoreSet) -> str:
+    if not score_set.n_rows:
+        return score_set.source
+    return f"{score_set.source} (n = {score_set.n_rows:,})"

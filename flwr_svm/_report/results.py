@@ -8,7 +8,11 @@ from .report import Report
 
 
 def prepare_folder(folder: Path, has_model: bool = True) -> None:
-    """Call this first, so that a bad path fails before any row has left its site."""
+    """Create the output folder, and check that the results can be written there.
+
+    Call this before the run, so that a bad path fails before any row has left its site.
+    A run that saves no model, with `has_model=False`, may not use a folder with one.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     check_writable(folder, ["model.npz", "report.json", "report.html"])
     if not has_model and (folder / "model.npz").exists():
@@ -19,7 +23,7 @@ def prepare_folder(folder: Path, has_model: bool = True) -> None:
 
 
 def save_results(folder: Path, model: Model | None, report: Report) -> None:
-    """Replace the files together, so that none stands beside another run's."""
+    """Write the model and both reports. The old files are replaced all or none."""
     with replacing_together(folder) as drafts:
         if model:
             model.save(drafts / "model.npz")

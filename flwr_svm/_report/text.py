@@ -1,9 +1,9 @@
-"""Parts of a report as text."""
+"""A report as plain text, for the terminal and the log."""
 
 from .fields import Metrics, ReportFields
-from .findings import TEST_ROWS, figure, name_of, overall
+from .findings import TEST_ROWS, format_score, overall_scores, score_label
 
-_SHORT = {
+_SHORT_NAMES = {
     "accuracy": "accuracy",
     "balanced_accuracy": "balanced",
     "cohen_kappa": "kappa",
@@ -13,7 +13,8 @@ _SHORT = {
     "rmse": "RMSE",
     "outlier_share": "outliers",
 }
-_WITH_INTERVALS = (
+# These get a line each, with their interval. The others share one line.
+_OWN_LINE = (
     "r2",
     "mae",
     "rmse",
@@ -27,15 +28,18 @@ _WITH_INTERVALS = (
 
 
 def format_bytes(count: int) -> str:
+    """Format a size in kB or MB."""
     return f"{count / 1e6:.1f} MB" if count >= 1e6 else f"{count / 1e3:.1f} kB"
 
 
 def format_metrics(metrics: Metrics) -> str:
-    return ", ".join(
-        f"{short} {figure(value)}"
-        for name, short in _SHORT.items()
-        if (value := metrics.get(name)) is not None
-    )
+    """Format the scores that have a short name, on one line."""
+    parts = []
+    for name, short_name in _SHORT_NAMES.items():
+        value = metrics.get(name)
+        if value is not None:
+            parts.append(f"{short_name} {format_score(value)}")
+    return ", ".join(parts)
 
 
 def summary(report: ReportFields) -> str:
@@ -48,7 +52,10 @@ def summary(report: ReportFields) -> str:
         f"Sent: {format_bytes(report.bytes_up)} up, "
         f"{format_bytes(report.bytes_down)} down.",
     ]
-    lines += map(str, filter(None, [report.privacy, report.secure_aggregation]))
+    if report.privacy:
+        lines.append(report.privacy)
+    if report.secure_aggregation:
+        lines.append(str(report.secure_aggregation))
     if report.kernel_explained is not None:
         lines.append(landmarks_line(report))
     if report.tuning:
@@ -60,22 +67,32 @@ def summary(report: ReportFields) -> str:
 
 
 def note_lines(report: ReportFields) -> list[str]:
+    """List the report's warnings under a heading; no lines if it has none."""
     if not report.warnings:
         return []
     return ["Notes:", *(f"- {note}" for note in report.warnings)]
 
 
 def score_lines(report: ReportFields) -> list[str]:
-    """Give the scores on test rows and by cross-validation, with what is lacking."""
+    """List the overall scores, and the reasons for any that are undefined."""
     lines = []
-    for it in overall(report):
-        title = "Test scores" if it.source == TEST_ROWS else it.source
-        shown = [name for name in _WITH_INTERVALS if it.metrics.get(name) is not None]
-        brief = format_metrics({k: v for k, v in it.metrics.items() if k not in shown})
-        if brief or shown:
-            lines.append(f"{title}: {brief}." if brief else f"{title}:")
-        lines += [f"  {name_of(report, name)} {it.text(name)}" for name in shown]
-        lines += [f"  {reason}" for reason in it.reasons()]
+    for scores in overall_scores(report):
+        title = "Test scores" if scores.source == TEST_ROWS else scores.source
+        detailed = [name for name in _OWN_LINE if name in scores.defined]
+        brief = format_metrics(
+            {
+                name: value
+                for name, value in scores.metrics.items()
+                if name not in detailed
+            }
+        )
+        if brief:
+            lines.append(f"{title}: {brief}.")
+        elif detailed:
+            lines.append(f"{title}:")
+        for name in detailed:
+            lines.append(f"  {score_label(report, name)} {scores.text(name)}")
+        lines += [f"  {reason}" for reason in scores.reasons()]
     if lines and report.positive is not None:
         lines.append(f"The positive class is {report.positive!r}; intervals are 95%.")
     return lines
@@ -84,12 +101,12 @@ def score_lines(report: ReportFields) -> list[str]:
 def progress_line(report: ReportFields) -> str:
     """Describe the latest round in one line."""
     last = report.per_round[-1]
-    asked = len(last.per_site)
-    parts = [f"{asked - len(last.failed_sites)}/{asked} sites"]
-    if last.stage == "set-up":
-        parts.append(
-            f"set-up, {report.n_rows:,} rows in all" if report.n_rows else "set-up"
-        )
+    n_asked = len(last.per_site)
+    parts = [f"{n_asked - len(last.failed_sites)}/{n_asked} sites"]
+    if last.stage == "set-up" and report.n_rows:
+        parts.append(f"set-up, {report.n_rows:,} rows in all")
+    elif last.stage == "set-up":
+        parts.append("set-up")
     elif report.epsilon is not None:
         parts.append(f"epsilon {report.epsilon:.3g} spent")
     elif not report.rows_disclosed:
@@ -108,6 +125,7 @@ def progress_line(report: ReportFields) -> str:
 
 
 def method_line(report: ReportFields) -> str:
+    """State the method, and the numbers of sites and rounds."""
     sites = f"{len(report.per_site):,} site(s)"
     if report.method == "evaluation":
         return f"{sites}."
@@ -115,5 +133,6 @@ def method_line(report: ReportFields) -> str:
 
 
 def landmarks_line(report: ReportFields) -> str:
+    """State how much of the kernel the landmarks explain."""
     share = f"{report.kernel_explained:.0%}"
     return f"{report.n_landmarks:,} landmarks explain about {share} of the kernel."

@@ -43,7 +43,7 @@ def test_flwr_run_trains_breast_cancer_on_the_simulation_engine(tmp_path):
     ("dataset", "n_rows"),
     [("tutorial", 8000), ("breast-cancer", 455), ("digits", 1437)],
 )
-def test_splits_deal_every_row_once(dataset, n_rows, split):
+def test_splits_assign_every_row_once(dataset, n_rows, split):
     config = APP_DEFAULTS | {"dataset": dataset, "split": split}
     parts = [load_site_rows(config, index, 20)[:2] for index in range(20)]
     assert len(np.unique(np.vstack([X for X, _ in parts]), axis=0)) == n_rows
@@ -76,6 +76,15 @@ def test_run_config_sets_the_estimator():
 def test_bad_run_config_stops_the_server_before_the_run(key, value):
     with pytest.raises(ValueError, match=key):
         strategy_from(APP_DEFAULTS | {key: value})
+
+
+def test_help_imports_no_slow_library():
+    code = (
+        "import sys; from flwr_svm._cli.parser import make_parser; "
+        "make_parser().format_help(); "
+        "sys.exit(bool({'numpy', 'pydantic', 'sklearn'} & set(sys.modules)))"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_predicting_and_training_in_process_never_import_flower():

@@ -1,6 +1,8 @@
 """The command line, from files to predictions."""
 
+import csv
 import io
+import itertools
 import json
 import os
 import tempfile
@@ -17,17 +19,15 @@ from helpers import (
     assert_same_model,
     needs_data,
 )
+from sklearn.datasets import dump_svmlight_file
 from sklearn.metrics import recall_score
+from sklearn.svm import SVC
 from tables import central_pipeline, patients
 
 from flwr_svm import load_model
 from flwr_svm._app.server_app import strategy_from
 
 FRAME = patients(120)
-ADULT = (
-    "age,workclass,fnlwgt,education,education-num,marital-status,occupation,"
-    "relationship,race,sex,capital-gain,capital-loss,hours,country,income"
-)
 
 
 @pytest.fixture
@@ -42,8 +42,7 @@ def cli(run):
 
 
 def report():
-    with open("out/report.json") as file:  # noqa: PTH123
-        return json.load(file)
+    return json.loads(Path("out/report.json").read_text())
 
 
 @pytest.mark.parametrize(("flag", "positive"), [("", 0), ("--positive 1", 1)])
@@ -161,38 +160,70 @@ def test_errors_name_the_cause_and_leave_the_old_model(
     assert (tmp_path / "out" / "model.npz").read_text() == "old"
 
 
-@needs_data
-def test_the_four_hospitals_train_to_the_central_pipeline(cli):
-    paths = sorted((DATA / "heart").glob("*.csv"))
-    cli("train --out out --tol 1e-6", *paths)
-    table = pd.concat(pd.read_csv(path, na_values="?") for path in paths)
-    y = table.pop("label")
-    central, model = (
-        central_pipeline(tol=1e-6).fit(table, y),
-        load_model("out/model.npz"),
-    )
+def test_unlike_hospitals_with_gaps_train_to_the_central_pipeline(cli):
+    table = patients(240).sort_values("age", ignore_index=True)
+    table.loc[180:230, "dose"] = np.nan  # The last hospital seldom records it.
+    paths = [f"hospital-{index}.csv" for index in range(4)]
+    for index, path in enumerate(paths):
+        table[60 * index : 60 * (index + 1)].to_csv(path, index=False, na_rep="?")
+    cli("train --label outcome --out out --tol 1e-6", *paths)
+    y = table.pop("outcome")
+    central = central_pipeline(tol=1e-6).fit(table, y)
+    model = load_model("out/model.npz")
     assert_same_model(model, central, table)
     assert np.array_equal(model.predict(table), central.predict(table))
 
 
-@needs_data
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def as_census(frame):
+    """No header, a space after each comma, "?" for gaps, and a blank last line."""
+    text = frame.to_csv(index=False, header=False, na_rep="?")
+    return text.replace(",", ", ") + "\n"
+
+
+def as_quoted(frame):
+    """Semicolons, and quotes around the header and all text."""
+    return frame.to_csv(index=False, sep=";", quoting=csv.QUOTE_NONNUMERIC)
+
+
+def as_windows(frame):
+    """No header, Windows line ends, and none after the last row."""
+    return frame.to_csv(index=False, header=False, lineterminator="\r\n").rstrip()
+
+
 @pytest.mark.parametrize(
-    ("name", "options", "n_rows"),
+    ("name", "as_text", "options"),
     [
-        ("adult.data", f"--names {ADULT} --label income --max-rounds 2", 32_561),
-        ("bank.csv", "--label y", 4521),
-        ("winequality-red.csv", "--label quality", 1599),
-        ("banknote_authentication.csv", "--names a,b,c,d,label", 1372),
+        ("census.data", as_census, "--names age,dose,ward,smoker,outcome"),
+        ("quoted.csv", as_quoted, ""),
+        ("windows.csv", as_windows, "--names age,dose,ward,smoker,outcome"),
     ],
 )
-def test_files_as_found(cli, name, options, n_rows):
-    cli(f"train --out out --sites 5 {options}", DATA / "as-found" / name)
-    assert report()["n_rows"] == n_rows
+def test_files_in_the_styles_of_public_data_sets(cli, name, as_text, options):
+    table = FRAME.replace({"south, old": "south"})
+    Path(name).write_bytes(as_text(table).encode())
+    cli(f"train {name} --label outcome --sites 5 --tol 1e-6 --out out {options}")
+    assert report()["n_rows"] == len(table)
+    y = table.pop("outcome")
+    central = central_pipeline(tol=1e-6).fit(table, y)
+    assert_same_model(load_model("out/model.npz"), central, table)
+
+
+def test_libsvm_files_of_different_widths(cli):
+    rng = np.random.default_rng(0)
+    X = (rng.random((300, 12)) < 0.4).astype(float)
+    y = np.where(X[:, :4].sum(axis=1) + rng.normal(0, 0.5, 300) > 1.5, 1, -1)
+    X[:200, 10:] = 0  # Only the test file has the last two columns.
+    dump_svmlight_file(X[:200], y[:200], "train", zero_based=False)
+    dump_svmlight_file(X[200:], y[200:], "train.t", zero_based=False)
+    options = "--sites 5 --no-preprocess --gamma 0.1 --tol 1e-6"
+    cli(f"train train --test train.t --out out {options}")
+    central = SVC(gamma=0.1, tol=1e-6).fit(X[:200, :10], y[:200])
+    expected = central.score(X[200:, :10], y[200:])
+    assert report()["metrics"]["accuracy"] == pytest.approx(expected)
 
 
 @needs_data
-def test_libsvm_files_of_different_widths(cli):
+def test_a1a_has_the_accuracy_that_libsvm_publishes(cli):
     folder = DATA / "libsvm"
     command = f"train --out out --sites 5 --no-preprocess --gamma {1 / 119}"
     cli(command, folder / "a1a", "--test", folder / "a1a.t")
@@ -218,9 +249,10 @@ def test_several_test_files_are_scored_together(cli):
 @pytest.mark.parametrize("failing", [2, 3, 4, 6, 9])
 def test_the_three_files_are_replaced_together(cli, failing, monkeypatch):
     cli("train a.csv --label outcome --out out")
-    before = {it: it.read_bytes() for it in Path("out").iterdir()}
+    before = {path: path.read_bytes() for path in Path("out").iterdir()}
     assert Path("out/model.npz").stat().st_mode & 0o077 == 0
-    calls, replace = iter(range(1, 99)), Path.replace
+    calls = itertools.count(1)
+    replace = Path.replace
 
     def fail_once(source, target):
         if next(calls) == failing:
@@ -229,7 +261,7 @@ def test_the_three_files_are_replaced_together(cli, failing, monkeypatch):
 
     monkeypatch.setattr(Path, "replace", fail_once)
     cli("train b.csv --label outcome --out out", status=1)
-    assert {it: it.read_bytes() for it in Path("out").iterdir()} == before
+    assert {path: path.read_bytes() for path in Path("out").iterdir()} == before
 
 
 def test_a_folder_that_cannot_be_written_stops_the_run_at_once(cli, monkeypatch):

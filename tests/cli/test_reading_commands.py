@@ -25,7 +25,8 @@ FRAME = pd.DataFrame(
         "outcome": np.where(IS_ILL, "ill", "well"),
     }
 )
-A, B = FRAME[:60], FRAME[60:]
+A = FRAME[:60]
+B = FRAME[60:]
 STUDY = """
 label = "outcome"
 classes = ["ill", "well"]
@@ -113,7 +114,7 @@ def test_another_unit_at_one_site_is_named_once(run):
     files = "a.csv b.csv --label outcome"
     assert "'creatinine' has mean" in run(f"train {files} --out out", status=1).err
     assert "'creatinine'" in run(f"train {files} --numeric creatinine --out out").out
-    assert ["'creatinine'" in it for it in warnings()] == [True]
+    assert ["'creatinine'" in note for note in warnings()] == [True]
     assert "'creatinine' has mean" in run(f"inspect {files}", status=1).err
 
 
@@ -124,8 +125,8 @@ def test_copied_cells_keep_their_spelling_and_stay_text(run, clean):
     output = run("predict clean/model.npz new.csv --copy ID,prediction").out
     header, *rows = csv.reader(io.StringIO(output))
     assert header == ["ID", "prediction.1", "prediction"]
-    assert [it[0] for it in rows] == ["007", "1.50", "", "'=1+1", "-4", "a\nb", "NA"]
-    assert [it[2] for it in rows] == clean.predict(FRAME[:7]).tolist()
+    assert [row[0] for row in rows] == ["007", "1.50", "", "'=1+1", "-4", "a\nb", "NA"]
+    assert [row[2] for row in rows] == clean.predict(FRAME[:7]).tolist()
     error = run("predict clean/model.npz new.csv --copy idd", status=1).err
     assert "Did you mean 'id'" in error
 
@@ -189,7 +190,7 @@ ROWS = 'allow-raw-rows = true\nsend-log = "HERE/sent"\n'
         (BUDGET + 'study = "study.toml"', "refuses refuses refuses refuses"),
     ],
 )
-def test_check_judges_each_method(check, lines, expected):
+def test_check_gives_a_verdict_on_each_method(check, lines, expected):
     Path("study.toml").write_text(STUDY)
     output = check(lines)
     verdicts = dict(

@@ -16,7 +16,9 @@ X, Y = blobs(600)
 class Page(HTMLParser):
     def __init__(self, path):
         super().__init__()
-        self.tags, self.attributes, self.text = set(), set(), ""
+        self.tags = set()
+        self.attributes = set()
+        self.text = ""
         self.feed(path.read_text(encoding="utf-8"))
 
     def handle_starttag(self, tag, attrs):
@@ -29,7 +31,8 @@ class Page(HTMLParser):
 
 def test_the_command_line_writes_a_page_that_agrees_with_the_report(tmp_path):
     frame = pd.DataFrame(X.round(5)).add_prefix("x").assign(label=Y)
-    frame.to_csv(file := tmp_path / "all.csv", index=False)
+    file = tmp_path / "all.csv"
+    frame.to_csv(file, index=False)
     options = (
         f"--sites 3 --tune-C 1,10 --tune-gamma 0.1,1 --test {file} --out {tmp_path}"
     )
@@ -40,13 +43,11 @@ def test_the_command_line_writes_a_page_that_agrees_with_the_report(tmp_path):
         f"{report['metrics']['accuracy']:.3f}",
         f"{report['rows_disclosed']} of 600 rows",
         "No privacy is guaranteed",
-        *(
-            "Confusion matrix",
-            "What left each site",
-            "Convergence",
-            "γ = 0.1",
-            "--tune-C 1,10",
-        ),
+        "Confusion matrix",
+        "What left each site",
+        "Convergence",
+        "γ = 0.1",
+        "--tune-C 1,10",
         f"scikit-learn {report['versions']['scikit-learn']}",
     ]
     places = [page.text.index(text) for text in expected]
@@ -64,7 +65,8 @@ def test_names_stay_text(tmp_path):
         Node(frame[1:], y[1:], "<b onclick=x>"),
     ]
     nodes[1].tamper = fails_in({3})
-    run(strategy := FedSVM(preprocess=True), nodes)
+    strategy = FedSVM(preprocess=True)
+    run(strategy, nodes)
     strategy.report_.save_html(tmp_path / "report.html")
     page = Page(tmp_path / "report.html")
     assert page.tags.isdisjoint({"script", "img"})
@@ -88,4 +90,5 @@ def test_names_stay_text(tmp_path):
 def test_runs_without_rows_or_scores(options, phrases, tmp_path):
     FederatedSVC(n_sites=2, **options).fit(X, Y).report_.save_html(tmp_path / "r.html")
     text = Page(tmp_path / "r.html").text
-    assert [it for it in [*phrases, "neither test rows"] if it not in text] == []
+    for phrase in [*phrases, "neither test rows"]:
+        assert phrase in text
