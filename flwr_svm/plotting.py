@@ -195,7 +195,7 @@ def plot_curve(
     >>> clf = FederatedSVC(n_sites=2, validation="cv").fit(X, y)
     >>> ax = plot_curve(clf.report_, "roc")
     >>> ax.get_ylabel()
-    'Sensitivity for 1'
+    'Sensitivity for class 1'
     >>> plt.close(ax.figure)
     """
     report = _as_report(report)

@@ -168,6 +168,13 @@ def format_score(value: float) -> str:
     return f"{value:.4g}"
 
 
+def positive_label(report: ReportFields) -> str:
+    """Name the positive class, as in 'ill' or, for a number, class 1."""
+    if isinstance(report.positive, str):
+        return repr(report.positive)
+    return f"class {report.positive}"
+
+
 def score_label(report: ReportFields, name: str) -> str:
     """Return a score's label, with the positive class if the score depends on it."""
     label = SCORE_NAMES[name]
@@ -175,7 +182,7 @@ def score_label(report: ReportFields, name: str) -> str:
         return label
     if report.positive is None:
         return f"{label}, mean of the classes"
-    return f"{label} for {report.positive!r}"
+    return f"{label} for {positive_label(report)}"
 
 
 def curve_kinds(report: ReportFields) -> list[str]:
@@ -189,8 +196,8 @@ def labelled_curve(report: ReportFields, kind: str) -> Curve:
     if not curve.is_of_class or len(report.curves[kind]) > 1 or report.positive is None:
         return curve
     return curve._replace(
-        x_label=f"{curve.x_label} for {report.positive!r}",
-        y_label=f"{curve.y_label} for {report.positive!r}",
+        x_label=f"{curve.x_label} for {positive_label(report)}",
+        y_label=f"{curve.y_label} for {positive_label(report)}",
     )
 
 

@@ -191,12 +191,15 @@ def _tuning(report: ReportFields) -> Iterator[Content]:
         candidate.params.get("gamma") for candidate in tuning.candidates
     )
     header = ["Score" if gamma is None else f"γ = {gamma:g}" for gamma in gammas]
-    explanation = "Scores in brackets are the last of a candidate that was pruned."
+    caveats = []
+    if any(candidate.pruned_in for candidate in tuning.candidates):
+        caveats.append("A score in brackets is the last of a pruned candidate.")
     if tuning.method == "sums":
-        explanation += " The search by sums gives estimates."
+        caveats.append("The search by sums gives estimates.")
     yield tag("h2", "Tuning")
     yield tag("p", f"{tuning}.")
-    yield aside(explanation)
+    if caveats:
+        yield aside(" ".join(caveats))
     yield table(["", *header], rows.values(), "heat")
 
 

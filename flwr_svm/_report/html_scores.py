@@ -7,6 +7,7 @@ from .charts import bar_chart, curve_chart, forest_plot
 from .elements import Content, aside, shaded_cell, table, tag
 from .fields import ReportFields
 from .findings import (
+    CURVES,
     FEDERATED,
     LEFT_OUT,
     OWN,
@@ -18,6 +19,7 @@ from .findings import (
     labelled_curve,
     main_score,
     overall_scores,
+    positive_label,
     score_label,
     site_estimates,
     site_reasons,
@@ -28,11 +30,12 @@ from .findings import (
 N_TILES = 4
 N_WEIGHTS = 20
 MAX_SITES_DRAWN = 40
+MAX_AXIS_LABEL = 38  # the characters that fit along a curve's axis
 
 _SOURCE_MEANINGS = {
     OWN: "a model of the site's own rows, cross-validated there",
     FEDERATED: "the federation's out-of-fold score on the site's training rows",
-    LEFT_OUT: "a model of the other sites' rows, an estimate of how it travels",
+    LEFT_OUT: "a model of the other sites' rows, as an estimate for a new site",
     TEST_ROWS: "the final model on the site's own test rows",
 }
 _THRESHOLD_COLUMNS = {
@@ -94,19 +97,22 @@ def curves(report: ReportFields) -> Iterator[Content]:
     classes = list(report.curves[kinds[0]])
     if "agreement" in kinds:
         subject = (
-            "the target's mean and spread in groups of five or more rows with like "
-            "predictions"
+            "the target's mean and spread in groups of five or more rows with "
+            "similar predictions"
         )
     elif len(classes) == 1:
         subject = f"{classes[0]!r} against the rest"
     else:
         subject = "each class against the rest; of many, those with the lowest AUC"
-    charts = [
-        curve_chart(labelled_curve(report, kind), report.curves[kind]) for kind in kinds
-    ]
+    charts = []
+    for kind in kinds:
+        curve = labelled_curve(report, kind)
+        if max(len(curve.x_label), len(curve.y_label)) > MAX_AXIS_LABEL:
+            curve = CURVES[kind]  # The text above the charts names the class.
+        charts.append(curve_chart(curve, report.curves[kind]))
     yield tag("h2", "Curves")
     yield aside(f"On {source}: {subject}.")
-    yield tag("div", *charts, class_="charts square")
+    yield tag("div", *charts, class_="charts square" if len(charts) > 1 else "charts")
 
 
 def thresholds(report: ReportFields) -> Iterator[Content]:
@@ -119,10 +125,13 @@ def thresholds(report: ReportFields) -> Iterator[Content]:
         ["none" if entry[key] is None else f"{entry[key]:.2f}" for key in keys]
         for entry in entries
     ]
+    # Decision values fall down the table if the positive class is the first of the two.
+    is_rising = entries[0]["decision_value"] < entries[-1]["decision_value"]
+    side = "above" if is_rising else "below"
     yield tag("h2", "Thresholds")
     yield aside(
-        f"A row counts as the positive class, {report.positive!r}, from the threshold "
-        "on. The model's own threshold is a decision value of 0."
+        f"A row counts as {positive_label(report)} if its decision value is at or "
+        f"{side} the threshold. The model's own threshold is 0."
     )
     yield table([_THRESHOLD_COLUMNS[key] for key in keys], rows)
 
@@ -168,12 +177,12 @@ def weights(report: ReportFields) -> Iterator[Content]:
     charts = []
     for title, by_feature in report.weights.items():
         largest = dict(list(by_feature.items())[:N_WEIGHTS])
-        charts.append(bar_chart(title or "All rows", largest))
+        charts.append(bar_chart(title or "Largest weights", largest))
+    effect = "raises the model's output"
+    if any(report.weights):  # Only a classifier's weights have titles.
+        effect = "favours the class that the title names first"
     yield tag("h2", "Weights of the features")
-    yield aside(
-        "The largest, after any preprocessing. A positive one raises the prediction, "
-        "or speaks for the class that is named first."
-    )
+    yield aside(f"The largest, after any preprocessing. A positive weight {effect}.")
     yield tag("div", *charts, class_="charts")
 
 

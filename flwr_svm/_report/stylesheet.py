@@ -18,9 +18,12 @@ summary { cursor: pointer; color: #0072b2 }
 
 .tiles, .charts { display: grid; gap: .75rem; margin: 1rem 0 }
 .tiles { grid-template-columns: repeat(auto-fit, minmax(9.5rem, 1fr)) }
-.tiles div { background: #eef4f9; border-radius: 6px; padding: .6rem .9rem }
-.tiles b { display: block; font-size: 1.9rem; line-height: 1.2 }
-.tiles small { color: #55606e }
+.tiles div {
+  display: flex; flex-direction: column;
+  background: #eef4f9; border-radius: 6px; padding: .6rem .9rem
+}
+.tiles b { margin-top: auto; font-size: 1.9rem; line-height: 1.2 }
+.tiles small { min-height: 1.5em; color: #55606e }
 
 .charts { grid-template-columns: repeat(auto-fill, minmax(min(20rem, 100%), 1fr)) }
 .square {
@@ -31,6 +34,7 @@ summary { cursor: pointer; color: #0072b2 }
 figure { margin: 0 }
 figcaption span { display: inline-block; margin-left: .9rem; white-space: nowrap }
 .key { height: .9rem; margin: 0 .3rem -.1rem 0 }
+svg { overflow: visible }
 svg text { font-size: 13px; fill: #55606e; text-anchor: middle }
 svg .end { text-anchor: end }
 svg line { stroke: #dde3ea }

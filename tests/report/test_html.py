@@ -75,6 +75,25 @@ def test_names_stay_text(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("positive", "side", "axis"),
+    [
+        ("ill", "below", "Recall for 'ill'"),
+        ("well, with no sign of any disease at all", "above", "Recall"),
+    ],
+)
+def test_curves_and_thresholds_say_which_class_they_mean(
+    positive, side, axis, tmp_path
+):
+    y = np.array(["ill", "well, with no sign of any disease at all"])[Y]
+    clf = FederatedSVC(n_sites=2, positive=positive).fit(X, y, eval_set=(X, y))
+    clf.report_.save_html(tmp_path / "report.html")
+    text = Page(tmp_path / "report.html").text
+    assert axis in text.splitlines()
+    assert f"{positive!r} against the rest" in text
+    assert f"{positive!r} if its decision value is at or {side}" in text
+
+
+@pytest.mark.parametrize(
     ("options", "phrases"),
     [
         (
