@@ -10,9 +10,11 @@ from .._preprocessing.ambiguities import column_notes
 from .._preprocessing.cells import readings, typed
 from .._preprocessing.conventions import Conventions
 from .._preprocessing.distinct import as_codes, respelt, without_noted_marks
-from .._preprocessing.spelling import as_digit, parse
-from .._preprocessing.table import MISSING, Categories, Note, Table, TableError
+from .._preprocessing.spelling import as_digit, parse, split_unit
+from .._preprocessing.table import MISSING, Categories, Note, Table, TableError, tidy
 from .._utils.typing import Array
+
+_ZERO = re.compile(r"[-+]?(?:0+[.,]?0*|[.,]0+)(?:[eE][-+]?\d+)?")
 
 
 def label_cells(
@@ -76,6 +78,14 @@ def as_values(table: Table, name: str, cells: Categories) -> tuple[Array, list[N
     alone = replace(table, columns={name: cells}, notes=(), conventions=Conventions())
     alone = typed(alone, numeric=[name])
     return cast(Array, alone.columns[name]), [*alone.notes, *column_notes(alone)]
+
+
+def has_zero_weight(table: Table, name: str) -> Array:
+    """Tell which rows have the weight zero, each by its own cell alone."""
+    cells, _ = label_cells(table, name, as_text=False)
+    numbers = (split_unit(tidy(as_digit(text)))[0] for text in cells.names)
+    is_zero = np.array([bool(_ZERO.fullmatch(text)) for text in numbers], bool)
+    return np.asarray(is_zero[cells.codes])
 
 
 def as_weights(table: Table, name: str) -> Array:

@@ -126,7 +126,7 @@ class Reader:
             raise TableError(f"{NO_WEIGHTS}.", NO_WEIGHTS)
         with self._explaining(path):
             table = self._with_options(self._read_per_record(path), path)
-        check_marked_columns(table)
+        check_marked_columns(table, self.drop)
         label = table.find(self.label, "to use as the label")
         # A mark for all columns, such as 0, must not take a class away in silence.
         rules = replace(table.conventions, missing=())
@@ -148,7 +148,7 @@ class Reader:
         matters, `as_text`, lets the others be read faster.
         """
         table = self._table(path, expected, as_text, keeps_empty=True)
-        check_marked_columns(table)
+        check_marked_columns(table, self.drop)
         return self._logged(table)
 
     def each(self, read: Callable[[S], T], paths: Iterable[S]) -> list[T]:
@@ -266,7 +266,7 @@ class Reader:
         if suffix in formats.PARQUET:
             return formats.read_parquet(path)
         if suffix in formats.STATISTICAL:
-            return formats.read_statistical(path, self._encoding(path), with_dates=True)
+            return formats.read_statistical(path, self._encoding(path))
         if suffix in sheets.SUFFIXES:
             sheet = _for_file(self.sheet, path)
             rows = sheets.sheet_records(path, sheet, shape.expected)
@@ -301,11 +301,9 @@ class Reader:
         names, words = list(map(tidy, self.names)), self._folded(self._header_words)
         suffix = inner_suffix(path)
         if suffix in formats.PARQUET:
-            return formats.read_parquet(path)
-        if suffix in formats.STATISTICAL:  # One impossible date would fail them all.
-            return formats.read_statistical(
-                path, self._encoding(path), with_dates=False
-            )
+            return formats.read_parquet(path, per_record=True)
+        if suffix in formats.STATISTICAL:
+            return formats.read_statistical(path, self._encoding(path), per_record=True)
         if suffix in sheets.SUFFIXES:
             sheet = _for_file(self.sheet, path)
             rows = sheets.sheet_records(path, sheet, words, by_record=True)

@@ -8,6 +8,7 @@ import numpy as np
 from .._preprocessing.ambiguities import (
     ambiguities,
     column_notes,
+    compound_error,
     n_missing,
     twin_error,
 )
@@ -18,6 +19,7 @@ from .._preprocessing.sentinels import sentinel_error
 from .._preprocessing.table import (
     UNNAMED,
     Categories,
+    Labelled,
     Note,
     Table,
     TableError,
@@ -30,6 +32,7 @@ from .labels import (
     as_values,
     as_weights,
     check_marks,
+    has_zero_weight,
     label_cells,
     unlabelled,
 )
@@ -90,6 +93,7 @@ def split_off_label(
     is_vouched = label in table.vouched or table.is_pending
     cells, notes = label_cells(table, label, as_text)
     check_marks(table, label, cells, as_text)
+    table = replace(table, label=label)
     table, is_bare = table.without({label}).noting(notes), unlabelled(cells)
     if target.skip_unlabelled and 0 < is_bare.sum() < len(table):
         note = Note(
@@ -119,7 +123,9 @@ def examine(
     table: Table, target: Target, drop: Sequence[str], categorical: Sequence[str]
 ) -> Examined:
     """Type a file's features, leave out its ids, and gather all that is wrong."""
-    check_marked_columns(table)
+    check_marked_columns(table, drop)
+    if target.weight:
+        table = _without_weightless(table, target.weight)
     found = split_off_label(table, target, categorical, is_training=True)
     if target.weight:
         try:
@@ -129,7 +135,6 @@ def examine(
                 "the weights",
             )
             found.table = replace(found.table, weights=as_weights(found.table, own))
-            _leave_out_weightless(found)
         except TableError as problem:
             found.problems.append(problem)
     for name in drop:
@@ -153,7 +158,9 @@ def examine(
     found.problems += errors
     sound = table.without({str(error.column) for error in errors})
     found.table = table.noting(column_notes(sound))
-    if (
+    if not len(table):  # All its rows have the weight zero.
+        found.table = replace(found.table, notes=())
+    elif (
         not found.problems
         and table.matrix is None
         and all(n_missing(column) == len(table) for column in table.columns.values())
@@ -165,16 +172,23 @@ def examine(
     return found
 
 
-def _leave_out_weightless(found: Examined) -> None:
-    """Keep the rows of weight zero from having a say in how the others are read."""
-    table = found.table
-    assert table.weights is not None
-    kept = np.flatnonzero(table.weights)
-    if found.problems or len(kept) in (0, len(table)):
-        return
-    text = f"{table.source}: left out {len(table) - len(kept):,} row(s) of weight zero."
+def _without_weightless(table: Table, weight: str) -> Table:
+    """Leave out the rows of weight zero, so that they have no effect on anything."""
+    name = table.spelling(weight)
+    if name is None:
+        return table
+    is_zero = has_zero_weight(table, name)
+    if not is_zero.any():
+        return table
+    table = table[np.flatnonzero(~is_zero)]
+    columns = {
+        name: column.without_unused()
+        for name, column in table.columns.items()
+        if isinstance(column, Categories)
+    }
+    text = f"{table.source}: left out {is_zero.sum():,} row(s) of weight zero."
     note = Note(text, "rows of weight zero were left out", is_reported=False)
-    found.table, found.y = table[kept].noting([note]), found.y[kept]
+    return replace(table, columns=table.columns | columns).noting([note])
 
 
 def _leave_out(found: Examined, name: str, why: str, way_out: str = "") -> None:
@@ -216,11 +230,13 @@ def _leave_out_unnamed(found: Examined) -> None:
 def _sort_out_ids(found: Examined, vouched: set[str]) -> None:
     table = found.table
     for name, column in list(table.columns.items()):
+        if isinstance(column, Labelled):  # Its type awaits the study.
+            column = column.as_numbers()
         if isinstance(column, Categories):
             try:
                 check_anonymous(table, name, column)
             except TableError as error:
-                found.problems.append(error)
+                found.problems.append(compound_error(table, name, column) or error)
                 _leave_out(found, name, "names or ids")
         elif name in vouched:
             continue

@@ -6,9 +6,10 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from .._utils.typing import Array
+from .ids import MIN_DISTINCT_IDS
 from .lookalikes import find_twins
 from .sentinels import sentinel_error, sentinel_note
-from .table import MISSING, Categories, Column, Note, Table, TableError
+from .table import Categories, Column, Labelled, Note, Table, TableError
 
 MIN_RISING = 20  # Whole numbers that rise down a file for so long are no chance.
 _DATE_NAME = re.compile(r"(?:^|[\W_])(?:date|dob|timestamp)(?:$|[\W_])|datum$", re.I)
@@ -35,8 +36,11 @@ def ambiguities(table: Table) -> Iterator[TableError]:
     for name, column in table.columns.items():
         if name in vouched:
             continue
-        if isinstance(column, Categories):
-            error = _compounds(table, name, column)
+        error: TableError | None
+        if isinstance(column, Labelled):
+            error = partial_labels_error(table, name, column)
+        elif isinstance(column, Categories):
+            error = compound_error(table, name, column)
             error = error or twin_error(table, name, column.counts())
         else:
             error = _no_measurements(table, name, column[~np.isnan(column)])
@@ -69,6 +73,19 @@ def twin_error(table: Table, name: str, values: Iterable[object]) -> TableError 
         "If they mean the same, spell them alike, or list them under [values] in the "
         "study file. If they differ, list the column under the option `categorical`",
         ", such as {!r} and {!r}".format(*twins),
+    )
+
+
+def partial_labels_error(table: Table, name: str, column: Labelled) -> TableError:
+    """Return the error for a column in which only some numbers have value labels."""
+    used = column.used_codes()
+    last = used[column.has_label[used]][-1]
+    return table.ambiguity(
+        name,
+        "has labels for only some of its values",
+        "List a code for no answer under the option `missing`, as COLUMN=CODE. "
+        "Else list the column under `numeric` or `categorical`",
+        f", such as {column.numbers[last]:g} for {column.names[last]!r}",
     )
 
 
@@ -123,18 +140,22 @@ def _are_dates(year: Array, month: Array, day: Array) -> bool:
     return bool((fits & (day >= 1) & (day <= 31)).mean() >= 0.9)
 
 
-def _compounds(table: Table, name: str, column: Categories) -> TableError | None:
+def compound_error(table: Table, name: str, column: Categories) -> TableError | None:
+    """Return the error for a column whose cells are mostly such as 120/80."""
     counts = column.counts()
+    way_out = (
+        "Give each number a column of its own, or list the column under the option "
+        "`drop`"
+    )
+    if len(counts) < MIN_DISTINCT_IDS:  # More could be refused as ids at some site.
+        way_out += " or `categorical`"
     for kind, pattern in _COMPOUNDS.items():
-        found = [text for text in counts if text != MISSING and pattern.fullmatch(text)]
+        found = [text for text in counts if pattern.fullmatch(text)]
         if 2 * sum(counts[text] for text in found) > counts.total():
-            return table.ambiguity(
-                name,
-                f"holds {kind}",
-                "Give each number a column of its own, or list the column under the "
-                "option `drop` or `categorical`",
-                f", such as {found[0][:60]!r}",
-            )
+            detail = f", such as {found[0][:60]!r}"
+            error = table.ambiguity(name, f"holds {kind}", way_out, detail)
+            error.suggestion = {"drop": [name]}
+            return error
     return None
 
 

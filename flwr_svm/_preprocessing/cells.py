@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from .._utils.typing import Array
+from .ambiguities import partial_labels_error
 from .distinct import as_codes, distinct, respelt, spelt, without_noted_marks
 from .ids import is_anonymous
 from .problems import joined
@@ -242,28 +243,22 @@ class _Typing:
 
     def _labelled(self, name: str, column: Labelled) -> Column:
         """Take value labels if every value has one, and else the numbers."""
-        numbers = np.asarray(column.numbers[column.codes])
-        used = np.unique(column.codes)
-        used = used[~np.isnan(column.numbers[used])]
-        named = used[column.has_label[used]]
-        if name in self.numeric or not len(named):
-            return numbers
-        if len(named) == len(used):
+        used = column.used_codes()
+        has_label = column.has_label[used]
+        if name in self.numeric or not has_label.any():
+            return column.as_numbers()
+        if has_label.all():
             return Categories(column.codes, column.names)
-        # A rating scale often has labels at its ends alone, and no gap before them.
-        is_scale = (np.diff(column.numbers[used]) == 1).all()
-        if is_scale and column.has_label[used[[0, -1]]].all():
+        # A rating scale has no gaps, and often labels at its ends alone. An end beside
+        # another label may be no part of it, as in 5 for "worst" and 6 for "unsure".
+        has_gaps = (np.diff(column.numbers[used]) != 1).any()
+        if not has_gaps and has_label[[0, -1]].all() and not has_label[[1, -2]].any():
             fact = "is read as numbers, since it is a scale with labels at its ends"
             self._note(name, f"{fact}.", fact, is_reported=False)
-            return numbers
-        code, label = column.numbers[named[-1]], column.names[named[-1]]
-        raise self.table.ambiguity(
-            name,
-            "has labels for only some of its values",
-            "List a code for no answer under the option `missing`, as COLUMN=CODE. "
-            "Else list the column under `numeric` or `categorical`",
-            f", such as {code:g} for {label!r}",
-        )
+            return column.as_numbers()
+        if self.table.is_pending:  # The study may yet mark the labelled codes missing.
+            return column
+        raise partial_labels_error(self.table, name, column)
 
     def _without_unit(self, name: str, cells: Categories) -> Categories:
         """Take off a unit that all cells have or, in a numeric column, most that do."""

@@ -5,7 +5,9 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-_MARK_OF_A_COLUMN = re.compile(r"([^=]*\w[^=]*)=(.+)")
+# COLUMN=MARK. A comparison such as <=5 names no column, and is a mark as a whole.
+_MARK_OF_A_COLUMN = re.compile(r"([=<>!~\s]*[^=<>!~\s][^=]*)=(.+)", re.DOTALL)
+_EQUALS_SIGN = re.compile(r"\s*=\s*")
 
 
 @dataclass(frozen=True)
@@ -72,10 +74,32 @@ class Conventions:
             {k: v for k, v in self.missing_in.items() if k.casefold() in kept},
         )
 
+    def split_for(self, columns: Collection[str]) -> "Conventions":
+        """Split COLUMN=MARK at a later "=", where that names one of these columns."""
+        if not self.missing_in:
+            return self
+        names = {_EQUALS_SIGN.sub("=", name).casefold(): name for name in columns}
+        by_column: dict[str, list[str]] = {}
+        for name, marks in self.missing_in.items():
+            for mark in marks:
+                split = name, mark
+                text = _EQUALS_SIGN.sub("=", f"{name}={mark}")
+                for left, right in split_at_each_equals_sign(text):
+                    if len(left) > len(name) and left.casefold() in names:
+                        split = names[left.casefold()], right
+                by_column.setdefault(split[0], []).append(split[1])
+        return replace(self, missing_in=by_column)
+
     def with_aliases(self, names: Iterable[str]) -> list[str]:
         """Return these columns' names, and every other name that they go by."""
         others = {name.casefold(): it for name, it in self.aliases.items()}
         return [n for name in names for n in (name, *others.get(name.casefold(), ()))]
+
+
+def split_at_each_equals_sign(text: str) -> list[tuple[str, str]]:
+    """Return every way to read NAME=VALUE, where either part may hold "=" too."""
+    places = [place for place, letter in enumerate(text) if letter == "="]
+    return [(text[:place], text[place + 1 :]) for place in places]
 
 
 def _texts(values: Sequence[object]) -> list[str]:

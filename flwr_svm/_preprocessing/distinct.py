@@ -19,6 +19,7 @@ from .spelling import (
     WHOLE,
     canonical,
     parse,
+    split_unit,
 )
 from .table import (
     MISSING,
@@ -31,6 +32,8 @@ from .table import (
     match_names,
     tidy,
 )
+
+UNREADABLE = "(unreadable)"  # the text of a cell that cannot be converted
 
 
 def distinct(column: Column) -> Categories:
@@ -60,7 +63,7 @@ def cell_text(value: Any) -> str:
             return str(int(value)) if value % 1 == 0 else f"{STORED}{value}"
         return f"{STORED}{value}" if isinstance(value, Decimal) else str(value)
     except (ValueError, ArithmeticError):
-        return "(unreadable)"
+        return UNREADABLE
 
 
 def raw_cells(table: Table, name: str) -> list[str]:
@@ -178,7 +181,7 @@ def _marks(
 ) -> tuple[Callable[[str], bool], list[float]]:
     """Return a test for the user's missing marks, and those that are numbers.
 
-    By that test, -999 matches -999.0.
+    By that test, -999 matches -999.0 and -999 kg.
     """
     texts = {tidy(mark).casefold() for mark in marks} - {MISSING}
     usual = table.decimal or ("," if table.delimiter == ";" else ".")
@@ -192,7 +195,10 @@ def _marks(
     digits = {_digits(f"{it:f}") for it in numbers}
 
     def is_mark(text: str) -> bool:
-        return tidy(text).casefold() in texts or (
+        if tidy(text).casefold() in texts:
+            return True
+        text, _ = split_unit(text)
+        return (
             _digits(text) in digits
             and not re.match(r"0\d", text)
             and number(text, usual + ".,") in numbers

@@ -9,6 +9,7 @@ from .table import Categories, Table, TableError
 
 MAX_CATEGORIES = 1000
 MAX_CATEGORY_LENGTH = 200
+MIN_DISTINCT_IDS = 8  # Fewer values are not taken for ids for seldom recurring.
 
 # Whatever a table has about one row for, or a person.
 _UNIT = (
@@ -90,7 +91,7 @@ def _whole_counts(numbers: Array) -> tuple[int, int]:
 
 
 def _hardly_recur(n_distinct: int, count: int) -> bool:
-    return (n_distinct >= 8 and n_distinct > 0.8 * count) or (
+    return (n_distinct >= MIN_DISTINCT_IDS and n_distinct > 0.8 * count) or (
         n_distinct >= 30 and n_distinct > 0.4 * count
     )
 

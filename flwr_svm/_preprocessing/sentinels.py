@@ -1,12 +1,11 @@
 """Numbers that may stand for a missing value, such as -999."""
 
-import shlex
 from itertools import product
 
 import numpy as np
 
 from .._utils.typing import Array
-from .table import Note, Table, TableError
+from .table import Note, Table, TableError, quote_names
 
 _NINES = np.array([10**n - 1 for n in range(2, 10)], float)
 _POSITIVE = np.concatenate([_NINES, _NINES - 1, _NINES + 0.9, [777, 888, 7777, 8888]])
@@ -66,13 +65,12 @@ def sentinel_error(table: Table, name: str, numbers: Array) -> TableError | None
     if not len(sentinels):
         return None
     shown = [f"{value:.12g}" for value in sentinels]
-    marks = [f"{name}={value}" for value in shown]
-    option = shlex.quote(",".join(f'"{m}"' if "," in m else m for m in marks))
+    option = quote_names(f"{name}={value}" for value in shown)
     return TableError(
         f"{table.source}: column {name!r} holds {', '.join(shown)} in "
         f"{np.isin(numbers, sentinels).sum():,} cell(s), far from its other values. If "
         f"that marks a missing value, add `missing` {option}; if it is a measurement, "
-        f"add `numeric` {shlex.quote(name)}",
+        f"add `numeric` {quote_names([name])}",
         f"its column {name!r} holds a number that looks like a mark for missing "
         "values. If it is one, list it under the option `missing`, and else the "
         "column under `numeric`",

@@ -2,6 +2,8 @@
 
 import csv
 import difflib
+import io
+import shlex
 import unicodedata
 import warnings
 from collections import Counter
@@ -85,6 +87,11 @@ class Categories:
     def __getitem__(self, rows: Array) -> Self:
         return replace(self, codes=self.codes[rows])
 
+    def without_unused(self) -> Self:
+        """Drop the names that occur in no row."""
+        used, codes = np.unique(self.codes, return_inverse=True)
+        return replace(self, codes=codes, names=[self.names[code] for code in used])
+
     def counts(self) -> Counter[str]:
         """Count the cells of each category that has any, missing ones aside."""
         counts: Counter[str] = Counter()
@@ -104,6 +111,21 @@ class Labelled(Categories):
     numbers: Array  # (len(names),)
     has_label: Array  # (len(names),)
 
+    def without_unused(self) -> Self:
+        """Drop the values that occur in no row."""
+        used = np.unique(self.codes)
+        kept = super().without_unused()
+        return replace(kept, numbers=self.numbers[used], has_label=self.has_label[used])
+
+    def as_numbers(self) -> Array:
+        """Return each row's number, with NaN where it is missing."""
+        return np.asarray(self.numbers[self.codes])
+
+    def used_codes(self) -> Array:
+        """Return the codes of the numbers that occur, in rising order."""
+        used = np.unique(self.codes)
+        return np.asarray(used[~np.isnan(self.numbers[used])])
+
 
 # An array is either numbers, with NaN where one is missing, or cells not yet typed.
 Column: TypeAlias = Array | Categories
@@ -122,6 +144,7 @@ class Table:
     is_file: bool = False
     is_part: bool = False  # of one table that is dealt out to simulated sites
     is_pending: bool = False  # whether it has yet to be checked for ambiguous columns
+    label: str = ""  # the name of the label column, once that is split off
     categorical: tuple[str, ...] = ()  # the columns that the user called so
     # By column and value label: the code that the label stands for.
     codes: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
@@ -258,7 +281,7 @@ def told_apart(names: Sequence[str]) -> list[str]:
 
 def renamed(table: Table, conventions: Conventions) -> Table:
     """Add conventions to a table's own, and give its columns their agreed names."""
-    conventions = table.conventions | conventions
+    conventions = table.conventions | conventions.split_for(table.columns)
     agreed: dict[str, str] = {}
     present = match_names(conventions.aliases, table.columns)
     for name, others in conventions.aliases.items():
@@ -278,10 +301,11 @@ def renamed(table: Table, conventions: Conventions) -> Table:
     return replace(table, columns=columns, conventions=conventions, codes=codes)
 
 
-def check_marked_columns(table: Table) -> None:
-    """Refuse a mark such as chol=0 whose column the table lacks."""
-    for name in table.conventions.missing_in:
-        if not is_implied(name, table.is_sparse):
+def check_marked_columns(table: Table, drop: Collection[str] = ()) -> None:
+    """Refuse a mark such as chol=0 whose column is absent, unless that is dropped."""
+    for name in table.conventions.split_for(drop).missing_in:
+        is_dropped = match_names([name], drop)
+        if not is_dropped and not is_implied(name, table.is_sparse):
             table.find(name, "for the option `missing`")
 
 
@@ -313,6 +337,13 @@ def split_names(text: str) -> list[str]:
     return [
         tidy(name) for row in csv.reader([text], skipinitialspace=True) for name in row
     ]
+
+
+def quote_names(names: Iterable[str]) -> str:
+    """Write names as one word of a shell command, which `split_names` reads back."""
+    line = io.StringIO()
+    csv.writer(line, lineterminator="").writerow(dict.fromkeys(names))
+    return shlex.quote(line.getvalue())
 
 
 def is_implied(name: str, is_sparse: bool) -> bool:

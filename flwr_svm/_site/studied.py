@@ -36,7 +36,7 @@ def respelt_by(study: Study, X: Any, y: Any, source: str) -> tuple[Any, Any]:
         given = as_table(X, source)
         table = renamed(given, rules)
         if not isinstance(X, Table):  # A reader has checked a file's.
-            check_marked_columns(table)
+            check_marked_columns(table, reading.get("drop", []))
         if table.conventions != given.conventions:
             table = respelt(replace(table, is_typed=False))
         drops = reading.get("drop", [])
@@ -46,7 +46,7 @@ def respelt_by(study: Study, X: Any, y: Any, source: str) -> tuple[Any, Any]:
             if near := difflib.get_close_matches(name, kept.columns, 1, cutoff=0.85):
                 text = f"has no column {name!r} to drop, but has {near[0]!r}"
                 raise TableError(f"{source} {text}. Correct one.", f"its table {text}")
-        X = kept
+        X = _with_current_notes(given, kept) if given.is_pending else kept
     if y is not None and match_names([study.label], study.values):
         from .._preprocessing.cells import as_categories
         from .._preprocessing.distinct import respelt
@@ -61,6 +61,20 @@ def respelt_by(study: Study, X: Any, y: Any, source: str) -> tuple[Any, Any]:
     return X, y
 
 
+def _with_current_notes(before: Table, after: Table) -> Table:
+    """Replace the notes on the columns before the study applied by those after."""
+    from .._preprocessing.ambiguities import column_notes
+
+    untyped = {
+        name
+        for name, column in after.columns.items()
+        if isinstance(column, np.ndarray) and column.dtype == object
+    }
+    outdated = set(column_notes(before))
+    notes = [note for note in after.notes if note not in outdated]
+    return replace(after, notes=(*notes, *column_notes(after.without(untyped))))
+
+
 def check_pending(study: Study, X: Table | Array, y: Labels) -> None:
     """Refuse the ambiguous columns that the server's study file has not settled."""
     if not isinstance(X, Table) or not X.is_pending:
@@ -71,12 +85,13 @@ def check_pending(study: Study, X: Table | Array, y: Labels) -> None:
 
     X = replace(X, categorical=(*X.categorical, *study.categories))
     errors = list(ambiguities(X))
-    label = study.label or "label"
+    label = X.label
     if isinstance(y, Values):
         error = sentinel_error(X, label, y.numbers) if len(y) else None
     else:
         error = None if study.classes else twin_error(X, label, y.classes)
-    if error and not match_names([label], [*X.categorical, *X.conventions.numeric]):
+    spellings = X.conventions.with_aliases([label])
+    if error and not match_names(spellings, {*X.categorical, *X.conventions.numeric}):
         errors.append(error)
     if errors:
         raise joined(errors)

@@ -329,3 +329,61 @@ def test_no_cell_of_a_workbook_changes_another_under_private(tmp_path, added):
         return [column[:5].tolist() for column in table.columns.values()]
 
     assert read(has_more=True) == read(has_more=False)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [{1: "None", 5: "Worst", 6: "Unsure"}, {1: "Unsure", 2: "None", 6: "Worst"}],
+)
+def test_a_label_beside_the_end_of_a_scale(run, labels):
+    stata(patients().assign(pain=[1, 2, 3, 4, 5, 6] * 20), pain=labels)
+    assert "labels for only some" in run(f"{TRAIN} a.dta", status=1).err
+    unsure = next(code for code, text in labels.items() if text == "Unsure")
+    run(f"{TRAIN} a.dta --missing pain={unsure}")
+
+
+@pytest.mark.parametrize(
+    ("name", "unit"),
+    [
+        ("smoker (1=yes)", ""),
+        ('bmi, "x" = 1', ""),
+        (">=65", ""),
+        ("%", ""),
+        ("mass", " kg"),
+        ("mass", " kg/m2"),
+        ("share", "%"),
+    ],
+)
+def test_the_advised_options_work(train, name, unit):
+    frame = patients()
+    numbers = frame.pop("bmi").mask(frame.index < 2, -999)
+    frame[name] = numbers.astype(str) + unit
+    as_missing, as_number = re.findall(r"add (--[^;\n]+)", train(frame, status=1))
+    for option, kept in ((as_missing, numbers[2:]), (as_number, numbers)):
+        centre = train(frame, option)._preprocessor.features[2].centre
+        assert centre == pytest.approx(kept.mean())
+
+
+@pytest.mark.parametrize(("option", "mark"), [("<=5", "<=5"), ("bmi=n=0", "n=0")])
+def test_a_mark_may_hold_an_equals_sign(train, option, mark):
+    frame = patients().astype({"bmi": object})
+    frame.loc[:3, "bmi"] = mark
+    model = train(frame, f"--missing {option}")
+    assert model._preprocessor.features[1].categories is None
+
+
+@pytest.mark.parametrize("n_values", [30, 120])
+def test_many_blood_pressures_can_only_be_split_or_dropped(train, n_values):
+    frame = patients().assign(bp=[f"{100 + n % n_values}/80" for n in range(120)])
+    error = train(frame, status=1)
+    assert "two numbers" in error
+    assert re.findall(r"--\w+", error) == ["--drop"]
+    train(frame, "--drop bp")
+
+
+def test_a_dropped_column_with_a_mark_may_be_absent(run):
+    patients().assign(chol=-999).to_csv("a.csv", index=False)
+    patients(seed=1).to_csv("b.csv", index=False)
+    run("train a.csv b.csv --label outcome --out run --drop chol --missing chol=-999")
+    reader = Reader("outcome", drop=["chol"], missing=["chol=-999"])
+    assert len(reader.per_record_rows(Path("b.csv"))[1]) == 120
