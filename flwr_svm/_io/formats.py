@@ -1,10 +1,8 @@
-"""Files that say themselves what their columns are: Parquet, Stata, SPSS, SAS, ARFF."""
+"""Binary files that declare their columns: Parquet, Stata, SPSS and SAS."""
 
-import csv
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,12 +11,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._preprocessing.cells import as_categories, from_frame
+from .._preprocessing.cells import from_frame
 from .._preprocessing.distinct import UNREADABLE, cell_text
 from .._preprocessing.spelling import MAX_EXACT_INTEGER, canonical, is_missing
 from .._preprocessing.table import Labelled, Table, tidy
 from .._utils.typing import Array
-from .table_shape import Record
 
 PARQUET = (".parquet", ".pq")
 STATISTICAL = {
@@ -29,7 +26,7 @@ STATISTICAL = {
     ".xpt": "read_xport",
 }
 _STATA_HEADER_BYTES = 40
-_ATTRIBUTE = re.compile(r"""@attribute\s+(?:'(.*?)'|"(.*?)"|([^\s{]+))\s*(.*)""", re.I)
+_FIRST_UTF8_STATA_FORMAT = 118
 
 
 def read_parquet(path: Path, per_record: bool = False) -> Table:
@@ -39,7 +36,8 @@ def read_parquet(path: Path, per_record: bool = False) -> Table:
     backend = "pyarrow" if per_record else "numpy_nullable"
     frame = pd.read_parquet(path, dtype_backend=backend)
     index_names = [name for name in frame.index.names if name is not None]
-    frame = frame.reset_index(index_names or None, drop=not index_names)
+    if index_names:
+        frame = frame.reset_index(index_names)
     for name, series in list(frame.items()):
         if series.dtype.kind in "iu":
             numbers = series.to_numpy(np.float64, na_value=np.nan)
@@ -111,10 +109,11 @@ def _arrow_texts(series: Any) -> Array:
 
 def _declared_encoding(path: Path, read: Callable[..., Any]) -> str:
     """Return the encoding that pyreadstat would take from a file's header."""
-    if path.suffix.lower() == ".dta":  # Stata has had UTF-8 since its format 118.
+    if path.suffix.lower() == ".dta":
         with path.open("rb") as file:
             release = re.search(rb"<release>(\d+)", file.read(_STATA_HEADER_BYTES))
-        return "utf-8" if release and int(release[1]) >= 118 else "cp1252"
+        is_utf8 = release and int(release[1]) >= _FIRST_UTF8_STATA_FORMAT
+        return "utf-8" if is_utf8 else "cp1252"
     _, meta = read(metadataonly=True)
     return str(meta.file_encoding or "utf-8")
 
@@ -158,52 +157,8 @@ def _value_labels(path: Path, meta: Any) -> dict[str, dict[Any, str]]:
     return {name: _told_apart(own) for name, own in labels.items()}
 
 
-def arff_records(lines: Iterable[str]) -> tuple[list[str], list[str], Iterator[Record]]:
-    """Return an ARFF file's columns, those that are nominal, and its rows."""
-    attributes: dict[str, list[str] | None] = {}
-    numbered = (
-        (number, text)
-        for number, line in enumerate(lines, 1)
-        if (text := tidy(line)) and not text.startswith("%")
-    )
-    for _, text in numbered:
-        if text.lower().startswith("@data"):
-            break
-        if found := _ATTRIBUTE.match(text):
-            values = _split(found[4][1:].rpartition("}")[0])
-            name = tidy(found[1] or found[2] or found[3])
-            attributes[name] = values if found[4].startswith("{") else None
-    zeros = [values[0] if values else "0" for values in attributes.values()]
-
-    def cells(text: str) -> list[str]:
-        if not text.startswith("{"):
-            return _split(text)
-        row = zeros.copy()  # A sparse row lists only the others, as "index value".
-        for index, value in re.findall(r"""(\d{1,9})\s+('.*?'|".*?"|[^,}]+)""", text):
-            if int(index) >= len(row):
-                return [text]
-            row[int(index)] = "".join(_split(value)[:1])
-        return row
-
-    nominal = [name for name, values in attributes.items() if values is not None]
-    return list(attributes), nominal, ((n, cells(text)) for n, text in numbered)
-
-
-def with_categories(table: Table, names: Iterable[str]) -> Table:
-    columns = {name: as_categories(table.columns[name]) for name in names}
-    return replace(table, columns=table.columns | columns)
-
-
-def _split(text: str) -> list[str]:
-    """Split a line of ARFF, in which either kind of quote may be used."""
-    quote = next(iter(re.findall(r"""['"]""", text)), "'")
-    options: dict[str, Any] = {"quotechar": quote, "escapechar": "\\"}
-    with suppress(csv.Error):
-        return next(csv.reader([text], skipinitialspace=True, **options), [])
-    return [text]
-
-
 def _numbered(frame: Any, path: Path) -> Table:
+    """Wrap a frame, with its rows counted from 1."""
     table = from_frame(frame, str(path))
     return replace(table, row_numbers=table.row_numbers + 1)
 
@@ -219,16 +174,16 @@ def _told_apart(labels: Mapping[Any, str]) -> dict[Any, str]:
     """Add its code to a value label that several codes have."""
     texts = {code: canonical(text) for code, text in labels.items()}
     counts = Counter(texts.values())
-    return {
-        code: text
-        if counts[text] == 1 or is_missing(text)
-        else f"{text} ({canonical(cell_text(code))})"
-        for code, text in texts.items()
-    }
+    for code, text in texts.items():
+        if counts[text] > 1 and not is_missing(text):
+            texts[code] = f"{text} ({canonical(cell_text(code))})"
+    return texts
 
 
 def _labelled(column: Array, labels: Mapping[Any, str]) -> Labelled:
+    """Join a column of numbers with its value labels."""
     numbers, codes = np.unique(column.astype(float), return_inverse=True)
-    names = [canonical(labels.get(it) or cell_text(it)) for it in numbers.tolist()]
-    has_label = np.array([it in labels for it in numbers.tolist()], bool)
+    values = numbers.tolist()
+    names = [canonical(labels.get(value) or cell_text(value)) for value in values]
+    has_label = np.array([value in labels for value in values], bool)
     return Labelled(codes, names, numbers, has_label)

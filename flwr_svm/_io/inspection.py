@@ -1,5 +1,6 @@
 """An account of how each column of a file is read."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 from .._preprocessing.ambiguities import n_missing
@@ -9,27 +10,40 @@ from .roles import Examined
 
 @dataclass(frozen=True)
 class ColumnReading:
-    """One column, for the file's owner: the details and notes may quote its cells."""
+    """How one column is read. It is for the file's owner, and may quote cells.
+
+    Attributes
+    ----------
+    name : str
+    kind : {"label", "numbers", "categories", "left out", "refused"}
+    detail : str
+        The unit, the number of categories, or why the column is left out.
+    n_missing : int or None
+        None if the column is not read.
+    notes : tuple of str
+    """
 
     name: str
-    kind: str  # "label", "numbers", "categories", "left out" or "refused"
-    detail: str  # the unit, the number of categories, or why it is left out
-    n_missing: int | None  # None if the column is not read
+    kind: str
+    detail: str
+    n_missing: int | None
     notes: tuple[str, ...]
 
 
 def describe_columns(found: Examined) -> list[ColumnReading]:
     """Describe a file's columns, in its order."""
-    table, refused = found.table, {it.column for it in found.problems}
-    notes: dict[str | None, list[str]] = {}
+    table = found.table
+    refused = {problem.column for problem in found.problems}
+    notes = defaultdict(list)
     for problem in found.problems:
-        notes.setdefault(problem.column, []).append(str(problem))
+        notes[problem.column].append(str(problem))
     for note in table.notes:
-        notes.setdefault(note.column, []).append(note.text)
+        notes[note.column].append(note.text)
 
     def reading(name: str) -> tuple[str, str, int | None]:
         if name == found.label:
-            detail = "" if name in refused else f"{len({*found.y.tolist()}):,} classes"
+            n_classes = len(set(found.y.tolist()))
+            detail = "" if name in refused else f"{n_classes:,} classes"
             return "label", detail, found.n_unlabelled
         if name in refused:
             return "refused", "", None
@@ -41,6 +55,5 @@ def describe_columns(found: Examined) -> list[ColumnReading]:
         return "numbers", table.units.get(name, ""), n_missing(column)
 
     return [
-        ColumnReading(name, *reading(name), tuple(notes.get(name, ())))
-        for name in found.names
+        ColumnReading(name, *reading(name), tuple(notes[name])) for name in found.names
     ]

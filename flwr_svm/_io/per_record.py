@@ -1,91 +1,103 @@
-"""Reading a file for the private method, where no row may fail or affect another.
+"""Building a table for the private method, where no row may fail or affect another.
 
 The format, the delimiter and the columns follow from the header alone. Each record is
 then read by itself, and one that is not well-formed is left out, which only the site's
 own log is told.
 """
 
-import csv
 import logging
-import re
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 
 import numpy as np
 
-from .._preprocessing.table import (
+from .._preprocessing.table import Column, Table, check_names, tidy, told_apart
+from .delimited import (
     DELIMITERS,
-    Column,
-    Table,
-    check_names,
-    tidy,
-    told_apart,
+    find_delimiter,
+    has_width,
+    independent_records,
+    split_line,
 )
-from .._utils.matrices import NARROW
-from .._utils.typing import Array
-
-_LIBSVM_START = re.compile(r"\s*[-+.\d][^\s;|]*\s+(?:qid|\d+):")
-_LIBSVM_CELL = re.compile(r"(?<!\S)([0-9]{1,9}):(\S*)")
+from .libsvm import read_libsvm_per_record, starts_like_libsvm
+from .records import Record, filled_width, mentions, padded
 
 
 def from_text(
     source: str,
     file: Iterable[str],
     names: list[str],
-    words: set[str],
+    expected: Collection[str],
     label: str,
-    spaces: bool = False,
+    allows_spaces: bool,
 ) -> Table:
-    """Read delimited or LIBSVM text. The header holds one of `words`, if any.
+    """Read delimited or LIBSVM text.
 
-    With `spaces`, those part the cells of a header that has no other delimiter.
+    Parameters
+    ----------
+    source : str
+        What to call the file in messages.
+    file : iterable of str
+        Its lines.
+    names : list of str
+        The columns' names if the file has no header, and else empty.
+    expected : collection of str
+        Case-folded names. If there are any, the header is the first line with one.
+    label : str
+        The name for the label of a LIBSVM file.
+    allows_spaces : bool
+        Whether spaces may be the delimiter.
+
+    Returns
+    -------
+    table : Table
     """
-    lines = [line.removeprefix("\ufeff").replace("\0", "\ufffd") for line in file]
-    marks = DELIMITERS + " " * spaces
-    for start, line in enumerate(lines):
-        if names:  # With no header, no line may choose the delimiter for the others.
-            records = _records(lines, 0, marks, len(names))
-            return from_records(source, records, names, words)
-        if _LIBSVM_START.match(line):
-            break
-        mark = max(DELIMITERS, key=lambda it: len(_split(line, it)))
-        if spaces and mark not in line:
-            mark = " "
-        if _is_header(header := _split(line, mark), words):
-            records = _records(lines, start + 1, mark, _width(header))
+    lines = [line.replace("\0", "\ufffd") for line in file]
+    delimiters = DELIMITERS + " " if allows_spaces else DELIMITERS
+    if names and lines:  # No line may choose the delimiter for the others.
+        records = independent_records(lines, 0, delimiters, len(names))
+        return from_records(source, records, names, expected)
+    for index, line in enumerate(lines):
+        if starts_like_libsvm(line):
+            return read_libsvm_per_record(source, lines, label)
+        delimiter = find_delimiter([line], (), 0)
+        header = split_line(line, delimiter)
+        if delimiter in delimiters and _is_header(header, expected):
+            width = filled_width(header)
+            records = independent_records(lines, index + 1, delimiter, width)
             if line.startswith('"'):
-                records = _without_row_names(records, lines, _width(header))
-            table = from_records(source, chain([(0, header)], records), [], words)
-            return replace(table, delimiter=mark)
-    else:
-        if words and any(map(str.strip, lines)):  # The error then suggests a label.
-            return from_text(source, lines, names, set(), label, spaces)
-    return _from_libsvm(source, lines, label)
+                records = _without_row_names(records, lines, width)
+            table = from_records(source, chain([(0, header)], records), [], expected)
+            return replace(table, delimiter=delimiter)
+    if expected:  # Take any header, so that the error can suggest a label.
+        return from_text(source, lines, names, (), label, allows_spaces)
+    return read_libsvm_per_record(source, lines, label)
 
 
 def from_records(
     source: str,
-    records: Iterable[tuple[int, list[str]]],
+    records: Iterable[Record],
     names: list[str],
-    words: set[str],
+    expected: Collection[str],
     is_sheet: bool = False,
 ) -> Table:
-    """Tabulate numbered rows of cells, under `names` or else their header."""
+    """Tabulate records under `names`, or else their header; see `from_text`."""
     records = iter(records)
     if not names:
-        header = next((cells for _, cells in records if _is_header(cells, words)), [])
-        names = told_apart([tidy(name) for name in header[: _width(header)]])
+        header = next(
+            (cells for _, cells in records if _is_header(cells, expected)), []
+        )
+        names = told_apart([tidy(name) for name in header[: filled_width(header)]])
     check_names(names, source)
-    rows, n_broken = {}, 0
+    rows = {}
+    n_broken = 0
     for number, cells in records:
         if is_sheet:  # Nothing can shift its cells, so what is beside them is a note.
-            cells = cells[: len(names)] + [""] * (len(names) - len(cells))
-        if _fits(cells, len(names)):
-            rows[number] = cells[: len(names)]
-        elif _width(cells):
+            cells = padded(cells, len(names))
+        if has_width(cells, len(names)):
+            rows[number] = cells
+        elif filled_width(cells):
             n_broken += 1
     if n_broken:
         logging.getLogger("flwr.svm").warning(
@@ -100,77 +112,15 @@ def from_records(
 
 
 def _without_row_names(
-    records: Iterable[tuple[int, list[str]]], lines: Sequence[str], width: int
-) -> Iterator[tuple[int, list[str]]]:
+    records: Iterable[Record], lines: Sequence[str], width: int
+) -> Iterator[Record]:
     """Cut off the quoted name with which R's write.table starts a row."""
     for number, cells in records:
-        has_name = _width(cells) == width + 1 and lines[number - 1].startswith('"')
-        yield number, cells[has_name:]
+        if filled_width(cells) == width + 1 and lines[number - 1].startswith('"'):
+            cells = cells[1:]
+        yield number, cells
 
 
-def _records(
-    lines: Sequence[str], start: int, marks: str, width: int
-) -> Iterator[tuple[int, list[str]]]:
-    """Split lines. A quoted cell may span several, unless one is a record by itself."""
-
-    def split(text: str) -> list[str]:
-        tries = [_split(text, mark) for mark in marks]
-        return next((cells for cells in tries if _fits(cells, width)), tries[-1])
-
-    while start < len(lines):
-        end, cells = start + 1, split(lines[start])
-        if lines[start].count('"') % 2 and not _fits(cells, width):
-            for last in range(end, len(lines)):
-                if _fits(split(lines[last].replace('"', "")), width):
-                    break
-                if lines[last].count('"') % 2:
-                    if _fits(joined := split("".join(lines[start : last + 1])), width):
-                        end, cells = last + 1, joined
-                    break
-        yield start + 1, cells
-        start = end
-
-
-def _from_libsvm(source: str, lines: Sequence[str], label: str) -> Table:
-    """Read each line alone. Columns beyond `NARROW` are left out."""
-    rows = {
-        n: it
-        for n, line in enumerate(lines, 1)
-        if (it := line.partition("#")[0].strip())
-    }
-    values: dict[int, Array] = defaultdict(lambda: np.zeros(len(rows)))
-    for row, line in enumerate(rows.values()):
-        for index, text in _LIBSVM_CELL.findall(line):
-            if int(index) <= NARROW:
-                values[int(index)][row] = _number(text)
-    columns: dict[str, Column] = {str(it): values[it] for it in sorted(values)}
-    columns[label] = np.array([_number(line.split()[0]) for line in rows.values()])
-    return Table(source, columns, np.array(list(rows), np.int64), is_sparse=True)
-
-
-def _number(text: str) -> float:
-    with suppress(ValueError):
-        return float(text)
-    return np.nan
-
-
-def _split(text: str, mark: str) -> list[str]:
-    if mark == " ":
-        text = text.replace("\t", " ").strip()
-    with suppress(csv.Error):
-        return next(csv.reader([text], delimiter=mark, skipinitialspace=True), [])
-    return []
-
-
-def _is_header(cells: Sequence[str], words: Collection[str]) -> bool:
-    filled = [name.casefold() for cell in cells if (name := tidy(cell))]
-    return len(filled) > 1 and (not words or any(name in words for name in filled))
-
-
-def _width(cells: Sequence[str]) -> int:
-    """Count the cells up to the last that is not blank."""
-    return max((n for n, cell in enumerate(cells, 1) if cell.strip()), default=0)
-
-
-def _fits(cells: Sequence[str], width: int) -> bool:
-    return 0 < _width(cells) <= width <= len(cells)
+def _is_header(cells: Sequence[str], expected: Collection[str]) -> bool:
+    has_several_names = sum(bool(tidy(cell)) for cell in cells) > 1
+    return has_several_names and (not expected or mentions(cells, expected))

@@ -3,7 +3,7 @@
 import re
 import warnings
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, closing
 from datetime import date, datetime, time
 from functools import partial
@@ -14,45 +14,51 @@ from typing import Any, TypeAlias
 from .._preprocessing.distinct import cell_text
 from .._preprocessing.spelling import UNCOMPUTED
 from .._preprocessing.table import TableError
-from .table_shape import HEAD_ROWS, Record, mentions, n_filled
+from .records import HEAD_ROWS, Record, mentions, n_filled
 
 SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
+# By a sheet's name, a function that reads its rows.
 _Sheets: TypeAlias = dict[str, Callable[[], Iterator[list[str]]]]
 
-# calamine is fast, but gives error values and formulas without a result as empty
-# cells, and holds in memory the whole rectangle up to a stray cell.
+# calamine is several times faster than openpyxl. But it gives error values and formulas
+# without a result as empty cells, and allocates all cells up to a far, stray one.
 _BEYOND_CALAMINE = re.compile(
     rb't="e"|</f>(?:<v ?/>|<v></v>)?</c>|<c r="(?:[A-Z]{3}\d{4}|[A-Z]{2}\d{6})'
 )
 
 
 def sheet_records(
-    path: Path, sheet: str | None, expected: set[str], by_record: bool = False
+    path: Path, sheet: str | None, expected: Collection[str], per_record: bool = False
 ) -> list[Record]:
-    """Return the rows of the sheet that is named, or else has an expected column.
+    """Return the rows of one sheet of a workbook.
 
-    With `by_record`, no cell but the header's has a say in how another is read.
+    Parameters
+    ----------
+    path : Path
+    sheet : str or None
+        The sheet's name. By default, it is the one that has an expected column.
+    expected : collection of str
+        Case-folded names of columns.
+    per_record : bool, default=False
+        If True, no cell but the header's has a say in how another is read.
+
+    Returns
+    -------
+    records : list of Record
+        Each ends with its last filled cell.
     """
     with ExitStack() as stack, warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="openpyxl")  # of styles that it lacks
         is_xml = path.suffix.lower() in (".xlsx", ".xlsm") and zipfile.is_zipfile(path)
-        if is_xml and by_record:  # One stray cell can exhaust calamine's memory.
-            sheets = _stored_values(path, stack)
-        elif is_xml and _needs_openpyxl(path):
-            sheets = _by_openpyxl(path, stack)
+        if is_xml and (per_record or _needs_openpyxl(path)):
+            sheets = _by_openpyxl(path, stack, marks_uncomputed=not per_record)
         else:
             sheets = _by_calamine(path, stack)
-        chosen = [name for name in sheets if sheet in (None, name)]
-        if sheet is None and len(chosen) > 1:
-            heads = {name: _head(rows(), by_record) for name, rows in sheets.items()}
-            chosen = [name for name in sheets if heads[name]] or chosen[:1]
-            if len(chosen) > 1:
-                chosen = [
-                    name
-                    for name in chosen
-                    if any(mentions(row, expected) for row in heads[name])
-                ] or [name for name in chosen if by_record or len(heads[name]) > 1]
+        if sheet is None:
+            chosen = _likely_sheets(sheets, expected, per_record)
+        else:
+            chosen = [name for name in sheets if name == sheet]
         if len(chosen) != 1:
             raise TableError(
                 f"{path} has the sheets {list(sheets)}. Name the one to read with the "
@@ -62,9 +68,25 @@ def sheet_records(
         return list(enumerate(sheets[chosen[0]](), start=1))
 
 
-def _head(rows: Iterator[list[str]], by_record: bool) -> list[list[str]]:
-    """Return the rows by which a sheet is known: by record, only the first wide one."""
-    if by_record:
+def _likely_sheets(
+    sheets: _Sheets, expected: Collection[str], per_record: bool
+) -> list[str]:
+    """Return the sheets that have an expected column, or else those with a table."""
+    if len(sheets) <= 1:
+        return list(sheets)
+    heads = {name: _head(rows(), per_record) for name, rows in sheets.items()}
+    filled = [name for name in sheets if heads[name]]
+    if len(filled) <= 1:
+        return filled or list(sheets)[:1]
+    named = [
+        name for name in filled if any(mentions(row, expected) for row in heads[name])
+    ]
+    return named or [name for name in filled if per_record or len(heads[name]) > 1]
+
+
+def _head(rows: Iterator[list[str]], per_record: bool) -> list[list[str]]:
+    """Return the rows by which a sheet is known: per record, its first wide one."""
+    if per_record:
         return list(islice((row for row in rows if n_filled(row) > 1), 1))
     return list(islice(filter(any, rows), HEAD_ROWS))
 
@@ -84,55 +106,49 @@ def _by_calamine(path: Path, stack: ExitStack) -> _Sheets:
     book = stack.enter_context(closing(CalamineWorkbook.from_path(path)))
 
     def rows(name: str) -> Iterator[list[str]]:
-        return map(
-            _texts, book.get_sheet_by_name(name).to_python(skip_empty_area=False)
-        )
+        values = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+        return map(_texts, values)
 
-    names = [
-        it.name for it in book.sheets_metadata if it.typ == SheetTypeEnum.WorkSheet
-    ]
-    return {name: partial(rows, name) for name in names}
+    return {
+        sheet.name: partial(rows, sheet.name)
+        for sheet in book.sheets_metadata
+        if sheet.typ == SheetTypeEnum.WorkSheet
+    }
 
 
-def _stored_values(path: Path, stack: ExitStack) -> _Sheets:
+def _by_openpyxl(path: Path, stack: ExitStack, marks_uncomputed: bool) -> _Sheets:
+    """Read stored results. Telling the formulas that have none takes a second pass."""
     from openpyxl import load_workbook
 
-    book = stack.enter_context(closing(load_workbook(path, True, data_only=True)))
+    def open_book(data_only: bool) -> Any:
+        book = load_workbook(path, read_only=True, data_only=data_only)
+        stack.callback(book.close)
+        for sheet in book.worksheets:
+            sheet.reset_dimensions()  # The stored ones may be wrong.
+        return book
 
-    def rows(name: str) -> Iterator[list[str]]:
-        book[name].reset_dimensions()
-        return (_texts(list(row)) for row in book[name].values)
-
-    return {sheet.title: partial(rows, sheet.title) for sheet in book.worksheets}
-
-
-def _by_openpyxl(path: Path, stack: ExitStack) -> _Sheets:
-    from openpyxl import load_workbook
-
-    results, formulas = (
-        stack.enter_context(closing(load_workbook(path, True, data_only=data_only)))
-        for data_only in (True, False)
-    )
+    results = open_book(data_only=True)
+    formulas = open_book(data_only=False) if marks_uncomputed else None
 
     def value(result: Any, formula: Any) -> Any:
         # A formula that gave "" has no value either, but it has the type of text.
-        is_bare = result.value is None and result.data_type == "n"
-        return UNCOMPUTED if is_bare and formula is not None else result.value
+        has_no_result = result.value is None and result.data_type == "n"
+        return UNCOMPUTED if has_no_result and formula is not None else result.value
 
     def rows(name: str) -> Iterator[list[str]]:
-        for book in (results, formulas):
-            book[name].reset_dimensions()
-        for pair in zip(results[name].rows, formulas[name].values, strict=True):
-            yield _texts(list(map(value, *pair)))
+        if formulas is None:
+            return map(_texts, results[name].values)
+        pairs = zip(results[name].rows, formulas[name].values, strict=True)
+        return (_texts(map(value, *pair)) for pair in pairs)
 
-    return {it.title: partial(rows, it.title) for it in results.worksheets}
+    return {sheet.title: partial(rows, sheet.title) for sheet in results.worksheets}
 
 
-def _texts(values: list[Any]) -> list[str]:
+def _texts(values: Iterable[Any]) -> list[str]:
     """Spell a row's cells, up to the last that is filled."""
     cells = [
-        cell_text(datetime.combine(it, time()) if type(it) is date else it)
-        for it in values
+        cell_text(datetime.combine(value, time()) if type(value) is date else value)
+        for value in values
     ]
     while cells and not cells[-1]:
         cells.pop()

@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, islice, pairwise
-from typing import TypeAlias
 
 import numpy as np
 
 from .._preprocessing.spelling import is_missing, is_number
 from .._preprocessing.table import (
+    MAX_QUOTED,
     UNNAMED,
     Column,
     Note,
@@ -21,32 +21,52 @@ from .._preprocessing.table import (
     told_apart,
 )
 from .._utils.typing import Array
-from .header_footer import is_word, text_columns, without_margins
+from .header_footer import is_word, text_columns, without_header_footer
+from .records import HEAD_ROWS, Record, filled_width, mentions, n_filled, padded
 
-# A row's number in its file, and its cells.
-Record: TypeAlias = tuple[int, list[str]]
-
-HEAD_ROWS = 100
 _CHUNK_CELLS = 200_000
+_MIN_SERIES = 4  # numeric headings, from which even steps are no chance
+_MAX_STEP_RATIO = 1.5  # of the largest step between them to the smallest
 
 
 @dataclass
 class TableShape:
-    """The making of one table from numbered rows of cells."""
+    """Builds one table of text from a file's records.
+
+    Parameters
+    ----------
+    source : str
+        What to call the file in messages.
+    names : sequence of str
+        The columns' names if the user gave them, and else empty.
+    expected : set of str
+        Case-folded names of columns, which help to find the header.
+    marks : sequence of str, default=()
+        The user's marks of missing values.
+    is_sheet : bool, default=False
+        Whether rows end with their last filled cell, as a sheet's do.
+    has_quotes : bool, default=False
+        Whether each line of the file starts with a quote.
+    keeps_empty : bool, default=False
+        Whether a row of empty cells is a record.
+    """
 
     source: str
-    names: Sequence[str]  # if the user gave them
-    expected: set[str]  # folded names of columns, which help to find the header
-    marks: Sequence[str] = ()  # the user's, of missing values
-    is_sheet: bool = False  # Its rows end with their last filled cell.
-    has_quotes: bool = False  # at the start of its rows
-    keeps_empty: bool = False  # whether a row of empty cells is a record
-    notes: list[Note] = field(default_factory=list)
-    _blanks: list[tuple[int, int]] = field(default_factory=list)  # number and width
-    _uneven: dict[int, int] = field(default_factory=dict)  # widths, by row number
-    _strays: list[int] = field(default_factory=list)
+    names: Sequence[str]
+    expected: set[str]
+    marks: Sequence[str] = ()
+    is_sheet: bool = False
+    has_quotes: bool = False
+    keeps_empty: bool = False
+    _notes: list[Note] = field(default_factory=list, init=False)
+    # By row number, the widths of the blank rows and of those that do not fit.
+    _blank_rows: dict[int, int] = field(default_factory=dict, init=False)
+    _uneven_rows: dict[int, int] = field(default_factory=dict, init=False)
+    # The numbers of the rows that have cells to the right of the table.
+    _stray_rows: list[int] = field(default_factory=list, init=False)
 
     def tabulate(self, records: Iterable[Record]) -> Table:
+        """Return the table, with notes on what was skipped. Call this only once."""
         records = self._without_blanks(records)
         head = list(islice(records, HEAD_ROWS))
         if not head:
@@ -56,7 +76,7 @@ class TableShape:
         if start:
             self._note(f"skipped the title above row {top}", "a title was skipped")
         header = [tidy(name) for name in self.names or first]
-        if [tidy(it).casefold() for it in first] == [it.casefold() for it in header]:
+        if _folded(first) == _folded(header):
             start += 1
         below = [cells for _, cells in head[start:]]
         records = chain(head[start:], records)
@@ -64,12 +84,13 @@ class TableShape:
             self._note("left out R's row names", "R's row names were left out")
             records = ((number, cells[1:]) for number, cells in records)
             below = [cells[1:] for cells in below]
-        names, room = self._columns(header, below)
+
+        names = self._column_names(header, below)
         if not self.names:
             self._check_header(top, header, below)
-        table = self._collect(records, names, room)
-        table = without_margins(
-            table, self.expected, self._uneven, self.marks, bool(self.names)
+        table = self._collect(records, names, self._max_width(header, names, below))
+        table = without_header_footer(
+            table, self.expected, self._uneven_rows, self.marks, bool(self.names)
         )
         self._check_rows(table, len(names))
         unused = {
@@ -78,57 +99,58 @@ class TableShape:
             if name.startswith(UNNAMED) and not any(map(str.strip, column))
         }
         table = self._with_empty_rows(table.without(unused), top)
-        return table.noting(self.notes)
+        return table.noting(self._notes)
 
     def _note(self, text: str, safe: str, is_reported: bool = False) -> None:
         note = Note(f"{self.source}: {text}", f"in its file, {safe}", None, is_reported)
-        self.notes.append(note)
+        self._notes.append(note)
 
     def _without_blanks(self, records: Iterable[Record]) -> Iterator[Record]:
         for number, cells in records:
             if any(map(str.strip, cells)):
                 yield number, cells
             else:
-                self._blanks.append((number, len(cells)))
+                self._blank_rows[number] = len(cells)
 
     def _first_row(self, head: list[list[str]]) -> int:
-        """Find the header, or the first row of data, below any title."""
+        """Return the index of the header, or of the first record, below any title."""
         width = max(map(n_filled, head))
         if self.names:
-            return [
-                n_filled(c) == 1 < width and len(c[0].split()) > 1 for c in head
-            ].index(False)
+            is_title = [
+                n_filled(cells) == 1 < width and len(cells[0].split()) > 1
+                for cells in head
+            ]
+            return is_title.index(False)
         wide = [
             index for index, cells in enumerate(head) if 2 * n_filled(cells) > width
         ]
-        words = {it for it in self.expected if not is_number(it)}  # Any row has a 0.
+        # A name such as "0" could be a cell of any row.
+        words = {name for name in self.expected if not is_number(name)}
         named = [index for index in wide if mentions(head[index], words)]
         return (named or wide)[0]
 
     def _has_row_names(self, header: list[str], below: list[list[str]]) -> bool:
-        """Tell R's write.table, whose header has no cell above the rows' names."""
-        if self.is_sheet or self.names or {*map(len, below)} != {len(header) + 1}:
+        """Recognise R's write.table, whose header has no cell above the rows' names."""
+        if self.is_sheet or self.names or set(map(len, below)) != {len(header) + 1}:
+            return False
+        if not any(cells[-1].strip() for cells in below):
             return False
         firsts = [cells[0] for cells in below]
-        counts = len(firsts) > 2 and firsts == [str(n + 1) for n in range(len(firsts))]
-        is_unique = self.has_quotes and len({*firsts}) == len(firsts)
-        return (counts or is_unique) and any(cells[-1].strip() for cells in below)
+        if len(firsts) > 2 and firsts == [str(n + 1) for n in range(len(firsts))]:
+            return True
+        return self.has_quotes and len(set(firsts)) == len(firsts)
 
-    def _columns(
-        self, header: list[str], below: list[list[str]]
-    ) -> tuple[list[str], float]:
-        """Return the columns' names, and how far to their right notes may stand."""
-        is_padded = 2 * sum(len(cells) == len(header) for cells in below) > len(below)
-        room = np.inf if self.is_sheet else len(header) if is_padded else 0
-        reach = max(map(_reach, below), default=0)
+    def _column_names(self, header: list[str], below: list[list[str]]) -> list[str]:
+        """Return a distinct name for each column that has a heading or is in use."""
+        widths = sorted(map(filled_width, below)) or [0]
         if self.is_sheet and not self.names:
-            usual = sorted(map(_reach, below))[len(below) // 2] if below else 0
-            header = header + [""] * (usual - len(header))
-        header = header[: max(_reach(header), min(reach, len(header)))]
+            median_width = widths[len(widths) // 2]
+            header = padded(header, max(len(header), median_width))
+        header = header[: max(filled_width(header), widths[-1])]
         check_width(len(header), self.source)
-        names = told_apart(header)
         if self.names:
             check_names([name for name in header if name], self.source)
+        names = told_apart(header)
         for old, new in zip(header, names, strict=True):
             if old != new and {old.casefold()} == self.expected:
                 raise TableError(
@@ -143,17 +165,29 @@ class TableShape:
                     "two columns have one name",
                     is_reported=True,
                 )
-        return names, 0 if self.names and reach > len(names) else room
+        return names
+
+    def _max_width(
+        self, header: list[str], names: list[str], below: list[list[str]]
+    ) -> float:
+        """Return how long a row may be, if its further cells are to count as notes."""
+        if self.names and any(filled_width(cells) > len(names) for cells in below):
+            return 0
+        if self.is_sheet:
+            return np.inf
+        n_as_long_as_header = sum(len(cells) == len(header) for cells in below)
+        return len(header) if 2 * n_as_long_as_header > len(below) else 0
 
     def _check_header(
         self, row: int, header: list[str], below: list[list[str]]
     ) -> None:
         """Refuse a record in the header's place: its cells would leave as names."""
-        folded = {name.casefold() for name in header}
-        if len(self.expected) > 1 and folded >= self.expected:
+        if len(self.expected) > 1 and set(_folded(header)) >= self.expected:
             return
-        below = [cells for cells in below if [*map(tidy, cells)] != header]
-        numbers, recurs, heads_numbers = [], False, False
+        below = [cells for cells in below if list(map(tidy, cells)) != header]
+        numbers = []
+        recurs_below = False
+        has_word_over_numbers = False
         for index, name in enumerate(header):
             if is_number(name):
                 numbers.append(name)
@@ -161,92 +195,107 @@ class TableShape:
                 column = [tidy(cells[index]) for cells in below if index < len(cells)]
                 column = [cell for cell in column if not is_missing(cell)]
                 if name in column:
-                    recurs = True
+                    recurs_below = True
                 elif name.casefold() in self.expected:
                     return
                 elif is_word(name) and 2 * sum(map(is_number, column)) > len(column):
-                    heads_numbers = True
-        is_counted = len(numbers) > 1 and numbers == [*map(str, range(len(numbers)))]
-        has_values = numbers and not is_counted and not _is_scale(numbers)
-        is_record = (recurs and has_values) if heads_numbers else (recurs or has_values)
+                    has_word_over_numbers = True
+        has_values = bool(numbers) and not _is_series(numbers)
+        if has_word_over_numbers:
+            is_record = recurs_below and has_values
+        else:
+            is_record = recurs_below or has_values
         if is_record:
             raise TableError(
-                f"{self.source}, row {row}: {', '.join(header)[:60]!r} looks like a "
-                "record, but the first row must be a header. Add one, or give the "
-                "columns' names with the option `names`.",
+                f"{self.source}, row {row}: {', '.join(header)[:MAX_QUOTED]!r} looks "
+                "like a record, but the first row must be a header. Add one, or give "
+                "the columns' names with the option `names`.",
                 "its table seems to have no header, so it must set names",
             )
 
     def _collect(
-        self, records: Iterator[Record], names: list[str], room: float
+        self, records: Iterator[Record], names: list[str], max_width: float
     ) -> Table:
         """Gather rows into compact columns of text, a chunk at a time."""
-        width, text = len(names), np.dtypes.StringDType()
-        numbers: list[int] = []
+        width = len(names)
+        chunk_size = max(1, _CHUNK_CELLS // width)
+        text = np.dtypes.StringDType()
+        row_numbers: list[int] = []
         parts: list[list[Array]] = [[np.empty(0, text)] for _ in range(width)]
-        while chunk := list(islice(records, max(1, _CHUNK_CELLS // width))):
+        for chunk in iter(lambda: list(islice(records, chunk_size)), []):
             rows = []
             for number, cells in chunk:
-                if len(cells) != width and not (
-                    cells := self._fit(number, cells, width, room)
-                ):
-                    continue
+                if len(cells) != width:
+                    cells = self._fit(number, cells, width, max_width)
                 if cells == names and not all(map(str.isdecimal, names)):
                     raise TableError(
                         f"{self.source}, row {number}: the header is repeated. Delete "
                         "the row.",
                         "its table repeats its header",
                     )
-                numbers.append(number)
-                rows.append(cells)
+                if cells:
+                    row_numbers.append(number)
+                    rows.append(cells)
             for part, column in zip(parts, zip(*rows, strict=True), strict=False):
                 part.append(np.array(column, text))
-        columns: dict[str, Column] = {n: np.concatenate(parts.pop(0)) for n in names}
-        return Table(self.source, columns, np.array(numbers, np.int64))
+        columns: dict[str, Column] = {
+            name: np.concatenate(parts.pop(0)) for name in names
+        }
+        return Table(self.source, columns, np.array(row_numbers, np.int64))
 
-    def _fit(self, number: int, cells: list[str], width: int, room: float) -> list[str]:
+    def _fit(
+        self, number: int, cells: list[str], width: int, max_width: float
+    ) -> list[str]:
         """Cut or pad a row to the table's width; to nothing if it lies outside."""
         if len(cells) < width and not self.is_sheet:
-            self._uneven[number] = len(cells)
+            self._uneven_rows[number] = len(cells)
         elif n_filled(cells[width:]):
-            if len(cells) > room:
-                self._uneven[number] = len(cells)
+            if len(cells) > max_width:
+                self._uneven_rows[number] = len(cells)
             else:
-                self._strays.append(number)
+                self._stray_rows.append(number)
                 if not n_filled(cells[:width]):
                     return []
-        return cells[:width] + [""] * (width - len(cells))
+        return padded(cells, width)
 
     def _check_rows(self, table: Table, width: int) -> None:
-        rows = table.row_numbers[np.isin(table.row_numbers, [*self._uneven])]
+        """Refuse the uneven rows that were no footer, and note stray cells."""
+        rows = table.row_numbers[np.isin(table.row_numbers, list(self._uneven_rows))]
         if len(rows):
-            more = (
-                f" So it is in {len(rows) - 1:,} more row(s)." if len(rows) > 1 else ""
-            )
+            more = ""
+            if len(rows) > 1:
+                more = f" So it is in {len(rows) - 1:,} more row(s)."
             raise TableError(
-                f"{self.source}, row {rows[0]}: it has {self._uneven[rows[0]]} "
+                f"{self.source}, row {rows[0]}: it has {self._uneven_rows[rows[0]]} "
                 f"cell(s), but the table has {width} columns.{more} Add the missing "
                 "cells, or put quotes around a cell that holds the delimiter.",
                 "its table has rows of uneven length",
             )
-        if self._strays:
+        if self._stray_rows:
             self._note(
-                f"skipped cells to the right of the table in {len(self._strays):,} "
-                f"row(s), the first in row {self._strays[0]}. To use them, give their "
-                "column a name.",
+                f"skipped cells to the right of the table in {len(self._stray_rows):,} "
+                f"row(s), the first in row {self._stray_rows[0]}. To use them, give "
+                "their column a name.",
                 "cells beside the table were skipped",
                 is_reported=True,
             )
 
+    def _empty_rows(self, table: Table, top: int) -> list[int]:
+        """Return the numbers of the blank rows that could be records."""
+        end = table.row_numbers.max(initial=0)
+        has_one_column = len(table.columns) == 1
+        rows = []
+        for number, width in self._blank_rows.items():
+            if top < number < end:
+                if width > 1 or has_one_column or self.is_sheet:
+                    rows.append(number)
+            elif number > top and has_one_column and width == 1 and self.keeps_empty:
+                rows.append(number)
+        return rows
+
     def _with_empty_rows(self, table: Table, top: int) -> Table:
         """Mention the empty rows among the records, or put them back as records."""
-        end, is_narrow = table.row_numbers.max(initial=0), len(table.columns) == 1
-        rows = [
-            number
-            for number, width in self._blanks
-            if (top < number < end and (width > 1 or is_narrow or self.is_sheet))
-            or (number > top and is_narrow and width == 1 and self.keeps_empty)
-        ]
+        rows = self._empty_rows(table, top)
         if not rows:
             return table
         found = f"{len(rows):,} empty row(s), the first at row {rows[0]}"
@@ -255,32 +304,25 @@ class TableShape:
             return table
         fact = "count as records with every value missing"
         self._note(f"{found}, {fact}.", f"empty rows {fact}", is_reported=True)
-        numbers = np.concatenate([table.row_numbers, rows])
+        row_numbers = np.concatenate([table.row_numbers, rows])
         empty = np.full(len(rows), "", np.dtypes.StringDType())
         columns: dict[str, Column] = {
-            name: np.append(it, empty) for name, it in text_columns(table).items()
+            name: np.append(cells, empty) for name, cells in text_columns(table).items()
         }
-        return Table(self.source, columns, numbers, notes=table.notes)[
-            numbers.argsort()
-        ]
+        table = Table(self.source, columns, row_numbers, notes=table.notes)
+        return table[row_numbers.argsort()]
 
 
-def n_filled(cells: Sequence[str]) -> int:
-    return sum(bool(cell.strip()) for cell in cells)
+def _folded(cells: Sequence[str]) -> list[str]:
+    return [tidy(cell).casefold() for cell in cells]
 
 
-def mentions(cells: Sequence[str], expected: set[str]) -> bool:
-    return any(tidy(cell).casefold() in expected for cell in cells)
-
-
-def _reach(cells: Sequence[str]) -> int:
-    """Count the cells up to the last that is not blank."""
-    return max((n for n, cell in enumerate(cells, 1) if cell.strip()), default=0)
-
-
-def _is_scale(numbers: list[str]) -> bool:
-    """Tell headings such as years or wavelengths, which rise in even steps."""
-    if len(numbers) < 4 or not all(re.fullmatch(r"\d+(\.\d+)?", it) for it in numbers):
+def _is_series(numbers: list[str]) -> bool:
+    """Recognise headings such as 0, 1, 2, years or wavelengths, which rise evenly."""
+    if len(numbers) > 1 and numbers == list(map(str, range(len(numbers)))):
+        return True
+    are_plain = all(re.fullmatch(r"\d+(\.\d+)?", number) for number in numbers)
+    if len(numbers) < _MIN_SERIES or not are_plain:
         return False
-    steps = [b - a for a, b in pairwise(map(float, numbers))]
-    return 0 < max(steps) < 1.5 * min(steps)
+    steps = [high - low for low, high in pairwise(map(float, numbers))]
+    return 0 < max(steps) < _MAX_STEP_RATIO * min(steps)

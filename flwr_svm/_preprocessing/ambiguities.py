@@ -32,9 +32,9 @@ def ambiguities(table: Table) -> Iterator[TableError]:
     """
     if table.is_sparse or not len(table):
         return
-    vouched = table.vouched
+    explicitly_typed = table.explicitly_typed
     for name, column in table.columns.items():
-        if name in vouched:
+        if name in explicitly_typed:
             continue
         error: TableError | None
         if isinstance(column, Labelled):
@@ -51,10 +51,14 @@ def ambiguities(table: Table) -> Iterator[TableError]:
 
 def column_notes(table: Table) -> Iterator[Note]:
     """Yield what is worth knowing about the columns, though they can be used."""
-    vouched = table.vouched
+    explicitly_typed = table.explicitly_typed
     for name, column in table.columns.items():
         yield from emptiness(table, name)
-        if isinstance(column, Categories) or table.is_sparse or name in vouched:
+        if (
+            isinstance(column, Categories)
+            or table.is_sparse
+            or name in explicitly_typed
+        ):
             continue
         known = column[~np.isnan(column)]
         note = sentinel_note(table, name, known) if len(known) else None

@@ -215,7 +215,7 @@ class Preprocessor:
 
     def _compare(self, table: Table) -> Iterator[Note]:
         """Refuse what seems measured otherwise than in training; note the rest."""
-        vouched = table.vouched
+        explicitly_typed = table.explicitly_typed
         for feature in self.features:
             name, column = feature.name, table.columns[feature.name]
             unit, own = self.units.get(name), table.units.get(name)
@@ -230,7 +230,11 @@ class Preprocessor:
                 yield table.note(name, f"{fact}. Check that they were in {own}.", fact)
             if table.is_file and feature.width:
                 yield from emptiness(table, name)
-            if isinstance(column, Categories) or not self.imputes or name in vouched:
+            if (
+                isinstance(column, Categories)
+                or not self.imputes
+                or name in explicitly_typed
+            ):
                 continue
             known = column[~np.isnan(column)]
             if (
@@ -267,7 +271,7 @@ class Preprocessor:
         pair = find_stand_in(set(counts), known)
         if known and known.isdisjoint(counts) and counts.total() >= MIN_UNKNOWN:
             pair = pair or (min(counts), min(known))
-        if pair and table.is_file and name not in table.vouched:
+        if pair and table.is_file and name not in table.explicitly_typed:
             raise table.ambiguity(
                 name,
                 "has other values than in training",

@@ -19,6 +19,7 @@ ERROR_VALUES = {
 # Missing too, but counted in a note, and a value if a model has it as a category.
 NOTED_MARKS = {".", *ERROR_VALUES}
 
+DECIMAL_MARKS = ".,"
 MAX_EXACT_INTEGER = 2**53  # Beyond it, a float rounds whole numbers.
 STORED = "\u200b"  # before a fraction that was stored as a number; `tidy` removes it
 DIGITS = {"true": "1", "false": "0"}

@@ -22,7 +22,7 @@ MAX_COLUMNS = 100_000
 MAX_NOTES = 30  # of one site, in a report
 MISSING = ""  # the category of a cell that has no value
 UNNAMED = "Unnamed: "  # with its place, the name of a column that has none
-DELIMITERS = "\t;|,"  # In a tie the comma loses, since it may be a decimal mark.
+MAX_QUOTED = 60  # characters of a cell, in a message
 
 
 class TableError(DataError):
@@ -86,6 +86,10 @@ class Categories:
 
     def __getitem__(self, rows: Array) -> Self:
         return replace(self, codes=self.codes[rows])
+
+    def as_text(self) -> Array:
+        """Return each row's text, as an array of objects that share their strings."""
+        return np.asarray(np.array(self.names, object)[self.codes])
 
     def without_unused(self) -> Self:
         """Drop the names that occur in no row."""
@@ -207,7 +211,7 @@ class Table:
         return TableError(note.text, note.safe, column=name)
 
     @property
-    def vouched(self) -> set[str]:
+    def explicitly_typed(self) -> set[str]:
         """The columns whose type the user has given."""
         named = [*self.categorical, *self.conventions.numeric]
         return {spelt for spelt in map(self.spelling, named) if spelt is not None}
@@ -265,18 +269,15 @@ def check_names(names: Sequence[str], source: str) -> None:
 
 
 def told_apart(names: Sequence[str]) -> list[str]:
-    """Name the columns of a header as pandas does: a, a.1, Unnamed: 2."""
-    taken, result = set(names), []
-    repeats: Counter[str] = Counter()
-    for index, name in enumerate(names):
-        new = name or f"{UNNAMED}{index}"
-        while name and repeats[name] and new in taken:
-            new = f"{name}.{repeats[name]}"
-            repeats[name] += new in taken
-        repeats[name] += 1
-        taken.add(new)
-        result.append(new)
-    return result
+    """Let pandas name a header's repeated and empty headings: a, a.1, Unnamed: 2."""
+    if all(names) and len(set(names)) == len(names):
+        return list(names)
+    import pandas as pd
+
+    header = io.StringIO(newline="")
+    csv.writer(header, quoting=csv.QUOTE_ALL).writerow(names)
+    header.seek(0)
+    return list(pd.read_csv(header, engine="python", skip_blank_lines=False).columns)
 
 
 def renamed(table: Table, conventions: Conventions) -> Table:

@@ -86,3 +86,27 @@ def test_stata_text_is_decoded_as_its_version_says(tmp_path, version, name):
 def test_quoted_lines_that_look_like_records_are_records(tmp_path):
     path = save(tmp_path, 'label,x\n0,"one\n1,two\n1,three"\n')
     assert texts(path)[1] == ["0", "1", "1"]
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["x 1:1", "1 2:1 1:1", "1 -1:1", "1 oh", f"1 {2**31 - 1}:1", f"1 {10**30}:1", "1"],
+)
+def test_a_bad_libsvm_line_harms_no_other(tmp_path, line):
+    path = save(tmp_path, f"1 1:5 2:x\n{line}\n0 2:7 # note\n", "a.svm")
+    first, second, y = texts(path)
+    assert [first[0], second[0], y[0]] == ["5", "", "1"]
+    assert [first[-1], second[-1], y[-1]] == ["0", "7", "0"]
+
+
+@pytest.mark.parametrize("text", ["", "\n", "1\n", "1 2:1 1:1\n"])
+def test_a_libsvm_file_need_not_have_a_value(tmp_path, text):
+    assert len(texts(save(tmp_path, text, "a.svm"))) == 1
+
+
+@pytest.mark.parametrize(
+    "header", ["a|b,x,label", "a b;x;label", '"a,b,c,d"\tx\tlabel']
+)
+def test_the_header_alone_tells_the_delimiter(tmp_path, header):
+    row = header[-6].join("123")
+    assert texts(save(tmp_path, f"{header}\n{row}\n")) == [["1"], ["2"], ["3"]]
