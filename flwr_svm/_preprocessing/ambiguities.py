@@ -8,10 +8,13 @@ import numpy as np
 from .._utils.typing import Array
 from .ids import MIN_DISTINCT_IDS
 from .lookalikes import find_twins
-from .sentinels import sentinel_error, sentinel_note
-from .table import Categories, Column, Labelled, Note, Table, TableError
+from .sentinels import sentinel_error, sentinel_notes
+from .table import MAX_QUOTED, Categories, Column, Labelled, Note, Table, TableError
 
 MIN_RISING = 20  # Whole numbers that rise down a file for so long are no chance.
+_MIN_DAY_COUNT = 10_000  # Spreadsheets and SAS store a date as a number of days.
+_MIN_DATE_SHARE = 0.9
+_MIN_TERMS = 4  # that a row of totals adds up
 _DATE_NAME = re.compile(r"(?:^|[\W_])(?:date|dob|timestamp)(?:$|[\W_])|datum$", re.I)
 _COMPOUNDS = {
     "two numbers in one cell": re.compile(r"\d{2,3} ?/ ?\d{2,3}(?: ?mm ?Hg)?"),
@@ -20,6 +23,7 @@ _COMPOUNDS = {
 
 
 def n_missing(column: Column) -> int:
+    """Count the cells of a typed column that have no value."""
     if isinstance(column, Categories):
         return len(column.codes) - column.counts().total()
     return int(np.isnan(column).sum())
@@ -43,7 +47,7 @@ def ambiguities(table: Table) -> Iterator[TableError]:
             error = compound_error(table, name, column)
             error = error or twin_error(table, name, column.counts())
         else:
-            error = _no_measurements(table, name, column[~np.isnan(column)])
+            error = _number_error(table, name, column[~np.isnan(column)])
         if error:
             yield error
     yield from _unnamed_totals(table)
@@ -53,7 +57,7 @@ def column_notes(table: Table) -> Iterator[Note]:
     """Yield what is worth knowing about the columns, though they can be used."""
     explicitly_typed = table.explicitly_typed
     for name, column in table.columns.items():
-        yield from emptiness(table, name)
+        yield from emptiness_notes(table, name)
         if (
             isinstance(column, Categories)
             or table.is_sparse
@@ -61,9 +65,7 @@ def column_notes(table: Table) -> Iterator[Note]:
         ):
             continue
         known = column[~np.isnan(column)]
-        note = sentinel_note(table, name, known) if len(known) else None
-        if note:
-            yield note
+        yield from sentinel_notes(table, name, known)
 
 
 def twin_error(table: Table, name: str, values: Iterable[object]) -> TableError | None:
@@ -93,19 +95,20 @@ def partial_labels_error(table: Table, name: str, column: Labelled) -> TableErro
     )
 
 
-def emptiness(table: Table, name: str) -> Iterator[Note]:
-    n = n_missing(table.columns[name])
-    if n and 2 * n >= len(table):
-        fact = "is empty" if n == len(table) else "is mostly empty"
+def emptiness_notes(table: Table, name: str) -> Iterator[Note]:
+    """Yield a note if at least half of a column's cells are missing."""
+    count = n_missing(table.columns[name])
+    if count and 2 * count >= len(table):
         yield table.advice(
             name,
-            fact,
+            "is empty" if count == len(table) else "is mostly empty",
             "If it has merged cells or formulas, fill in their values",
-            f": {n:,} of {len(table):,} cells are missing",
+            f": {count:,} of {len(table):,} cells are missing",
         )
 
 
-def _no_measurements(table: Table, name: str, known: Array) -> TableError | None:
+def _number_error(table: Table, name: str, known: Array) -> TableError | None:
+    """Return the error for numbers that look like dates, ids or missing marks."""
     if not len(known):
         return None
     kind = _whole_number_kind(name, known)
@@ -125,54 +128,61 @@ def _whole_number_kind(name: str, known: Array) -> str | None:
     """Say what whole numbers are, if they are dates or merely number the rows."""
     if known[0] % 1 or (known % 1).any():
         return None
-    if known.min() >= 1e4 and _DATE_NAME.search(re.sub(r"(?=[A-Z][a-z])", " ", name)):
+    has_date_name = _DATE_NAME.search(re.sub(r"(?=[A-Z][a-z])", " ", name))
+    if (has_date_name and known.min() >= _MIN_DAY_COUNT) or _are_digit_dates(known):
         return "dates"
-    if known.min() >= 1e6:
-        for day in (known, known // 1e4, known // 1e6):  # with a time of day, or none
-            if _are_dates(day // 1e4, day // 100 % 100, day % 100):
-                return "dates"
-        first, second, year = known // 1e6, known // 1e4 % 100, known % 1e4
-        if _are_dates(year, first, second) or _are_dates(year, second, first):
-            return "dates"
     if len(known) >= MIN_RISING and (np.diff(known) > 0).all():
         return "ids or row numbers, since it rises down the file"
     return None
 
 
+def _are_digit_dates(numbers: Array) -> bool:
+    """Recognise YYYYMMDD, perhaps with HHMM or HHMMSS, and DDMMYYYY or MMDDYYYY."""
+    if numbers.min() < 1e6:
+        return False
+    for date in (numbers, numbers // 1e4, numbers // 1e6):
+        if _are_dates(date // 1e4, date // 100 % 100, date % 100):
+            return True
+    first = numbers // 1e6
+    second = numbers // 1e4 % 100
+    year = numbers % 1e4
+    return _are_dates(year, first, second) or _are_dates(year, second, first)
+
+
 def _are_dates(year: Array, month: Array, day: Array) -> bool:
     fits = (year >= 1900) & (year < 2100) & (month >= 1) & (month <= 12)
-    return bool((fits & (day >= 1) & (day <= 31)).mean() >= 0.9)
+    return bool((fits & (day >= 1) & (day <= 31)).mean() >= _MIN_DATE_SHARE)
 
 
 def compound_error(table: Table, name: str, column: Categories) -> TableError | None:
     """Return the error for a column whose cells are mostly such as 120/80."""
     counts = column.counts()
-    way_out = (
+    advice = (
         "Give each number a column of its own, or list the column under the option "
         "`drop`"
     )
     if len(counts) < MIN_DISTINCT_IDS:  # More could be refused as ids at some site.
-        way_out += " or `categorical`"
+        advice += " or `categorical`"
     for kind, pattern in _COMPOUNDS.items():
         found = [text for text in counts if pattern.fullmatch(text)]
         if 2 * sum(counts[text] for text in found) > counts.total():
-            detail = f", such as {found[0][:60]!r}"
-            error = table.ambiguity(name, f"holds {kind}", way_out, detail)
+            detail = f", such as {found[0][:MAX_QUOTED]!r}"
+            error = table.ambiguity(name, f"holds {kind}", advice, detail)
             error.suggestion = {"drop": [name]}
             return error
     return None
 
 
 def _unnamed_totals(table: Table) -> Iterator[TableError]:
-    """Refuse a last row that adds up the others, though no word in it says so."""
-    sums = [
+    """Yield an error for a last row that adds up the others without saying so."""
+    is_sum = [
         np.isclose(column[-1], np.nansum(column[:-1]), rtol=1e-4)
         for column in table.columns.values()
         if isinstance(column, np.ndarray)
         and abs(column[-1]) > 0
-        and np.count_nonzero(np.nan_to_num(column[:-1])) >= 4
+        and np.count_nonzero(np.nan_to_num(column[:-1])) >= _MIN_TERMS
     ]
-    if sums and 2 * sum(sums) >= len(sums):
+    if is_sum and 2 * sum(is_sum) >= len(is_sum):
         yield TableError(
             f"{table.source}, row {table.row_numbers[-1]}: its numbers are the sums of "
             "those above. If it holds totals, delete it. If not, move it up.",

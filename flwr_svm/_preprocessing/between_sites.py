@@ -14,6 +14,16 @@ from .table import match_names
 MIN_VALUES = 10
 # Sites whose mixes of classes agree in this share of rows should have like columns.
 MIN_OVERLAP = 0.3
+# Another unit multiplies both the mean and the deviation by at least the first number,
+# and leaves the mean at least the second number of deviations from zero.
+_UNIT_LIMITS = (4, 0.5)
+_UNIT_LIMITS_FOR_UNLIKE_CLASSES = (15, 1.5)
+_MIN_STANDARD_ERRORS = 8  # between a mean and zero
+_MIN_GAP = 2  # between two means that lie apart, in deviations of their difference
+# Among so many values, one column is far wider if its deviation is so many times more.
+_MIN_VALUES_FOR_WIDTH = 30
+_MIN_WIDTH_RATIO = 50
+_MAX_SHOWN = 5  # values or sites, in one message
 
 
 @dataclass(frozen=True)
@@ -47,8 +57,10 @@ def differences(
     -------
     differences : list of Difference
     """
-    # The parts of one table differ by chance, and that table was judged whole.
-    are_separate = bool(summaries) and not any(s.is_part for s in summaries.values())
+    # The parts of one table differ by chance, and that table was checked whole.
+    are_separate = bool(summaries) and not any(
+        summary.is_part for summary in summaries.values()
+    )
     found: list[Difference] = []
     if None not in listed:
         found += _spellings(classes, "the label", "classes", are_separate)
@@ -66,7 +78,11 @@ def differences(
         for difference in _scales(name, parts, classes, may_clash):
             if difference.is_clash or not is_named(name):
                 found.append(difference)
-    sparse = [(repr(s), it.columns) for s, it in summaries.items() if it.is_sparse]
+    sparse = [
+        (repr(site), summary.columns)
+        for site, summary in summaries.items()
+        if summary.is_sparse
+    ]
     note = compare_bases(*sparse)
     if note:
         found.append(Difference(note.text))
@@ -112,15 +128,15 @@ def _spellings(
         return
     shown = "; ".join(
         f"{a!r} at {min(sites[a])!r} and {b!r} at {min(sites[b])!r}"
-        for a, b in pairs[:5]
+        for a, b in pairs[:_MAX_SHOWN]
     )
-    way_out = "spell them alike, or list them under [values] in the study file"
+    advice = "spell them alike, or list them under [values] in the study file"
     if any(repaired(text) != text for pair in pairs for text in pair):
-        way_out = "give each file its own `encoding`, as in a.csv=cp1252"
+        advice = "give each file its own `encoding`, as in a.csv=cp1252"
     text = f"In {where}, some values look alike but never meet at a site: {shown}."
     if may_clash:
         text += (
-            f" If they mean the same, {way_out}. If they differ, list all values under "
+            f" If they mean the same, {advice}. If they differ, list all values under "
             f"{study_key} in the study file."
         )
     else:
@@ -136,13 +152,16 @@ def _scales(
 ) -> Iterator[Difference]:
     """Name the sites whose numbers lie far above or below those of the middle site."""
     sites = [
-        s for s, it in parts.items() if it.count >= MIN_VALUES and not it.categories
+        site
+        for site, part in parts.items()
+        if part.count >= MIN_VALUES and not part.categories
     ]
     if len(sites) < 2:
         return
     sites.sort(key=lambda site: (parts[site].mean, parts[site].variance))
     middle = sites[len(sites) // 2]
-    scaled, shifted = [], []
+    scaled = []
+    shifted = []
     for site in sites:
         have_like_classes = _overlap(classes, site, middle) >= MIN_OVERLAP
         if _is_scaled(parts[site], parts[middle], have_like_classes):
@@ -151,58 +170,70 @@ def _scales(
             shifted.append(site)
     if not scaled and not shifted:
         return
-    shown = ", ".join(_shown(site, parts[site]) for site in (scaled + shifted)[:5])
+    shown = ", ".join(
+        _shown(site, parts[site]) for site in (scaled + shifted)[:_MAX_SHOWN]
+    )
     text = (
         f"The column {name!r} has mean and deviation {shown}, but "
         f"{_shown(middle, parts[middle])}."
     )
     if scaled and may_clash:
-        way_out = (
+        advice = (
             "If the units differ, convert the column or list it under the option "
             "`drop`. If the numbers are right, list it under `numeric`."
         )
-        yield Difference(f"{text} {way_out}", is_clash=True)
+        yield Difference(f"{text} {advice}", is_clash=True)
     else:
         yield Difference(f"{text} The numbers are taken as they are.")
 
 
 def _is_scaled(a: ColumnSummary, b: ColumnSummary, have_like_classes: bool) -> bool:
     """Tell whether one column looks like the other in another unit."""
-    means, deviations = np.array([a.mean, b.mean]), np.sqrt([a.variance, b.variance])
-    small, large = np.argsort(np.abs(means))
+    sizes = np.abs([a.mean, b.mean])
+    deviations = np.sqrt([a.variance, b.variance])
+    small, large = np.argsort(sizes)
     # Another unit scales the mean and the deviation together. Classes can do so too,
     # but less, and a few outliers only by leaving the mean small beside the deviation.
-    factor, steadiness = (4, 0.5) if have_like_classes else (15, 1.5)
+    limits = _UNIT_LIMITS if have_like_classes else _UNIT_LIMITS_FOR_UNLIKE_CLASSES
+    factor, min_size = limits
     # In a few rows of a long-tailed column, so can chance.
-    steadiness = max(steadiness, 8 / np.sqrt(min(a.count, b.count)))
+    min_size = max(min_size, _MIN_STANDARD_ERRORS / np.sqrt(min(a.count, b.count)))
     return bool(
         deviations.min() > 0
-        and abs(means[large]) > factor * abs(means[small])
+        and sizes[large] > factor * sizes[small]
         and deviations[large] > factor * deviations[small]
-        and (np.abs(means) > steadiness * deviations).all()
+        and (sizes > min_size * deviations).all()
     )
 
 
 def _is_shifted(a: ColumnSummary, b: ColumnSummary) -> bool:
     """Tell whether two columns hardly overlap, or one is far wider."""
-    means, deviations = np.array([a.mean, b.mean]), np.sqrt([a.variance, b.variance])
+    deviations = np.sqrt([a.variance, b.variance])
     if not deviations.any():
         return False
-    is_apart = abs(means[0] - means[1]) > 2 * np.hypot(*deviations)
-    is_flag = (np.abs(means) <= 1).all() and (deviations <= 0.5).all()
-    is_wider = (
-        min(a.count, b.count) >= 30 and 0 < 50 * deviations.min() < deviations.max()
-    )
-    return bool((is_apart and not is_flag) or is_wider)
+    is_apart = abs(a.mean - b.mean) > _MIN_GAP * np.hypot(*deviations)
+    may_be_binary = max(abs(a.mean), abs(b.mean)) <= 1 and deviations.max() <= 0.5
+    if is_apart and not may_be_binary:
+        return True
+    if min(a.count, b.count) < _MIN_VALUES_FOR_WIDTH:
+        return False
+    return bool(0 < _MIN_WIDTH_RATIO * deviations.min() < deviations.max())
 
 
-def _overlap(classes: Mapping[str, Mapping[object, int]], *sites: str) -> float:
+def _overlap(
+    classes: Mapping[str, Mapping[object, int]], site: str, other: str
+) -> float:
     """Return the share of rows in which two sites' mixes of classes agree."""
-    a, b = (classes.get(site, {}) for site in sites)
-    n_a, n_b = sum(a.values()), sum(b.values())
-    if not n_a or not n_b:
+    counts = classes.get(site, {})
+    other_counts = classes.get(other, {})
+    n_rows = sum(counts.values())
+    n_other_rows = sum(other_counts.values())
+    if not n_rows or not n_other_rows:
         return 1
-    return sum(min(n / n_a, b.get(label, 0) / n_b) for label, n in a.items())
+    return sum(
+        min(count / n_rows, other_counts.get(label, 0) / n_other_rows)
+        for label, count in counts.items()
+    )
 
 
 def _shown(site: str, part: ColumnSummary) -> str:

@@ -9,12 +9,11 @@ import numpy as np
 from .._utils.labels import Labels, Values, label_type
 from .._utils.typing import Array
 from .._utils.validation import DataError
-from .lookalikes import find_stand_in
-from .spelling import as_digit, canonical, category_for, is_number
+from .lookalikes import find_respelling
+from .spelling import TRUTHS, as_digit, canonical, category_for, is_number
 from .statistics import DataStatistics
 
 MIN_KNOWN_SHARE = 0.8  # Of test rows. With fewer, a new class is a renamed one.
-_TRUTHS = {"True", "False", "1", "0"}
 _CODE = re.compile(r"[A-Z]\d\d[\d.]*")  # such as V10 or E11.9, among ICD-9's numbers
 
 
@@ -22,26 +21,40 @@ def common_classes(lists: Sequence[Array]) -> Array | None:
     """Return the classes of sites that spell or type their labels differently.
 
     TRUE and FALSE become 1 and 0, and numbers become text beside codes such as 042 or
-    V10. Return None if there is nothing to reconcile, or nothing to do it by.
+    V10.
+
+    Parameters
+    ----------
+    lists : sequence of ndarray of shape (n_site_classes,)
+        Each site's classes.
+
+    Returns
+    -------
+    classes : ndarray of shape (n_classes,) or None
+        None if there is nothing to reconcile, or no way to do it.
     """
-    parts = [(_is_text(it), {*map(_spelt, it.tolist())}) for it in lists if len(it)]
-    texts = {name for is_text, own in parts if is_text for name in own}
-    numbers = {name for is_text, own in parts if not is_text for name in own}
+    texts = set()
+    numbers = set()
+    for classes in lists:
+        if _is_text(classes):
+            texts |= _spellings(classes)
+        else:
+            numbers |= _spellings(classes)
     names = texts | numbers
-    if names <= _TRUTHS and texts & {"True", "False"} and names & {"1", "0"}:
+    if names <= TRUTHS and texts & {"True", "False"} and names & {"1", "0"}:
         return np.unique([int(as_digit(name)) for name in names])
-    are_codes = texts & numbers or all(
-        is_number(t) or _CODE.fullmatch(t) for t in texts
-    )
-    return np.array(sorted(names)) if texts and numbers and are_codes else None
+    if not texts or not numbers:
+        return None
+    are_codes = all(is_number(text) or _CODE.fullmatch(text) for text in texts)
+    return np.array(sorted(names)) if texts & numbers or are_codes else None
 
 
 def labels_like(labels: Labels, classes: Array) -> Labels:
     """Spell and type labels as `classes` are. Return them unchanged if that fails."""
     if isinstance(labels, Values):
         return labels
-    known = {_spelt(it): it for it in classes.tolist()}
-    names = [category_for(_spelt(it), known) for it in labels.classes.tolist()]
+    known = {_spelt(label): label for label in classes.tolist()}
+    names = [category_for(_spelt(label), known) for label in labels.classes.tolist()]
     if _is_text(classes) and not known.keys().isdisjoint(names):
         own = Labels.of(np.array(names))
     elif names and known.keys() >= {*names}:
@@ -65,20 +78,21 @@ def check_test_labels(labels: Labels, classes: Array) -> None:
     is_known = np.isin(own, classes)
     if is_known.all():
         return
-    names, known = ({*map(_spelt, labels.tolist())} for labels in (own, classes))
-    is_recoded = len(own) == len(classes) and (
-        np.average(is_known, weights=labels.present().counts) < MIN_KNOWN_SHARE
-        or (not _is_text(own) and np.ptp(own * 1.0 - classes) == 0)
-    )
-    if is_recoded or not is_known.any() or find_stand_in(names, known):
-        way_out = (
+    respelling = find_respelling(_spellings(own), _spellings(classes))
+    is_recoded = False
+    if len(own) == len(classes):
+        known_share = np.average(is_known, weights=labels.present().counts)
+        is_shifted = not _is_text(own) and np.ptp(own.astype(float) - classes) == 0
+        is_recoded = bool(known_share < MIN_KNOWN_SHARE or is_shifted)
+    if is_recoded or not is_known.any() or respelling:
+        advice = (
             "Label both in the same way, or list the spellings under [values] in the "
             "study file. If a class is new, leave its rows out"
         )
         raise DataError(
             f"The test rows have the labels {own.tolist()[:10]}, but the model has "
-            f"{classes.tolist()[:10]}. {way_out}.",
-            f"its test rows have other labels than the model. {way_out}",
+            f"{classes.tolist()[:10]}. {advice}.",
+            f"its test rows have other labels than the model. {advice}",
         )
 
 
@@ -90,16 +104,18 @@ def statistics_like(
         return statistics
     own = labels_like(Labels.of(statistics.classes), classes)
     counts = np.bincount(own.codes, statistics.counts).astype(np.int64)
-    weights = (
-        None
-        if statistics.weights is None
-        else np.bincount(own.codes, statistics.weights)
-    )
+    weights = statistics.weights
+    if weights is not None:
+        weights = np.bincount(own.codes, weights)
     return replace(statistics, classes=own.classes, counts=counts, weights=weights)
 
 
 def _is_text(labels: Array) -> bool:
     return labels.dtype.kind in "OUT"
+
+
+def _spellings(labels: Array) -> set[str]:
+    return set(map(_spelt, labels.tolist()))
 
 
 def _spelt(label: object) -> str:

@@ -6,28 +6,40 @@ from .table import Note, TableError
 
 
 def compare_bases(*tables: tuple[str, Collection[str]]) -> Note | None:
-    """Compare the named tables' column numbers. Raise if they are plainly shifted.
+    """Compare tables' column numbers. Raise if they are plainly shifted.
 
     A file without column 0 may count from 1, or have only zeros there. If its columns
-    also end one later than the others', it is the former; else there is a warning.
+    also end one later than the others', it is the former.
+
+    Parameters
+    ----------
+    *tables : tuple
+        What to call each table, and the names of its columns.
+
+    Returns
+    -------
+    note : Note or None
+        A note if they may be shifted.
     """
-    last: dict[bool, tuple[int, str]] = {}
+    from_zero = []
+    from_one = []
     for source, names in tables:
-        if numbers := [int(name) for name in names if name.isdecimal()]:
-            own, has_zero = (max(numbers), source), 0 in numbers
-            last[has_zero] = max(last.get(has_zero, own), own)
-    if len(last) < 2:
+        numbers = [int(name) for name in names if name.isdecimal()]
+        if 0 in numbers:
+            from_zero.append((max(numbers), source))
+        elif numbers:
+            from_one.append((max(numbers), source))
+    if not from_zero or not from_one:
         return None
-    (end, zero), (other_end, one) = last[True], last[False]
+    end, source = max(from_zero)
+    other_end, other_source = max(from_one)
     text = (
-        f"The columns of {zero} run from 0 to {end}, but those of {one} from 1 to "
-        f"{other_end}. All LIBSVM files must count from the same number"
+        f"The columns of {source} run from 0 to {end}, but those of {other_source} "
+        f"from 1 to {other_end}. All LIBSVM files must count from the same number"
     )
-    way_out = "rewrite one, as with zero_based in sklearn's dump_svmlight_file."
+    advice = "rewrite one, as with zero_based in sklearn's dump_svmlight_file."
     if other_end == end + 1:
         safe = "its LIBSVM file counts columns from another number than the others"
-        raise TableError(f"{text}, so {way_out}", safe)
+        raise TableError(f"{text}, so {advice}", safe)
     safe = "its LIBSVM file may count columns from another number than the others"
-    return Note(
-        f"{text}. Unless the latter has only zeros in column 0, {way_out}", safe
-    )
+    return Note(f"{text}. Unless the latter has only zeros in column 0, {advice}", safe)

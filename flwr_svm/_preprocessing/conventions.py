@@ -12,14 +12,26 @@ _EQUALS_SIGN = re.compile(r"\s*=\s*")
 
 @dataclass(frozen=True)
 class Conventions:
-    """Rules that apply to each name or cell by itself."""
+    """Rules that apply to each name or cell by itself.
 
-    missing: tuple[str, ...] = ()  # marks of a missing value, besides the usual ones
-    numeric: tuple[str, ...] = ()  # columns in which all but numbers are missing
-    # By column: its other names, and the other spellings of each of its values.
+    Attributes
+    ----------
+    missing : tuple of str
+        Marks of a missing value in all columns, besides the usual ones.
+    numeric : tuple of str
+        The columns in which all cells but numbers are missing.
+    aliases : dict
+        By column, its other names.
+    values : dict
+        By column and value, the value's other spellings.
+    missing_in : dict
+        By column, the marks of a missing value in that column alone.
+    """
+
+    missing: tuple[str, ...] = ()
+    numeric: tuple[str, ...] = ()
     aliases: dict[str, list[str]] = field(default_factory=dict, hash=False)
     values: dict[str, dict[str, list[str]]] = field(default_factory=dict, hash=False)
-    # By column: the marks of a missing value in that column alone.
     missing_in: dict[str, list[str]] = field(default_factory=dict, hash=False)
 
     @classmethod
@@ -43,11 +55,12 @@ class Conventions:
             tuple(_texts(content.get("missing", ()))),
             tuple(_texts(content.get("numeric", ()))),
             _lists(content.get("aliases", {})),
-            {str(k): _lists(v) for k, v in content.get("values", {}).items()},
+            {str(name): _lists(own) for name, own in content.get("values", {}).items()},
             _lists(content.get("missing_in", {})),
         )
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the fields that are not empty, as `of` takes them."""
         return {key: value for key, value in vars(self).items() if value}
 
     def __or__(self, other: "Conventions") -> "Conventions":
@@ -65,13 +78,20 @@ class Conventions:
 
     def about(self, columns: Collection[str]) -> "Conventions":
         """Keep only the rules that bear on these columns."""
-        kept = {name.casefold() for name in self.with_aliases(columns)}
+        folded = {name.casefold() for name in self.with_aliases(columns)}
+
+        def kept(rules: dict[str, Any]) -> dict[str, Any]:
+            return {
+                name: rule for name, rule in rules.items() if name.casefold() in folded
+            }
+
+        numeric = tuple(name for name in self.numeric if name.casefold() in folded)
         return Conventions(
             self.missing,
-            tuple(name for name in self.numeric if name.casefold() in kept),
-            {k: v for k, v in self.aliases.items() if k.casefold() in kept},
-            {k: v for k, v in self.values.items() if k.casefold() in kept},
-            {k: v for k, v in self.missing_in.items() if k.casefold() in kept},
+            numeric,
+            kept(self.aliases),
+            kept(self.values),
+            kept(self.missing_in),
         )
 
     def split_for(self, columns: Collection[str]) -> "Conventions":
@@ -92,8 +112,11 @@ class Conventions:
 
     def with_aliases(self, names: Iterable[str]) -> list[str]:
         """Return these columns' names, and every other name that they go by."""
-        others = {name.casefold(): it for name, it in self.aliases.items()}
-        return [n for name in names for n in (name, *others.get(name.casefold(), ()))]
+        aliases = {name.casefold(): others for name, others in self.aliases.items()}
+        result = []
+        for name in names:
+            result += [name, *aliases.get(name.casefold(), ())]
+        return result
 
 
 def split_at_each_equals_sign(text: str) -> list[tuple[str, str]]:
@@ -110,5 +133,11 @@ def _lists(content: Mapping[Any, Sequence[object]]) -> dict[str, list[str]]:
     return {str(name): _texts(others) for name, others in content.items()}
 
 
-def _joined(a: dict[str, list[str]], b: dict[str, list[str]]) -> dict[str, list[str]]:
-    return {k: list(dict.fromkeys(a.get(k, []) + b.get(k, []))) for k in a | b}
+def _joined(
+    first: dict[str, list[str]], second: dict[str, list[str]]
+) -> dict[str, list[str]]:
+    """Join the lists under each key, without repeats."""
+    return {
+        key: list(dict.fromkeys(first.get(key, []) + second.get(key, [])))
+        for key in first | second
+    }

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._utils.typing import Array
 from .spelling import (
+    DECIMAL_MARKS,
     MISSING_MARKS,
     NOTED_MARKS,
     STORED,
@@ -37,19 +37,20 @@ UNREADABLE = "(unreadable)"  # the text of a cell that cannot be converted
 
 
 def distinct(column: Column) -> Categories:
+    """Return a column as its distinct texts, with the usual missing marks empty."""
     if isinstance(column, Categories):
         return column
     cells = column.astype(object)
     if column.dtype == object and pd.api.types.infer_dtype(cells) != "string":
         cells[:] = list(map(cell_text, cells))  # or True and 1 would count as equal
     if column.dtype.kind in "OTU":  # pandas 2 compares strings only up to a NUL.
-        for row in [
-            n for n, it in enumerate(cells) if isinstance(it, str) and "\0" in it
-        ]:
-            cells[row] = cell_text(cells[row]).replace("\0", "\ufffd")
+        for row, cell in enumerate(cells):
+            if isinstance(cell, str) and "\0" in cell:
+                cells[row] = cell_text(cell).replace("\0", "\ufffd")
     codes, values = pd.factorize(cells, use_na_sentinel=False)
     texts = map(str.strip if column.dtype.kind == "T" else cell_text, values)
-    return Categories(codes, [MISSING if t in MISSING_MARKS else t for t in texts])
+    names = [MISSING if text in MISSING_MARKS else text for text in texts]
+    return Categories(codes, names)
 
 
 def cell_text(value: Any) -> str:
@@ -67,7 +68,7 @@ def cell_text(value: Any) -> str:
 
 
 def raw_cells(table: Table, name: str) -> list[str]:
-    """Return a column of a table that is not yet typed as its file spells it."""
+    """Return a column of an untyped table, with each cell as its file spells it."""
     column = table.columns[table.find(name, "to copy")]
     if isinstance(column, Categories):
         return [column.names[code] for code in column.codes]
@@ -75,19 +76,41 @@ def raw_cells(table: Table, name: str) -> list[str]:
 
 
 def spelt(cells: Categories, spell: Callable[[str], str]) -> Categories:
+    """Apply a function to each distinct text."""
     return Categories(cells.codes, list(map(spell, cells.names)))
 
 
 def as_codes(cells: Categories) -> Categories:
     """Spell categories alike, but keep 250.0 and 250.00 apart if both occur."""
-    padded = Counter(m[1] for t in {*cells.names} if (m := WHOLE.fullmatch(t)))
-    return spelt(cells, lambda t: tidy(t) if padded[canonical(t)] > 1 else canonical(t))
+    wholes = filter(None, map(WHOLE.fullmatch, set(cells.names)))
+    n_spellings = Counter(whole[1] for whole in wholes)
+
+    def spell(text: str) -> str:
+        plain = canonical(text)
+        return tidy(text) if n_spellings[plain] > 1 else plain
+
+    return spelt(cells, spell)
 
 
 def without_noted_marks(
     table: Table, name: str, notes: list[Note], keep: str = ""
 ) -> Categories:
-    """Empty the cells that hold `.` or an error value, and add a note of them."""
+    """Empty the cells of a column that hold a full stop or an error value.
+
+    Parameters
+    ----------
+    table : Table
+    name : str
+        The column.
+    notes : list of Note
+        A note that counts these cells is appended to it.
+    keep : str, default=""
+        A mark that is a value in this column.
+
+    Returns
+    -------
+    cells : Categories
+    """
     column = table.columns[name]
     cells = distinct(column)
     marks = NOTED_MARKS.intersection(cells.names) - {keep}
@@ -102,18 +125,20 @@ def without_noted_marks(
             column=name,
             suggestion={"drop": [name]},
         )
-    found = ", ".join(
-        f"{counts[mark]:,} "
-        + ("formula(s) with no stored result" if mark == UNCOMPUTED else f"× {mark!r}")
-        for mark in sorted(marks)
-    )
-    is_error = marks != {"."}
-    way_out = " Correct them if they should have values." if is_error else ""
+    found = []
+    for mark in sorted(marks):
+        what = (
+            "formula(s) with no stored result" if mark == UNCOMPUTED else f"× {mark!r}"
+        )
+        found.append(f"{counts[mark]:,} {what}")
     fact = "has cells that count as missing"
-    safe = (
-        f"has error values, which count as missing.{way_out[:-1]}" if is_error else fact
-    )
-    notes.append(table.note(name, f"{fact}: {found}.{way_out}", safe, is_error))
+    text = f"{fact}: {', '.join(found)}."
+    if marks == {"."}:
+        notes.append(table.note(name, text, fact, is_reported=False))
+    else:
+        advice = "Correct them if they should have values"
+        safe = f"has error values, which count as missing. {advice}"
+        notes.append(table.note(name, f"{text} {advice}.", safe))
     return spelt(cells, lambda text: MISSING if text in marks else text)
 
 
@@ -122,50 +147,81 @@ def respelt(table: Table) -> Table:
     rules = table.conventions
     if table.is_typed or not (rules.missing or rules.missing_in or rules.values):
         return table
-    values = {v: k for k, v in match_names(rules.values, table.columns).items()}
+    spellings = {
+        name: _value_by_spelling(rules.values[listed])
+        for listed, name in match_names(rules.values, table.columns).items()
+    }
     own_marks: dict[str | None, list[str]] = defaultdict(list)
-    for name, listed in rules.missing_in.items():
-        own_marks[table.spelling(name)] += listed
-    columns, notes = dict(table.columns), []
+    for listed, texts in rules.missing_in.items():
+        own_marks[table.spelling(listed)] += texts
+    columns = dict(table.columns)
+    notes = []
     for name, column in table.columns.items():
-        agreed = _agreed(rules.values[values[name]]) if name in values else {}
-        marks = (*rules.missing, *own_marks[name])
-        if not agreed and not marks:
+        texts = [*rules.missing, *own_marks[name]]
+        if not texts and not spellings.get(name):
             continue
-        is_mark, numbers = _marks(table, marks)
-        if not agreed and isinstance(column, np.ndarray) and column.dtype.kind == "f":
-            is_marked = np.isin(column, numbers)
-            columns[name] = np.where(is_marked, np.nan, column)
-            notes += _count_marks(table, name, is_marked)
-            continue
-        cells = distinct(column)
-        marked = np.array(list(map(is_mark, cells.names)), bool)
-        keys = [canonical(text).casefold() for text in cells.names] if agreed else []
-        if isinstance(column, Labelled):
-            marked |= np.array([is_mark(cell_text(n)) for n in column.numbers], bool)
-        if not marked.any() and agreed.keys().isdisjoint(keys):
-            continue
-        names = np.array(cells.names, object)
-        for index, key in enumerate(keys):
-            names[index] = agreed.get(tidy(names[index]), agreed.get(key, names[index]))
-        names[marked] = MISSING
-        if isinstance(column, Labelled):
-            own = np.where(marked, np.nan, column.numbers)
-            columns[name] = replace(column, names=names.tolist(), numbers=own)
-        elif isinstance(column, Categories):
-            columns[name] = Categories(cells.codes, names.tolist())
-        else:
-            columns[name] = names[cells.codes]
-        notes += _count_marks(table, name, marked[cells.codes])
+        marks = _Marks(texts, table.usual_decimal)
+        columns[name], n_marked = _respelt_column(
+            column, marks, spellings.get(name, {})
+        )
+        if n_marked:
+            fact = "cell(s) with a mark that is listed as missing"
+            text = f"has {n_marked:,} {fact}."
+            notes.append(table.note(name, text, f"has {fact}", is_reported=False))
     return replace(table, columns=columns).noting(notes)
 
 
-def _count_marks(table: Table, name: str, is_marked: Array) -> list[Note]:
-    fact, n = "cell(s) with a mark that is listed as missing", is_marked.sum()
-    return [table.note(name, f"has {n:,} {fact}.", f"has {fact}", False)] if n else []
+class _Marks:
+    """The user's marks of missing values. -999 also matches -999.0 and -999 kg."""
+
+    def __init__(self, marks: Iterable[str], usual_decimal: str) -> None:
+        self._decimal_marks = usual_decimal + DECIMAL_MARKS
+        self._texts = {tidy(mark).casefold() for mark in marks} - {MISSING}
+        numbers = (_first_reading(text, DECIMAL_MARKS) for text in self._texts)
+        self.numbers = [number for number in numbers if number is not None]
+        self._digits = {_significant_digits(f"{number:f}") for number in self.numbers}
+
+    def matches(self, text: str) -> bool:
+        """Tell whether a cell holds one of the marks."""
+        if tidy(text).casefold() in self._texts:
+            return True
+        text, _ = split_unit(text)
+        # Parsing is slow, so only a cell that has some mark's digits is parsed.
+        if _significant_digits(text) not in self._digits or re.match(r"0\d", text):
+            return False
+        return _first_reading(text, self._decimal_marks) in self.numbers
 
 
-def _agreed(values: Mapping[str, list[str]]) -> dict[str, str]:
+def _respelt_column(
+    column: Column, marks: _Marks, spellings: Mapping[str, str]
+) -> tuple[Column, int]:
+    """Return a column with marks and spellings applied, and count its marked cells."""
+    if not spellings and isinstance(column, np.ndarray) and column.dtype.kind == "f":
+        is_marked = np.isin(column, marks.numbers)
+        return np.where(is_marked, np.nan, column), int(is_marked.sum())
+    cells = distinct(column)
+    is_marked = np.array(list(map(marks.matches, cells.names)), bool)
+    if isinstance(column, Labelled):
+        codes = map(cell_text, column.numbers)
+        is_marked |= np.array(list(map(marks.matches, codes)), bool)
+    keys = [canonical(text).casefold() for text in cells.names] if spellings else []
+    if not is_marked.any() and spellings.keys().isdisjoint(keys):
+        return column, 0
+    names = np.array(cells.names, object)
+    for index, key in enumerate(keys):
+        in_any_case = spellings.get(key, names[index])
+        names[index] = spellings.get(tidy(names[index]), in_any_case)
+    names[is_marked] = MISSING
+    n_marked = int(is_marked[cells.codes].sum())
+    if isinstance(column, Labelled):
+        numbers = np.where(is_marked, np.nan, column.numbers)
+        return replace(column, names=names.tolist(), numbers=numbers), n_marked
+    if isinstance(column, Categories):
+        return Categories(cells.codes, names.tolist()), n_marked
+    return names[cells.codes], n_marked
+
+
+def _value_by_spelling(values: Mapping[str, list[str]]) -> dict[str, str]:
     """Map each spelling to its value: as it is written, or else in any case."""
     pairs = [(value, value) for value in values]
     pairs += [(other, value) for value, others in values.items() for other in others]
@@ -176,36 +232,14 @@ def _agreed(values: Mapping[str, list[str]]) -> dict[str, str]:
     return agreed
 
 
-def _marks(
-    table: Table, marks: Iterable[str]
-) -> tuple[Callable[[str], bool], list[float]]:
-    """Return a test for the user's missing marks, and those that are numbers.
-
-    By that test, -999 matches -999.0 and -999 kg.
-    """
-    texts = {tidy(mark).casefold() for mark in marks} - {MISSING}
-    usual = table.decimal or ("," if table.delimiter == ";" else ".")
-
-    def number(text: str, marks: str) -> float | None:
-        found = (parse([text], mark) for mark in marks)
-        return next((float(it[0]) for it in found if it is not None), None)
-
-    numbers = [it for text in texts if (it := number(text, ".,")) is not None]
-    # Parsing is slow, so only a cell that has some mark's digits is parsed.
-    digits = {_digits(f"{it:f}") for it in numbers}
-
-    def is_mark(text: str) -> bool:
-        if tidy(text).casefold() in texts:
-            return True
-        text, _ = split_unit(text)
-        return (
-            _digits(text) in digits
-            and not re.match(r"0\d", text)
-            and number(text, usual + ".,") in numbers
-        )
-
-    return is_mark, numbers
+def _first_reading(text: str, decimal_marks: str) -> float | None:
+    """Return a cell's number under the first of these decimal marks that fits."""
+    for mark in decimal_marks:
+        numbers = parse([text], mark)
+        if numbers is not None:
+            return float(numbers[0])
+    return None
 
 
-def _digits(text: str) -> str:
+def _significant_digits(text: str) -> str:
     return re.sub(r"[eE].*|\D", "", text).strip("0")

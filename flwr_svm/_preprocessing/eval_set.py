@@ -17,7 +17,21 @@ class EvalSets(list[Any]):
 def check_eval_set(
     eval_set: Any, targets: Callable[[Any, int, str], Labels], name: str = "eval_set"
 ) -> tuple[Table | Array, Labels] | None:
-    """Return the test rows and their labels, or None if there are none."""
+    """Check a user's test rows.
+
+    Parameters
+    ----------
+    eval_set : tuple (X_test, y_test) or None
+    targets : callable
+        Checks the labels, given them, the number of rows and what to call them.
+    name : str, default="eval_set"
+        What to call the pair in messages.
+
+    Returns
+    -------
+    rows : tuple (X, y) or None
+        None if there is no test row.
+    """
     if eval_set is None:
         return None
     if not isinstance(eval_set, Sequence) or len(eval_set) != 2:
@@ -25,8 +39,8 @@ def check_eval_set(
             f"{name} must be one pair, (X_test, y_test). For OneClassSVM, y_test may "
             "be None."
         )
-    X = (as_table if is_table(eval_set[0]) else check_features)(
-        eval_set[0], f"X of {name}"
-    )
-    y = targets(eval_set[1], len(X), f"y of {name}")
+    X, y = eval_set
+    check = as_table if is_table(X) else check_features
+    X = check(X, f"X of {name}")
+    y = targets(y, len(X), f"y of {name}")
     return (X, y) if len(X) else None

@@ -10,6 +10,11 @@ from .table import Categories, Table, TableError
 MAX_CATEGORIES = 1000
 MAX_CATEGORY_LENGTH = 200
 MIN_DISTINCT_IDS = 8  # Fewer values are not taken for ids for seldom recurring.
+# From so many different values on, they are ids if they pass this share of the cells.
+_ID_SHARES = {MIN_DISTINCT_IDS: 0.8, 30: 0.4}
+# The most categories under a heading such as "last name", and such as "clinic name".
+_MAX_PERSONAL_VALUES = 5
+_MAX_SHARED_VALUES = 30
 
 # Whatever a table has about one row for, or a person.
 _UNIT = (
@@ -45,7 +50,8 @@ def is_numeric_id(name: str, numbers: Array) -> bool:
 
 def is_numeric_code(name: str, numbers: Array) -> bool:
     """Tell whether numbers are the ids of a few things, such as wards."""
-    if not _ID.fullmatch(words := _words(name)):
+    words = _words(name)
+    if not _ID.fullmatch(words):
         return False
     count, n_distinct = _whole_counts(numbers)
     return count > 0 and (n_distinct <= 2 or _are_few(words, n_distinct, count))
@@ -53,33 +59,34 @@ def is_numeric_code(name: str, numbers: Array) -> bool:
 
 def is_anonymous(name: str, column: Categories) -> bool:
     """Tell whether categories may leave a site, or would identify people."""
-    categories = column.counts()
-    count, n_distinct, words = categories.total(), len(categories), _words(name)
-    return not (
-        n_distinct > MAX_CATEGORIES
-        or _hardly_recur(n_distinct, count)
-        or (_PERSONAL.search(words) and not _are_few(words, n_distinct, count))
-        or max(map(len, categories), default=0) > MAX_CATEGORY_LENGTH
-    )
+    counts = column.counts()
+    if len(counts) > MAX_CATEGORIES or _hardly_recur(len(counts), counts.total()):
+        return False
+    words = _words(name)
+    if _PERSONAL.search(words) and not _are_few(words, len(counts), counts.total()):
+        return False
+    return max(map(len, counts), default=0) <= MAX_CATEGORY_LENGTH
 
 
 def check_anonymous(table: Table, name: str, column: Categories) -> None:
-    if not is_anonymous(name, column):
-        n_distinct, count = len(column.counts()), column.counts().total()
-        raise TableError(
-            f"{table.source}: the column {name!r} looks like names, ids or free text "
-            f"({n_distinct:,} different values in {count:,} cells). Its values would "
-            f"leave the site as categories, of which a column may have up to "
-            f"{MAX_CATEGORIES:,} short, recurring ones. Drop the column (option "
-            "`drop`).",
-            f"its column {name!r} looks like names, ids or free text. Drop the "
-            "column there",
-            column=name,
-            suggestion={"drop": [name]},
-        )
+    """Refuse a column whose categories would identify people."""
+    if is_anonymous(name, column):
+        return
+    counts = column.counts()
+    raise TableError(
+        f"{table.source}: the column {name!r} looks like names, ids or free text "
+        f"({len(counts):,} different values in {counts.total():,} cells). Its values "
+        "would leave the site as categories, of which a column may have up to "
+        f"{MAX_CATEGORIES:,} short, recurring ones. Drop the column (option `drop`).",
+        f"its column {name!r} looks like names, ids or free text. Drop the column "
+        "there",
+        column=name,
+        suggestion={"drop": [name]},
+    )
 
 
 def _words(name: str) -> str:
+    """Split a heading such as PatientID into lower-case words."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
     return " ".join(re.findall(r"[^\W_]+", spaced)).casefold()
 
@@ -87,17 +94,23 @@ def _words(name: str) -> str:
 def _whole_counts(numbers: Array) -> tuple[int, int]:
     """Count the values and the different ones; none unless all are whole."""
     known = numbers[~np.isnan(numbers)]
-    return (0, 0) if (known % 1).any() else (len(known), len(np.unique(known)))
+    if (known % 1).any():
+        return 0, 0
+    return len(known), len(np.unique(known))
 
 
 def _hardly_recur(n_distinct: int, count: int) -> bool:
-    return (n_distinct >= MIN_DISTINCT_IDS and n_distinct > 0.8 * count) or (
-        n_distinct >= 30 and n_distinct > 0.4 * count
+    return any(
+        n_distinct >= min_distinct and n_distinct > share * count
+        for min_distinct, share in _ID_SHARES.items()
     )
 
 
 def _are_few(words: str, n_distinct: int, count: int) -> bool:
     """Tell whether values recur enough to be categories, despite their heading."""
-    if _SHARED.fullmatch(words):  # This must also hold in a part of the table.
-        return n_distinct <= min(30, max(count / 2, min(7, count - 1)))
-    return n_distinct <= min(5, count / 2)
+    if not _SHARED.fullmatch(words):
+        return n_distinct <= min(_MAX_PERSONAL_VALUES, count / 2)
+    # This must also hold in a small part of the table, where few values recur.
+    if n_distinct < min(MIN_DISTINCT_IDS, count):
+        return True
+    return n_distinct <= min(_MAX_SHARED_VALUES, count / 2)

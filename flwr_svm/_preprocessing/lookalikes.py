@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import product
 
 _SYNONYMS = {
     word: words[0]
@@ -16,6 +17,7 @@ _SYNONYMS = {
     for word in words
 }
 _MAX_SPELLINGS = 10  # of one value, that are paired with others
+_MAX_ABBREVIATION = 4  # letters
 
 
 def find_twins(values: Iterable[object]) -> tuple[str, str] | None:
@@ -34,28 +36,31 @@ def lookalike_pairs(values: Iterable[str]) -> list[tuple[str, str]]:
     groups: dict[str, list[str]] = {}
     for text in sorted(set(values)):
         groups.setdefault(_plain(text), []).append(text)
-    pairs = {
-        (min(a, b), max(a, b))
-        for key, group in groups.items()
-        for other in _short_forms(key)
-        for a in group[:_MAX_SPELLINGS]
-        for b in groups.get(other, ())[:_MAX_SPELLINGS]
-        if a != b
-    }
+    pairs = set()
+    for key, group in groups.items():
+        for short_form in _short_forms(key):
+            others = groups.get(short_form, [])
+            for pair in product(group[:_MAX_SPELLINGS], others[:_MAX_SPELLINGS]):
+                if pair[0] != pair[1]:
+                    pairs.add((min(pair), max(pair)))
     return sorted(pairs)
 
 
-def find_stand_in(own: set[str], known: set[str]) -> tuple[str, str] | None:
-    """Return an unknown one of `own`, and a known one in whose place it seems to be."""
-    for pair in lookalike_pairs(own ^ known):
+def find_respelling(values: set[str], known: set[str]) -> tuple[str, str] | None:
+    """Return an unknown value, and an absent known one that it seems to spell."""
+    for pair in lookalike_pairs(values ^ known):
         for new, old in (pair, pair[::-1]):
-            if new in own and old in known:
+            if new in values and old in known:
                 return new, old
     return None
 
 
 def repaired(text: str) -> str:
-    """Undo the reading of UTF-8 as Windows text."""
+    """Undo the reading of UTF-8 as Windows text, to compare values but not to keep.
+
+    Without this, one `encoding` for files in two encodings would split each class that
+    has an accent in two, and nothing would say so.
+    """
     with suppress(UnicodeError):
         return text.encode("cp1252").decode()
     return text
@@ -71,6 +76,8 @@ def _plain(text: str) -> str:
 def _short_forms(key: str) -> set[str]:
     """Return a value, its synonym, and its first letters if they could stand for it."""
     forms = {key, _SYNONYMS.get(key, key)}
-    if key.isalpha() and len(key) > 2 and not re.fullmatch(r"[ivx]+[abc]?", key):
-        forms |= {key[:n] for n in range(1, 5) if n < len(key) - 1}
+    is_roman_numeral = re.fullmatch(r"[ivx]+[abc]?", key)
+    if key.isalpha() and not is_roman_numeral:
+        longest = min(_MAX_ABBREVIATION, len(key) - 2)
+        forms |= {key[:length] for length in range(1, longest + 1)}
     return forms

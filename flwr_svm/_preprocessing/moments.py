@@ -1,4 +1,4 @@
-"""Judging the means and variances that sites give, on which the scaling rests."""
+"""Checking the means and variances that sites give, on which the scaling rests."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,21 +13,45 @@ from .statistics import DataStatistics, pooled_moments, standard_scale
 FAR = 10
 # The others must have this many values, or their spread says little.
 MIN_VALUES = 20
+# Rows may spread this many times more than their table, and be rounded by so much.
+_SLACK = 4
+_PRECISION = 1e-9
 
 
 @dataclass(frozen=True)
 class Outlier:
-    """A site whose values in one column lie far from those of all the others."""
+    """A site whose values in one column lie far from those of all the others.
+
+    Attributes
+    ----------
+    site, column : int
+    centre : float
+        The mean of the other sites' values.
+    gap : float
+        The root mean square distance of the site's values from `centre`.
+    distance : float
+        The same, in standard deviations of the other sites' values.
+    """
 
     site: int
     column: int
-    centre: float  # the others' mean
-    gap: float  # the root mean square distance of its values from there
-    distance: float  # the same, in the others' deviations
+    centre: float
+    gap: float
+    distance: float
 
 
 def outliers(counts: Array, means: Array, variances: Array) -> Iterator[Outlier]:
-    """Find each column's farthest site. All arrays have shape (n_sites, n_columns)."""
+    """Find each column's farthest site, if it is far from the others.
+
+    Parameters
+    ----------
+    counts, means, variances : ndarray of shape (n_sites, n_columns)
+        Of each site's filled cells.
+
+    Yields
+    ------
+    outlier : Outlier
+    """
     columns = np.arange(counts.shape[1])
     is_known = (counts > 0) | ~counts.any(axis=0)
     middle = np.nanmedian(np.where(is_known, means, np.nan), axis=0)
@@ -48,14 +72,28 @@ def outliers(counts: Array, means: Array, variances: Array) -> Iterator[Outlier]
 
 
 def contradicts(X: Array, multiplicity: Array, statistics: DataStatistics) -> bool:
-    """Tell whether these rows alone spread more than their whole table is said to."""
+    """Tell whether some rows alone spread more than their whole table is said to.
+
+    Parameters
+    ----------
+    X : {ndarray, sparse matrix} of shape (n_samples, n_features)
+        Rows that a site has sent.
+    multiplicity : ndarray of shape (n_samples,)
+        How often each occurs at the site.
+    statistics : DataStatistics
+        What the site said of all its rows.
+
+    Returns
+    -------
+    contradicts : bool
+    """
     if is_wide(X):
-        most = 4 * statistics.n_rows * statistics.n_features * statistics.mean_square
-        return not multiplicity @ squared_lengths(X) <= most
+        total = statistics.n_rows * statistics.n_features * statistics.mean_square
+        return not multiplicity @ squared_lengths(X) <= _SLACK * total
     with np.errstate(all="ignore"):
         squares = multiplicity @ (X - statistics.mean) ** 2
-        squares = squares if len(statistics.mean) > 1 else squares.mean()
-        rounding = 3 * statistics.variance + (1e-9 * statistics.mean) ** 2 + 1e-18
-        return not (
-            squares <= statistics.n_rows * (statistics.variance + rounding)
-        ).all()
+        if len(statistics.mean) == 1:
+            squares = squares.mean()
+        rounding = (_PRECISION * statistics.mean) ** 2 + _PRECISION**2
+        limit = statistics.n_rows * (_SLACK * statistics.variance + rounding)
+        return not (squares <= limit).all()

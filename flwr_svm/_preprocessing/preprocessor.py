@@ -14,11 +14,11 @@ from .._protocol.message import Message, compose, take_text
 from .._utils.matrices import dense
 from .._utils.typing import Array
 from .._utils.validation import check_dense_size, check_features
-from .ambiguities import emptiness
+from .ambiguities import emptiness_notes
 from .column_bases import compare_bases
 from .conventions import Conventions
-from .lookalikes import find_stand_in
-from .sentinels import sentinel_error, sentinel_note
+from .lookalikes import find_respelling
+from .sentinels import sentinel_error, sentinel_notes
 from .spelling import category_for, unit_key
 from .table import (
     MISSING,
@@ -33,33 +33,58 @@ from .table import (
 )
 
 MIN_UNKNOWN = 5  # cells; fewer may all be of a new category by chance
+FAR_DEVIATIONS = 5  # Only a new column with a value so far out is searched for marks.
+_BLOCK_CELLS = 2**16
+_MIN_BLOCK_ROWS = 256
 
 
 @dataclass(frozen=True)
 class Feature:
-    """One input column: numbers to standardise, or categories to one-hot encode."""
+    """One input column: numbers to standardise, or categories to one-hot encode.
+
+    Attributes
+    ----------
+    name : str
+    centre, scale : float
+        A number becomes `(number - centre) / scale`, and a missing one 0.
+    categories : tuple of str or None
+        None for numbers. Empty if training saw no value at all.
+    """
 
     name: str
     centre: float = 0.0
     scale: float = 1.0
-    categories: tuple[str, ...] | None = None  # empty if training saw no value at all
+    categories: tuple[str, ...] | None = None
 
     @property
     def width(self) -> int:
+        """The number of features that the column becomes."""
         return 1 if self.categories is None else len(self.categories)
 
 
 @dataclass(frozen=True)
 class Preprocessor:
-    """The agreed columns. Numbers come first in the output, then the categories."""
+    """The columns that the sites agreed on, and their encoding as features.
+
+    Numbers come first in the output, then the categories.
+
+    Attributes
+    ----------
+    features : tuple of Feature
+    imputes : bool
+        If False, columns are only put in order, and must hold nothing but numbers.
+    units : dict of str to str
+        By column, the unit that its numbers had in training.
+    conventions : Conventions
+        What it takes to read a new table as the sites' were read.
+    classes : tuple
+        If the sites spell their labels differently, the spelling that all are to use.
+    """
 
     features: tuple[Feature, ...]
-    # If False, columns are only put in order, and must hold nothing but numbers.
     imputes: bool
-    # What it takes to read a new table as the sites' were read.
     units: dict[str, str] = field(default_factory=dict, hash=False)
     conventions: Conventions = field(default_factory=Conventions)
-    # If the sites spell their labels differently, the classes as all are to spell them.
     classes: tuple[str | int, ...] = ()
 
     @property
@@ -70,27 +95,44 @@ class Preprocessor:
     @property
     def text_words(self) -> list[str]:
         """The names of the columns whose cells must keep their spelling."""
-        texts = [it.name for it in self.features if it.categories is not None]
-        return self.conventions.with_aliases([*texts, *self.conventions.values])
+        return self.conventions.with_aliases(
+            [*self._categorical, *self.conventions.values]
+        )
 
     @property
     def names(self) -> list[str]:
+        """The names of the input columns, in order."""
         return [feature.name for feature in self.features]
 
     @property
     def in_output_order(self) -> list[Feature]:
+        """The numeric columns, and then the categorical ones."""
         return sorted(self.features, key=lambda feature: feature.categories is not None)
 
     @property
     def n_features_in(self) -> int:
+        """The number of input columns."""
         return len(self.features)
 
     @property
     def n_features_out(self) -> int:
+        """The number of features after encoding."""
         return sum(feature.width for feature in self.features)
 
     def transform(self, X: Any, source: str = "X") -> Array:
-        """Match a table's columns by name, or an array's by position."""
+        """Turn rows into the model's features.
+
+        Parameters
+        ----------
+        X : Table, DataFrame or array-like of shape (n_samples, n_features_in)
+            A table's columns are matched by name, and an array's by position.
+        source : str, default="X"
+            What to call `X` in messages.
+
+        Returns
+        -------
+        features : ndarray of shape (n_samples, n_features_out)
+        """
         if not is_table(X):
             if not self.imputes:
                 return check_features(X, source, len(self.features))
@@ -104,19 +146,34 @@ class Preprocessor:
     def encode(
         self, table: Table, on_new: Callable[[str, Categories, Array], None]
     ) -> Array:
-        """Encode typed columns. `on_new` is told where one has unknown categories."""
+        """Standardise and one-hot encode typed columns.
+
+        Parameters
+        ----------
+        table : Table
+            It has this preprocessor's columns, with their types.
+        on_new : callable
+            Called for each column that has unknown categories, with its name, its cells
+            and a mask of those rows.
+
+        Returns
+        -------
+        features : ndarray of shape (n_samples, n_features_out)
+        """
         result = np.zeros((len(table), self.n_features_out))
-        numeric = [it for it in self.features if it.categories is None]
+        numeric = [feature for feature in self.features if feature.categories is None]
         start = len(numeric)
         if numeric:
             _standardise(table, numeric, result[:, :start])
-        for feature in self.in_output_order[start:]:
-            column = table.columns[feature.name]
-            if not feature.width:
+        for feature in self.features:
+            if not feature.categories:
                 continue
+            column = table.columns[feature.name]
             assert isinstance(column, Categories)
-            index = {name: i for i, name in enumerate(feature.categories or ())}
-            known = [index.get(category_for(it, index), -1) for it in column.names]
+            places = {name: place for place, name in enumerate(feature.categories)}
+            known = [
+                places.get(category_for(text, places), -1) for text in column.names
+            ]
             codes = np.array(known, int)[column.codes]
             if (codes < 0).any():
                 on_new(feature.name, column, codes < 0)
@@ -132,6 +189,7 @@ class Preprocessor:
         return column_transformer(self.features)
 
     def to_message(self) -> Message:
+        """Return the arrays that carry this preprocessor in a request or a file."""
         return self._message
 
     @classmethod
@@ -148,88 +206,77 @@ class Preprocessor:
         return compose(preprocessor=self.to_json())
 
     def to_json(self) -> str:
-        content = {"features": [*map(vars, self.features)], "imputes": self.imputes}
-        extras: dict[str, Any] = {
+        """Return all fields as JSON, leaving out the optional ones that are empty."""
+        content = {"features": list(map(vars, self.features)), "imputes": self.imputes}
+        optional: dict[str, Any] = {
             "units": self.units,
             "conventions": self.conventions.to_dict(),
+            "classes": self.classes,
         }
-        extras |= {"classes": self.classes}
-        return json.dumps(content | {key: it for key, it in extras.items() if it})
+        return json.dumps(
+            content | {key: value for key, value in optional.items() if value}
+        )
 
     @classmethod
     @lru_cache(maxsize=2)  # Every request repeats it.
     def from_json(cls, text: str) -> "Preprocessor":
+        """Undo `to_json`."""
         content = json.loads(text)
-        features = tuple(
-            Feature(
-                str(item["name"]),
-                float(item["centre"]),
-                float(item["scale"]),
-                None
-                if item["categories"] is None
-                else tuple(map(str, item["categories"])),
-            )
-            for item in content["features"]
-        )
-        units = {str(k): str(v) for k, v in content.get("units", {}).items()}
+        features = tuple(map(_read_feature, content["features"]))
+        units = {
+            str(name): str(unit) for name, unit in content.get("units", {}).items()
+        }
         conventions = Conventions.of(content.get("conventions", {}))
         classes = tuple(content.get("classes", ()))
         return cls(features, bool(content["imputes"]), units, conventions, classes)
+
+    @property
+    def _categorical(self) -> list[str]:
+        return [
+            feature.name for feature in self.features if feature.categories is not None
+        ]
 
     def _select(self, table: Table) -> Table:
         """Return this model's columns, in its order and with its types."""
         from .cells import typed
         from .distinct import distinct, respelt
 
-        texts = {f.name for f in self.features if f.categories is not None}
+        texts = set(self._categorical)
         numbers = set(self.names) - texts
-        if (
-            table.is_typed
-        ):  # A site's own rows, which its summary describes as they are.
+        if table.is_typed:  # a site's own rows, which its summary describes as they are
             return typed(select(table, self.names), texts, numbers)
-        notes = []
-        if table.is_sparse and (
-            note := compare_bases(
+        base_note = None
+        if table.is_sparse:
+            base_note = compare_bases(
                 (table.source, table.columns), ("the model", self.names)
             )
-        ):
-            notes.append(note)
-        table = select(renamed(replace(table, notes=()), self.conventions), self.names)
-        table = respelt(table)
+        table = replace(table, notes=(base_note,) if base_note else ())
+        table = respelt(select(renamed(table, self.conventions), self.names))
         # Categories stay as they are spelt, for `encode` to match with the model's.
         cells = {
             feature.name: _as_trained(distinct(table.columns[feature.name]), feature)
             for feature in self.features
             if feature.name in texts
         }
-        lenient = tuple(table.conventions.about(numbers).numeric)
+        lenient = table.conventions.about(numbers).numeric
         rest = replace(table.without(texts), conventions=Conventions(numeric=lenient))
-        table = typed(rest, (), numbers)
+        table = typed(rest, numeric=numbers)
         columns = table.columns | cells
-        columns = {name: columns[name] for name in self.names}
-        table = replace(table, columns=columns)
-        for note in (*notes, *table.notes, *self._compare(table)):
+        table = replace(table, columns={name: columns[name] for name in self.names})
+        for note in (*table.notes, *self._compare(table)):
             if note.is_reported:
                 warnings.warn(NoteWarning(note), stacklevel=3)
         return table
 
     def _compare(self, table: Table) -> Iterator[Note]:
-        """Refuse what seems measured otherwise than in training; note the rest."""
+        """Refuse what seems measured otherwise than in training, and note the rest."""
         explicitly_typed = table.explicitly_typed
         for feature in self.features:
-            name, column = feature.name, table.columns[feature.name]
-            unit, own = self.units.get(name), table.units.get(name)
-            if unit and own and unit_key(unit) != unit_key(own):
-                raise TableError(
-                    f"{table.source}: column {name!r} is in {own}, but the model was "
-                    f"trained on {unit}. Convert it.",
-                    f"its column {name!r} is in another unit than the model's",
-                )
-            if own and not unit:
-                fact = "has a unit, but the model was trained on bare numbers"
-                yield table.note(name, f"{fact}. Check that they were in {own}.", fact)
+            name = feature.name
+            column = table.columns[name]
+            yield from self._compare_units(table, name)
             if table.is_file and feature.width:
-                yield from emptiness(table, name)
+                yield from emptiness_notes(table, name)
             if (
                 isinstance(column, Categories)
                 or not self.imputes
@@ -237,38 +284,46 @@ class Preprocessor:
             ):
                 continue
             known = column[~np.isnan(column)]
-            if (
-                len(known)
-                and unit == "%"
-                and not own
-                and known.max() <= 1 < feature.centre
-            ):
+            lacks_percent = self.units.get(name) == "%" and not table.units.get(name)
+            if lacks_percent and len(known) and known.max() <= 1 < feature.centre:
                 raise table.ambiguity(
                     name,
                     "looks like fractions, but the model was trained on percent",
                     "If 0.4 means 40%, write it so. If it means 0.4%, add the % or "
                     "list the column under the option `numeric`",
                 )
-            is_far = (np.abs(known - feature.centre) > 5 * feature.scale).any()
-            if not (table.is_file and is_far):
-                continue
-            error = sentinel_error(table, name, known)
-            if error:
-                raise error
-            note = sentinel_note(table, name, known)
-            if note:
-                yield note
+            is_far = np.abs(known - feature.centre) > FAR_DEVIATIONS * feature.scale
+            if table.is_file and is_far.any():
+                error = sentinel_error(table, name, known)
+                if error:
+                    raise error
+                yield from sentinel_notes(table, name, known)
+
+    def _compare_units(self, table: Table, name: str) -> Iterator[Note]:
+        unit = table.units.get(name)
+        trained_unit = self.units.get(name)
+        if not unit:
+            return
+        if not trained_unit:
+            fact = "has a unit, but the model was trained on bare numbers"
+            yield table.note(name, f"{fact}. Check that they were in {unit}.", fact)
+        elif unit_key(unit) != unit_key(trained_unit):
+            raise TableError(
+                f"{table.source}: column {name!r} is in {unit}, but the model was "
+                f"trained on {trained_unit}. Convert it.",
+                f"its column {name!r} is in another unit than the model's",
+            )
 
     def _note_new(
         self, table: Table, name: str, column: Categories, is_new: Array
     ) -> None:
-        """Note categories that training did not see; refuse a file in other words."""
+        """Warn of categories that training did not see, or refuse respelt ones."""
         known = set(self.features[self.names.index(name)].categories or ()) - {MISSING}
         counts: Counter[str] = Counter()
         for text, count in column.counts().items():
             counts[category_for(text, known)] += count
         del counts[MISSING]
-        pair = find_stand_in(set(counts), known)
+        pair = find_respelling(set(counts), known)
         if known and known.isdisjoint(counts) and counts.total() >= MIN_UNKNOWN:
             pair = pair or (min(counts), min(known))
         if pair and table.is_file and name not in table.explicitly_typed:
@@ -293,25 +348,42 @@ class Preprocessor:
 
 
 def read_preprocessor(message: Message) -> Preprocessor | None:
+    """Return the preprocessor that a message carries, if it has one."""
     return Preprocessor.from_message(message) if "preprocessor" in message else None
 
 
 def write_preprocessor(preprocessor: Preprocessor | None) -> Message:
+    """Return the arrays that carry a preprocessor, or none without one."""
     return preprocessor.to_message() if preprocessor else {}
 
 
 def to_features(
     X: Any, preprocessor: Preprocessor | None, n_features: int, source: str = "X"
 ) -> Array:
-    """Prepare rows for a model, with no preprocessor if its columns had no names."""
+    """Prepare rows for a model.
+
+    Parameters
+    ----------
+    X : Table, DataFrame or {array-like, sparse matrix} of shape (n_samples, n_columns)
+    preprocessor : Preprocessor or None
+        None if the model's columns had no names.
+    n_features : int
+        The number of features that the model takes.
+    source : str, default="X"
+        What to call `X` in messages.
+
+    Returns
+    -------
+    features : {ndarray, sparse matrix} of shape (n_samples, n_features)
+    """
     if preprocessor:
         return preprocessor.transform(X, source)
     if isinstance(X, Table) and X.matrix is not None:
-        X, source = X.matrix, X.source
-    elif isinstance(X, Table):
+        return check_features(X.matrix, X.source, n_features)
+    if isinstance(X, Table):
         from .cells import typed
 
-        X, source = plain_matrix(typed(X)), X.source
+        return check_features(plain_matrix(typed(X)), X.source, n_features)
     return check_features(X, source, n_features)
 
 
@@ -338,17 +410,16 @@ def as_table(X: Any, source: str, names: list[str] | None = None) -> Table:
                 f"{source} has shape {cells.shape}, but must be a DataFrame or have "
                 f"shape (n_samples, {len(names) if names else 'n_features'})."
             )
-        X = pd.DataFrame(
-            cells, columns=names or [f"x{i}" for i in range(cells.shape[1])]
-        )
+        names = names or [f"x{index}" for index in range(cells.shape[1])]
+        X = pd.DataFrame(cells, columns=names)
     return from_frame(X, source)
 
 
 def plain_matrix(table: Table) -> Array:
-    """Return a typed table as it is, which is possible only if it is all numbers."""
+    """Stack a typed table's columns, which must be numbers with none missing."""
     arrays = []
     for name, column in table.columns.items():
-        if isinstance(column, Categories) and {*column.names} <= {"True", "False"}:
+        if isinstance(column, Categories) and set(column.names) <= {"True", "False"}:
             column = np.equal(column.names, "True")[column.codes].astype(np.float64)
         if isinstance(column, Categories) or np.isnan(column).any():
             found = "text" if isinstance(column, Categories) else "missing values (NaN)"
@@ -362,17 +433,27 @@ def plain_matrix(table: Table) -> Array:
     return np.column_stack(arrays) if arrays else np.empty((len(table), 0))
 
 
+def _read_feature(content: dict[str, Any]) -> Feature:
+    categories = content["categories"]
+    if categories is not None:
+        categories = tuple(map(str, categories))
+    name = str(content["name"])
+    return Feature(name, float(content["centre"]), float(content["scale"]), categories)
+
+
 def _standardise(table: Table, features: list[Feature], out: Array) -> None:
-    """Turn columns into rows a block at a time, which stays in the cache."""
-    columns = cast(list[Array], [table.columns[it.name] for it in features])
-    centres, scales = np.array([(it.centre, it.scale) for it in features]).T[..., None]
-    step = max(256, 2**16 // len(features))
+    """Write standardised columns to `out`, in blocks of rows that fit the cache."""
+    columns = cast(list[Array], [table.columns[feature.name] for feature in features])
+    centres = np.array([[feature.centre] for feature in features])
+    scales = np.array([[feature.scale] for feature in features])
+    step = max(_MIN_BLOCK_ROWS, _BLOCK_CELLS // len(features))
     for start in range(0, len(table), step):
         block = np.array([column[start : start + step] for column in columns], float)
         block -= centres
         block /= scales
-        is_finite = np.isfinite(block).all()
-        out[start : start + step] = (block if is_finite else np.nan_to_num(block)).T
+        if not np.isfinite(block).all():
+            block = np.nan_to_num(block)
+        out[start : start + step] = block.T
 
 
 def _as_trained(cells: Categories, feature: Feature) -> Categories:

@@ -1,11 +1,8 @@
-"""Reporting all that is wrong at once, with one way out."""
+"""Reporting all that is wrong at once, with the options that get past it."""
 
-import csv
-import io
-import shlex
 from collections.abc import Mapping, Sequence
 
-from .table import TableError
+from .table import TableError, quote_names
 
 _MAX_SHOWN = 20
 
@@ -13,35 +10,38 @@ _MAX_SHOWN = 20
 def joined(
     errors: Sequence[TableError], given: Mapping[str, Sequence[str]] | None = None
 ) -> TableError:
-    """List errors in one. Its way out repeats the columns `given` for an option."""
+    """List errors in one, with the options that get past them.
+
+    Parameters
+    ----------
+    errors : sequence of TableError
+    given : mapping, default=None
+        By option, the columns that the user has listed already. The suggestion repeats
+        them, so that it can replace the option.
+
+    Returns
+    -------
+    error : TableError
+    """
     parts = [part for error in errors for part in error.parts or [error]]
     if len(parts) == 1:
         return parts[0]
+    given = given or {}
     suggestion: dict[str, list[str]] = {}
     for part in parts:
         for option, names in part.suggestion.items():
-            suggestion.setdefault(option, [*(given or {}).get(option, ())]).extend(
-                names
-            )
+            suggestion.setdefault(option, list(given.get(option, ()))).extend(names)
     lines = [f"There are {len(parts):,} problems."]
     lines += [f"- {part}" for part in parts[:_MAX_SHOWN]]
     if len(parts) > _MAX_SHOWN:
         lines.append(f"- and {len(parts) - _MAX_SHOWN:,} more")
     if suggestion:
-        n_cured = sum(bool(part.suggestion) for part in parts)
-        which = "all" if n_cured == len(parts) else f"{n_cured:,}"
-        options = " ".join(
-            _spelt(option, names) for option, names in suggestion.items()
-        )
-        lines.append(f"To get past {which} of them, use: {options}")
+        n_solved = sum(bool(part.suggestion) for part in parts)
+        which = "all" if n_solved == len(parts) else f"{n_solved:,}"
+        options = [
+            f"`{option}` {quote_names(names)}" if names else f"`{option}`"
+            for option, names in suggestion.items()
+        ]
+        lines.append(f"To get past {which} of them, use: {' '.join(options)}")
     safe = "; ".join(dict.fromkeys(part.safe for part in parts[:_MAX_SHOWN]))
     return TableError("\n".join(lines), safe, suggestion=suggestion, parts=parts)
-
-
-def _spelt(option: str, names: Sequence[str]) -> str:
-    """Write an option and its list as `split_names` reads them, through a shell."""
-    if not names:
-        return f"`{option}`"
-    line = io.StringIO()
-    csv.writer(line, lineterminator="").writerow(dict.fromkeys(names))
-    return f"`{option}` {shlex.quote(line.getvalue())}"

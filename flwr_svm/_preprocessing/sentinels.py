@@ -1,5 +1,6 @@
 """Numbers that may stand for a missing value, such as -999."""
 
+from collections.abc import Iterator
 from itertools import product
 
 import numpy as np
@@ -13,6 +14,10 @@ USUAL_MARKS = np.concatenate([_POSITIVE, -_POSITIVE, [-9, -88, -77]])
 MAX_MARKS = 3  # at each end of a column, as in -99, -98 and -97
 MIN_DISTINCT = 20  # values, from which their range says where the column lies
 MIN_AMOUNT = 100  # the largest of amounts that are mostly zero, as against counts
+MIN_OTHER_VALUES = 5  # beside a usual mark, for a note on it
+FAR_RANGES = 2  # A recurring value is a mark if it lies this many ranges from the rest.
+FAR_SIZES = 5  # A usual mark need only lie this many times their size from them.
+MAX_SURE_MARK = -999  # A usual mark up to this one needs no other values beside it.
 
 
 def find_sentinels(numbers: Array) -> Array:
@@ -30,7 +35,7 @@ def find_sentinels(numbers: Array) -> Array:
     values, counts = np.unique(numbers, return_counts=True)
     is_usual = np.isin(values, USUAL_MARKS)
     if is_usual.all():
-        return np.asarray(values[values <= -999])
+        return np.asarray(values[values <= MAX_SURE_MARK])
     is_suspect = (values != 0) & (is_usual | (counts > 1))
     is_mostly_zero = 2 * counts[values == 0].sum() > len(numbers)
     ends = sorted(product(range(MAX_MARKS + 1), repeat=2), key=sum, reverse=True)
@@ -44,14 +49,17 @@ def find_sentinels(numbers: Array) -> Array:
     return np.empty(0)
 
 
-def _are_marks(values: Array, recur: Array, rest: Array, is_mostly_zero: bool) -> Array:
-    """Judge a column's outermost values against its other ones, which are sorted."""
-    low, high = rest[0], rest[-1]
+def _are_marks(
+    values: Array, recurs: Array, rest: Array, is_mostly_zero: bool
+) -> Array:
+    """Tell which of a column's outermost values lie far from the sorted `rest`."""
+    low = rest[0]
+    high = rest[-1]
     gaps = np.maximum(values - high, low - values)
     is_usual = np.isin(values, USUAL_MARKS)
-    is_far = recur & (len(rest) >= MIN_DISTINCT) & (gaps > 2 * (high - low))
-    is_far |= is_usual & (gaps > 5 * max(-low, high, 1))
-    is_far |= is_usual & recur & (values < 0) & (low >= 0)
+    is_far = recurs & (len(rest) >= MIN_DISTINCT) & (gaps > FAR_RANGES * (high - low))
+    is_far |= is_usual & (gaps > FAR_SIZES * max(-low, high, 1))
+    is_far |= is_usual & recurs & (values < 0) & (low >= 0)
     # Gains and costs are mostly zero, with a long tail that is often capped. A few
     # rows of such a column may show just one other value.
     if len(rest) == 1 or (is_mostly_zero and high >= MIN_AMOUNT):
@@ -60,7 +68,7 @@ def _are_marks(values: Array, recur: Array, rest: Array, is_mostly_zero: bool) -
 
 
 def sentinel_error(table: Table, name: str, numbers: Array) -> TableError | None:
-    """Return the error for a column that has such values."""
+    """Return an error if a column's filled cells seem to hold such marks."""
     sentinels = find_sentinels(numbers)
     if not len(sentinels):
         return None
@@ -78,22 +86,24 @@ def sentinel_error(table: Table, name: str, numbers: Array) -> TableError | None
     )
 
 
-def sentinel_note(table: Table, name: str, numbers: Array) -> Note | None:
-    """Mention a usual mark that lies apart from the rest, but is no reason to stop."""
+def sentinel_notes(table: Table, name: str, numbers: Array) -> Iterator[Note]:
+    """Yield a note on a usual mark that lies apart, but not far enough to stop."""
+    if not len(numbers):
+        return
     ends = np.array([numbers.min(), numbers.max()])
     if not np.isin(ends, USUAL_MARKS).any():
-        return None
+        return
     rest = numbers[~np.isin(numbers, USUAL_MARKS)]
-    if len(rest) < 5:
-        return None
-    low, high = rest.min(), rest.max()
+    if len(rest) < MIN_OTHER_VALUES:
+        return
+    low = rest.min()
+    high = rest.max()
     is_apart = np.maximum(ends - high, low - ends) > high - low
     is_apart |= (ends < 0) & (low >= 0)
-    if not is_apart.any():
-        return None
-    return table.advice(
-        name,
-        "holds a number that often marks missing values, and is taken as it is",
-        "If it is a mark, list it under the option `missing`",
-        f": {ends[is_apart][0]:.12g}",
-    )
+    if is_apart.any():
+        yield table.advice(
+            name,
+            "holds a number that often marks missing values, and is taken as it is",
+            "If it is a mark, list it under the option `missing`",
+            f": {ends[is_apart][0]:.12g}",
+        )

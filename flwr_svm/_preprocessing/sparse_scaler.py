@@ -26,21 +26,34 @@ from .table import Table, select
 
 @dataclass(frozen=True, eq=False)
 class SparseScaler(Preprocessor):
-    """Gives all rows one width, and divides some columns by their deviations."""
+    """Gives all rows one width, and divides some columns by their deviations.
+
+    Attributes
+    ----------
+    width : int
+        Number of features.
+    columns : ndarray of shape (n_scaled,)
+        The sorted indices of the columns that are scaled.
+    scales : ndarray of shape (n_scaled,)
+    """
 
     width: int = 0
-    columns: Array = field(default_factory=lambda: np.empty(0, np.int64))  # sorted
+    columns: Array = field(default_factory=lambda: np.empty(0, np.int64))
     scales: Array = field(default_factory=lambda: np.empty(0))
 
     @classmethod
     def fitted(
         cls, site_statistics: Collection[DataStatistics], scales: bool
     ) -> "SparseScaler":
-        scaler = cls((), False, width=max(it.n_features for it in site_statistics))
+        """Fit to the sites' statistics. Without `scales`, only the width is set."""
+        width = max(statistics.n_features for statistics in site_statistics)
+        scaler = cls((), imputes=False, width=width)
         if not scales:
             return scaler
         total = DataStatistics.total(
-            it.widened(scaler.width) for it in site_statistics if it.n_rows
+            statistics.widened(width)
+            for statistics in site_statistics
+            if statistics.n_rows
         )
         deviations = standard_scale(total.mean, total.variance, total.n_rows)
         is_scaled = deviations != 1
@@ -61,6 +74,7 @@ class SparseScaler(Preprocessor):
         return self.width
 
     def statistics_after(self, statistics: DataStatistics) -> DataStatistics:
+        """Return the statistics that a site's rows have once they are transformed."""
         if statistics.n_features > self.width:
             raise ValueError(
                 f"it has {statistics.n_features:,} columns, but the model has "
@@ -77,15 +91,12 @@ class SparseScaler(Preprocessor):
         )
 
     def transform(self, X: Any, source: str = "X") -> Array:
-        """A LIBSVM file has the columns that it needs, which may be fewer or more."""
-        if not isinstance(X, Table):
-            rows = as_sparse(check_features(X, source, self.width))
-        else:
-            if (rows := X.matrix) is None:
-                last = max(map(int, filter(str.isdecimal, X.columns)), default=0)
-                rows = plain_matrix(select(X, list(map(str, range(last + 1)))))
-            rows = as_sparse(rows)
+        """Return scaled sparse rows. A LIBSVM file is padded or cut to the width."""
+        if isinstance(X, Table):
+            rows = as_sparse(_numbered_columns(X))
             rows.resize((len(X), self.width))
+        else:
+            rows = as_sparse(check_features(X, source, self.width))
         rows.data /= self._scale_of(rows.indices)
         result: Array = rows
         return result
@@ -96,7 +107,7 @@ class SparseScaler(Preprocessor):
         return MaxAbsScaler().fit(SparseRows([self._scale_of(np.arange(self.width))]))
 
     def to_json(self) -> str:
-        """The arrays travel beside this, which only tells one scaler from another."""
+        """Return a hash that tells one scaler from another. The arrays travel apart."""
         return self._digest
 
     def to_message(self) -> Message:
@@ -109,27 +120,29 @@ class SparseScaler(Preprocessor):
 
     @classmethod
     def from_message(cls, message: Message) -> "SparseScaler":
-        width, columns = (
-            int(take_counts(message, "sparse_width")),
-            take_counts(message, "scaled_columns", None),
-        )
+        width = int(take_counts(message, "sparse_width"))
+        columns = take_counts(message, "scaled_columns", None)
         scales = take(message, "scales", FLOATS, len(columns))
-        if (
-            width > MAX_SPARSE_SIZE
-            or (np.diff(columns) <= 0).any()
-            or (scales <= 0).any()
-        ):
+        is_sorted = (np.diff(columns) > 0).all()
+        if width > MAX_SPARSE_SIZE or not is_sorted or (scales <= 0).any():
             raise MalformedError("its sparse columns are not valid")
         return cls((), len(columns) > 0, width=width, columns=columns, scales=scales)
 
     @cached_property
     def _digest(self) -> str:
-        content = b"".join(
-            np.asarray(it).tobytes() for it in (self.width, self.columns, self.scales)
-        )
-        return hashlib.sha256(content).hexdigest()
+        parts = (np.asarray(self.width), self.columns, self.scales)
+        return hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()
 
     def _scale_of(self, columns: Array) -> Array:
+        """Return the divisor of each of these columns, which is 1 if it has none."""
         places = self.columns.searchsorted(columns)
         is_scaled = np.append(self.columns, -1)[places] == columns
         return np.where(is_scaled, np.append(self.scales, 1)[places], 1.0)
+
+
+def _numbered_columns(table: Table) -> Any:
+    """Return a LIBSVM table's features, with each column at its own number."""
+    if table.matrix is not None:
+        return table.matrix
+    last = max(map(int, filter(str.isdecimal, table.columns)), default=0)
+    return plain_matrix(select(table, list(map(str, range(last + 1)))))

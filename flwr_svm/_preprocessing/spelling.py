@@ -21,8 +21,13 @@ NOTED_MARKS = {".", *ERROR_VALUES}
 
 DECIMAL_MARKS = ".,"
 MAX_EXACT_INTEGER = 2**53  # Beyond it, a float rounds whole numbers.
-STORED = "\u200b"  # before a fraction that was stored as a number; `tidy` removes it
-DIGITS = {"true": "1", "false": "0"}
+MAX_MAGNITUDE = 1e150  # of a feature, so that its square is finite
+# Stands before a fraction that was stored as a number, and so has a decimal point
+# whatever the file's text has. `tidy` removes it.
+STORED = "\u200b"
+_DIGITS = {"true": "1", "false": "0"}
+TRUTHS = {"True", "False", "1", "0"}
+_TRUTH_OF_DIGIT = {"1": "True", "0": "False"}
 _BOOLEANS = {"true": "True", "false": "False"}
 # A whole number with idle zeros. Just three of them could instead be thousands.
 WHOLE = re.compile(r"(-?(?:0|[1-9]\d*))[.,](?:0{1,2}|0{4,})")
@@ -92,40 +97,65 @@ def canonical(text: str) -> str:
     """Spell alike what programs save differently: 1 and 1.0, TRUE and true."""
     text = tidy(text)
     whole = WHOLE.fullmatch(text)
-    return whole[1] if whole else _BOOLEANS.get(text.lower(), text)
+    if whole:
+        return whole[1]
+    return _BOOLEANS.get(text.lower(), text)
 
 
 def as_digit(text: str) -> str:
-    return DIGITS.get(text.lower(), text)
+    """Write TRUE and FALSE as 1 and 0, and leave any other text as it is."""
+    return _DIGITS.get(text.lower(), text)
 
 
 def category_for(text: str, categories: Container[str]) -> str:
     """Return the one of a model's categories that a cell spells, or else the cell."""
     plain = canonical(text)
-    tries = [tidy(text), plain, as_digit(plain)]
-    tries += [{"1": "True", "0": "False"}.get(plain, plain)]
-    tries += [_CODE_OF_A_LABEL.sub("", plain)]
-    absent = MISSING if plain in NOTED_MARKS else plain
-    return next((it for it in tries if it in categories), absent)
+    spellings = (
+        tidy(text),
+        plain,
+        as_digit(plain),
+        _TRUTH_OF_DIGIT.get(plain, plain),
+        _CODE_OF_A_LABEL.sub("", plain),
+    )
+    for spelling in spellings:
+        if spelling in categories:
+            return spelling
+    return MISSING if plain in NOTED_MARKS else plain
 
 
 def is_number(text: str) -> bool:
+    """Tell whether a cell is a number under either decimal mark."""
     text = text.strip().lstrip(STORED)
     return any(pattern.fullmatch(text) for pattern in NUMBERS.values())
 
 
 def is_missing(text: str) -> bool:
-    return (text := text.strip()) in MISSING_MARKS or text in NOTED_MARKS
+    """Tell whether a cell is empty, or one of the built-in marks of a missing value."""
+    text = text.strip()
+    return text in MISSING_MARKS or text in NOTED_MARKS
 
 
-def under(mark: str, texts: list[str]) -> list[str]:
+def with_decimal_mark(texts: list[str], mark: str) -> list[str]:
     """Write stored fractions with the decimal mark under which they will be read."""
-    return [t[1:].replace(".", mark) if t[:1] == STORED else t for t in texts]
+    return [
+        text[1:].replace(".", mark) if text[:1] == STORED else text for text in texts
+    ]
 
 
 def parse(texts: list[str], mark: str) -> Array | None:
-    """Return these cells' numbers under a decimal mark, if it fits them all."""
-    texts = under(mark, texts)
+    """Read cells as numbers under one decimal mark.
+
+    Parameters
+    ----------
+    texts : list of str
+    mark : {".", ","}
+
+    Returns
+    -------
+    numbers : ndarray of shape (n_texts,) or None
+        NaN for an empty cell. None if any other cell is no number under this mark.
+    """
+    texts = with_decimal_mark(texts, mark)
     if not all(map(NUMBERS[mark].fullmatch, filter(None, texts))):
         return None
     # One translation of all cells together is many times faster than one of each.
@@ -135,9 +165,11 @@ def parse(texts: list[str], mark: str) -> Array | None:
 
 def split_unit(text: str) -> tuple[str, str]:
     """Return a cell's number and unit, or else the cell and no unit."""
-    if found := _UNIT_AFTER.fullmatch(text):
+    found = _UNIT_AFTER.fullmatch(text)
+    if found:
         return found[1], found[2]
-    if found := _UNIT_BEFORE.fullmatch(text):
+    found = _UNIT_BEFORE.fullmatch(text)
+    if found:
         return found[1] + found[3], found[2]
     return text, ""
 

@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from operator import or_
@@ -15,7 +16,7 @@ from .column_bases import compare_bases
 from .conventions import Conventions
 from .ids import MAX_CATEGORIES, MAX_CATEGORY_LENGTH, check_anonymous
 from .preprocessor import Feature, Preprocessor
-from .spelling import UNIT, as_digit, category_for, unit_key
+from .spelling import MAX_MAGNITUDE, TRUTHS, UNIT, as_digit, category_for, unit_key
 from .statistics import (
     MAX_FEATURES,
     DataStatistics,
@@ -35,112 +36,149 @@ from .table import (
 
 T = TypeVar("T")
 
+MAX_VARIANCE = 1e300  # the square of MAX_MAGNITUDE
 _MAX_CONVENTIONS_LENGTH = 1_000_000
+# What JSON of the wrong structure can raise on its way to a `Summary`.
+_PARSING_ERRORS = (
+    ValueError,
+    TypeError,
+    KeyError,
+    AttributeError,
+    ArithmeticError,
+    RecursionError,
+)
 
 
 @dataclass(frozen=True)
 class ColumnSummary:
-    """Counts and moments of a column's numbers, or the count of each category."""
+    """The moments of a column's numbers, or the count of each of its categories.
 
-    count: int = 0  # of cells that have a value
+    Attributes
+    ----------
+    count : int
+        Number of cells that have a value.
+    mean, variance : float
+    categories : dict of str to int or None
+        None for a column of numbers.
+    codes : dict of str to str
+        The code of each category that is a value label, as in Stata.
+    """
+
+    count: int = 0
     mean: float = 0.0
     variance: float = 0.0
     categories: dict[str, int] | None = None
-    # The code of each category that is a value label, as in Stata.
     codes: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Summary:
-    """One site's columns. Without preprocessing, only their names are filled in."""
+    """One site's columns. Without preprocessing, only their names are filled in.
+
+    The other attributes are those of its `Table`.
+    """
 
     columns: dict[str, ColumnSummary]
     is_sparse: bool
     units: dict[str, str] = field(default_factory=dict)
     conventions: Conventions = field(default_factory=Conventions)
     is_file: bool = field(default=False, compare=False)
-    is_part: bool = field(default=False, compare=False)  # see `Table`
+    is_part: bool = field(default=False, compare=False)
 
     @classmethod
     def of(cls, table: Table, with_statistics: bool) -> "Summary":
-        columns = {}
-        for name, column in table.columns.items():
-            if not with_statistics:
-                columns[name] = ColumnSummary()
-            elif isinstance(column, Categories):
-                columns[name] = _summarise_text(table, name, column)
-            elif len(known := column[~np.isnan(column)]):
-                columns[name] = ColumnSummary(len(known), *moments_of(known))
-            else:
-                columns[name] = ColumnSummary()
-        units = {name: it for name, it in table.units.items() if name in columns}
+        """Summarise a typed table. With statistics, this refuses names and ids."""
+        columns = dict.fromkeys(table.columns, ColumnSummary())
+        if with_statistics:
+            columns = {name: _summarise_column(table, name) for name in table.columns}
+        units = {name: unit for name, unit in table.units.items() if name in columns}
         rules = table.conventions.about(columns)
         return cls(columns, table.is_sparse, units, rules, table.is_file, table.is_part)
 
     def to_json(self) -> str:
+        """Return all fields as JSON, leaving out the optional ones that are empty."""
         columns = {name: vars(column) for name, column in self.columns.items()}
         content: dict[str, Any] = {"columns": columns, "is_sparse": self.is_sparse}
-        extras = {
+        optional = {
             "units": self.units,
             "conventions": self.conventions.to_dict(),
             "is_file": self.is_file,
             "is_part": self.is_part,
         }
-        return json.dumps(content | {key: it for key, it in extras.items() if it})
+        return json.dumps(
+            content | {key: value for key, value in optional.items() if value}
+        )
 
     @classmethod
     def from_json(cls, text: str, n_rows: int = 2**40) -> "Summary":
-        try:
+        """Undo `to_json`, and refuse a summary that no table of `n_rows` could have."""
+        with suppress(*_PARSING_ERRORS):
             content = json.loads(text)
-            columns = {k: ColumnSummary(**v) for k, v in content["columns"].items()}
-            units, rules = content.get("units", {}), content.get("conventions", {})
+            columns = {
+                name: ColumnSummary(**fields)
+                for name, fields in content["columns"].items()
+            }
+            units = content.get("units", {})
+            rules = content.get("conventions", {})
             if (
                 len(columns) <= MAX_COLUMNS
-                and all(_is_sound(column, n_rows) for column in columns.values())
-                and all(k in columns and UNIT.fullmatch(v) for k, v in units.items())
+                and all(_is_valid(column, n_rows) for column in columns.values())
+                and units.keys() <= columns.keys()
+                and all(map(UNIT.fullmatch, units.values()))
                 and len(json.dumps(rules)) <= _MAX_CONVENTIONS_LENGTH
             ):
-                flags = {
-                    key: content.get(key) is True
-                    for key in ("is_sparse", "is_file", "is_part")
-                }
-                conventions = Conventions.of(rules)
-                return cls(columns, units=units, conventions=conventions, **flags)
-        except (
-            ValueError,
-            TypeError,
-            KeyError,
-            AttributeError,
-            ArithmeticError,
-            RecursionError,
-        ):
-            pass
+                return cls(
+                    columns,
+                    is_sparse=content.get("is_sparse") is True,
+                    units=units,
+                    conventions=Conventions.of(rules),
+                    is_file=content.get("is_file") is True,
+                    is_part=content.get("is_part") is True,
+                )
         raise MalformedError("its summary of the columns is not valid")
 
 
 def agree(
     summaries: Mapping[str, Summary], sizes: Mapping[str, int], preprocess: bool
 ) -> Preprocessor:
-    """Fit the preprocessing that scikit-learn would on all sites' rows together."""
+    """Fit the preprocessing that scikit-learn would on all sites' rows together.
+
+    Parameters
+    ----------
+    summaries : mapping of site to Summary
+    sizes : mapping of site to int
+        Each site's number of rows.
+    preprocess : bool
+        If False, the sites agree only on the columns' names and order.
+
+    Returns
+    -------
+    preprocessor : Preprocessor
+    """
     sites = sorted(summaries)
-    compare_bases(
-        *((repr(s), it.columns) for s, it in summaries.items() if it.is_sparse)
-    )
+    sparse = {site: own.columns for site, own in summaries.items() if own.is_sparse}
+    compare_bases(*((repr(site), columns) for site, columns in sparse.items()))
     widest = max(sites, key=lambda site: len(summaries[site].columns))
     names = list(summaries[widest].columns)
-    implied = {n for s in summaries.values() if s.is_sparse for n in s.columns}
+    implied = {name for columns in sparse.values() for name in columns}
     names += sorted(implied.difference(names))
-    aligned = {s: align(s, summaries[s], sizes[s], names, widest) for s in sites}
+    aligned = {
+        site: align(site, summaries[site], sizes[site], names, widest) for site in sites
+    }
     units = _agree_on_units(summaries, names)
     rules = reduce(or_, (summaries[site].conventions for site in sites))
     if not preprocess:
         return Preprocessor(tuple(map(Feature, names)), False, units, rules)
-    features, codes = [], {}
+
+    features = []
+    spellings = {}
     for name in names:
         parts = {site: aligned[site][name] for site in sites}
-        features.append(_agree_on_column(name, _with_one_truth(parts), sizes))
-        codes[name] = _agree_on_codes(parts.values())
-    rules |= Conventions(values={name: own for name, own in codes.items() if own})
+        features.append(_agree_on_column(name, _with_booleans_alike(parts), sizes))
+        codes = _agree_on_codes(parts.values())
+        if codes:
+            spellings[name] = codes
+    rules |= Conventions(values=spellings)
     preprocessor = Preprocessor(tuple(features), True, units, rules)
     if not 0 < preprocessor.n_features_out <= MAX_FEATURES:
         raise ValueError(
@@ -153,42 +191,39 @@ def agree(
 
 def odd_sites(summaries: Mapping[str, Summary]) -> dict[str, str]:
     """Return the sites whose columns are not those of most, each with the reason."""
-    dense = {site: it.columns for site, it in summaries.items() if not it.is_sparse}
-    folded = {
-        site: {name.casefold(): name for name in it} for site, it in dense.items()
+    # By site and case-folded name, the site's own spelling of a column.
+    names = {
+        site: {name.casefold(): name for name in summary.columns}
+        for site, summary in summaries.items()
+        if not summary.is_sparse
     }
-    keys = {site: frozenset(names) for site, names in folded.items()}
-    if (usual := majority(list(keys.values()))) is None:
+    usual_keys = majority([frozenset(own) for own in names.values()])
+    if usual_keys is None:
         return {}
-    model = folded[min(site for site in keys if keys[site] == usual)]
-    odd = {}
-    for site, own in folded.items():
-        extra = [own[key] for key in own if key not in model]
-        if absent := [model[key] for key in model if key not in own]:
-            advice = f" {suggest(absent[0], extra)}" if extra else ""
-            odd[site] = (
-                f"it lacks the column {absent[0]!r}, which the others have.{advice}"
-                " Add it, even empty, or drop it at every site"
-            )
-        elif extra:
-            odd[site] = (
-                f"it has the column {extra[0]!r}, which the others lack; drop it"
-            )
-    alike = [site for site in dense if keys[site] == usual]
-    for key, name in model.items():
-        parts = {site: dense[site][folded[site][key]] for site in alike}
+    usual_sites = [site for site, own in names.items() if own.keys() == usual_keys]
+    usual = names[min(usual_sites)]
+    odd = {
+        site: _how_names_differ(own, usual)
+        for site, own in names.items()
+        if own.keys() != usual_keys
+    }
+    for key, name in usual.items():
+        parts = {
+            site: summaries[site].columns[names[site][key]] for site in usual_sites
+        }
         kinds = {
             site: "numbers" if part.categories is None else "text"
-            for site, part in _with_one_truth(parts).items()
+            for site, part in _with_booleans_alike(parts).items()
             if part.count
         }
-        kind = majority(list(kinds.values()))
-        odd |= {
-            site: f"its column {name!r} holds {own}, but the others' holds {kind}; "
-            "correct it, or list the codes under [values] in the study file"
-            for site, own in kinds.items()
-            if kind not in (None, own)
-        }
+        usual_kind = majority(list(kinds.values()))
+        for site, kind in kinds.items():
+            if usual_kind not in (None, kind):
+                odd[site] = (
+                    f"its column {name!r} holds {kind}, but the others' holds "
+                    f"{usual_kind}; correct it, or list the codes under [values] in "
+                    "the study file"
+                )
     return odd
 
 
@@ -201,38 +236,29 @@ def majority(values: Sequence[T]) -> T | None:
 def preprocessed(
     site: str, statistics: DataStatistics, summary: Summary, by: Preprocessor
 ) -> DataStatistics:
-    """Return the census that a site would give of its rows after preprocessing."""
-    columns = align(site, summary, statistics.n_rows, by.names, None)
+    """Return the statistics that a site would give of its rows after preprocessing.
+
+    Parameters
+    ----------
+    site : str
+        The site's name, for messages.
+    statistics : DataStatistics
+        What it gave at set-up.
+    summary : Summary
+        Its columns.
+    by : Preprocessor
+
+    Returns
+    -------
+    statistics : DataStatistics
+    """
+    n_rows = statistics.n_rows
+    columns = align(site, summary, n_rows, by.names, None)
     if not by.imputes:
-        # Put the site's moments in the agreed order; an absent column is all zero.
-        own = list(summary.columns)
-        if len(statistics.mean) != len(own):  # They are of all its cells at once.
-            return replace(statistics, n_features=len(own)).widened(len(columns))
-        found, places = match_names(by.names, own), {n: i for i, n in enumerate(own)}
-        order = [places[found[name]] if name in found else -1 for name in by.names]
-        mean, variance = (
-            np.append(statistics.mean, 0)[order],
-            np.append(statistics.variance, 0)[order],
-        )
-        return replace(
-            statistics, n_features=len(columns), mean=mean, variance=variance
-        )
-    n_rows, moments = statistics.n_rows, []
+        return _reordered(statistics, list(summary.columns), by.names)
+    moments = []
     for feature in by.in_output_order:
-        column = columns[feature.name]
-        if feature.categories is None:
-            column = _as_numbers(column)
-            share = column.count / n_rows  # The other cells are imputed, as zero.
-            offset = (column.mean - feature.centre) / feature.scale
-            spread = column.variance / feature.scale**2 + (1 - share) * offset**2
-            moments.append((share * offset, share * spread))
-        counts = Counter({MISSING: n_rows - column.count})
-        known = set(feature.categories or ())
-        for category, count in (column.categories or {}).items():
-            counts[category_for(category, known)] += count
-        for category in feature.categories or ():
-            share = counts.get(category, 0) / n_rows
-            moments.append((share, share * (1 - share)))
+        moments += _encoded_moments(columns[feature.name], feature, n_rows)
     mean, variance = np.array(moments).T
     return replace(
         statistics, n_features=by.n_features_out, mean=mean, variance=variance
@@ -242,41 +268,105 @@ def preprocessed(
 def align(
     site: str, summary: Summary, n_rows: int, names: list[str], owner: str | None
 ) -> dict[str, ColumnSummary]:
-    """Return a site's columns under the agreed names."""
+    """Return a site's columns under the agreed names, or raise if it lacks one.
+
+    Parameters
+    ----------
+    site : str
+        The site's name, for messages.
+    summary : Summary
+    n_rows : int
+        Its number of rows.
+    names : list of str
+        The agreed names.
+    owner : str or None
+        The site that they come from, or None if they are a model's.
+
+    Returns
+    -------
+    columns : dict of str to ColumnSummary
+    """
     found = match_names(names, summary.columns)
+    columns = {}
     for name in names:
-        if name not in found and not is_implied(name, summary.is_sparse):
-            spare = [other for other in summary.columns if other not in found.values()]
-            raise ValueError(
+        if name in found:
+            columns[name] = summary.columns[found[name]]
+        elif is_implied(name, summary.is_sparse):
+            columns[name] = ColumnSummary(n_rows)
+        else:
+            text = (
                 f"Site {site!r} lacks the column {name!r}, which "
                 f"{repr(owner) if owner else 'the model'} has, but all sites need the "
                 "same columns. Add it, even empty, or drop it at every site."
-                + (
-                    f" Among its unmatched columns: {suggest(name, spare)}"
-                    if spare
-                    else ""
-                )
             )
-    zeros = ColumnSummary(n_rows)
-    return {
-        name: summary.columns[found[name]] if name in found else zeros for name in names
-    }
+            spare = [other for other in summary.columns if other not in found.values()]
+            if spare:
+                text += f" Among its unmatched columns: {suggest(name, spare)}"
+            raise ValueError(text)
+    return columns
+
+
+def _how_names_differ(own: dict[str, str], usual: dict[str, str]) -> str:
+    """Name a column that a site lacks or has in excess. The keys are case-folded."""
+    extra = [name for key, name in own.items() if key not in usual]
+    absent = [name for key, name in usual.items() if key not in own]
+    if not absent:
+        return f"it has the column {extra[0]!r}, which the others lack; drop it"
+    text = f"it lacks the column {absent[0]!r}, which the others have."
+    if extra:
+        text += f" {suggest(absent[0], extra)}"
+    return f"{text} Add it, even empty, or drop it at every site"
+
+
+def _reordered(
+    statistics: DataStatistics, own_names: list[str], names: list[str]
+) -> DataStatistics:
+    """Put a site's moments in the agreed order. An absent column is all zero."""
+    if len(statistics.mean) != len(own_names):  # They are of all its cells at once.
+        return replace(statistics, n_features=len(own_names)).widened(len(names))
+    found = match_names(names, own_names)
+    places = {name: place for place, name in enumerate(own_names)}
+    order = [places[found[name]] if name in found else -1 for name in names]
+    mean = np.append(statistics.mean, 0)[order]
+    variance = np.append(statistics.variance, 0)[order]
+    return replace(statistics, n_features=len(names), mean=mean, variance=variance)
+
+
+def _encoded_moments(
+    column: ColumnSummary, feature: Feature, n_rows: int
+) -> list[tuple[float, float]]:
+    """Return the mean and variance of each feature that a site's column becomes."""
+    if feature.categories is None:
+        column = _as_numbers(column)
+        share = column.count / n_rows  # The other cells are imputed, as zero.
+        offset = (column.mean - feature.centre) / feature.scale
+        spread = column.variance / feature.scale**2 + (1 - share) * offset**2
+        return [(share * offset, share * spread)]
+    counts = Counter({MISSING: n_rows - column.count})
+    known = set(feature.categories)
+    for category, count in (column.categories or {}).items():
+        counts[category_for(category, known)] += count
+    shares = [counts[category] / n_rows for category in feature.categories]
+    return [(share, share * (1 - share)) for share in shares]
 
 
 def _agree_on_units(
     summaries: Mapping[str, Summary], names: list[str]
 ) -> dict[str, str]:
+    """Return the unit of each column that has one, and refuse two for one column."""
     first: dict[str, tuple[str, str]] = {}
     for site, summary in sorted(summaries.items()):
-        for name, own in match_names(names, summary.columns).items():
-            if unit := summary.units.get(own):
-                other, agreed = first.setdefault(name, (site, unit))
-                if unit_key(unit) != unit_key(agreed):
-                    raise ValueError(
-                        f"The column {name!r} is in {agreed} at site {other!r} but in "
-                        f"{unit} at {site!r}, and a column has one unit. Convert it, "
-                        "or drop it at every site."
-                    )
+        for name, own_name in match_names(names, summary.columns).items():
+            unit = summary.units.get(own_name)
+            if not unit:
+                continue
+            first_site, first_unit = first.setdefault(name, (site, unit))
+            if unit_key(unit) != unit_key(first_unit):
+                raise ValueError(
+                    f"The column {name!r} is in {first_unit} at site {first_site!r} "
+                    f"but in {unit} at {site!r}, and a column has one unit. Convert "
+                    "it, or drop it at every site."
+                )
     return {name: first[name][1] for name in names if name in first}
 
 
@@ -290,20 +380,30 @@ def _agree_on_codes(parts: Collection[ColumnSummary]) -> dict[str, list[str]]:
     return {label: [code] for label, code in pairs}
 
 
-def _with_one_truth(parts: Mapping[str, ColumnSummary]) -> Mapping[str, ColumnSummary]:
+def _with_booleans_alike(
+    parts: Mapping[str, ColumnSummary],
+) -> Mapping[str, ColumnSummary]:
     """Count TRUE and FALSE as 1 and 0, if that is what other sites have."""
-    numbers = [it for it in parts.values() if it.count and it.categories is None]
-    texts = {name for it in parts.values() for name in it.categories or ()}
-    if not texts & {"True", "False"} or not texts <= {"True", "False", "1", "0"}:
+    texts = {name for part in parts.values() for name in part.categories or ()}
+    if not texts & {"True", "False"} or not texts <= TRUTHS:
         return parts
-    if numbers:  # Zeros and ones have this variance.
-        are_flags = all(
-            np.isclose(it.variance, it.mean * (1 - it.mean)) for it in numbers
-        )
-        return {s: _as_numbers(it) for s, it in parts.items()} if are_flags else parts
+    numeric = [
+        part for part in parts.values() if part.count and part.categories is None
+    ]
+    if numeric:
+        if not all(map(_may_be_binary, numeric)):
+            return parts
+        return {site: _as_numbers(part) for site, part in parts.items()}
     if texts <= {"True", "False"}:
         return parts
-    return {s: replace(it, categories=_as_digits(it)) for s, it in parts.items()}
+    return {
+        site: replace(part, categories=_as_digits(part)) for site, part in parts.items()
+    }
+
+
+def _may_be_binary(part: ColumnSummary) -> bool:
+    """Tell whether a column has the variance of zeros and ones."""
+    return bool(np.isclose(part.variance, part.mean * (1 - part.mean)))
 
 
 def _as_digits(part: ColumnSummary) -> dict[str, int]:
@@ -314,6 +414,7 @@ def _as_digits(part: ColumnSummary) -> dict[str, int]:
 
 
 def _as_numbers(part: ColumnSummary) -> ColumnSummary:
+    """Summarise a column of TRUE and FALSE as one of ones and zeros."""
     if not part.categories:
         return part
     share = _as_digits(part).get("1", 0) / max(1, part.count)
@@ -323,25 +424,30 @@ def _as_numbers(part: ColumnSummary) -> ColumnSummary:
 def _agree_on_column(
     name: str, parts: Mapping[str, ColumnSummary], sizes: Mapping[str, int]
 ) -> Feature:
+    """Return a column's scaling or categories, from its summary at each site."""
     filled = {site: part for site, part in parts.items() if part.count}
     if not filled:  # It yields no feature, as with SimpleImputer.
         return Feature(name, categories=())
-    text = [site for site, part in filled.items() if part.categories is not None]
-    if not text:
-        table = np.array([(p.count, p.mean, p.variance) for p in filled.values()])
-        mean, variance = pooled_moments(*table.T)
-        # Imputed cells sit at the mean, so they dilute the variance.
-        n_rows = sum(sizes.values())
-        scale = standard_scale(mean, variance * table[:, 0].sum() / n_rows, n_rows)
-        return Feature(name, float(mean), float(scale))
-    if numbers := [site for site in filled if site not in text]:
+    text_sites = [site for site, part in filled.items() if part.categories is not None]
+    number_sites = [site for site, part in filled.items() if part.categories is None]
+    if text_sites and number_sites:
         raise ValueError(
-            f"The column {name!r} holds text at site {text[0]!r} but numbers at "
-            f"{numbers[0]!r}, and a column has one type. Correct it or, if the "
+            f"The column {name!r} holds text at site {text_sites[0]!r} but numbers at "
+            f"{number_sites[0]!r}, and a column has one type. Correct it or, if the "
             "numbers are codes, list each one's meaning under [values] in the "
             "study file."
         )
-    categories = sorted({c for part in filled.values() for c in part.categories or ()})
+    if number_sites:
+        rows = [(part.count, part.mean, part.variance) for part in filled.values()]
+        counts, means, variances = np.array(rows).T
+        mean, variance = pooled_moments(counts, means, variances)
+        # Imputed cells sit at the mean, so they dilute the variance.
+        n_rows = sum(sizes.values())
+        scale = standard_scale(mean, variance * counts.sum() / n_rows, n_rows)
+        return Feature(name, float(mean), float(scale))
+    categories = sorted(
+        {category for part in filled.values() for category in part.categories or ()}
+    )
     if len(categories) > MAX_CATEGORIES:
         raise ValueError(
             f"The column {name!r} has {len(categories):,} categories over all sites, "
@@ -352,34 +458,38 @@ def _agree_on_column(
     return Feature(name, categories=tuple(categories))
 
 
-def _summarise_text(table: Table, name: str, column: Categories) -> ColumnSummary:
-    """List a column's categories, unless they would identify people."""
+def _summarise_column(table: Table, name: str) -> ColumnSummary:
+    """Summarise a column, unless its categories would identify people."""
+    column = table.columns[name]
+    if not isinstance(column, Categories):
+        known = column[~np.isnan(column)]
+        if not len(known):
+            return ColumnSummary()
+        return ColumnSummary(len(known), *moments_of(known))
     check_anonymous(table, name, column)
     counts = column.counts()
-    known = table.codes.get(name, {})
-    codes = {label: code for label, code in known.items() if label in counts}
+    all_codes = table.codes.get(name, {})
+    codes = {label: code for label, code in all_codes.items() if label in counts}
     categories = dict(sorted(counts.items()))
     return ColumnSummary(counts.total(), categories=categories, codes=codes)
 
 
-def _is_sound(column: ColumnSummary, n_rows: int) -> bool:
+def _is_valid(column: ColumnSummary, n_rows: int) -> bool:
+    """Tell whether a table of so many rows could have a column with this summary."""
     categories = column.categories
-    return (
+    has_valid_moments = (
         isinstance(column.count, int)
         and 0 <= column.count <= n_rows
-        and abs(column.mean) <= 1e150
-        and column.codes.keys() <= (categories or {}).keys()
-        and all(
-            len(code.strip()) <= MAX_CATEGORY_LENGTH for code in column.codes.values()
-        )
-        and 0 <= column.variance <= 1e300
-        and (
-            categories is None
-            or (
-                sum(categories.values()) == column.count
-                and min(categories.values(), default=0) >= 0
-                and len(categories) <= MAX_CATEGORIES
-                and all(0 < len(c) <= MAX_CATEGORY_LENGTH for c in categories)
-            )
-        )
+        and abs(column.mean) <= MAX_MAGNITUDE
+        and 0 <= column.variance <= MAX_VARIANCE
     )
+    has_valid_codes = column.codes.keys() <= (categories or {}).keys() and all(
+        len(code.strip()) <= MAX_CATEGORY_LENGTH for code in column.codes.values()
+    )
+    has_valid_categories = categories is None or (
+        sum(categories.values()) == column.count
+        and min(categories.values(), default=0) >= 0
+        and len(categories) <= MAX_CATEGORIES
+        and all(0 < len(category) <= MAX_CATEGORY_LENGTH for category in categories)
+    )
+    return has_valid_moments and has_valid_codes and has_valid_categories

@@ -23,13 +23,24 @@ MAX_NOTES = 30  # of one site, in a report
 MISSING = ""  # the category of a cell that has no value
 UNNAMED = "Unnamed: "  # with its place, the name of a column that has none
 MAX_QUOTED = 60  # characters of a cell, in a message
+_MAX_LISTED = 20  # columns, in a message
 
 
 class TableError(DataError):
     """A table that cannot be used.
 
-    `suggestion` holds the options that get past the problem, each with its columns.
-    `parts` holds the single problems, if this error lists several.
+    Parameters
+    ----------
+    text : str
+        The message for the table's owner. It may quote cells.
+    safe : str
+        The message that may leave the site, with no cell, path or row number.
+    column : str, default=None
+        The column at fault, if there is one.
+    suggestion : mapping, default=None
+        The options that get past the problem, each with its columns.
+    parts : sequence of TableError, default=()
+        The single problems, if this error lists several.
     """
 
     def __init__(
@@ -42,17 +53,30 @@ class TableError(DataError):
         parts: Sequence["TableError"] = (),
     ) -> None:
         super().__init__(text, safe)
-        self.column, self.suggestion, self.parts = column, suggestion or {}, parts
+        self.column = column
+        self.suggestion = suggestion or {}
+        self.parts = parts
 
 
 @dataclass(frozen=True)
 class Note:
-    """Something to tell a table's owner. As with an error, only `safe` may leave."""
+    """Something to tell a table's owner.
+
+    Attributes
+    ----------
+    text : str
+        The note in full. It may quote cells.
+    safe : str
+        The words that may leave the site, with no cell, path, row number or count.
+    column : str or None
+    is_reported : bool
+        False if the note is too slight for a run's report.
+    """
 
     text: str
     safe: str
     column: str | None = None
-    is_reported: bool = True  # False if it is too slight for a run's report
+    is_reported: bool = True
 
 
 class NoteWarning(UserWarning):
@@ -65,7 +89,7 @@ class NoteWarning(UserWarning):
 
 @contextmanager
 def collected_notes() -> Iterator[list[Note]]:
-    """Yield a list that, at the end, holds the notes in place of their warnings."""
+    """Catch each `NoteWarning`, and yield a list that holds their notes at the end."""
     notes: list[Note] = []
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", NoteWarning)
@@ -79,7 +103,15 @@ def collected_notes() -> Iterator[list[Note]]:
 
 @dataclass(frozen=True)
 class Categories:
-    """A column of text. Some of `names` may occur in no row."""
+    """A column of text.
+
+    Attributes
+    ----------
+    codes : ndarray of shape (n_samples,)
+        Each row's index into `names`.
+    names : list of str
+        The texts. One may be listed twice, or occur in no row.
+    """
 
     codes: Array
     names: list[str]
@@ -99,21 +131,33 @@ class Categories:
     def counts(self) -> Counter[str]:
         """Count the cells of each category that has any, missing ones aside."""
         counts: Counter[str] = Counter()
-        for name, n in zip(self.names, np.bincount(self.codes).tolist(), strict=False):
-            if n and name != MISSING:
-                counts[name] += n
+        for name, count in zip(self.names, self.counts_by_code().tolist(), strict=True):
+            if count and name != MISSING:
+                counts[name] += count
         return counts
 
+    def counts_by_code(self) -> Array:
+        """Count the cells of each of `names`."""
+        return np.bincount(self.codes, minlength=len(self.names))
+
     def present(self) -> list[str]:
+        """Return the sorted texts that occur in some row."""
         return sorted({self.names[code] for code in np.unique(self.codes)})
 
 
 @dataclass(frozen=True)
 class Labelled(Categories):
-    """Numbers with value labels, as in SPSS. One without a label is its own name."""
+    """Numbers with value labels, as in SPSS. A number without one is its own name.
 
-    numbers: Array  # (len(names),)
-    has_label: Array  # (len(names),)
+    Attributes
+    ----------
+    numbers : ndarray of shape (n_names,)
+        The number that each of `names` stands for.
+    has_label : ndarray of shape (n_names,)
+    """
+
+    numbers: Array
+    has_label: Array
 
     def without_unused(self) -> Self:
         """Drop the values that occur in no row."""
@@ -137,27 +181,62 @@ Column: TypeAlias = Array | Categories
 
 @dataclass(frozen=True)
 class Table:
-    """Named columns from a file or a DataFrame."""
+    """Named columns from a file or a DataFrame.
 
-    source: str  # what to call it in messages
+    Attributes
+    ----------
+    source : str
+        What to call the table in messages.
+    columns : dict of str to Column
+    row_numbers : ndarray of shape (n_samples,)
+        As the user counts them: in a text file, its lines.
+    decimal : str or None
+        The decimal mark, if the user gave it.
+    delimiter : str or None
+        That of a text file.
+    is_sparse : bool
+        Whether a numbered column that is absent is zero, as in a LIBSVM file.
+    is_file : bool
+    is_part : bool
+        Whether it is one part of a table that is split among simulated sites.
+    is_pending : bool
+        Whether its ambiguous columns await the server's study file.
+    label : str
+        Name of the label column, once that is split off.
+    categorical : tuple of str
+        The columns that the user called categorical.
+    codes : mapping
+        By column and value label, the code that the label stands for.
+    is_typed : bool
+        Whether each column is numbers or categories, with `conventions` applied.
+    conventions : Conventions
+    units : mapping of str to str
+        By column, the unit that was taken off its numbers.
+    notes : tuple of Note
+    weights : ndarray of shape (n_samples,) or None
+        The sample weights, if a column gave them.
+    matrix : sparse matrix of shape (n_samples, n_features) or None
+        The features of a LIBSVM file that is too wide for `columns`.
+    """
+
+    source: str
     columns: dict[str, Column]
-    row_numbers: Array  # as the user counts them: in a text file, its lines
-    decimal: str | None = None  # the decimal mark, if the user gave it
+    row_numbers: Array
+    decimal: str | None = None
     delimiter: str | None = None
-    is_sparse: bool = False  # as in LIBSVM files: a column that is absent is zero
+    is_sparse: bool = False
     is_file: bool = False
-    is_part: bool = False  # of one table that is dealt out to simulated sites
-    is_pending: bool = False  # whether it has yet to be checked for ambiguous columns
-    label: str = ""  # the name of the label column, once that is split off
-    categorical: tuple[str, ...] = ()  # the columns that the user called so
-    # By column and value label: the code that the label stands for.
+    is_part: bool = False
+    is_pending: bool = False
+    label: str = ""
+    categorical: tuple[str, ...] = ()
     codes: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
-    is_typed: bool = False  # If so, `conventions` have been applied to its cells.
+    is_typed: bool = False
     conventions: Conventions = field(default_factory=Conventions)
-    units: Mapping[str, str] = field(default_factory=dict)  # taken off the numbers
+    units: Mapping[str, str] = field(default_factory=dict)
     notes: tuple[Note, ...] = ()
-    weights: Array | None = None  # of the rows, if a column gave them
-    matrix: Any = None  # the features of a LIBSVM file that is too wide for `columns`
+    weights: Array | None = None
+    matrix: Any = None
 
     def __len__(self) -> int:
         return len(self.row_numbers)
@@ -166,27 +245,28 @@ class Table:
         columns: dict[str, Column] = {
             name: column[rows] for name, column in self.columns.items()
         }
-        weights, matrix = (
-            it if it is None else it[rows] for it in (self.weights, self.matrix)
-        )
         return replace(
             self,
             columns=columns,
             row_numbers=self.row_numbers[rows],
-            weights=weights,
-            matrix=matrix,
+            weights=None if self.weights is None else self.weights[rows],
+            matrix=None if self.matrix is None else self.matrix[rows],
         )
 
     def noting(self, notes: Iterable[Note]) -> "Table":
+        """Return the table with these notes added."""
         return replace(self, notes=(*self.notes, *notes))
 
     def without(self, names: Collection[str]) -> "Table":
-        columns = {k: v for k, v in self.columns.items() if k not in names}
-        return replace(self, columns=columns)
+        """Return the table without these columns, which it need not have."""
+        kept = {
+            name: cells for name, cells in self.columns.items() if name not in names
+        }
+        return replace(self, columns=kept)
 
     def zeroed(self, names: Collection[str]) -> "Table":
         """Drop columns of a wide LIBSVM file, whose others keep their places."""
-        places = [int(it) for it in names if it.isdecimal()]
+        places = [int(name) for name in names if name.isdecimal()]
         if self.matrix is None or not places:
             return self
         matrix: Any = self.matrix.copy()
@@ -195,20 +275,43 @@ class Table:
         return replace(self, matrix=matrix)
 
     def note(self, name: str, fact: str, safe: str, is_reported: bool = True) -> Note:
-        """Say something of a column. `safe` is `fact` with no cell, row or count."""
+        """Make a note on a column. `safe` is `fact` with no cell, row or count."""
         text = f"{self.source}: column {name!r} {fact}"
         return Note(text, f"its column {name!r} {safe}", name, is_reported)
 
-    def advice(self, name: str, fact: str, way_out: str, detail: str = "") -> Note:
-        """Note a column, with a way out. Only `detail` may tell of cells or rows."""
-        return self.note(name, f"{fact}{detail}. {way_out}.", f"{fact}. {way_out}")
+    def advice(self, name: str, fact: str, advice: str, detail: str = "") -> Note:
+        """Make a note on a column that says what to do about it.
+
+        Parameters
+        ----------
+        name : str
+            The column.
+        fact : str
+            What is the matter, such as "is mostly empty".
+        advice : str
+            What to do, without a final stop.
+        detail : str, default=""
+            Follows `fact` in the site's own log. Only this may tell of cells or rows.
+
+        Returns
+        -------
+        note : Note
+        """
+        return self.note(name, f"{fact}{detail}. {advice}.", f"{fact}. {advice}")
 
     def ambiguity(
-        self, name: str, fact: str, way_out: str, detail: str = ""
+        self, name: str, fact: str, advice: str, detail: str = ""
     ) -> TableError:
-        """Refuse a column that only its owner can tell how to read; see `advice`."""
-        note = self.advice(name, fact, way_out, detail)
+        """Make the error for a column that only its owner can read; see `advice`."""
+        note = self.advice(name, fact, advice, detail)
         return TableError(note.text, note.safe, column=name)
+
+    @property
+    def usual_decimal(self) -> str:
+        """The decimal mark that the user gave, or else a comma beside semicolons."""
+        if self.decimal:
+            return self.decimal
+        return "," if self.delimiter == ";" else "."
 
     @property
     def explicitly_typed(self) -> set[str]:
@@ -219,7 +322,8 @@ class Table:
     def spelling(self, name: str) -> str | None:
         """Return the column that goes by this name, or had it before an alias did."""
         name = tidy(name)
-        if found := match_names([name], self.columns):
+        found = match_names([name], self.columns)
+        if found:
             return found[name]
         for agreed, others in self.conventions.aliases.items():
             if match_names([name], others):
@@ -227,10 +331,11 @@ class Table:
         return None
 
     def find(self, name: str, purpose: str) -> str:
-        """Return this table's spelling of a column that the user named."""
+        """Return this table's spelling of a column that the user named, or raise."""
         name = tidy(name)
-        if (found := self.spelling(name)) is not None:
-            return found
+        spelling = self.spelling(name)
+        if spelling is not None:
+            return spelling
         # The header may be a row of data, so its cells stay at the site.
         advice = suggest(name, self.columns)
         raise TableError(
@@ -246,6 +351,7 @@ def tidy(text: object) -> str:
 
 
 def check_width(n_columns: int, source: str) -> None:
+    """Refuse a table of over `MAX_COLUMNS` columns."""
     if n_columns > MAX_COLUMNS:
         raise TableError(
             f"{source} has {n_columns:,} columns, but the limit is {MAX_COLUMNS:,}. "
@@ -255,6 +361,7 @@ def check_width(n_columns: int, source: str) -> None:
 
 
 def check_names(names: Sequence[str], source: str) -> None:
+    """Refuse too many columns, or two of one name."""
     check_width(len(names), source)
     seen = set()
     for name in names:
@@ -297,8 +404,8 @@ def renamed(table: Table, conventions: Conventions) -> Table:
             )
         if found:
             agreed.setdefault(found[0], tidy(name))
-    columns = {agreed.get(k, k): v for k, v in table.columns.items()}
-    codes = {agreed.get(k, k): v for k, v in table.codes.items()}
+    columns = {agreed.get(name, name): cells for name, cells in table.columns.items()}
+    codes = {agreed.get(name, name): own for name, own in table.codes.items()}
     return replace(table, columns=columns, conventions=conventions, codes=codes)
 
 
@@ -314,23 +421,34 @@ def match_names(wanted: Iterable[str], given: Collection[str]) -> dict[str, str]
     """Map wanted names to given ones: exactly, or else by case if only one fits."""
     wanted = list(wanted)
     found = {name: name for name in set(wanted).intersection(given)}
-    groups: dict[str, tuple[list[str], list[str]]] = {}
-    for side, names in enumerate((wanted, given)):
+
+    def unmatched(names: Iterable[str]) -> dict[str, list[str]]:
+        by_folded: dict[str, list[str]] = {}
         for name in names:
             if name not in found:
-                groups.setdefault(name.casefold(), ([], []))[side].append(name)
-    return found | {a[0]: b[0] for a, b in groups.values() if len(a) == len(b) == 1}
+                by_folded.setdefault(name.casefold(), []).append(name)
+        return by_folded
+
+    candidates = unmatched(given)
+    for folded, names in unmatched(wanted).items():
+        if len(names) == len(candidates.get(folded, ())) == 1:
+            found[names[0]] = candidates[folded][0]
+    return found
 
 
 def suggest(name: str, given: Collection[str], what: str = "Its columns") -> str:
-    """Name the nearest column, or else list a few."""
+    """Return a sentence that names the nearest of `given`, or else lists a few."""
+    alike = [other for other in given if other.casefold() == name.casefold()]
+    if len(alike) > 1:
+        return f"Several differ from it only in case, such as {alike[1]!r}."
     folded = {other.casefold(): other for other in given}
-    if alike := [other for other in given if other.casefold() == name.casefold()][1:]:
-        return f"Several differ from it only in case, such as {alike[0]!r}."
-    if nearest := difflib.get_close_matches(name.casefold(), folded, 1):
+    nearest = difflib.get_close_matches(name.casefold(), folded, 1)
+    if nearest:
         return f"Did you mean {folded[nearest[0]]!r}?"
-    shown = ", ".join(repr(other[:40]) for other in list(given)[:20])
-    return f"{what} are {shown}{', ...' if len(given) > 20 else ''}."
+    shown = [repr(other[:40]) for other in list(given)[:_MAX_LISTED]]
+    if len(given) > _MAX_LISTED:
+        shown.append("...")
+    return f"{what} are {', '.join(shown)}."
 
 
 def split_names(text: str) -> list[str]:
@@ -355,28 +473,28 @@ def is_implied(name: str, is_sparse: bool) -> bool:
 def select(table: Table, names: Sequence[str]) -> Table:
     """Return the columns that a model needs, under its names and in its order."""
     if table.matrix is not None:
-        places = [
-            int(it)
-            for it in names
-            if it.isdecimal() and int(it) < table.matrix.shape[1]
-        ]
-        check_dense_size((len(table), len(places)), table.source)
-        numbered = zip(
-            map(str, places), table.matrix[:, places].toarray().T, strict=True
-        )
-        table = replace(table, columns=table.columns | dict(numbered), matrix=None)
+        table = _with_matrix_columns(table, names)
     found = match_names(names, table.columns)
-    if absent := [
-        n for n in names if n not in found and not is_implied(n, table.is_sparse)
-    ]:
-        advice = suggest(absent[0], table.columns)
-        raise TableError(
-            f"{table.source} lacks the column {absent[0]!r}, which the model needs. "
-            f"{advice} Add or rename it.",
-            f"its table lacks the column {absent[0]!r}, which the model needs",
-        )
-    columns = {
-        name: table.columns[found[name]] if name in found else np.zeros(len(table))
-        for name in names
-    }
+    columns: dict[str, Column] = {}
+    for name in names:
+        if name in found:
+            columns[name] = table.columns[found[name]]
+        elif is_implied(name, table.is_sparse):
+            columns[name] = np.zeros(len(table))
+        else:
+            raise TableError(
+                f"{table.source} lacks the column {name!r}, which the model needs. "
+                f"{suggest(name, table.columns)} Add or rename it.",
+                f"its table lacks the column {name!r}, which the model needs",
+            )
     return replace(table, columns=columns)
+
+
+def _with_matrix_columns(table: Table, names: Sequence[str]) -> Table:
+    """Replace a table's sparse matrix by those of its columns that are named."""
+    places = [int(name) for name in names if name.isdecimal()]
+    places = [place for place in places if place < table.matrix.shape[1]]
+    check_dense_size((len(table), len(places)), table.source)
+    values = table.matrix[:, places].toarray()
+    numbered = dict(zip(map(str, places), values.T, strict=True))
+    return replace(table, columns=table.columns | numbered, matrix=None)

@@ -25,40 +25,75 @@ from .._utils.labels import Labels, Values, as_cells
 from .._utils.typing import Array
 from .._utils.validation import DataError
 
+_MIN_LIKENESS = 0.85  # of two names, by difflib's ratio, for one to be a misspelling
+
 
 def respelt_by(study: Study, X: Any, y: Any, source: str) -> tuple[Any, Any]:
-    """Apply the study's names, drops, marks and spellings, each to a cell by itself."""
-    reading = study.reading
-    rules = Conventions.from_options(reading)
-    if reading and is_table(X):
-        from .._preprocessing.distinct import respelt
+    """Apply the study's names, drops, marks and spellings, each to a cell by itself.
 
-        given = as_table(X, source)
-        table = renamed(given, rules)
-        if not isinstance(X, Table):  # A reader has checked a file's.
-            check_marked_columns(table, reading.get("drop", []))
-        if table.conventions != given.conventions:
-            table = respelt(replace(table, is_typed=False))
-        drops = reading.get("drop", [])
-        found = match_names([*drops, reading.get("label", "")], table.columns)
-        kept = table.without(found.values()).zeroed(drops)
-        for name in set() if isinstance(X, Table) else set(drops) - set(found):
-            if near := difflib.get_close_matches(name, kept.columns, 1, cutoff=0.85):
-                text = f"has no column {name!r} to drop, but has {near[0]!r}"
-                raise TableError(f"{source} {text}. Correct one.", f"its table {text}")
-        X = _with_current_notes(given, kept) if given.is_pending else kept
+    Parameters
+    ----------
+    study : Study
+    X : Table, DataFrame or array-like of shape (n_samples, n_features)
+        An array is returned as it is.
+    y : Labels, array-like of shape (n_samples,) or None
+    source : str
+        What to call `X` in messages.
+
+    Returns
+    -------
+    X, y
+        The very objects that were given, if the study has nothing to say on them.
+    """
+    if study.reading and is_table(X):
+        X = _respelt_table(study, X, source)
     if y is not None and match_names([study.label], study.values):
-        from .._preprocessing.cells import as_categories
-        from .._preprocessing.distinct import respelt
-
-        cells = (y.values() if isinstance(y, Labels) else as_cells(y)).astype(object)
-        labels = {study.label: cells.ravel()}
-        rules = replace(rules, missing=())  # A mark such as 0 may be a class too.
-        table = Table(source, dict(labels), np.arange(cells.size), conventions=rules)
-        if (new := respelt(table).columns[study.label]) is not labels[study.label]:
-            spelt = as_categories(new)
-            y = np.array(spelt.names, object)[spelt.codes]
+        y = _respelt_labels(study, y, source)
     return X, y
+
+
+def _respelt_table(study: Study, X: Any, source: str) -> Table:
+    from .._preprocessing.distinct import respelt
+
+    drops = study.reading.get("drop", [])
+    is_from_reader = isinstance(X, Table)  # A reader has checked the names in options.
+    given = as_table(X, source)
+    table = renamed(given, Conventions.from_options(study.reading))
+    if not is_from_reader:
+        check_marked_columns(table, drops)
+    if table.conventions != given.conventions:
+        table = respelt(replace(table, is_typed=False))
+    found = match_names([*drops, study.reading.get("label", "")], table.columns)
+    table = table.without(found.values()).zeroed(drops)
+    if not is_from_reader:
+        _check_absent_drops(table, set(drops) - set(found))
+    return _with_current_notes(given, table) if table.is_pending else table
+
+
+def _check_absent_drops(table: Table, absent: Iterable[str]) -> None:
+    """Refuse a column to drop that is absent, if another is spelt nearly the same."""
+    for name in absent:
+        nearest = difflib.get_close_matches(name, table.columns, 1, _MIN_LIKENESS)
+        if nearest:
+            text = f"has no column {name!r} to drop, but has {nearest[0]!r}"
+            raise TableError(
+                f"{table.source} {text}. Correct one.", f"its table {text}"
+            )
+
+
+def _respelt_labels(study: Study, y: Any, source: str) -> Any:
+    from .._preprocessing.cells import as_categories
+    from .._preprocessing.distinct import respelt
+
+    cells = y.values() if isinstance(y, Labels) else as_cells(y)
+    cells = cells.astype(object).ravel()
+    # A mark for all columns, such as 0, may be a class too.
+    rules = replace(Conventions.from_options(study.reading), missing=())
+    table = Table(
+        source, {study.label: cells}, np.arange(len(cells)), conventions=rules
+    )
+    column = respelt(table).columns[study.label]
+    return y if column is cells else as_categories(column).as_text()
 
 
 def _with_current_notes(before: Table, after: Table) -> Table:
@@ -85,25 +120,41 @@ def check_pending(study: Study, X: Table | Array, y: Labels) -> None:
 
     X = replace(X, categorical=(*X.categorical, *study.categories))
     errors = list(ambiguities(X))
-    label = X.label
+    label_error = None
     if isinstance(y, Values):
-        error = sentinel_error(X, label, y.numbers) if len(y) else None
-    else:
-        error = None if study.classes else twin_error(X, label, y.classes)
-    spellings = X.conventions.with_aliases([label])
-    if error and not match_names(spellings, {*X.categorical, *X.conventions.numeric}):
-        errors.append(error)
+        label_error = sentinel_error(X, X.label, y.numbers)
+    elif not study.classes:
+        label_error = twin_error(X, X.label, y.classes)
+    label_names = X.conventions.with_aliases([X.label])
+    explicitly_typed = {*X.categorical, *X.conventions.numeric}
+    if label_error and not match_names(label_names, explicitly_typed):
+        errors.append(label_error)
     if errors:
         raise joined(errors)
 
 
 def categorical_in(study: Study, table: Table) -> set[str]:
+    """Return the table's columns whose categories the study lists."""
     return set(match_names(study.listed_categories, table.columns).values())
 
 
 def with_listed_classes(study: Study, y: Labels, is_strict: bool) -> Labels:
-    """Spell labels as the study does. A row of another class gets the code -1."""
-    if (classes := study.listed_classes) is None:
+    """Spell labels as the study does.
+
+    Parameters
+    ----------
+    study : Study
+    y : Labels
+    is_strict : bool
+        Whether a class that the study does not list is an error. If not, its rows get
+        the code -1.
+
+    Returns
+    -------
+    y : Labels
+    """
+    classes = study.listed_classes
+    if classes is None:
         return y
     from .._preprocessing.cells import label_codes
 
@@ -121,32 +172,48 @@ def with_listed_classes(study: Study, y: Labels, is_strict: bool) -> Labels:
 def with_listed_categories(
     study: Study, table: Table, is_strict: bool
 ) -> tuple[Table, int]:
-    """Spell categories as the study does. Count the other cells, and empty them."""
-    columns, n_other, listed = dict(table.columns), 0, study.listed_categories
-    for agreed, name in match_names(listed, columns).items():
-        column, known = columns[name], {*listed[agreed], MISSING}
+    """Spell categories as the study does.
+
+    Parameters
+    ----------
+    study : Study
+    table : Table
+        Typed, with the study's categorical columns as categories.
+    is_strict : bool
+        Whether a category that the study does not list is an error. If not, its cells
+        become missing.
+
+    Returns
+    -------
+    table : Table
+    n_unlisted : int
+        Number of cells that became missing.
+    """
+    listed = study.listed_categories
+    columns = dict(table.columns)
+    n_unlisted = 0
+    for listed_name, name in match_names(listed, columns).items():
+        column = columns[name]
         assert isinstance(column, Categories)
-        names = [category_for(it, known) for it in column.names]
-        other = {
-            k: n
-            for k, n in Categories(column.codes, names).counts().items()
-            if k not in known
-        }
-        if is_strict and other:
+        known = {*listed[listed_name], MISSING}
+        texts = [category_for(text, known) for text in column.names]
+        counts = Categories(column.codes, texts).counts()
+        unlisted = counts.keys() - known
+        if is_strict and unlisted:
             raise TableError(
-                f"{table.source}: column {name!r} holds {min(other)!r}, which is not "
-                "among its categories in the study file. Add it there, or as a "
+                f"{table.source}: column {name!r} holds {min(unlisted)!r}, which is "
+                "not among its categories in the study file. Add it there, or as a "
                 "spelling under [values].",
                 f"its column {name!r} has a category that the study file does not list",
             )
-        names = [it if it in known else MISSING for it in names]
-        columns[name] = Categories(column.codes, names)
-        n_other += sum(other.values())
-    return replace(table, columns=columns), n_other
+        texts = [text if text in known else MISSING for text in texts]
+        columns[name] = Categories(column.codes, texts)
+        n_unlisted += sum(counts[text] for text in unlisted)
+    return replace(table, columns=columns), n_unlisted
 
 
 def check_classes(study: Study, classes: Array) -> None:
-    """The site's own copy of the study wins over the lists in a request."""
+    """Refuse a request whose classes are not those of the site's own study."""
     own = study.listed_classes
     if own is not None and own.tolist() != classes.tolist():
         raise RefusalError(
@@ -156,15 +223,26 @@ def check_classes(study: Study, classes: Array) -> None:
 
 
 def check_columns(study: Study, features: Iterable[Feature], with_bounds: bool) -> None:
-    own = {it.name.casefold(): it for it in study.listed_columns}
+    """Refuse a request whose columns are not those of the site's own study.
+
+    Parameters
+    ----------
+    study : Study
+    features : iterable of Feature
+        The columns in the request.
+    with_bounds : bool
+        Whether they are scaled by public bounds, as in the private method.
+    """
+    own = {feature.name.casefold(): feature for feature in study.listed_columns}
+    has_bounds_by_column = bool(study.bounds) and isinstance(study.bounds, dict)
     for feature in features:
         listed = own.get(feature.name.casefold(), Feature(feature.name))
-        if with_bounds and study.bounds and isinstance(study.bounds, dict):
+        if with_bounds and has_bounds_by_column:
             is_same = listed == replace(feature, name=listed.name)
+        elif with_bounds and listed.categories is None:
+            is_same = True
         else:
-            is_same = listed.categories == feature.categories or (
-                with_bounds and listed.categories is None
-            )
+            is_same = listed.categories == feature.categories
         if not is_same:
             raise RefusalError(
                 f"the run's bounds or categories of {feature.name!r} are not those of "
