@@ -46,7 +46,8 @@ def distinct(column: Column) -> Categories:
     if column.dtype.kind in "OTU":  # pandas 2 compares strings only up to a NUL.
         for row, cell in enumerate(cells):
             if isinstance(cell, str) and "\0" in cell:
-                cells[row] = cell_text(cell).replace("\0", "\ufffd")
+                unpadded = cell.strip().rstrip("\0")  # as from a fixed-width field
+                cells[row] = unpadded.replace("\0", "\ufffd")
     codes, values = pd.factorize(cells, use_na_sentinel=False)
     texts = map(str.strip if column.dtype.kind == "T" else cell_text, values)
     names = [MISSING if text in MISSING_MARKS else text for text in texts]
