@@ -8,6 +8,8 @@ on Flower. Both routes end with a `Model` and a `Report`.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from ._version import __version__
+
 if TYPE_CHECKING:
     from ._config.policy import SitePolicy as SitePolicy
     from ._config.privacy import Privacy as Privacy
@@ -23,7 +25,6 @@ if TYPE_CHECKING:
     from ._privacy.noise import GaussianNoise as GaussianNoise
     from ._report.report import Report as Report
 
-__version__ = "0.1.0"
 
 # Names load on first use: a deployed site starts a new process for every message,
 # and a program that only predicts has no use for Flower.

@@ -1,4 +1,4 @@
-"""What the sites count on a candidate's held-out fold, and the score from the totals."""
+"""What the sites count on a candidate's held-out fold, and the resulting score."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace

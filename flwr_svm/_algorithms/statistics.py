@@ -1,4 +1,4 @@
-"""The statistics of all sites' rows as one total, for a set-up that sees no site's own."""
+"""The statistics of all rows as one total, for a set-up that sees no site's own."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -75,7 +75,9 @@ class SummedStatistics(SumQuery):
         X = dataset.X
         matrix = plain_matrix(select(X, names)) if isinstance(X, Table) else X
         statistics = DataStatistics.of(matrix, dataset.y, "features")
-        moments = zip(statistics.mean.tolist(), statistics.variance.tolist(), strict=True)
+        moments = zip(
+            statistics.mean.tolist(), statistics.variance.tolist(), strict=True
+        )
         return {
             name: ColumnSummary(len(dataset), mean, variance)
             for name, (mean, variance) in zip(names, moments, strict=True)

@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.exceptions import ConvergenceWarning
 
+from .._algorithms import METHODS
 from .._config.node import NodeConfig
 from .._config.options import Options
 from .._config.policy import (
@@ -19,18 +20,17 @@ from .._config.policy import (
     check_spend,
 )
 from .._config.privacy import public_columns
-from .._algorithms import METHODS
+from .._federation.query import Sends
 from .._preprocessing.table import Table, select
 from .._privacy.accounting import affordable_cost
 from .._privacy.ledger import Ledger
 from .._protocol.message import RefusalError
-from .._federation.query import Sends
 from .._report.report import Report
 from .._server.driver import Driver
 from .._simulation.in_process import run_in_process
 from .._site.gate import Gate
-from .._site.holdings import Holdings
 from .._site.site import Site
+from .._site.tables import GivenData, SiteTables
 from .._svm.params import Params
 from .._tasks import task_of
 from .._utils.typing import Array
@@ -59,51 +59,55 @@ def verdicts(
         )
         yield "any", ["takes part as an outside validator", leaves]
         return
-    gate = Gate(site.name, policy, None, True, site.study)
-    unmasked = Gate(
-        site.name, replace(policy, identity_key=None), None, True, site.study
-    )
     params = Params.from_estimator(estimator)
-    task, asked = task_of(params), {**asked, "estimator": params.kind.__name__}
+    task = task_of(params)
     for name in task.methods:
-        method = METHODS[name]
-        try:  # A gate with a key lets sums out only for a request that has masks.
-            check_method_allowed(site.study, name)
-            (gate if method.sends is Sends.ROWS else unmasked).permit(method.sends)
-        except RefusalError as error:
-            yield name, ["refuses", f"Nothing leaves but the reason: {error}."]
+        refusal = _refusal(site, name)
+        if refusal:
+            yield name, ["refuses", f"Nothing leaves but the reason: {refusal}."]
             continue
-        X, y, _ = site.rows({**asked, "method": name}, log=lambda line: None)
+        run_config = {**asked, "estimator": params.kind.__name__, "method": name}
+        X, y, _ = site.rows(run_config, log=lambda line: None)
         assert X is not None
-        options = Options(estimator, method=name, study=site.study, preprocess=True)
-        if method.sends is Sends.NOISY_SUMS:
+        sends = METHODS[name].sends
+        if sends is Sends.NOISY_SUMS:
             verdict, *details = _with_noise(site, X)
         else:
-            predict_with_values = (
-                _with_rows if method.sends is Sends.ROWS else _with_sums
-            )
-            rows = Holdings(
-                site.name, (X, y, None, None), site.study, policy, task
-            ).all_rows
-            assert isinstance(rows.X, Table)
-            verdict, *details = predict_with_values(
-                policy, rows.X, rows.y.values(), options
-            )
-        if gate.masking:
+            tables = SiteTables(site.name, GivenData(X, y), site.study, policy, task)
+            rows = tables.all_rows
+            options = Options(estimator, method=name, study=site.study, preprocess=True)
+            try_out = _with_rows if sends is Sends.ROWS else _with_sums
+            verdict, *details = try_out(policy, rows.table, rows.y.values(), options)
+        if policy.identity_key is not None:
             details.append("Only in a run with secure aggregation, and under masks.")
         yield name, [verdict, f"What leaves: {_LEAVES[name]}.", *details]
+
+
+def _refusal(site: NodeConfig, method: str) -> RefusalError | None:
+    """Ask the site's gate. One with a key lets sums out only in a run with masks."""
+    sends = METHODS[method].sends
+    gate = Gate(site.name, site.policy, None, site.study)
+    if sends is not Sends.ROWS:
+        gate = Gate(
+            site.name, replace(site.policy, identity_key=None), None, site.study
+        )
+    try:
+        check_method_allowed(site.study, method)
+        gate.permit(sends)
+    except RefusalError as error:
+        return error
+    return None
 
 
 def _with_rows(policy: SitePolicy, X: Table, y: Array, options: Options) -> list[str]:
     rows = np.sort(np.random.default_rng(0).permutation(len(y))[:_MAX_ROWS])
     cap = policy.max_row_share
     try:
-        share = _alone(X[rows], y[rows], options, UNRESTRICTED).rows_disclosed / len(
-            rows
-        )
+        report = _alone(X[rows], y[rows], options, UNRESTRICTED)
     except ValueError as error:
         verdict = "takes part" if cap == 1 else "takes part as far as its cap allows"
         return [verdict, f"Its rows alone give no estimate of their share: {error}"]
+    share = report.rows_disclosed / len(rows)
     lines = [
         f"Share of its rows: about {share:.2f}, by a trial of {options.estimator!r} on "
         f"{len(rows):,} of them. Beside other sites' rows it is usually less."
@@ -116,16 +120,20 @@ def _with_rows(policy: SitePolicy, X: Table, y: Array, options: Options) -> list
 
 def _with_sums(policy: SitePolicy, X: Table, y: Array, options: Options) -> list[str]:
     classes, counts = np.unique(y, return_counts=True)
-    small = classes[counts < policy.min_class_rows].tolist() * is_classifier(
-        options.estimator
-    )
+    small = classes[counts < policy.min_class_rows].tolist()
+    if not is_classifier(options.estimator):
+        small = []
     lines = [f"It withholds the small classes {small}."] if small else []
     if policy.allow_sums or policy.max_row_share == 1:
         return ["takes part", *lines]
     lines.append("Its sums count against max-row-share, unless it sets allow-sums.")
-    limits = ("allow_raw_rows", "max_row_share", "min_class_rows")  # and no file
+    limits = SitePolicy(  # with none of its files
+        allow_raw_rows=policy.allow_raw_rows,
+        max_row_share=policy.max_row_share,
+        min_class_rows=policy.min_class_rows,
+    )
     try:
-        _alone(X, y, options, SitePolicy(**{it: getattr(policy, it) for it in limits}))
+        _alone(X, y, options, limits)
     except ValueError as error:
         if "max_row_share" in str(error):
             return ["would stop at its cap", *lines]
@@ -141,7 +149,8 @@ def _with_noise(site: NodeConfig, X: Table) -> list[str]:
         return ["takes part, within the ledger's balance", *lines]
     privacy = site.study.privacy()
     try:
-        if columns := public_columns(privacy):
+        columns = public_columns(privacy)
+        if columns:
             select(X, columns.names)
         cost = affordable_cost(privacy.epsilon, privacy.delta)
         check_spend(site.policy, spent(site.policy) + cost)

@@ -21,9 +21,7 @@ from .terminal import say, show, typed_options
 def run(args: Namespace) -> None:
     """Score the model with each file as a site, and print the scores."""
     model = load_model(args.model)
-    driver = Driver(
-        Options(study=args.study, positive=args.positive), model=model
-    )
+    driver = Driver(Options(study=args.study, positive=args.positive), model=model)
     reader = reader_from(
         typed_options(args) | {"estimator": model._svm.params.kind.__name__},
         args.files,

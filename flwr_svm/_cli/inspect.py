@@ -13,7 +13,7 @@ from .._preprocessing.class_spellings import common_classes, labels_like
 from .._preprocessing.summary import Summary, agree, odd_sites
 from .._preprocessing.table import Table, TableError
 from .._simulation.splits import file_site_names
-from .._site.holdings import Holdings
+from .._site.tables import GivenData, SiteTables
 from .._svm.params import TASK_OF
 from .._tasks import TASKS
 from .._utils.labels import Labels, check_labels, label_type
@@ -57,8 +57,8 @@ def run(args: Namespace) -> None:
 def _apply_study(examined: Examined, site: str, study: Study, estimator: str) -> None:
     """Hold a table to the study's classes and categories, in place, as a site would."""
     task = TASKS[TASK_OF[estimator]]
-    data = (examined.table, examined.y, None, None)
-    rows = Holdings(site, data, study, UNRESTRICTED, task).all_rows
+    data = GivenData(examined.table, examined.y)
+    rows = SiteTables(site, data, study, UNRESTRICTED, task).all_rows
     assert isinstance(rows.X, Table)
     examined.table = rows.X
     examined.y = rows.y.values() if task.has_classes else rows.y.codes

@@ -6,7 +6,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from .. import __version__
 from .._config.options import (
     ESTIMATOR_FLAGS,
     FILE_FLAGS,
@@ -17,6 +16,7 @@ from .._config.options import (
     Flag,
     config_key,
 )
+from .._version import __version__
 
 TRAIN_EXAMPLES = """\
 examples:

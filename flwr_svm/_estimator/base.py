@@ -19,11 +19,11 @@ from .._config.options import Options
 from .._config.policy import SitePolicy, simulated_policy
 from .._config.privacy import Privacy, public_columns, with_named_bounds
 from .._config.study import Study
+from .._federation.study_rules import categorical_in, respelt_by
 from .._preprocessing.preprocessor import as_table, is_table, plain_matrix
 from .._preprocessing.table import Table, tidy
 from .._privacy.ledger import IN_MEMORY
 from .._simulation.in_process import simulate
-from .._federation.study_rules import categorical_in, respelt_by
 from .._svm.params import NOVELTY, Params
 from .._tasks import TASKS
 from .._utils.labels import Labels, as_cells

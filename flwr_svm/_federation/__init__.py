@@ -1,1 +1,1 @@
-"""What the server and the sites share: queries, requests, and the verbs of a program."""
+"""What the server and the sites share: queries, requests, and a program's verbs."""

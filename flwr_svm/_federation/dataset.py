@@ -93,10 +93,13 @@ class Dataset:
         return replace(self, X=self.X[rows], y=self.y[rows].present(), weights=weights)
 
     def without_rare(self, min_class_rows: int, min_value_rows: int) -> "Dataset":
-        """Withhold the classes, and the categories and columns, that have fewer rows."""
+        """Withhold the classes, categories and columns that have fewer rows."""
         is_small = self.y.counts < min_class_rows
         kept = self.subset(~is_small[self.y.codes])
-        withheld = {"withheld": int(is_small.sum()), "withheld_rows": len(self) - len(kept)}
+        withheld = {
+            "withheld": int(is_small.sum()),
+            "withheld_rows": len(self) - len(kept),
+        }
         left_out = {**self.left_out, **withheld}
         return replace(kept, left_out=left_out, min_value_rows=min_value_rows)
 

@@ -1,4 +1,4 @@
-"""The first exchange with each site: an invitation, and what the site says of itself."""
+"""The first exchange with each site: an invitation, and what it says of itself."""
 
 from dataclasses import dataclass, field
 from typing import Annotated

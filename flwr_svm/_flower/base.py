@@ -5,11 +5,11 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+from .._algorithms import METHODS
 from .._config.options import Options, documented
 from .._config.study import Study
-from .._algorithms import METHODS
-from .._model.model import Model
 from .._federation.query import Sends
+from .._model.model import Model
 from .._report.report import Report
 from .._server.driver import Driver
 from .._server.envelope import Envelope

@@ -21,7 +21,6 @@ a class with ``to_json``         ``x``, as text
 from abc import ABC, abstractmethod
 from bisect import bisect_left
 from dataclasses import MISSING, dataclass, fields, is_dataclass
-from functools import cache
 from types import NoneType, UnionType
 from typing import Annotated, Any, TypeVar, Union, get_args, get_origin, get_type_hints
 
@@ -47,6 +46,7 @@ Size = int | str | None  # a fixed size, a named one, or any
 INLINE = "inline"
 JSON = "json"
 _SCALARS = {bool: BOOLEANS, int: INTEGERS, float: FLOATS, str: TEXT}
+_CODECS: dict[Any, "_Codec"] = {}
 
 
 class ArrayOf:
@@ -142,7 +142,9 @@ class _Reader:
             return self.message
         start = bisect_left(self._keys, f"{key}.")
         end = bisect_left(self._keys, f"{key}/")  # the character after the point
-        return {name[len(key) + 1 :]: self.message[name] for name in self._keys[start:end]}
+        return {
+            name[len(key) + 1 :]: self.message[name] for name in self._keys[start:end]
+        }
 
     def has(self, key: str) -> bool:
         return key in self.message or bool(self.section(key))
@@ -182,7 +184,9 @@ class _Array(_Codec):
 
     def read(self, key: str, reader: _Reader, sizes: dict[str, int]) -> Any:
         declared = self.declared.shape or (None,) * np.ndim(reader.message.get(key, 0))
-        shape = [sizes.get(size) if isinstance(size, str) else size for size in declared]
+        shape = [
+            sizes.get(size) if isinstance(size, str) else size for size in declared
+        ]
         array = self.declared.take(reader.message, key, shape)
         for size, length in zip(declared, array.shape, strict=True):
             if isinstance(size, str):
@@ -302,7 +306,7 @@ class _Json(_Codec):
 
 @dataclass
 class _Inline(_Codec):
-    """Drops the field's name from the key. An optional value must have that name too."""
+    """Drops the field's name from the key. An optional value must use that name too."""
 
     inner: _Codec
     is_optional: bool
@@ -321,14 +325,18 @@ class _Record(_Codec):
     def __init__(self, kind: Any) -> None:
         hints = get_type_hints(kind, include_extras=True)
         self._kind = kind
-        self._fields = [(field, _codec_for(hints[field.name])) for field in fields(kind)]
+        self._fields = [
+            (field, _codec_for(hints[field.name])) for field in fields(kind)
+        ]
 
     def write(self, value: Any, key: str, writer: _Writer) -> None:
         for field, codec in self._fields:
             part = getattr(value, field.name)
             is_default = isinstance(codec, _Scalar) and part == field.default
             is_empty = isinstance(part, list | dict) and not part
-            if not is_default and not (is_empty and field.default_factory in (list, dict)):
+            if not is_default and not (
+                is_empty and field.default_factory in (list, dict)
+            ):
                 codec.write(part, _join(key, field.name), writer)
 
     def read(self, key: str, reader: _Reader, sizes: dict[str, int]) -> Any:
@@ -342,8 +350,13 @@ class _Record(_Codec):
         return self._kind(**values)
 
 
-@cache
 def _codec_for(annotation: Any) -> _Codec:
+    if annotation not in _CODECS:
+        _CODECS[annotation] = _new_codec(annotation)
+    return _CODECS[annotation]
+
+
+def _new_codec(annotation: Any) -> _Codec:
     origin = get_origin(annotation)
     arguments = get_args(annotation)
     if origin is Annotated:

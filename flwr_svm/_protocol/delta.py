@@ -1,4 +1,4 @@
-"""Delta encoding: a request's large arrays, compressed, and as far as a site lacks them.
+"""Delta encoding: a request's large arrays, compressed, as far as a site lacks them.
 
 Such an array travels as bytes, under its name and an "@": its own digest, that of the
 array on which it builds, and a zlib stream of two arrays in NumPy's format. These are

@@ -1,7 +1,6 @@
 """Named arrays: the one form in which anything is sent or stored."""
 
 import re
-from .._version import __version__
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -12,6 +11,7 @@ from .._utils.labels import Labels, Values
 from .._utils.matrices import SparseRows, as_sparse, dense_if_narrow, is_wide
 from .._utils.typing import Array
 from .._utils.validation import MAX_DENSE_CELLS, MAX_SPARSE_SIZE
+from .._version import __version__
 
 Message: TypeAlias = dict[str, Array]
 

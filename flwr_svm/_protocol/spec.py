@@ -114,7 +114,9 @@ def read_sums(spec: Spec, reply: Message) -> dict[str, Any]:
 
 def add_sums(spec: Spec, parts: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     """Return the totals of one or more results of `read_sums`."""
-    return {name: kind.add([part[name] for part in parts]) for name, kind in spec.items()}
+    return {
+        name: kind.add([part[name] for part in parts]) for name, kind in spec.items()
+    }
 
 
 def nested(prefix: str, spec: Spec) -> dict[str, Counts | Keyed]:

@@ -30,19 +30,25 @@ class Agreement:
         Raises ValueError if there is no telling which sites are at fault.
         """
         summaries = _summaries(handshakes)
-        self._classes = common_classes([handshakes[site].statistics.classes for site in summaries])
+        self._classes = common_classes(
+            [handshakes[site].statistics.classes for site in summaries]
+        )
         forms = self._forms(handshakes)
         self._form = majority(list(forms.values()))
         if forms and self._form is None:
             examples = {form: site for site, form in sorted(forms.items())}
-            listed = " while ".join(f"{site!r} has {form}" for form, site in examples.items())
+            listed = " while ".join(
+                f"{site!r} has {form}" for form, site in examples.items()
+            )
             raise ValueError(
-                f"Every site must have the same columns and type of label, but {listed}. "
-                "Prepare the sites' data in the same way."
+                "Every site must have the same columns and type of label, but "
+                f"{listed}. Prepare the sites' data in the same way."
             )
         for site, reason in odd_sites(summaries).items():
             self._odd[site] = summaries[site], reason
-        objections = {site: self.objection(site, handshakes[site]) for site in handshakes}
+        objections = {
+            site: self.objection(site, handshakes[site]) for site in handshakes
+        }
         return {site: objection for site, objection in objections.items() if objection}
 
     def restore(self, handshakes: Mapping[str, Handshake]) -> None:
@@ -69,8 +75,12 @@ class Agreement:
     ) -> Preprocessor | None:
         """Return what orders named columns and, if wanted, preprocesses them."""
         with_rows = [said for said in handshakes.values() if said.statistics.n_rows]
-        if any(said.is_open_ended or (said.is_wide and preprocess) for said in with_rows):
-            return SparseScaler.fitted([said.by_column_number for said in with_rows], preprocess)
+        if any(
+            said.is_open_ended or (said.is_wide and preprocess) for said in with_rows
+        ):
+            return SparseScaler.fitted(
+                [said.by_column_number for said in with_rows], preprocess
+            )
         summaries = _summaries(handshakes)
         if not summaries:
             return None
@@ -79,7 +89,7 @@ class Agreement:
         return replace(agree(summaries, sizes, preprocess), classes=classes)
 
     def as_trained(self, site: str, handshake: Handshake) -> DataStatistics:
-        """Return a site's statistics after the run's preprocessing, or raise ValueError."""
+        """Return a site's statistics after the preprocessing, or raise ValueError."""
         preprocessor = self._sites.preprocessor
         if not handshake.statistics.n_rows:
             return handshake.statistics
@@ -91,7 +101,9 @@ class Agreement:
         return statistics
 
     def _forms(self, handshakes: Mapping[str, Handshake]) -> dict[str, str]:
-        forms = {site: self._form_of(handshake) for site, handshake in handshakes.items()}
+        forms = {
+            site: self._form_of(handshake) for site, handshake in handshakes.items()
+        }
         return {site: form for site, form in forms.items() if form}
 
     def _form_of(self, handshake: Handshake) -> str | None:

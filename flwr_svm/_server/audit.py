@@ -39,7 +39,10 @@ class Comparison:
     """
 
     def __init__(
-        self, roster: Roster, study: Study, test_rows: Mapping[str, tuple[Array, Labels]]
+        self,
+        roster: Roster,
+        study: Study,
+        test_rows: Mapping[str, tuple[Array, Labels]],
     ) -> None:
         self._roster = roster
         self._study = study
@@ -54,7 +57,9 @@ class Comparison:
         if n_sites != self._n_sites and not roster.sites.summed:
             self._n_sites = n_sites
             self._found = _copies(roster, self._test_rows)
-            self._found += map(Difference, _outlier_notes(roster) + _table_notes(roster))
+            self._found += map(
+                Difference, _outlier_notes(roster) + _table_notes(roster)
+            )
             self._found += _table_differences(roster, self._study)
         return self._found
 
@@ -110,12 +115,18 @@ def _table_differences(roster: Roster, study: Study) -> list[Difference]:
     handshakes = sorted(roster.handshakes.items())
     summaries = {site: said.summary for site, said in handshakes if said.summary}
     noted = {column.name for _, column, _ in _outliers(roster)}
-    return differences(summaries, classes, study.listed, lambda name: repr(name) in noted)
+    return differences(
+        summaries, classes, study.listed, lambda name: repr(name) in noted
+    )
 
 
-def _copies(roster: Roster, tests: Mapping[str, tuple[Array, Labels]]) -> list[Difference]:
+def _copies(
+    roster: Roster, tests: Mapping[str, tuple[Array, Labels]]
+) -> list[Difference]:
     """Name the sites and the test files that seem to hold one and the same table."""
-    sizes = {f"site {site!r}": own.n_rows for site, own in roster.sites.statistics.items()}
+    sizes = {
+        f"site {site!r}": own.n_rows for site, own in roster.sites.statistics.items()
+    }
     groups = _holders_of_equal_tables(roster, tests)
     found = []
     for names in groups:
@@ -169,7 +180,9 @@ def _outliers(roster: Roster) -> Iterator[tuple[str, Feature, Outlier]]:
     """Compare the numeric columns, in their own units."""
     if any(handshake.is_wide for handshake in roster.handshakes.values()):
         return  # Most columns of sparse rows are in use at one site alone.
-    sites = {site: own for site, own in sorted(roster.sites.statistics.items()) if own.n_rows}
+    sites = {
+        site: own for site, own in sorted(roster.sites.statistics.items()) if own.n_rows
+    }
     if len(sites) < 2:
         return
     preprocessor = roster.sites.preprocessor
@@ -187,14 +200,18 @@ def _moments_before(
     preprocessor: Preprocessor, roster: Roster, sites: Mapping[str, DataStatistics]
 ) -> tuple[list[Feature], dict[str, Array]]:
     """Return the numeric columns, and each site's count, mean and variance of each."""
-    numeric = [feature for feature in preprocessor.features if feature.categories is None]
+    numeric = [
+        feature for feature in preprocessor.features if feature.categories is None
+    ]
     moments = {}
     for site, statistics in sites.items():
         summary = roster.handshakes[site].summary
         assert summary is not None
         by_name = align(site, summary, statistics.n_rows, preprocessor.names, None)
         own = [by_name[feature.name] for feature in numeric]
-        moments[site] = np.array([(each.count, each.mean, each.variance) for each in own])
+        moments[site] = np.array(
+            [(each.count, each.mean, each.variance) for each in own]
+        )
     columns = [Feature(repr(each.name), each.centre, each.scale) for each in numeric]
     return columns, moments
 

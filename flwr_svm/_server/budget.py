@@ -82,7 +82,7 @@ class Budget:
 
     @property
     def reservation(self) -> float:
-        """What a site that shakes hands must set aside. It may have paid for the open step."""
+        """What a joining site must set aside. It may have paid for the open step."""
         spending = self.spending
         return max(0.0, self._cost(spending.share_left - spending.open_share))
 
@@ -104,7 +104,7 @@ class Budget:
     def charge(self, shares: Sequence[float]) -> Array:
         """Return the cost of each sum of the open step, which is about to go out."""
         self._is_asked = True
-        return self.total * self.spending.budget_scale * np.array(shares)
+        return np.array([self._cost(share) for share in shares])
 
     def settle(self, replies: Replies, n_sharing: int) -> Replies:
         """Close the open step.
@@ -133,7 +133,7 @@ class Budget:
         return replace(replies, totals=totals, noise=noise)
 
     def lose_step(self) -> None:
-        """Count the open step as paid, and share the rest among it and the later ones."""
+        """Count the open step as paid, and share the rest among it and later ones."""
         spending = self.spending
         spending.mu_squared += self._cost(spending.open_share)
         self._is_asked = False

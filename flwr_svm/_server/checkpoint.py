@@ -52,7 +52,9 @@ class Checkpoint:
             job.history.renamed(job.roster.name_of),
             job.budget.spending if job.budget else None,
         )
-        header = compose(checkpoint_version=FORMAT_VERSION, settings=json.dumps(job.settings))
+        header = compose(
+            checkpoint_version=FORMAT_VERSION, settings=json.dumps(job.settings)
+        )
         arrays: dict[str, Any] = header | encode(saved)
         with replacing(self._path, holds_rows=True) as file:
             np.savez(file, **arrays)

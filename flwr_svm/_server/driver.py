@@ -66,7 +66,11 @@ class Driver:
         log: Callable[[str], None] | None = None,
         model: Model | None = None,
     ) -> None:
-        job = plan_evaluation(options, model) if model else plan(options, eval_set, accept_failures)
+        job = (
+            plan_evaluation(options, model)
+            if model
+            else plan(options, eval_set, accept_failures)
+        )
         self._job = job
         self._log = log
         self._logged_privacy = ""
@@ -153,7 +157,9 @@ class Driver:
         """Send the last model to `sample` for scores, and to all who keep it."""
         requests = {}
         if self.has_model and self.done and self._is_under_way:
-            requests = self._evaluation.requests(nodes, nodes if sample is None else sample)
+            requests = self._evaluation.requests(
+                nodes, nodes if sample is None else sample
+            )
         if not requests:
             self._announce()
         return requests
@@ -192,7 +198,9 @@ class Driver:
         failures = self._job.history.latest.failures
         try:
             heard = exchange.read(replies, why_silent, self._read)
-            newcomers = {node: handshake for node, handshake in heard.items() if handshake}
+            newcomers = {
+                node: handshake for node, handshake in heard.items() if handshake
+            }
             failures |= self.roster.admit(newcomers, exchange.alive, exchange.connected)
         except ChangedDataError as error:
             way_out = self._checkpoint.way_out if self._checkpoint else "Or run anew."
@@ -206,10 +214,13 @@ class Driver:
             raise ChangedDataError(self.roster.name_of(node))
         if "lost_key" in reply:
             self.roster.keyless.add(node)
-            raise RefusalError("it has lost its key for this run, and will send a new one")
+            raise RefusalError(
+                "it has lost its key for this run, and will send a new one"
+            )
         if not self.roster.is_admitted(node):
             return read_handshake(reply)
-        assert self._runner is not None and self._runner.open_step is not None
+        assert self._runner is not None
+        assert self._runner.open_step is not None
         self._runner.open_step.take(self.roster.name_of(node), reply)
         return None
 

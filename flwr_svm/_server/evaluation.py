@@ -44,13 +44,19 @@ class Evaluation:
             return
         if self._scored_svm is not svm:
             self._scored_svm = svm
-            self._predictions = [Predictions.by(svm, X, y) for X, y in job.test_rows.values()]
+            self._predictions = [
+                Predictions.by(svm, X, y) for X, y in job.test_rows.values()
+            ]
         scorer = self._query(is_dense=False).scorer
-        parts = [read_sums(scorer.spec, scorer.sums(part)) for part in self._predictions]
+        parts = [
+            read_sums(scorer.spec, scorer.sums(part)) for part in self._predictions
+        ]
         self._at_server = scorer.evaluate(add_sums(scorer.spec, parts), self._positive)
         job.history.latest.metrics = self._at_server.metrics
 
-    def requests(self, nodes: Collection[str], sample: Collection[str]) -> dict[str, list[Array]]:
+    def requests(
+        self, nodes: Collection[str], sample: Collection[str]
+    ) -> dict[str, list[Array]]:
         """Ask `sample` to score the last model, and give it to all who keep it."""
         job = self._job
         roster = job.roster
@@ -60,13 +66,19 @@ class Evaluation:
             self._asked = set(roster.nodes.values())
         else:
             self._sums = Aggregator(query.reply_spec())
-            with_rows = (site for site in roster.nodes if roster.handshakes[site].has_test_rows)
-            self._asked = {roster.nodes[site] for site in with_rows} & {*sample} & {*nodes}
+            with_rows = (
+                site for site in roster.nodes if roster.handshakes[site].has_test_rows
+            )
+            self._asked = (
+                {roster.nodes[site] for site in with_rows} & {*sample} & {*nodes}
+            )
 
         writer = RequestWriter(job)
         preprocessor = job.run.sites.preprocessor
         header = replace(writer.header, purpose=SCORES, preprocessor=preprocessor)
-        only_model = writer.write(header, FinalModel(query.svm, query.sigmoids, query.facts))
+        only_model = writer.write(
+            header, FinalModel(query.svm, query.sigmoids, query.facts)
+        )
         requests = {
             node: only_model
             for site, node in roster.nodes.items()
@@ -135,7 +147,7 @@ class Evaluation:
             self._sums.add(self._job.roster.name_of(node), reply)
 
     def _can_mask(self) -> bool:
-        """Tell whether the study lists enough sites with test rows for a masked total."""
+        """Tell whether enough sites have test rows for a masked total."""
         job = self._job
         n_sites = len({*job.study.test_sites, *job.study.validators})
         if job.keyring is None or job.budget or not n_sites:

@@ -96,9 +96,13 @@ class Exchange:
         packed = {}
         for node, request in requests.items():
             if node in connected and node not in self._skipped:
-                message, self._offered[node] = encoder.encode(request, self._kept.pop(node, {}))
+                message, self._offered[node] = encoder.encode(
+                    request, self._kept.pop(node, {})
+                )
                 packed[node] = pack(message | compose(request_id=self._request_id))
-                self._history.latest.traffic_of(node).bytes_down += wire_size(packed[node])
+                self._history.latest.traffic_of(node).bytes_down += wire_size(
+                    packed[node]
+                )
         return packed
 
     def read(
@@ -149,7 +153,11 @@ class Exchange:
                 if "request_id" in message:
                     request_id = message["request_id"].tolist()
             # A refusal has no id, and so yields to a reply that has one.
-            is_current = node not in current if request_id is None else request_id == self._request_id
+            is_current = (
+                node not in current
+                if request_id is None
+                else request_id == self._request_id
+            )
             if is_current and node in self._asked:
                 current[node] = reply
         return current
@@ -164,7 +172,9 @@ class Exchange:
         ids = np.empty(0, np.int64)
         with suppress(MalformedError):
             ids = read_ids(reply, statistics)
-        n_sent = max(len(np.atleast_1d(reply.get(key, []))) for key in ("rows", "multiplicity"))
+        n_sent = max(
+            len(np.atleast_1d(reply.get(key, []))) for key in ("rows", "multiplicity")
+        )
         history.count_rows(node, site, ids, n_sent)
         # A site's cap counts no handshake, no scores, and no figures beside rows.
         is_capped = reply.keys().isdisjoint(["n_features", "ranks", "ids"])

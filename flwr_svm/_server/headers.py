@@ -55,7 +55,9 @@ class RequestWriter:
         if job.budget:
             costs = job.budget.charge(open_step.step.shares)
             run = job.budget.spending.run
-            header = replace(header, run=run, costs=costs, is_last=job.budget.is_last_step)
+            header = replace(
+                header, run=run, costs=costs, is_last=job.budget.is_last_step
+            )
         if not job.run.sites.sizes_are_secret:
             header = self._about_site(header, site, query)
         return self.write(header, query)
@@ -74,4 +76,6 @@ class RequestWriter:
             return header
         sites = job.run.sites
         self._first_folds = self._first_folds or sites.first_folds(query.folds.classes)
-        return replace(header, rank=sites.rank(site), first_folds=self._first_folds[site])
+        return replace(
+            header, rank=sites.rank(site), first_folds=self._first_folds[site]
+        )

@@ -93,7 +93,9 @@ class History:
 
     def renamed(self, new_name: Callable[[str], str]) -> "History":
         """See `Round.renamed`."""
-        return replace(self, rounds=[record.renamed(new_name) for record in self.rounds])
+        return replace(
+            self, rounds=[record.renamed(new_name) for record in self.rounds]
+        )
 
     def count_rows(self, node: str, site: str, ids: Array, n_sent: int) -> None:
         """Book a reply's rows. Each of a site's own is disclosed only once."""

@@ -132,6 +132,8 @@ class Job:
             "class_weight": progress.class_weight,
             "positive": None if positive is None else str(positive),
         }
-        known = {name: np.asarray(fact) for name, fact in facts.items() if fact is not None}
+        known = {
+            name: np.asarray(fact) for name, fact in facts.items() if fact is not None
+        }
         preprocessor = self.run.sites.preprocessor
         return Model(progress.svm, preprocessor, progress.sigmoids, known)

@@ -49,7 +49,7 @@ class Keyring(Aggregation):
         return MaskedAggregator(spec, keys)
 
     def has_expired(self, aggregator: Aggregator) -> bool:
-        """A total can no longer be completed once a site that it lacks has lost its key."""
+        """A total cannot be completed once a site that it lacks has lost its key."""
         assert aggregator.keys is not None
         present = self._keys()
         wanted = [key for key in aggregator.keys.keys if key.site in aggregator.lacking]
@@ -87,7 +87,11 @@ class Keyring(Aggregation):
     def _keys(self) -> dict[str, SignedKey]:
         roster = self._roster
         awaited = roster.awaited
-        return {site: key for site, key in roster.keys.items() if roster.nodes.get(site) in awaited}
+        return {
+            site: key
+            for site, key in roster.keys.items()
+            if roster.nodes.get(site) in awaited
+        }
 
     def _compare_rosters(self, keys: dict[str, SignedKey]) -> None:
         holders = defaultdict(list)

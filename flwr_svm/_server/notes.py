@@ -30,7 +30,9 @@ def withholding_notes(handshakes: Mapping[str, Handshake]) -> list[str]:
     return notes
 
 
-def exposure_notes(sites: Sites, n_sent: Mapping[str, int], when: str = "") -> list[str]:
+def exposure_notes(
+    sites: Sites, n_sent: Mapping[str, int], when: str = ""
+) -> list[str]:
     """Name the sites whose sums, `n_sent` numbers each, could determine their rows."""
     if not n_sent:
         return []

@@ -1,4 +1,4 @@
-"""From the user's options to a job, or to an error that says what is wrong with them."""
+"""From the user's options to a job, or to an error that says what is wrong."""
 
 from dataclasses import asdict, replace
 from typing import Any
@@ -75,7 +75,9 @@ def plan_evaluation(options: Options, model: Model) -> Job:
     options = replace(options, privacy=None)
     if options.positive is None and "positive" in model._facts:
         options = replace(options, positive=str(model._facts["positive"]))
-    job = _new_job(options, model._svm.params, Study.of(options.study), may_lose_sites=False)
+    job = _new_job(
+        options, model._svm.params, Study.of(options.study), may_lose_sites=False
+    )
     job.run.progress = Progress(
         model._svm,
         model._sigmoids,
@@ -87,7 +89,9 @@ def plan_evaluation(options: Options, model: Model) -> Job:
     return job
 
 
-def _new_job(options: Options, params: Params, study: Study, may_lose_sites: bool) -> Job:
+def _new_job(
+    options: Options, params: Params, study: Study, may_lose_sites: bool
+) -> Job:
     is_masked = bool(options.secure_aggregation)
     sizes_are_secret = is_masked or options.privacy is not None
     roster = Roster(sizes_are_secret, needs_keys=is_masked)
@@ -115,7 +119,10 @@ def _settings(options: Options, params: Params, method: Method[Any]) -> dict[str
 def _check_task(options: Options, params: Params, study: Study) -> None:
     task = task_of(params)
     name = params.kind.__name__
-    if isinstance(options.method, str) and options.method in METHODS.keys() - task.methods:
+    if (
+        isinstance(options.method, str)
+        and options.method in METHODS.keys() - task.methods
+    ):
         raise ValueError(
             f"{name} has the methods {list(task.methods)}; got {options.method!r}. Use "
             "one of those."
@@ -142,7 +149,9 @@ def _checked(options: Options, study: Study) -> Options:
     if not isinstance(name, str) or name not in METHODS:
         raise ValueError(f"method must be one of {list(METHODS)}; got {name!r}.")
     for option, value in vars(options).items():
-        owners = [key for key, method in METHODS.items() if option in method.own_options]
+        owners = [
+            key for key, method in METHODS.items() if option in method.own_options
+        ]
         if value is not None and owners and name not in owners:
             raise ValueError(
                 f"{option} applies only to method={' or '.join(map(repr, owners))}; "
@@ -160,7 +169,9 @@ def _checked(options: Options, study: Study) -> Options:
     _check_budget(options, study)
     if options.max_pool_size is not None:
         check_count(options.max_pool_size, "max_pool_size", 2)
-    max_rounds = METHODS[name].max_rounds if options.max_rounds is None else options.max_rounds
+    max_rounds = (
+        METHODS[name].max_rounds if options.max_rounds is None else options.max_rounds
+    )
     return replace(
         options,
         tune=tune,

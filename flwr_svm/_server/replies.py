@@ -74,7 +74,12 @@ def read_upload(
     y = take_labels(reply, n_rows)
     if (y.codes_in(classes) < 0).any():
         raise MalformedError("the array 'labels' holds an unknown class")
-    rows = Rows(X, y.among(classes), multiplicity.astype(np.float64), take_weights(reply, n_rows))
+    rows = Rows(
+        X,
+        y.among(classes),
+        multiplicity.astype(np.float64),
+        take_weights(reply, n_rows),
+    )
     return Upload(ids, rows, read_sums(query.reply_spec(len(ids)), reply))
 
 

@@ -45,7 +45,9 @@ def build_report(job: Job, status: str, evaluation: Evaluation) -> Report:
     if job.method is None:
         report.method = "evaluation"
         report.status = "Scored a saved model."
-        report.privacy = "Only confusion counts and histograms of scores leave the sites."
+        report.privacy = (
+            "Only confusion counts and histograms of scores leave the sites."
+        )
         report.warnings += withholding_notes(job.roster.handshakes)
     else:
         _add_sites(report, job)
@@ -85,7 +87,9 @@ def _add_tuning(report: Report, job: Job, search: Search[Any]) -> None:
     if state:
         board: Scoreboard = state.board
         candidates = [
-            CandidateReport(params=each.values, score=each.score, pruned_in=each.pruned_in or None)
+            CandidateReport(
+                params=each.values, score=each.score, pruned_in=each.pruned_in or None
+            )
             for each in board.candidates
         ]
         best = board.best if board.is_finished else None
@@ -129,8 +133,14 @@ def _add_budget(report: Report, job: Job, budget: Budget) -> None:
     report.delta = budget.privacy.delta
     if budget.has_lost_steps:
         report.warnings.append(LOST_STEP)
-    if job.verdict and job.run.options.probability and job.run.progress.sigmoids is None:
-        report.warnings.append("The model has no probabilities: the budget for them was lost.")
+    if (
+        job.verdict
+        and job.run.options.probability
+        and job.run.progress.sigmoids is None
+    ):
+        report.warnings.append(
+            "The model has no probabilities: the budget for them was lost."
+        )
 
 
 def _privacy(job: Job, method: Method[Any]) -> str:
@@ -138,8 +148,8 @@ def _privacy(job: Job, method: Method[Any]) -> str:
     roster = job.roster
     if roster.n_hooked:
         return (
-            f"{roster.n_hooked} of {len(roster.handshakes)} sites add noise to the rows "
-            "that they send. That is a heuristic, and gives no privacy guarantee."
+            f"{roster.n_hooked} of {len(roster.handshakes)} sites add noise to the "
+            "rows that they send. That is a heuristic, and gives no privacy guarantee."
         )
     sentences = [method.privacy]
     if job.budget:

@@ -135,7 +135,9 @@ class Roster:
 
     def agree_on_columns(self, preprocess: bool) -> None:
         """Fix the order of named columns and, if wanted, their preprocessing."""
-        self.sites.preprocessor = self._agreement.preprocessor(self.handshakes, preprocess)
+        self.sites.preprocessor = self._agreement.preprocessor(
+            self.handshakes, preprocess
+        )
         self._enter_all()
 
     def note(self, heard: Collection[str], failures: Mapping[str, str]) -> None:
@@ -197,8 +199,12 @@ class Roster:
 
     def saved(self) -> SavedRoster:
         """Return its part of a checkpoint. Keys are for one run only."""
-        handshakes = {site: replace(said, key="") for site, said in self.handshakes.items()}
-        return SavedRoster(handshakes, self.latecomers, self.sites.preprocessor, self.sites.summed)
+        handshakes = {
+            site: replace(said, key="") for site, said in self.handshakes.items()
+        }
+        return SavedRoster(
+            handshakes, self.latecomers, self.sites.preprocessor, self.sites.summed
+        )
 
     def restore(self, saved: SavedRoster) -> None:
         """Undo `saved`. Each site is awaited, and must shake hands from a new node."""
@@ -210,7 +216,9 @@ class Roster:
         self._agreement.restore(self.handshakes)
         self._enter_all()
 
-    def _admit(self, node: str, handshake: Handshake, connected: Collection[str]) -> str | None:
+    def _admit(
+        self, node: str, handshake: Handshake, connected: Collection[str]
+    ) -> str | None:
         """Admit one node, or return the objection."""
         site = self.name_of(node)
         objection = self._agreement.objection(site, handshake)
@@ -232,7 +240,9 @@ class Roster:
         if not earlier and node not in self._failures:
             self._claim_lost_node(site, connected)
         self._failures = {
-            other: reasons for other, reasons in self._failures.items() if self.name_of(other) != site
+            other: reasons
+            for other, reasons in self._failures.items()
+            if self.name_of(other) != site
         }
         self.handshakes[site] = handshake
         self.nodes[site] = node

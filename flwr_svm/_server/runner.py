@@ -59,7 +59,8 @@ class Runner:
 
     def takes_sample(self, is_everyone: bool) -> bool:
         """Open a round, and tell whether a sample of the sites will do for it."""
-        assert self.open_step is not None and self._job.method is not None
+        assert self.open_step is not None
+        assert self._job.method is not None
         max_rounds = self._job.run.options.max_rounds or 0
         is_late = 2 * self._rounds_left[TRAINING] <= max_rounds + 2
         self._asks_everyone = (
@@ -119,7 +120,9 @@ class Runner:
         job = self._job
         if not open_step.has_total:
             if job.run.phase == TRAINING:
-                raise ValueError(f"No site answers any more.{job.roster.missing_text()}")
+                raise ValueError(
+                    f"No site answers any more.{job.roster.missing_text()}"
+                )
             self._rounds_left[job.run.phase] = 0
             return
         replies = open_step.replies(is_complete=True)

@@ -61,7 +61,11 @@ def check_positive(job: Job, classes: Array) -> None:
     """Refuse a `positive` that is none of the classes."""
     run = job.run
     positive = run.options.positive
-    if run.task.has_classes and positive is not None and run.positive_among(classes) is None:
+    if (
+        run.task.has_classes
+        and positive is not None
+        and run.positive_among(classes) is None
+    ):
         raise ValueError(
             f"positive={positive!r} is none of the classes, {classes.tolist()[:20]}. "
             "Name one of them."

@@ -21,7 +21,9 @@ class OpenStep:
     aggregation : Aggregation
     """
 
-    def __init__(self, step: Step, phase: str, sites: Sites, aggregation: Aggregation) -> None:
+    def __init__(
+        self, step: Step, phase: str, sites: Sites, aggregation: Aggregation
+    ) -> None:
         self.step = step
         self._phase = phase
         self._sites = sites
@@ -31,10 +33,14 @@ class OpenStep:
 
     @property
     def sums(self) -> Aggregator:
-        """What takes the sums. Under masks, it fixes the sites when it is first used."""
+        """What takes the sums. Under masks, its first use fixes the sites."""
         if self._sums is None:
             query = self._any_query()
-            spec = {} if query is None or isinstance(query, RowQuery) else query.reply_spec()
+            spec = (
+                {}
+                if query is None or isinstance(query, RowQuery)
+                else query.reply_spec()
+            )
             self._sums = self._aggregation.aggregator(spec, self._phase)
         return self._sums
 
@@ -73,14 +79,22 @@ class OpenStep:
     def has_total(self) -> bool:
         """Whether the replies so far add up to sums over some rows."""
         sums = self._sums
-        return sums is not None and not sums.lacking and self._sites.have_rows(sums.sites)
+        return (
+            sums is not None and not sums.lacking and self._sites.have_rows(sums.sites)
+        )
 
     def replies(self, is_complete: bool) -> Replies:
         """Return what has come in."""
         sums = self.sums
         uploads = dict(sorted(self._uploads.items()))
-        return Replies(sorted(sums.sites), sums.total(), sums.by_site, uploads, is_complete)
+        return Replies(
+            sorted(sums.sites), sums.total(), sums.by_site, uploads, is_complete
+        )
 
     def _any_query(self) -> Question | None:
         queries = self.step.queries
-        return next(iter(queries.values()), None) if isinstance(queries, Mapping) else queries
+        return (
+            next(iter(queries.values()), None)
+            if isinstance(queries, Mapping)
+            else queries
+        )

@@ -19,7 +19,9 @@ def sum_statistics(job: Job) -> Program[None]:
     """Learn the statistics of all rows, and the run's preprocessor, from one total."""
     run = job.run
     handshakes = job.roster.handshakes
-    summaries = {site: said.summary for site, said in handshakes.items() if said.summary}
+    summaries = {
+        site: said.summary for site, said in handshakes.items() if said.summary
+    }
     columns = _listed_columns(job, summaries)
     classes = job.study.listed_classes if run.task.has_classes else one_class(0).classes
     assert classes is not None
@@ -28,17 +30,25 @@ def sum_statistics(job: Job) -> Program[None]:
 
     check_listed(replies.totals["left_out"])
     notes = left_out_notes(replies.totals["left_out"])
-    statistics, by_column = query.lists.read(replies.totals, run.task.name == REGRESSION)
+    statistics, by_column = query.lists.read(
+        replies.totals, run.task.name == REGRESSION
+    )
     if not statistics.n_rows:
-        raise ValueError(f"The sites together hold no rows to train on. {' '.join(notes)}")
+        raise ValueError(
+            f"The sites together hold no rows to train on. {' '.join(notes)}"
+        )
     job.state.notes += notes
     if any(summary.is_sparse for summary in summaries.values()):
         _drop_padding(by_column)
     summary = Summary(by_column, False, columns.units, columns.conventions)
     if summaries:
-        run.sites.preprocessor = agree({_ALL: summary}, {_ALL: statistics.n_rows}, columns.imputes)
+        run.sites.preprocessor = agree(
+            {_ALL: summary}, {_ALL: statistics.n_rows}, columns.imputes
+        )
     if columns.imputes and run.sites.preprocessor:
-        run.sites.summed = preprocessed(_ALL, statistics, summary, run.sites.preprocessor)
+        run.sites.summed = preprocessed(
+            _ALL, statistics, summary, run.sites.preprocessor
+        )
     else:
         run.sites.summed = with_moments(statistics, by_column)
 
@@ -48,13 +58,16 @@ def _listed_columns(job: Job, summaries: dict[str, Summary]) -> Preprocessor:
     if summaries:
         columns = agree(summaries, dict.fromkeys(summaries, 0), False)
     else:
-        width = max(said.statistics.n_features for said in job.roster.handshakes.values())
+        width = max(
+            said.statistics.n_features for said in job.roster.handshakes.values()
+        )
         columns = Preprocessor(tuple(Feature(f"x{i}") for i in range(width)), False)
     preprocess = job.run.options.preprocess
     listed = job.study.listed_categories if preprocess else {}
     found = match_names(columns.names, listed)
     features = tuple(
-        Feature(name, categories=listed.get(found.get(name, ""))) for name in columns.names
+        Feature(name, categories=listed.get(found.get(name, "")))
+        for name in columns.names
     )
     return replace(columns, features=features, imputes=preprocess)
 

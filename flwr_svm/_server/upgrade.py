@@ -93,7 +93,9 @@ def _roster(arrays: Message) -> SavedRoster:
         for index, site in enumerate(saved["sites"].tolist())
     }
     summed = DataStatistics.from_message(total) if total else None
-    return SavedRoster(handshakes, saved["latecomers"].tolist(), read_preprocessor(saved), summed)
+    return SavedRoster(
+        handshakes, saved["latecomers"].tolist(), read_preprocessor(saved), summed
+    )
 
 
 def _handshake(saved: Message, is_total_weighted: bool, arrays: Message) -> Handshake:
@@ -102,7 +104,9 @@ def _handshake(saved: Message, is_total_weighted: bool, arrays: Message) -> Hand
     names = [field.name for field in fields(Handshake) if field.name in saved]
     facts = {name: saved[name].tolist() for name in names if name != "summary"}
     has_long_labels = statistics.classes.itemsize > 4 * LONG_LABEL
-    if has_long_labels and arrays["checkpoint_version"] == 1:  # It had another checksum.
+    if (
+        has_long_labels and arrays["checkpoint_version"] == 1
+    ):  # It had another checksum.
         facts["checksum"] = None
     counts_weightless = is_total_weighted or "class_totals" in saved
     return Handshake(statistics, summary, counts_weightless=counts_weightless, **facts)
@@ -114,12 +118,16 @@ def _history(arrays: Message) -> History:
     by_site = dict.fromkeys(arrays["roster.sites"].tolist(), n_steps)
     if "steps_of" in arrays:
         by_site = json.loads(str(arrays["steps_of"]))
-    history = History(steps=Steps(n_steps, {site: n for site, n in by_site.items() if n}))
+    history = History(
+        steps=Steps(n_steps, {site: n for site, n in by_site.items() if n})
+    )
     history.in_sums = json.loads(str(saved.get("in_sums", "{}")))
     for index, site in enumerate(saved["sites"].tolist()):
         history.disclosed[site] = saved[f"ids.{index}"]
     for index, page in enumerate(json.loads(str(saved["pages"]))):
-        record = Round(page["stage"], {}, page["failures"], page["figures"], page.get("metrics"))
+        record = Round(
+            page["stage"], {}, page["failures"], page["figures"], page.get("metrics")
+        )
         for site, counts in page["traffic"]:
             record.traffic_of(site)._add(Traffic(**counts))
         scores = section(saved, f"scores.{index}")
@@ -141,17 +149,27 @@ def _by_site(sites: np.ndarray, counts: np.ndarray) -> dict[str, int]:
     return dict(zip(sites.tolist(), counts.tolist(), strict=True))
 
 
-def _search(saved: Message, job: Job, steps: Steps) -> SumsSearchState | ExactSearchState | None:
+def _search(
+    saved: Message, job: Job, steps: Steps
+) -> SumsSearchState | ExactSearchState | None:
     names = saved["names"].tolist()
     candidates = []
-    for values, score, pruned_in in zip(saved["cells"], saved["scores"], saved["pruned_in"], strict=True):
+    for values, score, pruned_in in zip(
+        saved["cells"], saved["scores"], saved["pruned_in"], strict=True
+    ):
         cell = dict(zip(names, values.tolist(), strict=True))
-        candidates.append(Candidate(cell, None if np.isnan(score) else float(score), int(pruned_in)))
+        candidates.append(
+            Candidate(cell, None if np.isnan(score) else float(score), int(pruned_in))
+        )
     is_finished = bool(saved["is_finished"])
-    board = Scoreboard(saved["classes"], candidates, 0, saved["absent"].tolist(), is_finished)
+    board = Scoreboard(
+        saved["classes"], candidates, 0, saved["absent"].tolist(), is_finished
+    )
     if "numbers_sent" in saved:
         steps.n_sent[TUNING] = _by_site(saved["sites"], saved["numbers_sent"])
-        return SumsSearchState(board, unscored=saved["unscored"]) if is_finished else None
+        return (
+            SumsSearchState(board, unscored=saved["unscored"]) if is_finished else None
+        )
     state = ExactSearchState(board, is_cut=bool(saved.get("is_cut")))
     if not is_finished:
         state.fits = open_fits(board, job.run.options.tune.cv)
@@ -177,10 +195,14 @@ def _pooling(saved: Message, is_over: bool) -> PoolingState:
     svm = section(saved, "machine")
     model = DualModel.from_message(svm) if svm else None
     vectors = Rows.from_message(saved)
-    return PoolingState(vectors, membership, int(saved["pool_size"]), model, is_converged=is_over)
+    return PoolingState(
+        vectors, membership, int(saved["pool_size"]), model, is_converged=is_over
+    )
 
 
-def _sums(saved: Message, sites: Sites, steps: Steps, is_over: bool) -> SumsState | None:
+def _sums(
+    saved: Message, sites: Sites, steps: Steps, is_over: bool
+) -> SumsState | None:
     blank = PrimalModel.from_message(section(saved, "blank"))
     is_format_1 = "basis" in saved
     n_sent = saved["n_replies"] * blank.coef.size if is_format_1 else saved["n_sent"]
@@ -192,12 +214,16 @@ def _sums(saved: Message, sites: Sites, steps: Steps, is_over: bool) -> SumsStat
 
     scaled = rescaled(sites.total.of_classes(blank.classes), blank.scaling)
     width = float(saved.get("width", 0))
-    objective = Objective(blank.params, blank.classes, blank.scaling, saved["class_weights"], width)
+    objective = Objective(
+        blank.params, blank.classes, blank.scaling, saved["class_weights"], width
+    )
     feature_map = FeatureMap(float(blank.params.gamma))
     synthetic = None
     if len(blank.landmarks):
         n_directions = int(saved.get("n_directions", 0))
-        feature_map = replace(feature_map, landmarks=blank.landmarks, n_directions=n_directions)
+        feature_map = replace(
+            feature_map, landmarks=blank.landmarks, n_directions=n_directions
+        )
         if is_format_1:
             synthetic = blind_points(scaled, len(blank.landmarks))
         else:
@@ -229,7 +255,9 @@ def _held_out(saved: Message, sites: Sites) -> list[Member]:
     specs = [ModelSpec(site=sites.rank(site)) for site in saved["left_out"].tolist()]
     n_models = sum(key.endswith(".trial") for key in saved)
     specs = [ModelSpec(fold=fold) for fold in range(n_models - len(specs))] + specs
-    return [Member(spec, _optimizer(section(saved, str(n)))) for n, spec in enumerate(specs)]
+    return [
+        Member(spec, _optimizer(section(saved, str(n)))) for n, spec in enumerate(specs)
+    ]
 
 
 def _optimizer(saved: Message) -> Optimizer:
@@ -258,9 +286,11 @@ def _private(saved: Message) -> private.PrivateState:
     )
     sent = section(saved, "broadcast")
     if sent:
-        state.projection = Projection(sent["landmarks"], float(sent["gamma"]), sent["basis"])
-        size = sent["basis"].shape[1]
-        state.gram_size = min(size, int(sent.get("n_leading", size)))
+        state.projection = Projection(
+            sent["landmarks"], float(sent["gamma"]), sent["basis"]
+        )
+        size = int(sent["basis"].shape[1])
+        state.gram_size = int(np.minimum(size, sent.get("n_leading", size)))
     return state
 
 

@@ -98,7 +98,9 @@ def describe_columns(dataset: Dataset, preprocess: bool) -> Handshake:
     """Return the columns' names or number, and nothing about the rows."""
     has_names = preprocess or isinstance(dataset.X, Table)
     if dataset.n_columns > MAX_FEATURES or (has_names and is_wide(dataset.matrix)):
-        raise RefusalError("its rows have too many columns for sums; use method='exact'")
+        raise RefusalError(
+            "its rows have too many columns for sums; use method='exact'"
+        )
     if not dataset.n_columns or not has_names:
         return only_width(dataset.n_columns)
     summary = Summary.of(dataset.table, False)

@@ -139,7 +139,9 @@ class Gate:
         else:
             checksum = tables.training(sends).checksum
             earlier = header.checksum
-            if self._dp_hook is not None:  # It may send nothing so exact, so it keeps it.
+            if (
+                self._dp_hook is not None
+            ):  # It may send nothing so exact, so it keeps it.
                 earlier = int(self.memory.setdefault("checksum", np.array(checksum)))
             has_changed = earlier not in (None, checksum)
         if has_changed:
@@ -148,7 +150,7 @@ class Gate:
     def release_handshake(
         self, header: Header, invitation: Invitation, tables: SiteTables, sends: Sends
     ) -> tuple[Handshake, int]:
-        """Return what may leave about the training rows, and their number if that may."""
+        """Return what may leave about the training rows, and a count for Flower."""
         self.permit(sends)
         if sends is Sends.NOISY_SUMS:
             width = tables.per_record.count_columns(invitation.names)
@@ -156,7 +158,9 @@ class Gate:
             return self._with_key(description.only_width(width), invitation, None), 1
         if self.masking:
             self._check_maskable(tables)
-            columns = description.describe_columns(tables.all_rows, invitation.preprocess)
+            columns = description.describe_columns(
+                tables.all_rows, invitation.preprocess
+            )
             return self._with_key(columns, invitation, tables.digest), 1
         self.check_unchanged(header, tables, sends)
         has_hook = self._dp_hook is not None
@@ -186,8 +190,12 @@ class Gate:
         ids = selection.ids
         count_against_cap(self._policy, self.memory, header, dataset, ids=ids)
         rows = data.rows[ids]
-        if self._dp_hook is not None:  # Echoed rows stay: they are not its own to noise.
-            X = hooked_rows(self._dp_hook, self.memory, dataset, header.preprocessor, ids)
+        if (
+            self._dp_hook is not None
+        ):  # Echoed rows stay: they are not its own to noise.
+            X = hooked_rows(
+                self._dp_hook, self.memory, dataset, header.preprocessor, ids
+            )
             rows = replace(rows.once(), X=X)
         elif selection.echoed:
             rows = stack([rows, selection.echoed])
@@ -199,7 +207,7 @@ class Gate:
     def release_sums(
         self, header: Header, query: SumQuery, tables: SiteTables
     ) -> Outgoing:
-        """Let out sums without noise: counted against any cap, and masked if need be."""
+        """Let out exact sums: counted against any cap, and masked if need be."""
         self.permit(query.sends, header.purpose, query.accepts_dp_hook)
         if query.sends_histograms and not allows_histograms(self._policy):
             raise RefusalError(
@@ -221,8 +229,8 @@ class Gate:
         """Pay for sums, and let them out with noise.
 
         Nothing here may depend on a row, other than through `Release.noised`. So the
-        query is answered on no rows first, and whatever can go wrong does so there: work
-        on the rows that ended in a refusal would let the server time it for free.
+        query is answered on no rows first, and whatever can go wrong does so there:
+        work on the rows that ended in a refusal would let the server time it for free.
         """
         self.permit(Sends.NOISY_SUMS, header.purpose, query.accepts_dp_hook)
         with np.errstate(all="ignore"):  # Even a warning would depend on a row.
@@ -243,7 +251,9 @@ class Gate:
 
         def noised_sums() -> Message:
             sums = {name: release.values for name, release in releases.items()}
-            for rows in data.chunks(header.preprocessor, query.classes, query.n_features):
+            for rows in data.chunks(
+                header.preprocessor, query.classes, query.n_features
+            ):
                 sums = {k: sums[k] + part for k, part in query.compute(rows).items()}
             steps = {
                 name: replace(release, values=sums[name]).noised(n_sharing)
@@ -339,7 +349,7 @@ class Gate:
                 logger.warning("Site %r: %s.", self._site, note)
 
     def _check_listed(self, tables: SiteTables, group: str) -> None:
-        """Refuse to send zeros where the other sites count on its rows to hide theirs."""
+        """Refuse to send zeros where other sites count on its rows to hide theirs."""
         if not self.masking or self.masking.identity.is_made_up:
             return
         rows = tables.test_rows if group == "test" else tables.training(Sends.SUMS)
@@ -356,7 +366,9 @@ class Gate:
             return handshake
         if not invitation.masks_run:
             raise RefusalError(_ONLY_MASKED)
-        return self.masking.offer_key(handshake, invitation.masks_run, self.memory, digest)
+        return self.masking.offer_key(
+            handshake, invitation.masks_run, self.memory, digest
+        )
 
     def _reserve(self, run: str, cost: float) -> None:
         if not 0 <= cost < MAX_RUN_COST:

@@ -48,7 +48,9 @@ def hooked_rows(
                 "its dp_hook must return finite numbers in the shape of its X"
             )
         known = np.append(known, new)
-        noised = np.concatenate([noised, result[:, np.argsort(order)]])[np.argsort(known)]
+        noised = np.concatenate([noised, result[:, np.argsort(order)]])[
+            np.argsort(known)
+        ]
         known = np.sort(known)
         memory |= compose(ids=known, rows=noised)
     return np.asarray(noised[known.searchsorted(ids)])

@@ -26,7 +26,6 @@ from .._secagg.masks import (
     shared_secrets,
     signed_key,
 )
-
 from .outgoing import LostKeyError
 
 _DIGEST_BYTES = 32
@@ -80,13 +79,15 @@ class Masks:
             )
 
     def _record(self, values: Integers) -> None:
-        """Refuse a second reply under the same masks, which would show the difference."""
+        """Refuse a second reply under the same masks: the difference would show."""
         entry = self.binding + digest(*message_fields(values.to_message()))
         nothing = np.empty((0, 2 * _DIGEST_BYTES), np.uint8)
         earlier = self._memory.get("masks.replies", nothing)
         known = {bytes(row[:_DIGEST_BYTES]): bytes(row) for row in earlier}
         if known.setdefault(self.binding, entry) != entry:
-            raise RefusalError("its sums differ from those that it gave for this request")
+            raise RefusalError(
+                "its sums differ from those that it gave for this request"
+            )
         entries = np.frombuffer(b"".join(known.values()), np.uint8)
         self._memory["masks.replies"] = entries.reshape(-1, 2 * _DIGEST_BYTES)
 
@@ -107,7 +108,7 @@ class Masking:
     def offer_key(
         self, handshake: Handshake, run: str, memory: Message, data: bytes | None
     ) -> Handshake:
-        """Add a signed key for the run. `data` is a digest of the rows, if it may be used."""
+        """Add a signed key for the run. `data` is a digest of the rows, if allowed."""
         secret = _secret(run, memory)
         if secret is None:
             secret = X25519PrivateKey.generate()

@@ -1,6 +1,5 @@
 """The last step before anything leaves a site: its own record of it."""
 
-from .._protocol.delta import MissingBaseError
 import json
 import logging
 import os
@@ -10,6 +9,7 @@ from functools import partial
 
 import numpy as np
 
+from .._protocol.delta import MissingBaseError
 from .._protocol.message import (
     MalformedError,
     Message,

@@ -104,7 +104,11 @@ class PerRecordData:
 
     def _type(self, columns: Preprocessor, classes: Array) -> tuple[Table, Array]:
         """Return the typed table, and each row's index among the classes or -1."""
-        from .._preprocessing.cells import as_categories, as_numbers_by_cell, label_codes
+        from .._preprocessing.cells import (
+            as_categories,
+            as_numbers_by_cell,
+            label_codes,
+        )
 
         table = select(self._table, columns.names)
         typed: dict[str, Column] = {}

@@ -70,7 +70,9 @@ class Site:
             X = np.empty((0, 0))
             y = np.empty(0)
         has_no_rows = y is not None and np.size(y) == 0
-        self._is_validator = has_no_rows and eval_set is not None and allows_sums(policy)
+        self._is_validator = (
+            has_no_rows and eval_set is not None and allows_sums(policy)
+        )
         self._study = Study.of(policy.study)
         if not self._is_validator:
             policy = within_study(policy, self._study)
@@ -146,19 +148,23 @@ class Site:
         if invitation.only_scores or (self._is_validator and not gate.masking):
             gate.permit(Sends.SUMS)
             self._log_policy()
-            handshake, n_rows = gate.release_validator(invitation, self._tables_for(header))
+            handshake, n_rows = gate.release_validator(
+                invitation, self._tables_for(header)
+            )
         else:
             sends = self._permit_method(header)
             self._log_policy()
             tables = self._tables
             if sends is not Sends.NOISY_SUMS:  # Those go by the site's own study alone.
                 tables = self._tables_for(header)
-            handshake, n_rows = gate.release_handshake(header, invitation, tables, sends)
+            handshake, n_rows = gate.release_handshake(
+                header, invitation, tables, sends
+            )
         handshake = replace(handshake, keeps_model=self._model_path is not None)
         return Outgoing(encode(handshake), n_examples=n_rows)
 
     def _permit_method(self, header: Header) -> Sends:
-        """Refuse a run whose method the site may not take part in; return what it sends."""
+        """Refuse a method that the site may not take part in; return what it sends."""
         method = _find(METHODS, header.method)
         use = f"method={header.method!r}"
         self.gate.permit(method.sends, use, method.accepts_dp_hook)
@@ -200,7 +206,9 @@ def _check_arguments(name: object, policy: object, dp_hook: object) -> None:
             f"characters; got {name!r}."
         )
     if dp_hook is not None and not callable(dp_hook):
-        raise ValueError(f"dp_hook must be a function hook(X, y) -> X; got {dp_hook!r}.")
+        raise ValueError(
+            f"dp_hook must be a function hook(X, y) -> X; got {dp_hook!r}."
+        )
     if not isinstance(policy, SitePolicy):
         raise ValueError(f"policy must be a SitePolicy or None; got {policy!r}.")
 

@@ -78,7 +78,7 @@ class SiteTables:
         return SiteTables(self._site, self._given, study, self._policy, task)
 
     def training(self, sends: Sends) -> Dataset:
-        """Return the training rows; for sums, without what is too rare to hide in one."""
+        """Return the training rows; for sums, without what is too rare to hide."""
         return self.all_rows if sends is Sends.ROWS else self._rows_for_sums
 
     @cached_property
@@ -96,7 +96,9 @@ class SiteTables:
                 self.study, table, is_strict
             )
         if self.task.has_classes:
-            dataset.y = study_rules.with_listed_classes(self.study, dataset.y, is_strict)
+            dataset.y = study_rules.with_listed_classes(
+                self.study, dataset.y, is_strict
+            )
             n_rows = int(np.sum(dataset.y.codes < 0))
             dataset = dataset.subset(dataset.y.codes >= 0)
         left_out = {"unlisted_rows": n_rows, "unlisted_cells": n_cells, "withheld": 0}
@@ -153,7 +155,11 @@ class SiteTables:
     def _checked(self) -> Dataset:
         """Return the rows untyped. Those of weight zero count as absent."""
         X, y = self._respelt()
-        X = as_table(X, self._source) if is_table(X) else check_features(X, self._source)
+        X = (
+            as_table(X, self._source)
+            if is_table(X)
+            else check_features(X, self._source)
+        )
         y = self.task.targets(y, len(X), f"y at site {self._site!r}")
         name = f"sample_weight at site {self._site!r}"
         weights = check_weights(self._weights, len(X), name)
@@ -174,7 +180,11 @@ def _likely_task(given: GivenData) -> str:
         cells = as_cells(y).ravel()
         if not len(cells):
             continue
-        if isinstance(cells[0], str) and cells[0] == NO_LABEL and (cells == NO_LABEL).all():
+        if (
+            isinstance(cells[0], str)
+            and cells[0] == NO_LABEL
+            and (cells == NO_LABEL).all()
+        ):
             return NOVELTY
         if isinstance(cells[0], Real):
             with suppress(TypeError, ValueError), np.errstate(invalid="ignore"):

@@ -11,11 +11,11 @@ from pathlib import Path
 import helpers
 import numpy as np
 import pytest
+from flwr_svm._methods.private import site
 from helpers import FORMATS, Node, blobs, run
 from sklearn.svm import SVC
 
 from flwr_svm import FedSVM, Privacy, SitePolicy, SVMClient
-from flwr_svm._methods.private import site
 from flwr_svm._privacy.accounting import affordable_cost
 from flwr_svm._privacy.ledger import Ledger
 from flwr_svm._protocol.message import RefusalError, compose, pack, unpack

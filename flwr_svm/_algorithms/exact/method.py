@@ -27,7 +27,9 @@ class ExactState:
     """What the model does not follow from; the pool itself is the run's."""
 
     n_rounds: int = 0
-    n_violators: dict[str, int] = field(default_factory=dict)  # at each site's last word
+    n_violators: dict[str, int] = field(
+        default_factory=dict
+    )  # at each site's last word
     earlier: DualModel | None = None  # see `Problem`
 
 
@@ -89,7 +91,9 @@ class Exact(Method[ExactState]):
                 return Outcome(why_uncertified=_why_uncertified(problem))
 
             if is_full:
-                return Outcome(why_stuck=f"the pool would outgrow {self._way_past_limit}")
+                return Outcome(
+                    why_stuck=f"the pool would outgrow {self._way_past_limit}"
+                )
             if problem.is_stuck:
                 return Outcome(why_stuck=SOLVER_STUCK)
 
@@ -106,7 +110,9 @@ class Exact(Method[ExactState]):
         if violators:
             model = problem.pool_model()
             for site, quota in violators.items():
-                queries[site] = Violators(run.pool.ids(site), state.n_rounds, model, quota)
+                queries[site] = Violators(
+                    run.pool.ids(site), state.n_rounds, model, quota
+                )
         return queries
 
     def _check(
@@ -139,7 +145,7 @@ class Exact(Method[ExactState]):
         queries: Mapping[str, Seeds | Violators],
         uploads: Mapping[str, Upload],
     ) -> bool:
-        """Take in new rows, and tell whether the limit keeps out any that are needed."""
+        """Take in new rows, and tell whether the limit keeps out needed ones."""
         pool = run.pool
         size_before = len(pool)
         has_backlog = False

@@ -148,7 +148,9 @@ class _PairwiseProblem(Problem):
         if solution.loose.any() and pool.multiplicity.max() > 1:
             # Many intercepts are optimal, and rounding decides which LIBSVM takes. To
             # round as a central fit does, give it repeated rows one by one.
-            repeats = np.repeat(np.arange(len(pool)), pool.multiplicity.astype(np.int64))
+            repeats = np.repeat(
+                np.arange(len(pool)), pool.multiplicity.astype(np.int64)
+            )
             solution = solve(params, pool.once()[repeats].weighted(self.class_weight))
         return solution
 
@@ -195,6 +197,9 @@ def _band_of_quantiles(params: Params, svm: DualRegressor, pool: Rows) -> Array:
     share = min(1, (1 + NU_GROWTH) * params.nu)
     tail = share if is_one_sided else share / 2
     low, high = np.quantile(
-        svm.residuals(pool), [tail, 1 - tail], weights=pool.weights, method="inverted_cdf"
+        svm.residuals(pool),
+        [tail, 1 - tail],
+        weights=pool.weights,
+        method="inverted_cdf",
     )
     return np.array([-UNBOUNDED if is_one_sided else low, high])

@@ -101,7 +101,7 @@ class PoolModel:
     def _by_priority(self, found: Array, gaps: Array, quota: int) -> Array:
         if self.svm.params.nu is not None:  # The support vectors have the least margin.
             return np.asarray(found[np.argsort(-gaps, kind="stable")])
-        # Where classes overlap, the worst rows are mostly noise and would bias the pool.
+        # Where classes overlap, the worst rows are mostly noise, and bias the pool.
         if not self.is_separable or len(found) <= quota:
             return found
         # Draw with odds that grow as far as the decision boundary.

@@ -97,7 +97,9 @@ def _seeds_within(
     least = {site: np.minimum(quotas, 1) for site, quotas in seeds.items()}
     spare = room - sum(int(quotas.sum()) for quotas in least.values())
     if spare >= 0:
-        return {site: least[site] + seeds[site] * spare // (2 * n_wanted) for site in seeds}
+        return {
+            site: least[site] + seeds[site] * spare // (2 * n_wanted) for site in seeds
+        }
     # The classes take turns, so that there is at least a model.
     turns: Counter[object] = Counter()
     queue = []

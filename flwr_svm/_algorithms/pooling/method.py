@@ -82,7 +82,9 @@ class Pooling(Method[PoolingState]):
         version = 0
         while not state.is_converged:
             queries = _queries(run, state.vectors)
-            replies = yield from gather(queries, check=partial(_check, run), version=version)
+            replies = yield from gather(
+                queries, check=partial(_check, run), version=version
+            )
             if self._keeps_rows:
                 _keep_new_rows(run, replies.uploads)
 

@@ -20,7 +20,7 @@ FALLBACK_ROWS = 10
 
 @dataclass(frozen=True)
 class SupportVectors(RowQuery):
-    """Asks a site to fit its rows beside the server's `vectors`, and send the support."""
+    """Asks a site to fit its rows beside `vectors`, and send the support vectors."""
 
     params: Params
     vectors: Annotated[Rows, INLINE]

@@ -26,7 +26,9 @@ class Membership:
     """Which centre stands for each of the sites' rows, so that none counts twice."""
 
     # By site: a row of the site's own indices, over a row of indices of centres.
-    by_site: dict[str, Annotated[Array, Naturals(2, None)]] = field(default_factory=dict)
+    by_site: dict[str, Annotated[Array, Naturals(2, None)]] = field(
+        default_factory=dict
+    )
 
     def add(self, centres: Rows, uploads: Mapping[str, Upload], limit: int) -> Rows:
         """Return at most `limit` centres, for the old ones and the sites' new rows."""

@@ -29,7 +29,7 @@ class ExactProduct:
 
 
 def kernel_features(landmarks: Array, gamma: float) -> Callable[[Array], Array]:
-    """Return the map from rows to their kernel values, or themselves, followed by a 1."""
+    """Return the map from rows to their kernel values, or themselves, and a 1."""
     to_landmarks = ExactProduct(landmarks.T)
     squares = (landmarks**2).sum(axis=1)
 
@@ -43,7 +43,9 @@ def kernel_features(landmarks: Array, gamma: float) -> Callable[[Array], Array]:
     return features
 
 
-def scaled_blocks(X: Array, scaling: Scaling, width: int) -> Iterator[tuple[slice, Array]]:
+def scaled_blocks(
+    X: Array, scaling: Scaling, width: int
+) -> Iterator[tuple[slice, Array]]:
     """Yield each block's place in `X`, and its scaled rows. No rows make one block."""
     step = max(1, BLOCK_CELLS // max(1, width))
     for start in range(0, max(len(X), 1), step):

@@ -183,7 +183,9 @@ class Private(Method[PrivateState]):
         state.n_rows = max(counts.sum(), 10 * noise)
         deviation = noise * np.sqrt(len(total) / CENTRE_SHARE)
         mean = np.clip(_shrunk(total, deviation) / state.n_rows, -1, 1)
-        state.scaling = Scaling(old.centre + old.scale * mean, old.scale, -1 - mean, 1 - mean)
+        state.scaling = Scaling(
+            old.centre + old.scale * mean, old.scale, -1 - mean, 1 - mean
+        )
 
         # Counts below the floor are mostly noise, and must not decide the weights.
         floored = np.maximum(counts, 100 * noise)
@@ -203,7 +205,9 @@ class Private(Method[PrivateState]):
     def _spread(self, state: PrivateState) -> Program[None]:
         """Scale the columns, and draw as many landmarks as the noise allows."""
         old = state.scaling
-        replies = yield from federated_sum(NoisySpread(self._classes, old), shares=[SPREAD_SHARE])
+        replies = yield from federated_sum(
+            NoisySpread(self._classes, old), shares=[SPREAD_SHARE]
+        )
         noise = replies.noise
         n_columns = len(old.centre)
         deviation = noise * np.sqrt(n_columns / 4 / SPREAD_SHARE)
@@ -218,7 +222,9 @@ class Private(Method[PrivateState]):
         params = self._params.resolved(n_columns, 1.0)
         n_landmarks = 0
         if params.kernel == "rbf":
-            n_landmarks = int(np.clip(state.n_rows / noise, MIN_LANDMARKS, MAX_LANDMARKS))
+            n_landmarks = int(
+                np.clip(state.n_rows / noise, MIN_LANDMARKS, MAX_LANDMARKS)
+            )
         landmarks = np.random.default_rng(0).normal(size=(n_landmarks, n_columns))
         basis = orthonormal_basis(params, landmarks)
         state.gram_size = basis.shape[1]
@@ -233,13 +239,21 @@ class Private(Method[PrivateState]):
     def _whiten(self, state: PrivateState) -> Program[None]:
         """Whiten the features by their Gram matrix, and choose the length of a step."""
         projection = state.projection
-        assert projection is not None and state.class_weights is not None
+        assert projection is not None
+        assert state.class_weights is not None
         query = NoisyGram(
-            self._classes, state.scaling, projection, state.class_weights, state.gram_size
+            self._classes,
+            state.scaling,
+            projection,
+            state.class_weights,
+            state.gram_size,
         )
         replies = yield from federated_sum(query, shares=[GRAM_SHARE])
         size = projection.basis.shape[1]
-        gram = unfold_triangle(replies.totals["gram"], state.gram_size) / state.total_weight
+        gram = (
+            unfold_triangle(replies.totals["gram"], state.gram_size)
+            / state.total_weight
+        )
         values, vectors = np.linalg.eigh(np.pad(gram, (size - len(gram), 0)))
         edge = _noise_edge(replies.noise, size, state.total_weight)
         values = np.maximum(values - edge, 0)
@@ -255,7 +269,8 @@ class Private(Method[PrivateState]):
 
     def _descend(self, state: PrivateState) -> Program[None]:
         """Take one step with Nesterov's momentum."""
-        assert state.projection is not None and state.velocity is not None
+        assert state.projection is not None
+        assert state.velocity is not None
         assert state.class_weights is not None
         W = state.iterates[-1] if state.iterates else np.zeros_like(state.velocity)
         query = NoisyGradient(
@@ -294,7 +309,9 @@ class Private(Method[PrivateState]):
         average = np.mean(state.iterates[len(state.iterates) // 2 :], axis=0)
         params = self._params.resolved(len(state.scaling.centre), 1.0)
         coef = projection.basis @ average
-        return PrimalModel(params, self._classes, state.scaling, projection.landmarks, coef)
+        return PrimalModel(
+            params, self._classes, state.scaling, projection.landmarks, coef
+        )
 
     def _progress(self, state: PrivateState) -> Progress:
         return Progress(

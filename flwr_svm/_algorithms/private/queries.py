@@ -94,7 +94,9 @@ class Projection:
     gamma: float
     basis: Annotated[Array, Floats(None, None)]
 
-    def blocks(self, rows: Rows, scaling: Scaling, width: int) -> Iterator[tuple[slice, Array]]:
+    def blocks(
+        self, rows: Rows, scaling: Scaling, width: int
+    ) -> Iterator[tuple[slice, Array]]:
         """Yield each block's place among the rows, and its projections."""
         to_features = kernel_features(self.landmarks, self.gamma)
         project = ExactProduct(self.basis)
@@ -125,7 +127,9 @@ class FeatureSums(ProjectedSums, ABC):
     def _blocks(self, rows: Rows) -> Iterator[tuple[slice, Array, Array]]:
         """Yield each block's place, its unit features, and a column of its weights."""
         weights = np.clip(self.class_weights, 0, 1)[rows.y.codes] * rows.multiplicity
-        for block, features in self.projection.blocks(rows, self.scaling, len(self.classes)):
+        for block, features in self.projection.blocks(
+            rows, self.scaling, len(self.classes)
+        ):
             yield block, clip_lengths(features, 0), weights[block, None]
 
 

@@ -99,7 +99,10 @@ class Batch:
     @cached_property
     def bases(self) -> list[Basis]:
         """Each family's. They follow from the state, and so are not saved."""
-        return [self.basis_for(family.feature_map, family.synthetic) for family in self.families]
+        return [
+            self.basis_for(family.feature_map, family.synthetic)
+            for family in self.families
+        ]
 
     @property
     def members(self) -> Iterator[Member]:
@@ -153,7 +156,9 @@ class Batch:
         asked = [(family, basis) for family, basis in pairs if family.active]
         trials = [self._trials(family, basis, probes) for family, basis in asked]
         folds = Folds(self.n_folds, self.objective.classes) if self.n_folds else None
-        replies = yield from federated_sum(LossGradient(self.objective, trials, folds=folds))
+        replies = yield from federated_sum(
+            LossGradient(self.objective, trials, folds=folds)
+        )
 
         if replies.sites != self.sites:  # Other rows make another objective.
             for member in self.members:
@@ -167,7 +172,7 @@ class Batch:
 
     @property
     def _omits_last_class(self) -> bool:
-        """Only differences between classes matter, and a search's messages are large."""
+        """Only differences between classes matter, and a search's replies are large."""
         return bool(self.objective.scoring) and len(self.objective.classes) > 1
 
     def _trials(self, family: Family, basis: Basis, probes: Array | None) -> Trials:
@@ -180,10 +185,14 @@ class Batch:
         sites = np.array([member.spec.site for member in members])
         held_out_sites = None if (sites == NO_SITE).all() else sites
         objective = self.objective
-        bound = gradient_bound(weights, objective.class_weights, self.scaled, objective.params)
+        bound = gradient_bound(
+            weights, objective.class_weights, self.scaled, objective.params
+        )
         return Trials(family.feature_map, coef, folds, held_out_sites, bound, probes)
 
-    def _tell(self, members: list[Member], basis: Basis, totals: Mapping[str, Array]) -> None:
+    def _tell(
+        self, members: list[Member], basis: Basis, totals: Mapping[str, Array]
+    ) -> None:
         """Tell each model its own result, and then any better one from another C."""
         losses = totals["losses"]
         gradients = totals["gradients"]
@@ -191,11 +200,15 @@ class Batch:
             last = -gradients.sum(axis=2, keepdims=True)
             gradients = np.concatenate([gradients, last], axis=2)
         evaluations = list(
-            map(Evaluation, losses, map(basis.gradient, gradients), totals["curvatures"])
+            map(
+                Evaluation, losses, map(basis.gradient, gradients), totals["curvatures"]
+            )
         )
         points = [member.optimizer.trial for member in members]
         penalties = np.array([penalty(point) for point in points])
-        held_out = np.array([(member.spec.fold, member.spec.site) for member in members])
+        held_out = np.array(
+            [(member.spec.fold, member.spec.site) for member in members]
+        )
 
         def tell(member: Member, index: int) -> None:
             member.optimizer.trial = points[index]

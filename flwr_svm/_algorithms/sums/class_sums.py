@@ -36,7 +36,9 @@ class ClassSums(SumQuery, ABC):
         codes = rows.y.codes_in(self.classes)
         return [np.flatnonzero(codes == code) for code in range(len(self.classes))]
 
-    def _blocks(self, rows: Rows, members: Array, width: int) -> Iterator[tuple[Array, Array]]:
+    def _blocks(
+        self, rows: Rows, members: Array, width: int
+    ) -> Iterator[tuple[Array, Array]]:
         """Yield scaled rows, and their multiplicity."""
         for block in blocks(len(members), width):
             indices = members[block]
@@ -148,6 +150,8 @@ class KernelSums(ClassSums):
             points = self.points[own]
             for total, gamma in zip(sums[:, own], self.gammas, strict=True):
                 kernel = kernel_against(points, replace(self.params, gamma=gamma))
-                for Z, multiplicity in self._blocks(data.rows, members, max(points.shape)):
+                for Z, multiplicity in self._blocks(
+                    data.rows, members, max(points.shape)
+                ):
                     total += multiplicity @ kernel(Z)
         return compose(kernel_sums=sums)

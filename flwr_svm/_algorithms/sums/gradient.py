@@ -12,7 +12,7 @@ from ..._metrics.base import Predictions
 from ..._metrics.classification import AREAS
 from ..._protocol.codec import INLINE, ArrayOf, Floats, Ints
 from ..._protocol.message import Message, compose, nest
-from ..._protocol.spec import Counts, Reals, Spec, nested
+from ..._protocol.spec import Counts, Keyed, Reals, Spec, nested
 from ..._svm.kernels import blocks
 from ..._svm.losses import Loss
 from ..._svm.params import Params
@@ -107,7 +107,7 @@ class LossGradient(SumQuery):
         return self.objective.scoring in AREAS
 
     def reply_spec(self) -> Spec:
-        spec = {}
+        spec: dict[str, Counts | Keyed] = {}
         for index, trials in enumerate(self.trials):
             spec |= nested(str(index), self._spec_of(trials))
         return spec
@@ -124,13 +124,17 @@ class LossGradient(SumQuery):
             folds = folds[is_known]
         sums: Message = {}
         for index, trials in enumerate(self.trials):
-            sums |= nest(str(index), _sums(self.objective, trials, rows, folds, data.rank))
+            sums |= nest(
+                str(index), _sums(self.objective, trials, rows, folds, data.rank)
+            )
         return sums
 
     def _spec_of(self, trials: Trials) -> Spec:
         n_models = len(trials.coef)
         spec: dict[str, Counts] = {
-            "losses": Reals((n_models,), is_signed=bool(self.objective.loss.intercept_slope)),
+            "losses": Reals(
+                (n_models,), is_signed=bool(self.objective.loss.intercept_slope)
+            ),
             "gradients": Reals(trials.coef.shape, trials.bound),
             "curvatures": Reals((n_models,), is_signed=False),
         }
@@ -146,7 +150,7 @@ def _sums(
     objective: Objective, trials: Trials, rows: Rows, folds: Array, rank: int
 ) -> Message:
     """Evaluate all the models of one feature map in one pass over the rows."""
-    n_models, n_features, n_outputs = trials.coef.shape
+    n_models, _, n_outputs = trials.coef.shape
     n_classes = len(objective.classes)
     to_features = trials.feature_map.function(objective.params, objective.frequencies)
     coef = np.hstack(list(trials.coef))
@@ -182,7 +186,9 @@ def _sums(
         if objective.scoring:
             counter.add(row[is_held_out], model[is_held_out], scores[is_held_out])
         if trials.probes is not None:
-            probed += rows.multiplicity[block] @ ((features @ trials.probes) ** 2).sum(axis=1)
+            probed += rows.multiplicity[block] @ ((features @ trials.probes) ** 2).sum(
+                axis=1
+            )
 
     gradients = np.stack(np.hsplit(gradients, n_models))
     intercept_slopes = objective.loss.intercept_slope * total_weights
@@ -235,7 +241,11 @@ class _HeldOutCounter:
             own = row[model == index]
             predicted, values = codes_and_values(scores[model == index])
             multiplicity = self._rows.multiplicity[own]
-            predictions = Predictions(self._rows.y[own], predicted, values, multiplicity)
-            intercept = -self._intercepts[index] / np.sqrt(2) if n_classes == 2 else None
+            predictions = Predictions(
+                self._rows.y[own], predicted, values, multiplicity
+            )
+            intercept = (
+                -self._intercepts[index] / np.sqrt(2) if n_classes == 2 else None
+            )
             counts[index] += score_counts.count(predictions, intercept, False)
         return counts

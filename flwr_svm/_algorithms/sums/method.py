@@ -1,4 +1,4 @@
-"""The program of "sums": select landmarks, then run L-BFGS on the total of the losses."""
+"""The program of "sums": select landmarks, then run L-BFGS on the total loss."""
 
 from dataclasses import dataclass
 
@@ -84,7 +84,9 @@ class Sums(Method[SumsState]):
         view = sizing.View.of(run.sites)
         limits = run.options.max_rounds or 0, run.options.n_landmarks
         size = sizing.size_of_run(view, *limits)
-        selection = LandmarkSelection.plan(view, scaling, scaled, [float(params.gamma)], size)
+        selection = LandmarkSelection.plan(
+            view, scaling, scaled, [float(params.gamma)], size
+        )
         return SumsState(selection, is_held_back=sizing.is_held_back(view, *limits))
 
     def fit(self, run: Run, state: SumsState) -> Program[Outcome]:
@@ -108,7 +110,9 @@ class Sums(Method[SumsState]):
                 state.explained = float(np.clip(explained, 0, 1))
             tolerance = TOL_FACTOR * run.params.tol
             optimizers = (member.optimizer for member in batch.members)
-            state.is_converged = all(each.has_converged(tolerance) for each in optimizers)
+            state.is_converged = all(
+                each.has_converged(tolerance) for each in optimizers
+            )
             run.progress = self._progress(run, state)
         return Outcome()
 
@@ -129,7 +133,8 @@ class Sums(Method[SumsState]):
         synthetic, landmarks = selection.result(params)
         n_directions = 0
         if not run.options.n_landmarks:
-            landmarks = needed_landmarks(landmarks, params, class_weights @ scaled.totals)
+            penalty = float(class_weights @ scaled.totals)
+            landmarks = needed_landmarks(landmarks, params, penalty)
             allowed = sizing.allowed_directions(sizing.View.of(run.sites))
             n_directions = count_directions(landmarks, params, allowed)
         feature_map = FeatureMap(float(params.gamma), landmarks, n_directions)
@@ -153,7 +158,9 @@ class Sums(Method[SumsState]):
         cold = cold_start(objective.params, basis.n_features, len(objective.classes))
         held_out = [ModelSpec(fold=fold) for fold in range(self._n_folds)]
         if self._holds_out_sites:
-            held_out += [ModelSpec(site=run.sites.rank(site)) for site in run.sites.with_rows]
+            held_out += [
+                ModelSpec(site=run.sites.rank(site)) for site in run.sites.with_rows
+            ]
         main = Member(ModelSpec(), Optimizer.at(cold if start is None else start))
         return [main, *(Member(spec, Optimizer.at(cold)) for spec in held_out)]
 
@@ -172,7 +179,9 @@ class Sums(Method[SumsState]):
             class_weight=objective.class_weights / (objective.params.C or 1),
             n_landmarks=batch.families[0].feature_map.n_landmarks or None,
             kernel_explained=state.explained,
-            fold_models=[batch.model(other) for other in others if other.spec.fold != NO_FOLD],
+            fold_models=[
+                batch.model(other) for other in others if other.spec.fold != NO_FOLD
+            ],
             site_models={
                 names[other.spec.site]: batch.model(other)
                 for other in others

@@ -76,7 +76,7 @@ class Optimizer:
         value = float(penalty(self.trial) + C * evaluation.loss)
         gradient = _penalised(self.trial) + C * evaluation.gradient
         length = 1.0
-        if self.value is not None:
+        if self.value is not None and self.gradient is not None:
             self._remember(self.trial - self.best, gradient - self.gradient)
         if self.value is None or value <= self.value:
             self.best = self.trial

@@ -82,7 +82,9 @@ class LandmarkSelection:
             replies = yield from federated_sum(
                 ClassMoments(scaled.classes, self.scaling, bound, self.groups)
             )
-            self.synthetic = points_by_class(scaled, replies.totals, self.groups, self.n_points)
+            self.synthetic = points_by_class(
+                scaled, replies.totals, self.groups, self.n_points
+            )
 
         n_cells = sizing.CELLS_PER_KERNEL_SUM * self.n_points
         min_rows = np.ceil(n_cells / scaled.n_features).astype(np.int64)
@@ -115,4 +117,6 @@ class LandmarkSelection:
             kernel_sums = self.kernel_sums[index]
         params = replace(params, gamma=float(self.gammas[index]))
         has_covariance = self.groups >= 0
-        return place_landmarks(self.synthetic, params, n_landmarks, has_covariance, kernel_sums)
+        return place_landmarks(
+            self.synthetic, params, n_landmarks, has_covariance, kernel_sums
+        )

@@ -142,14 +142,16 @@ def covariance_groups(view: View) -> Array:
 
 
 def points_of_each_class(view: View, n_landmarks: int) -> Array:
-    """Share out the synthetic points by the root of each class's size, within its cells."""
+    """Share out synthetic points by the root of each class's size, within its cells."""
     n_features = view.total.n_features
     counts = view.counts
     most = min(SYNTHETIC_CELLS // n_features, POINTS_PER_LANDMARK * MOST_LANDMARKS)
     n_points = max(2 * n_landmarks, min(POINTS_PER_LANDMARK * n_landmarks, most))
     roots = np.sqrt(counts.sum(axis=0))
     shares = np.ceil(n_points * roots / roots.sum())
-    allowed = np.minimum(shares, counts.max(axis=0) * n_features // CELLS_PER_KERNEL_SUM)
+    allowed = np.minimum(
+        shares, counts.max(axis=0) * n_features // CELLS_PER_KERNEL_SUM
+    )
     sizes = allowed if allowed.sum() >= n_landmarks else shares
     return np.asarray(np.maximum(sizes, 2), np.int64)
 

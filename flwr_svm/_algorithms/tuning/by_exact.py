@@ -1,4 +1,4 @@
-"""The search that fits each candidate and fold as "exact" would, on one pool for all."""
+"""The search that fits each candidate and fold as "exact" would, on one pool."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -101,20 +101,29 @@ class SearchByExact(Search[ExactSearchState]):
         if state.counts is None:
             state.counts = score_counts.zeros(len(board.candidates), self.tuning.cv)
         problems = [
-            (fit, Problem.of(board.candidates[fit.candidate].applied_to(run.params), fit.earlier))
+            (
+                fit,
+                Problem.of(
+                    board.candidates[fit.candidate].applied_to(run.params), fit.earlier
+                ),
+            )
             for fit in state.fits
         ]
         problems = self._refit(run, state, problems)
         while board.is_open and problems:
             asked = [(fit, problem) for fit, problem in problems if problem.solution]
-            queries = self._queries(run, board, asked, needs_seeds=len(asked) < len(problems))
+            queries = self._queries(
+                run, board, asked, needs_seeds=len(asked) < len(problems)
+            )
             replies = yield from gather(queries, check=partial(self._check, run))
             board.count_step(run.sites.statistics.keys() - replies.sites)
 
             size_before = len(run.pool)
             self._add_to_pool(run, state, replies.uploads)
             settled = _take_counts(state, asked, replies.uploads)
-            board.rank(score_counts, _whole_counts(state), board.n_steps, UNSETTLED_SLACK)
+            board.rank(
+                score_counts, _whole_counts(state), board.n_steps, UNSETTLED_SLACK
+            )
             has_grown = len(run.pool) > size_before
             problems = [
                 (fit, problem)
@@ -148,7 +157,9 @@ class SearchByExact(Search[ExactSearchState]):
         return {
             site: query(
                 known=run.pool.ids(site),
-                seed_share=share if needs_seeds or site not in run.pool.by_site else 0.0,
+                seed_share=share
+                if needs_seeds or site not in run.pool.by_site
+                else 0.0,
                 quota=max(MIN_QUOTA, int(share * own.n_rows)),
                 room=room * own.n_rows // total.n_rows,
             )
@@ -157,8 +168,12 @@ class SearchByExact(Search[ExactSearchState]):
 
     def _check(self, run: Run, site: str, upload: Upload) -> None:
         statistics = run.sites.statistics[site]
-        run.pool.check(site, upload, statistics, np.zeros(len(statistics.classes), bool))
-        is_too_heavy = upload.figures["sizes"].sum() > statistics.totals.sum() * (1 + 1e-9)
+        run.pool.check(
+            site, upload, statistics, np.zeros(len(statistics.classes), bool)
+        )
+        is_too_heavy = upload.figures["sizes"].sum() > statistics.totals.sum() * (
+            1 + 1e-9
+        )
         if is_too_heavy or (upload.figures["row_folds"] >= self.tuning.cv).any():
             raise MalformedError("its folds do not match its rows")
 
@@ -179,7 +194,7 @@ class SearchByExact(Search[ExactSearchState]):
             self._solve(run, state, problems)
             for fit, problem in problems:
                 fit.earlier = problem.earlier
-                # Rows will not mend these, and a stuck solver would be slow every round.
+                # Rows will not mend these, and a stuck solver is slow in every round.
                 if problem.is_stuck or not (problem.solution or problem.lacks_margin):
                     board.prune(board.candidates[fit.candidate])
         problems = _alive(board, problems)
@@ -197,7 +212,9 @@ class SearchByExact(Search[ExactSearchState]):
             totals = np.delete(sizes, fold, axis=0).sum(axis=0)
             classes = state.board.classes[totals > 0]
             totals = totals[totals > 0]
-            counts = totals if pooled.weights is None else pooled.of_classes(classes).counts
+            counts = (
+                totals if pooled.weights is None else pooled.of_classes(classes).counts
+            )
             statistics = replace(pooled, classes=classes, counts=counts, weights=totals)
             is_training = (folds != fold) & (rows.y.codes_in(classes) >= 0)
             training, _ = merge_repeats(rows[is_training])
@@ -217,7 +234,9 @@ def open_fits(board: Scoreboard, n_folds: int) -> list[FoldFit]:
 
 
 def _alive(board: Scoreboard, problems: Problems) -> Problems:
-    return [pair for pair in problems if not board.candidates[pair[0].candidate].pruned_in]
+    return [
+        pair for pair in problems if not board.candidates[pair[0].candidate].pruned_in
+    ]
 
 
 def _take_counts(
@@ -235,7 +254,11 @@ def _take_counts(
             continue
         settled.add(problem)
         # With no well-defined optimum, a good score is luck.
-        if problem.solution and not problem.solution.is_accurate and len(board.alive) > 1:
+        if (
+            problem.solution
+            and not problem.solution.is_accurate
+            and len(board.alive) > 1
+        ):
             board.prune(board.candidates[fit.candidate])
     return settled
 

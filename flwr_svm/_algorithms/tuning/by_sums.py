@@ -1,4 +1,4 @@
-"""The search that sends no rows: one batch, with a model for each candidate and fold."""
+"""The search that sends no rows: one batch, with a model per candidate and fold."""
 
 from dataclasses import dataclass, replace
 from typing import Annotated
@@ -70,7 +70,9 @@ class SearchBySums(Search[SumsSearchState]):
         total = run.sites.total
         # The search must see the features as the winner will.
         scaling, scaled = standardised(total, run.sites.preprocessor, self._is_for_sums)
-        board = Scoreboard.of(self.tuning, run.params, scaled if self._is_for_sums else total)
+        board = Scoreboard.of(
+            self.tuning, run.params, scaled if self._is_for_sums else total
+        )
         n_classes = len(total.classes)
         n_columns = len(board.candidates) * self.tuning.cv * n_classes
         if n_columns > MAX_COLUMNS:
@@ -87,7 +89,9 @@ class SearchBySums(Search[SumsSearchState]):
         elif is_rbf:
             view = sizing.View.of(run.sites)
             size = self._size(run, view)
-            selection = LandmarkSelection.plan(view, scaling, scaled, _gammas(board), size)
+            selection = LandmarkSelection.plan(
+                view, scaling, scaled, _gammas(board), size
+            )
         objective = Objective(
             params,
             total.classes,
@@ -97,7 +101,9 @@ class SearchBySums(Search[SumsSearchState]):
             frequencies,
             self.tuning.scoring,
         )
-        return SumsSearchState(board, Batch(objective, scaled, self.tuning.cv), selection)
+        return SumsSearchState(
+            board, Batch(objective, scaled, self.tuning.cv), selection
+        )
 
     def notes(self, state: SumsSearchState) -> list[str]:
         notes = super().notes(state)
@@ -143,10 +149,14 @@ class SearchBySums(Search[SumsSearchState]):
         room = max(FEWEST_LANDMARKS, GRADIENT_CELLS // n_outputs)
         if not self._is_for_sums:
             return sizing.Size(sizing.within_reason(room, view.total), is_by_class=True)
-        size = sizing.size_of_run(view, run.options.max_rounds or 0, run.options.n_landmarks)
+        size = sizing.size_of_run(
+            view, run.options.max_rounds or 0, run.options.n_landmarks
+        )
         return replace(size, n_landmarks=min(size.n_landmarks, room))
 
-    def _add_family(self, run: Run, state: SumsSearchState, batch: Batch, index: int) -> None:
+    def _add_family(
+        self, run: Run, state: SumsSearchState, batch: Batch, index: int
+    ) -> None:
         """Add the models of one gamma."""
         objective = batch.objective
         class_weights = objective.class_weights
@@ -165,24 +175,39 @@ class SearchBySums(Search[SumsSearchState]):
         synthetic = None
         if state.selection:
             synthetic, landmarks = state.selection.result(params, index)
-            largest = max(penalties.values()) * float(class_weights @ batch.scaled.totals)
-            feature_map = FeatureMap(gamma, needed_landmarks(landmarks, params, largest))
+            largest = max(penalties.values()) * float(
+                class_weights @ batch.scaled.totals
+            )
+            feature_map = FeatureMap(
+                gamma, needed_landmarks(landmarks, params, largest)
+            )
             on_landmarks = LandmarkBasis(params, feature_map)
             features = on_landmarks.fit_transform(synthetic, class_weights)
             starts = {
-                number: warm_start(params, on_landmarks, features, synthetic, C * class_weights)[0]
+                number: warm_start(
+                    params, on_landmarks, features, synthetic, C * class_weights
+                )[0]
                 for number, C in penalties.items()
             }
-            batch.add(Family(feature_map, self._members(penalties, starts), synthetic), on_landmarks)
+            batch.add(
+                Family(feature_map, self._members(penalties, starts), synthetic),
+                on_landmarks,
+            )
             return
         feature_map = FeatureMap(gamma)
         if objective.frequencies is not None:
-            feature_map = FeatureMap(gamma, n_frequencies=count_frequencies(params, batch.scaled))
+            feature_map = FeatureMap(
+                gamma, n_frequencies=count_frequencies(params, batch.scaled)
+            )
         basis = batch.basis_for(feature_map)
-        starts = dict.fromkeys(penalties, cold_start(params, basis.n_features, len(class_weights)))
+        starts = dict.fromkeys(
+            penalties, cold_start(params, basis.n_features, len(class_weights))
+        )
         batch.add(Family(feature_map, self._members(penalties, starts)), basis)
 
-    def _members(self, penalties: dict[int, float], starts: dict[int, Array]) -> list[Member]:
+    def _members(
+        self, penalties: dict[int, float], starts: dict[int, Array]
+    ) -> list[Member]:
         return [
             Member(ModelSpec(C, fold, candidate=number), Optimizer.at(starts[number]))
             for number, C in penalties.items()
@@ -191,14 +216,18 @@ class SearchBySums(Search[SumsSearchState]):
 
 
 def _gammas(board: Scoreboard) -> list[float]:
-    return sorted({candidate.values.get("gamma", 1.0) for candidate in board.candidates})
+    return sorted(
+        {candidate.values.get("gamma", 1.0) for candidate in board.candidates}
+    )
 
 
 def _retire(board: Scoreboard, batch: Batch) -> None:
     """Stop the models that have settled, or whose candidate is pruned."""
     for member in batch.members:
         optimizer = member.optimizer
-        if board.candidates[member.spec.candidate].pruned_in or optimizer.has_converged(TOLERANCE):
+        if board.candidates[member.spec.candidate].pruned_in or optimizer.has_converged(
+            TOLERANCE
+        ):
             member.is_active = False
             optimizer.moves.clear()  # They would only swell the checkpoint.
             optimizer.changes.clear()

@@ -119,7 +119,9 @@ class FoldViolators(NewRows):
         classes = self._folds.classes
         y = held_out.y.among(classes)
         predictions = Predictions.by(svm, held_out.X, y, held_out.multiplicity)
-        predictions.predicted[:] = classes.searchsorted(svm.classes)[predictions.predicted]
+        predictions.predicted[:] = classes.searchsorted(svm.classes)[
+            predictions.predicted
+        ]
         bins = plain_bins_for(svm)
         return self._score_counts.count(predictions, bins.intercept, bins.are_votes)
 

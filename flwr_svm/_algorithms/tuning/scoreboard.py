@@ -52,7 +52,9 @@ class Scoreboard:
     is_finished: bool = False
 
     @classmethod
-    def of(cls, tuning: Tuning, params: Params, statistics: DataStatistics) -> "Scoreboard":
+    def of(
+        cls, tuning: Tuning, params: Params, statistics: DataStatistics
+    ) -> "Scoreboard":
         """List the candidates for data of these statistics, or raise ValueError."""
         rarest = statistics.counts.argmin()
         if statistics.counts[rarest] < tuning.cv:
@@ -62,7 +64,9 @@ class Scoreboard:
                 "folds need one each. Use fewer folds, merge or drop the class, or "
                 "train without tuning."
             )
-        listed = [Candidate(values) for values in candidates(tuning, params, statistics)]
+        listed = [
+            Candidate(values) for values in candidates(tuning, params, statistics)
+        ]
         for candidate in listed:
             own = candidate.applied_to(params)
             task_of(own).check_trainable(own, statistics.classes, statistics.totals)

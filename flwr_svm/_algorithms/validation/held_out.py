@@ -39,12 +39,19 @@ class HeldOutModels:
     def willing_sites(self) -> list[str]:
         """The sites that have rows, and let histograms of their scores out."""
         sites = self._run.sites
-        return [site for site in sites.with_rows if site not in sites.withholding_histograms]
+        return [
+            site for site in sites.with_rows if site not in sites.withholding_histograms
+        ]
 
     def fields_for(self, site: str) -> dict[str, Any]:
         """Return the fields of an `OutOfFold` query."""
         folds = Folds(N_FOLDS, self.svm.classes)
-        return {"svm": self.svm, "known": None, "fold_coef": self._fold_coef, "folds": folds}
+        return {
+            "svm": self.svm,
+            "known": None,
+            "fold_coef": self._fold_coef,
+            "folds": folds,
+        }
 
     @cached_property
     def pooled(self) -> dict[str, Predictions]:
@@ -71,7 +78,9 @@ class HeldOutModels:
 
     def _others(self, site: str) -> DataStatistics | None:
         statistics = self._run.sites.statistics
-        others = DataStatistics.total(statistics[name] for name in statistics if name != site)
+        others = DataStatistics.total(
+            statistics[name] for name in statistics if name != site
+        )
         return others if others.classes.tolist() == self.svm.classes.tolist() else None
 
 
@@ -107,7 +116,9 @@ class HeldOutOfPool(HeldOutModels):
         sites = sorted(pool.by_site)
         ends = np.cumsum([len(pool.ids(site)) for site in sites])
         parts = np.split(np.arange(len(rows)), ends[:-1])
-        return {site: predictions[part] for site, part in zip(sites, parts, strict=True)}
+        return {
+            site: predictions[part] for site, part in zip(sites, parts, strict=True)
+        }
 
     def without(self, site: str) -> DualModel | None:
         pool = self._run.pool

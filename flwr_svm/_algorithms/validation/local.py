@@ -48,7 +48,7 @@ def cross_val_predict(rows: Rows, params: Params, classes: Array) -> Predictions
     if (folds == NO_FOLD).any() or (own_codes < 0).any():
         return None
     is_multiclass = len(classes) > 2
-    columns = own_codes if is_multiclass else [0]
+    columns = own_codes if is_multiclass else np.zeros(1, np.int64)
     predicted = np.zeros(len(rows), np.int64)
     values = np.full((len(rows), len(classes) if is_multiclass else 1), NO_VOTES)
     rng = np.random.default_rng(0)
@@ -68,7 +68,9 @@ def cross_val_predict(rows: Rows, params: Params, classes: Array) -> Predictions
     return Predictions(rows.y, predicted, values, rows.multiplicity)
 
 
-def local_scorer(svm: DualModel | PrimalModel, own: Predictions | None = None) -> Scorer:
+def local_scorer(
+    svm: DualModel | PrimalModel, own: Predictions | None = None
+) -> Scorer:
     """Score what `cross_val_predict` gives. Only the order of its bins counts."""
     task = task_of(svm.params)
     if not task.has_classes:
@@ -88,6 +90,6 @@ def stratified_folds(y: Labels, n_folds: int) -> Array:
 
 
 def _as_votes(values: Array) -> Array:
-    """Spread the one value of two classes over two columns, as `SVC`'s votes would be."""
+    """Spread the one value of two classes over two columns, like `SVC`'s votes."""
     confidence = values / (3 * (1 + np.abs(values)))
     return np.hstack([(values < 0) - confidence, (values >= 0) + confidence])

@@ -58,7 +58,11 @@ class OutOfFold(SumQuery, ABC):
             rows = rows[~np.isin(np.arange(len(rows)), self.known)]
             return Predictions.of_rows(self.svm, rows)
         predictions = Predictions.of_rows(self.svm, rows)
-        if self.folds and self.fold_coef is not None and isinstance(self.svm, PrimalModel):
+        if (
+            self.folds
+            and self.fold_coef is not None
+            and isinstance(self.svm, PrimalModel)
+        ):
             folds = data.assign_folds(self.folds)
             for fold in np.unique(folds[folds != NO_FOLD]):
                 model = replace(self.svm, coef=self.fold_coef[fold])

@@ -52,7 +52,9 @@ def validate(run: Run, held_out: HeldOutModels) -> Program[Validation]:
         if ALONE in kinds:
             scores = _scores_alone(run, held_out, sums) if sums else silent
             federated = {"federated": by_site.get(site, silent).as_dict()}
-            validation.results.setdefault(ALONE, {})[site] = scores.as_dict() | federated
+            validation.results.setdefault(ALONE, {})[site] = (
+                scores.as_dict() | federated
+            )
 
     held_out.note_absent(replies.sites)
     if run.sites.total.weights is not None:
@@ -67,7 +69,8 @@ def validate(run: Run, held_out: HeldOutModels) -> Program[Validation]:
 
 def _query(run: Run, held_out: HeldOutModels, site: str) -> FoldScores:
     kinds = run.options.validation
-    fields = held_out.fields_for(site) | {"sigmoids": run.progress.sigmoids}
+    fields = held_out.fields_for(site)
+    fields["sigmoids"] = run.progress.sigmoids
     if set(kinds) == {CV}:
         return FoldScores(**fields)
     return SiteScores(
@@ -82,7 +85,7 @@ def _query(run: Run, held_out: HeldOutModels, site: str) -> FoldScores:
 def _fold_scores(
     run: Run, held_out: HeldOutModels, scorer: Scorer, replies: Replies
 ) -> tuple[Scores, dict[str, Scores]]:
-    """Return the cross-validated scores, and each site's if the server can read them."""
+    """Return the cross-validated scores, and each site's if they can be read."""
     parts = {site: [section(sums, "cv")] for site, sums in replies.by_site.items()}
     everyone = [section(replies.totals, "cv")]
     for site in sorted(parts.keys() & held_out.pooled.keys()):
@@ -103,7 +106,9 @@ def _fold_scores(
     return scorer.evaluate(add_sums(scorer.spec, everyone), positive), by_site
 
 
-def _scores_of_others(run: Run, query: FoldScores | None, sums: dict[str, Any]) -> Scores:
+def _scores_of_others(
+    run: Run, query: FoldScores | None, sums: dict[str, Any]
+) -> Scores:
     assert isinstance(query, SiteScores)
     if query.others is None:
         return _undefined(run, NO_MODEL)
@@ -117,7 +122,9 @@ def _scores_alone(run: Run, held_out: HeldOutModels, sums: Mapping[str, Any]) ->
     if scores.n_rows:
         return scores
     if run.task.has_classes:
-        return _undefined(run, f"it has one class, or one too small for {N_FOLDS} folds")
+        return _undefined(
+            run, f"it has one class, or one too small for {N_FOLDS} folds"
+        )
     return _undefined(run, f"it has too few rows for {N_FOLDS} folds")
 
 
