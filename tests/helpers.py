@@ -13,7 +13,7 @@ from flwr.server.client_proxy import ClientProxy
 from sklearn.datasets import make_classification
 
 from flwr_svm import SitePolicy, SVMClient
-from flwr_svm._protocol.delta import unpacked
+from flwr_svm._protocol.delta import apply_deltas
 from flwr_svm._protocol.message import pack, unpack
 from flwr_svm._simulation.splits import dirichlet_split, iid_split, one_class_split
 
@@ -96,7 +96,7 @@ class Node(ClientProxy):
         """Return them whole, as the site read them."""
         requests, kept = [], {}
         for ins, _ in self.fits.values():
-            request, kept = unpacked(opened(ins.parameters), kept)
+            request, kept = apply_deltas(opened(ins.parameters), kept)
             requests.append(request)
         return requests
 

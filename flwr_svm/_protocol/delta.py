@@ -20,7 +20,7 @@ import numpy as np
 from .._utils.typing import Array
 from .message import UNSIGNED, MalformedError, Message, RefusalError, take
 
-MIN_BYTES = 2**11
+MIN_BYTES = 2**10
 MAX_BYTES = 2**32  # of all the deltas of a request, once they are applied
 _MARK = "@"
 _DIGEST_BYTES = 32
@@ -60,7 +60,7 @@ class DeltaEncoder:
             if id(array) not in self._by_id:
                 self._by_id[id(array)] = Kept(_digest(array), array)
             new = self._by_id[id(array)]
-            old = kept.get(name)
+            old = _base_for(name, new, kept)
             key = new.digest, old.digest if old else b""
             if key not in self._deltas:
                 self._deltas[key] = np.frombuffer(_delta(new, old), np.uint8)
@@ -73,19 +73,33 @@ def apply_deltas(message: Message, kept: Message) -> tuple[Message, Message]:
     """Return the whole request, and what the site should keep for the next one."""
     request: Message = {}
     keeps: Message = {}
+    bases = {
+        kept[key].tobytes(): kept[key.removesuffix(_MARK)]
+        for key in kept
+        if key.endswith(_MARK)
+    }
     room = MAX_BYTES
     for key, array in message.items():
         name = key.removesuffix(_MARK)
         if name != key:
             delta = take(message, key, UNSIGNED, None).tobytes()
-            base = Kept(kept[key].tobytes(), kept[name]) if key in kept else None
-            array = _restore(name, delta, base, room)
+            array = _restore(name, delta, bases, room)
             _check_room(array.nbytes, room)
             room -= array.nbytes
             keeps[name] = array
             keeps[key] = np.frombuffer(delta[:_DIGEST_BYTES], np.uint8)
         request[name] = array
     return request, keeps
+
+
+def _base_for(name: str, new: Kept, kept: Mapping[str, Kept]) -> Kept | None:
+    """Choose among a site's arrays. Another query may hold one in another section."""
+    word = name.rpartition(".")[2]
+    namesakes = [kept[key] for key in kept if key.rpartition(".")[2] == word]
+    for old in namesakes:
+        if old.digest == new.digest:
+            return old
+    return kept.get(name) or next(iter(namesakes), None)
 
 
 def _digest(array: Array) -> bytes:
@@ -114,14 +128,12 @@ def _delta(new: Kept, old: Kept | None) -> bytes:
     return new.digest + base + zlib.compress(stream.getbuffer(), 1)
 
 
-def _restore(name: str, delta: bytes, kept: Kept | None, room: int) -> Array:
+def _restore(name: str, delta: bytes, bases: Mapping[bytes, Array], room: int) -> Array:
     """Return the array that a delta stands for, once it has matched its digest."""
     digest = delta[:_DIGEST_BYTES]
     base_digest = delta[_DIGEST_BYTES : 2 * _DIGEST_BYTES]
-    base = None
-    if kept and kept.digest == base_digest:
-        base = kept.array
-    elif base_digest != _NO_BASE:
+    base = bases.get(base_digest)
+    if base is None and base_digest != _NO_BASE:
         raise MissingBaseError
     if base is not None and digest == base_digest:
         return base
