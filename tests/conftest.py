@@ -20,3 +20,10 @@ def _quiet_and_single_threaded():
     logging.getLogger("flwr").setLevel(logging.WARNING)
     with threadpool_limits(1):
         yield
+
+
+@pytest.fixture
+def noiseless(monkeypatch):
+    """Without its noise, "private" has one right model."""
+    sampler = "flwr_svm._privacy.mechanism._add_discrete_gaussian"
+    monkeypatch.setattr(sampler, lambda steps, _: steps)

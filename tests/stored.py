@@ -1,4 +1,4 @@
-"""The runs that wrote the format 2 checkpoints in tests/formats, and their sites."""
+"""The runs that wrote the checkpoints in tests/formats, and their sites."""
 
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey

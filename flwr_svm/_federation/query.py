@@ -56,6 +56,11 @@ class Query:
     # Whether a site that has a `dp_hook`, and so sends nothing exact, may answer.
     accepts_dp_hook: ClassVar[bool] = False
 
+    @property
+    def sends_histograms(self) -> bool:
+        """Whether the reply is close to a list of the rows' scores."""
+        return False
+
     def __init_subclass__(cls) -> None:
         assert cls.__name__ not in _REGISTRY, f"two queries are named {cls.__name__}"
         _REGISTRY[cls.__name__] = cls
@@ -84,11 +89,6 @@ class SumQuery(Query, ABC):
     def is_maskable(self) -> bool:
         """False if even the total would tell of one site."""
         return True
-
-    @property
-    def sends_histograms(self) -> bool:
-        """Whether the reply is close to a list of the rows' scores."""
-        return False
 
     @abstractmethod
     def reply_spec(self) -> Spec:

@@ -66,6 +66,7 @@ class Budget:
         columns = public_columns(privacy)
         self.column_names = list(columns.names) if columns else []
         self._is_asked = False  # whether the open step has gone out
+        self._may_be_paid = True  # whether a site may have paid for it as it now is
 
     @property
     def is_spent(self) -> bool:
@@ -82,9 +83,10 @@ class Budget:
 
     @property
     def reservation(self) -> float:
-        """What a joining site must set aside. It may have paid for the open step."""
+        """What a site that shakes hands must set aside."""
         spending = self.spending
-        return max(0.0, self._cost(spending.share_left - spending.open_share))
+        paid = spending.open_share if self._may_be_paid else 0.0
+        return max(0.0, self._cost(spending.share_left - paid))
 
     @property
     def epsilon(self) -> float:
@@ -104,6 +106,7 @@ class Budget:
     def charge(self, shares: Sequence[float]) -> Array:
         """Return the cost of each sum of the open step, which is about to go out."""
         self._is_asked = True
+        self._may_be_paid = True
         return np.array([self._cost(share) for share in shares])
 
     def settle(self, replies: Replies, n_sharing: int) -> Replies:
@@ -137,6 +140,7 @@ class Budget:
         spending = self.spending
         spending.mu_squared += self._cost(spending.open_share)
         self._is_asked = False
+        self._may_be_paid = False
         left = max(0.0, self.total - spending.mu_squared)
         spending.budget_scale = left / (self.total * spending.share_left)
 

@@ -26,11 +26,11 @@ from .exchange import Exchange, no_reply
 from .headers import RequestWriter
 from .history import Round
 from .plan import plan, plan_evaluation
-from .program import fit
+from .program import fit, rounds_by_phase
 from .replies import read_handshake
 from .reporting import build_report, round_figures
 from .roster import ChangedDataError
-from .runner import Runner, rounds_by_phase
+from .runner import Runner
 from .setup import HANDSHAKE_ROUNDS, has_enough_sites
 from .verdicts import not_converged
 

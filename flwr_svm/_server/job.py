@@ -7,13 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import numpy as np
 
 from .._algorithms.base import Method, Run
-from .._algorithms.exact.method import ExactState
-from .._algorithms.pooling.method import PoolingState
-from .._algorithms.private.method import PrivateState
-from .._algorithms.sums.method import SumsState
 from .._algorithms.tuning.base import Search
-from .._algorithms.tuning.by_exact import ExactSearchState
-from .._algorithms.tuning.by_sums import SumsSearchState
 from .._algorithms.validation import Validation
 from .._config.study import Study
 from .._model.model import Model
@@ -28,6 +22,7 @@ from .roster import Roster
 
 if TYPE_CHECKING:
     from .keyring import Keyring
+    from .program import State
 
 
 @dataclass(frozen=True)
@@ -36,16 +31,6 @@ class Schema:
 
     classes: Annotated[Array, ArrayOf(None)]
     n_features: int
-
-
-@dataclass
-class State:
-    """The top-level program's state. It is part of the checkpoint's format."""
-
-    schema: Schema | None = None
-    notes: list[str] = field(default_factory=list)  # from a set-up that is not repeated
-    tuning: SumsSearchState | ExactSearchState | None = None
-    training: ExactState | PoolingState | SumsState | PrivateState | None = None
 
 
 @dataclass(frozen=True)
@@ -67,6 +52,7 @@ class Job:
         The part that the algorithms can see.
     study : Study
     roster : Roster
+    state : State
     method : Method or None
         None if the run only scores a saved model.
     search : Search or None
@@ -88,6 +74,7 @@ class Job:
     run: Run
     study: Study
     roster: Roster
+    state: "State"
     method: Method[Any] | None = None
     search: Search[Any] | None = None
     keyring: "Keyring | None" = None
@@ -97,7 +84,6 @@ class Job:
     eval_sets: list[tuple[Any, Labels]] = field(default_factory=list)
     test_rows: dict[str, tuple[Array, Labels]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
-    state: State = field(default_factory=State)
     history: History = field(default_factory=History)
     verdict: Verdict | None = None
     validation: Validation = field(default_factory=Validation)

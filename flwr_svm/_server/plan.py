@@ -21,6 +21,7 @@ from .._tasks import TASKS, task_of
 from .._utils.validation import check_count
 from .budget import Budget
 from .job import Job
+from .program import State
 from .roster import Roster
 from .setup import check_positive
 
@@ -95,7 +96,7 @@ def _new_job(
     is_masked = bool(options.secure_aggregation)
     sizes_are_secret = is_masked or options.privacy is not None
     roster = Roster(sizes_are_secret, needs_keys=is_masked)
-    job = Job(Run(options, params, roster.sites), study, roster)
+    job = Job(Run(options, params, roster.sites), study, roster, State())
     if is_masked:
         from .keyring import Keyring  # Most runs need no cryptography.
 

@@ -1,18 +1,36 @@
-"""The top-level program of a run."""
+"""The top-level program of a run: its state, its phases, and their rounds."""
 
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from .._algorithms.base import Method, Outcome
+from .._algorithms.exact.method import ExactState
+from .._algorithms.pooling.method import PoolingState
+from .._algorithms.private.method import PrivateState
+from .._algorithms.sums.method import SumsState
 from .._algorithms.tuning.base import Search
+from .._algorithms.tuning.by_exact import ExactSearchState
+from .._algorithms.tuning.by_sums import SumsSearchState
+from .._algorithms.tuning.scoreboard import MAX_STEPS
 from .._algorithms.validation import HeldOutModels, HeldOutOfPool, calibrate, validate
 from .._federation.program import BudgetSpentError, OutOfRoundsError, Program
 from .._federation.query import Sends
-from .._federation.request import CALIBRATION, TRAINING, TUNING, VALIDATION
+from .._federation.request import CALIBRATION, SET_UP, TRAINING, TUNING, VALIDATION
 from .._svm.params import Params
 from . import verdicts
-from .job import Job, Verdict
+from .job import Job, Schema, Verdict
+from .roster import PATIENCE
 from .setup import set_up
+
+
+@dataclass
+class State:
+    """What must outlive a yield. Its fields are part of the checkpoint's format."""
+
+    schema: Schema | None = None
+    notes: list[str] = field(default_factory=list)  # for the report
+    tuning: SumsSearchState | ExactSearchState | None = None
+    training: ExactState | PoolingState | SumsState | PrivateState | None = None
 
 
 def fit(job: Job) -> Program[None]:
@@ -43,6 +61,23 @@ def fit(job: Job) -> Program[None]:
         run.phase = VALIDATION
         job.validation = yield from validate(run, held_out)
     job.notes += held_out.notes
+
+
+def rounds_by_phase(job: Job, n_steps_done: int = 0) -> dict[str, int]:
+    """Return the most rounds that each phase of `fit` may take."""
+    if job.method is None:
+        return {}
+    options = job.run.options
+    # A lone step waits for late sites; under masks it may have to begin again.
+    one_step = 2 * PATIENCE if job.keyring else PATIENCE
+    tries = 1 if job.method.sends is Sends.ROWS else PATIENCE
+    return {
+        SET_UP: one_step if job.sums_statistics else 0,
+        TUNING: MAX_STEPS if job.search else 0,
+        TRAINING: tries * ((options.max_rounds or 0) - n_steps_done),
+        CALIBRATION: one_step if job.calibrates else 0,
+        VALIDATION: one_step if options.validation else 0,
+    }
 
 
 def _tune(job: Job, search: Search[Any]) -> Program[Params]:

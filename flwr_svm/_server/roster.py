@@ -145,6 +145,11 @@ class Roster:
         for node, reason in failures.items():
             if self.nodes.get(self.name_of(node), node) == node:
                 self._failures.setdefault(node, []).append(reason)
+        # Why a site's new node failed says more than the silence of its old one.
+        for node, reason in failures.items():
+            earlier = self.nodes.get(self.name_of(node), node)
+            if earlier in failures and not reason.startswith(NO_REPLY):
+                self._failures[earlier][-1] = reason
         for node in set(heard) - set(failures):
             self._failures.pop(node, None)
 

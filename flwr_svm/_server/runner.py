@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from functools import partial
 
-from .._algorithms.tuning.scoreboard import MAX_STEPS
 from .._federation.program import (
     BudgetSpentError,
     OutOfRoundsError,
@@ -11,28 +10,10 @@ from .._federation.program import (
     Question,
     Step,
 )
-from .._federation.query import Sends
-from .._federation.request import CALIBRATION, SET_UP, TRAINING, TUNING, VALIDATION
+from .._federation.request import TRAINING, TUNING
 from .job import Job
-from .roster import PATIENCE
+from .program import rounds_by_phase
 from .step import OpenStep
-
-
-def rounds_by_phase(job: Job, n_steps_done: int = 0) -> dict[str, int]:
-    """Return the most rounds of each phase that the run has, handshakes aside."""
-    if job.method is None:
-        return {}
-    options = job.run.options
-    # A lone step waits for late sites; under masks it may have to begin again.
-    one_step = 2 * PATIENCE if job.keyring else PATIENCE
-    tries = 1 if job.method.sends is Sends.ROWS else PATIENCE
-    return {
-        SET_UP: one_step if job.sums_statistics else 0,
-        TUNING: MAX_STEPS if job.search else 0,
-        TRAINING: tries * ((options.max_rounds or 0) - n_steps_done),
-        CALIBRATION: one_step if job.calibrates else 0,
-        VALIDATION: one_step if options.validation else 0,
-    }
 
 
 class Runner:

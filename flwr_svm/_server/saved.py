@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from .._algorithms.pool import Pool
 from .budget import Spending
 from .history import History
-from .job import State
+from .program import State
 from .roster import SavedRoster
 
 

@@ -44,8 +44,9 @@ from .._svm.rows import Rows
 from .._utils.labels import LONG_LABEL
 from .budget import Spending
 from .history import History, Round, Steps
-from .job import Job, Schema, State
+from .job import Job, Schema
 from .notes import LOST_STEP
+from .program import State
 from .roster import Roster, SavedRoster
 from .saved import SavedRun
 

@@ -183,7 +183,7 @@ class Gate:
         self, header: Header, query: RowQuery, tables: SiteTables
     ) -> Outgoing:
         """Copy the rows that a query chooses, and let them out."""
-        self.permit(Sends.ROWS, header.purpose, query.accepts_dp_hook)
+        self._permit_query(Sends.ROWS, header, query)
         dataset = tables.all_rows
         data = self._local_data(header, tables, dataset, Sends.ROWS)
         selection = query.select(data)
@@ -208,12 +208,7 @@ class Gate:
         self, header: Header, query: SumQuery, tables: SiteTables
     ) -> Outgoing:
         """Let out exact sums: counted against any cap, and masked if need be."""
-        self.permit(query.sends, header.purpose, query.accepts_dp_hook)
-        if query.sends_histograms and not allows_histograms(self._policy):
-            raise RefusalError(
-                f"{header.purpose} sends histograms of its rows' scores, which its cap "
-                "cannot count; it must set allow_sums (allow-sums=true in node config)"
-            )
+        self._permit_query(query.sends, header, query)
         self._check_listed(tables, query.group)
         dataset = self._dataset_for(query, tables)
         data = self._local_data(header, tables, dataset, query.sends)
@@ -232,9 +227,17 @@ class Gate:
         query is answered on no rows first, and whatever can go wrong does so there:
         work on the rows that ended in a refusal would let the server time it for free.
         """
-        self.permit(Sends.NOISY_SUMS, header.purpose, query.accepts_dp_hook)
+        self._permit_query(Sends.NOISY_SUMS, header, query)
         with np.errstate(all="ignore"):  # Even a warning would depend on a row.
             return self._release_noisy(header, query, tables, request)
+
+    def _permit_query(self, sends: Sends, header: Header, query: Query) -> None:
+        self.permit(sends, header.purpose, query.accepts_dp_hook)
+        if query.sends_histograms and not allows_histograms(self._policy):
+            raise RefusalError(
+                f"{header.purpose} sends histograms of its rows' scores, which its cap "
+                "cannot count; it must set allow_sums (allow-sums=true in node config)"
+            )
 
     def _release_noisy(
         self, header: Header, query: NoisySumQuery, tables: SiteTables, request: Message

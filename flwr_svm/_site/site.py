@@ -123,6 +123,8 @@ class Site:
         if isinstance(query, Invitation):
             return self._shake_hands(header, query)
         if isinstance(query, FinalModel):
+            if query.svm.params.task != header.task:
+                raise MalformedError("its model is not one of the run's task")
             self._keep(header, query)
             if not isinstance(query, SumQuery):
                 return Outgoing({})

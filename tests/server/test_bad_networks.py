@@ -11,7 +11,6 @@ from sklearn.svm import SVC, NuSVC
 import flwr_svm
 from flwr_svm import Privacy, SitePolicy
 from flwr_svm._flower.records import from_content, to_content
-from flwr_svm._privacy import mechanism
 from flwr_svm._protocol.message import pack, unpack
 from flwr_svm.serverapp import FedSVM
 
@@ -22,12 +21,6 @@ PRIVATE = {
     "privacy": Privacy(50.0, 1e-5, (-6, 6), [0, 1, 2]),
 }
 BUDGET = SitePolicy(max_epsilon=50, delta=1e-5, ledger=":memory:")
-
-
-@pytest.fixture
-def noiseless(monkeypatch):
-    """Without its noise, "private" has one right model."""
-    monkeypatch.setattr(mechanism, "_add_discrete_gaussian", lambda steps, _: steps)
 
 
 class BadNetwork:
@@ -115,7 +108,7 @@ FAULTS = {
     "text labels": ("classes", lambda classes: classes.astype(str)),
     "huge moments": ("mean", lambda mean: mean + 1e300),
     "huge rows": ("rows", lambda rows: rows * 1e200),
-    "a short gradient": ("pull", lambda sums: sums[1:]),
+    "a short gradient": ("residuals", lambda sums: sums[1:]),
 }
 
 

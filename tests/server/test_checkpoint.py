@@ -152,7 +152,8 @@ def test_a_failed_write_leaves_the_last_checkpoint(path, monkeypatch):
     monkeypatch.setattr(np, "savez", fill_disk)
     with pytest.raises(OSError, match="No space"):
         run(FedSVM(checkpoint=path), nodes_of(X, Y))
-    assert [(it, it.read_bytes()) for it in path.parent.iterdir()] == [(path, saved)]
+    assert list(path.parent.iterdir()) == [path]
+    assert path.read_bytes() == saved
 
 
 # Each stored file is of a run with these settings, stopped after that many rounds.
@@ -239,10 +240,11 @@ def test_format_2_holds_sparse_rows():
     )
 
 
+@pytest.mark.parametrize("version", [2, 3])
 @pytest.mark.parametrize("name", RUNS)
-def test_format_2_resumes_from_the_middle_of_a_run(name, path, tmp_path):
+def test_a_stored_run_resumes_from_its_middle(name, version, path, tmp_path):
     options, nodes = set_up(name, tmp_path)
-    shutil.copy(FORMATS / f"checkpoint-2-{name}.npz", path)
+    shutil.copy(FORMATS / f"checkpoint-{version}-{name}.npz", path)
     strategy = FedSVM(checkpoint=path, **options)
     assert strategy.report_.rounds == RUNS[name][1]
     run(strategy, nodes)
@@ -273,3 +275,31 @@ def test_a_stored_ledger_pays_for_the_rest_of_its_run(name, ledger, path, tmp_pa
     assert strategy.report_.epsilon == pytest.approx(50)
     spent = Ledger(str(tmp_path / "s0.sqlite"), {}).spent()
     assert epsilon_of(spent, 1e-5) == pytest.approx(50)
+
+
+def test_format_3_holds_a_model():
+    model = load_model(FORMATS / "model-3.npz")
+    assert_same_model(model, clone(LINEAR).fit(GRID, SIDE), GRID)
+
+
+def test_an_upgraded_run_by_sums_ends_as_an_unbroken_one(path):
+    options = {"method": "sums", "probability": True, "n_landmarks": 8}
+    shutil.copy(FORMATS / "checkpoint-2-sums.npz", path)
+    resumed = FedSVM(checkpoint=path, **options)
+    unbroken = FedSVM(**options)
+    run(resumed, stored_sites())
+    run(unbroken, stored_sites())
+    np.testing.assert_allclose(
+        resumed.model_.predict_proba(GRID),
+        unbroken.model_.predict_proba(GRID),
+        atol=1e-6,
+    )
+
+
+def test_a_site_that_refuses_a_resumed_run_is_named_with_its_reason(path):
+    nodes = nodes_of(X, Y)
+    run(FedSVM(checkpoint=path), nodes, 3)
+    nodes[1].options = {"policy": SitePolicy(allow_sums=True)}
+    resumed = FedSVM(checkpoint=path, rejoin_timeout=0, max_rounds=3)
+    with pytest.warns(ConvergenceWarning, match="'s1' failed: .*allow_raw_rows"):
+        run(resumed, restarted(nodes))

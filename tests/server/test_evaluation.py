@@ -22,6 +22,7 @@ from flwr_svm import (
     Privacy,
     Report,
     SitePolicy,
+    Tuning,
     load_model,
 )
 
@@ -233,13 +234,12 @@ def test_private_probabilities_come_out_of_the_same_epsilon(n_classes):
     assert metrics.log_loss(truth, clf.predict_proba(T)) < 0.85 * np.log(n_classes)
 
 
-@pytest.mark.filterwarnings("ignore::FutureWarning")
 def test_probabilities_are_absent_unless_asked_for_and_are_saved(tmp_path):
     X, y, T, _ = split(3, 200)
     plain = FederatedSVC(random_state=0).fit(X, y)
     assert not hasattr(plain, "predict_proba")
     assert not hasattr(plain.model_, "predict_log_proba")
-    clf = FederatedSVC(SVC(probability=True), random_state=0).fit(X, y)
+    clf = FederatedSVC(probability=True, random_state=0).fit(X, y)
     clf.model_.save(tmp_path / "model.npz")
     np.testing.assert_array_equal(
         load_model(tmp_path / "model.npz").predict_proba(T), clf.predict_proba(T)
@@ -367,3 +367,12 @@ def test_a_lost_reply_is_asked_for_again():
 def test_what_cannot_be_had_is_refused_before_training(options, message):
     with pytest.raises(ValueError, match=message):
         FederatedSVC(**options).fit(*blobs())
+
+
+@pytest.mark.parametrize("search", ["sums", "exact"])
+def test_a_search_by_area_gets_no_histograms_past_a_cap(search):
+    policy = SitePolicy(allow_raw_rows=True, max_row_share=0.9)
+    nodes = nodes_of(*blobs(), policy=policy)
+    tune = Tuning({"C": [1, 10]}, method=search, scoring="roc_auc")
+    with pytest.raises(ValueError, match="histograms of its rows' scores"):
+        run(FedSVM(tune=tune), nodes)

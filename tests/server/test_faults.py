@@ -91,7 +91,7 @@ def test_bytes_that_are_no_message(tensors):
 
     strategy = FedSVM()
     run(strategy, [*nodes_of(*blobs()), Garbled(*blobs(), "garbled")])
-    assert "not a whole flwr-svm/1 message" in strategy.report_.failed_sites["garbled"]
+    assert "not a whole flwr-svm message" in strategy.report_.failed_sites["garbled"]
 
 
 def test_an_oversized_reply_is_refused(monkeypatch):

@@ -11,7 +11,7 @@ from ..._federation.query import SumQuery
 from ..._metrics.base import Predictions
 from ..._metrics.classification import AREAS
 from ..._protocol.codec import INLINE, ArrayOf, Floats, Ints
-from ..._protocol.message import Message, compose, nest
+from ..._protocol.message import MalformedError, Message, compose, nest
 from ..._protocol.spec import Counts, Keyed, Reals, Spec, nested
 from ..._svm.kernels import blocks
 from ..._svm.losses import Loss
@@ -97,6 +97,10 @@ class LossGradient(SumQuery):
 
     objective: Annotated[Objective, INLINE]
     trials: list[Trials]
+
+    def __post_init__(self) -> None:
+        if sum(bool(trials.feature_map.n_directions) for trials in self.trials) > 1:
+            raise MalformedError("it asks for more than one projection")
 
     @property
     def is_maskable(self) -> bool:

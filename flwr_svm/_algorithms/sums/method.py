@@ -191,7 +191,9 @@ class Sums(Method[SumsState]):
 
 
 def _class_weights(params: Params, scaled: DataStatistics) -> Array:
-    return (params.C or 1) * params.class_weights(scaled.classes, scaled.counts)
+    """Return each class's C. With a standardised target, that is in its deviations."""
+    C = params.resolved(*scaled.shape).C or 1
+    return C * params.class_weights(scaled.classes, scaled.counts)
 
 
 def _notes(run: Run, state: SumsState, batch: Batch) -> list[str]:

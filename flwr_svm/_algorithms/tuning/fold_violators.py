@@ -9,7 +9,7 @@ import numpy as np
 from ..._federation.local import NO_FOLD, LocalData
 from ..._federation.query import Folds, Selection
 from ..._metrics.base import Predictions
-from ..._metrics.classification import plain_bins_for
+from ..._metrics.classification import AREAS, plain_bins_for
 from ..._protocol.codec import Naturals
 from ..._protocol.message import MalformedError, compose
 from ..._protocol.spec import Counts, Reals, Spec
@@ -60,6 +60,10 @@ class FoldViolators(NewRows):
     @cached_property
     def _score_counts(self) -> ScoreCounts:
         return ScoreCounts.of(self.scoring, self.params, len(self._folds.classes))
+
+    @property
+    def sends_histograms(self) -> bool:
+        return self.scoring in AREAS
 
     def max_rows(self, n_ids: int) -> int:
         return self.room
