@@ -68,7 +68,7 @@ class Job:
     test_rows : dict of str to tuple
         The same as features and labels, by a name for messages.
     notes : list of str
-        For the report.
+        For the report. Unlike those of `state`, a resumed run finds them again.
     """
 
     run: Run
