@@ -13,6 +13,7 @@ from flwr.server.client_proxy import ClientProxy
 from sklearn.datasets import make_classification
 
 from flwr_svm import SitePolicy, SVMClient
+from flwr_svm._federation.request import decode_request
 from flwr_svm._protocol.delta import apply_deltas
 from flwr_svm._protocol.message import pack, unpack
 from flwr_svm._simulation.splits import dirichlet_split, iid_split, one_class_split
@@ -152,3 +153,13 @@ def run(strategy, nodes, num_rounds=None, manager=None):
 
 def together(nodes):
     return np.vstack([n.X for n in nodes]), np.concatenate([n.y for n in nodes])
+
+
+def decoded_requests(node):
+    """Return the header and query of each request to a node, to fit or to evaluate."""
+    exchanges = [*node.fits.items(), *node.evaluations.items()]
+    decoded, kept = [], {}
+    for _, (ins, _) in sorted(exchanges, key=lambda exchange: exchange[0]):
+        request, kept = apply_deltas(opened(ins.parameters), kept)
+        decoded.append(decode_request(request))
+    return decoded

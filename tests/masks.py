@@ -20,12 +20,16 @@ def write_key(path, key=None, encryption=None):
 
 def write_study(path, **content):
     """JSON's lists and strings are TOML's too."""
-    tables = {key: it for key, it in content.items() if isinstance(it, dict)}
-    lines = [f"{k} = {json.dumps(it)}" for k, it in content.items() if k not in tables]
+    tables = {key: value for key, value in content.items() if isinstance(value, dict)}
+    lines = _assignments({key: content[key] for key in content if key not in tables})
     for name, table in tables.items():
-        lines += [f"[{name}]", *(f"{k} = {json.dumps(it)}" for k, it in table.items())]
+        lines += [f"[{name}]", *_assignments(table)]
     path.write_text("\n".join(lines))
     return path
+
+
+def _assignments(table):
+    return [f"{key} = {json.dumps(value)}" for key, value in table.items()]
 
 
 class Consortium:

@@ -19,18 +19,33 @@ from sklearn.svm import SVC
 from tables import patients
 
 from flwr_svm import FederatedSVC, FedSVM, Privacy, SitePolicy, SVMClient, load_model
-from flwr_svm._methods.private.server import MIN_LEADING
-from flwr_svm._methods.private.site import answer
-from flwr_svm._model.model import model_to_message
+from flwr_svm._algorithms.evaluation import FinalScores
+from flwr_svm._algorithms.private.method import MIN_GRAM_SIZE
+from flwr_svm._algorithms.private.queries import (
+    NoisyCentre,
+    NoisyGradient,
+    NoisyGram,
+    NoisyHistograms,
+    NoisySpread,
+    Projection,
+)
+from flwr_svm._federation.request import (
+    SCORES,
+    TRAINING,
+    Header,
+    decode_request,
+    encode_request,
+)
 from flwr_svm._preprocessing.cells import as_numbers_by_cell
 from flwr_svm._preprocessing.preprocessor import Feature, Preprocessor
 from flwr_svm._preprocessing.table import Table
 from flwr_svm._privacy import mechanism
 from flwr_svm._privacy.accounting import affordable_cost, epsilon_of
-from flwr_svm._protocol.message import compose, pack, unpack
-from flwr_svm._site import unchecked
+from flwr_svm._protocol.message import compose, pack
+from flwr_svm._site import per_record
+from flwr_svm._site.per_record import PerRecordData
 from flwr_svm._site.site import Site
-from flwr_svm._site.unchecked import UncheckedData
+from flwr_svm._svm.primal import Scaling
 from flwr_svm._svm.rows import single_rows
 from flwr_svm._utils.labels import Labels
 
@@ -79,10 +94,27 @@ def test_runs_compose(n_runs, total):
     )
 
 
-@settings(max_examples=300)
+def noisy_query(kind, arrays, gram_size):
+    """Return a query about three classes, from as many of the arrays as it takes."""
+    common = np.arange(3), Scaling(*arrays["scaling"])
+    projection = Projection(
+        arrays["landmarks"], float(arrays["gamma"]), arrays["basis"]
+    )
+    if kind is NoisyGram:
+        return kind(*common, projection, arrays["class_weights"], gram_size)
+    if kind is NoisyGradient:
+        return kind(*common, projection, arrays["class_weights"], arrays["W"])
+    if kind is NoisyHistograms:
+        return kind(*common, replace(projection, basis=projection.basis[:, :3]))
+    return kind(*common)
+
+
+@settings(max_examples=375)
 @given(
     seed=st.integers(0, 10**6),
-    stage=st.sampled_from(["centre", "spread", "gram", "pull"]),
+    kind=st.sampled_from(
+        [NoisyCentre, NoisySpread, NoisyGram, NoisyGradient, NoisyHistograms]
+    ),
     row=st.lists(st.floats(), min_size=3, max_size=3),
     n_landmarks=st.sampled_from([0, 9]),
     wild=st.dictionaries(
@@ -94,40 +126,39 @@ def test_runs_compose(n_runs, total):
     cancels=st.booleans(),
 )
 def test_one_row_moves_no_sum_beyond_its_sensitivity(
-    seed, stage, row, n_landmarks, wild, cancels
+    seed, kind, row, n_landmarks, wild, cancels
 ):
     rng = np.random.default_rng(seed)
-    request = compose(
-        stage=stage,
-        classes=[0, 1, 2],
-        costs=[1.0] * (1 + (stage == "centre")),
+    arrays = compose(
         scaling=[[0.0] * 3, [1.0] * 3, [-1e300] * 3, [1e300] * 3],
         landmarks=rng.normal(size=(n_landmarks, 3)),
         gamma=0.3,
         basis=rng.normal(size=((n_landmarks or 3) + 1, 5)),
         W=rng.normal(size=(5, 3)),
         class_weights=[1.0] * 3,
-        n_leading=1 + seed % 7,
     )
     for name, value in wild.items():
-        request[name] = np.where(
-            rng.random(request[name].shape) < 0.6, value, request[name]
+        arrays[name] = np.where(
+            rng.random(arrays[name].shape) < 0.6, value, arrays[name]
         )
-    if cancels:  # Equal terms with opposite weights leave nothing but rounding error.
-        request["landmarks"][:] = request["landmarks"][:1]
-        request["basis"][-1] = request["basis"][0] = 0
-        request["basis"][0] = np.nan_to_num(
-            -request["basis"].clip(-1e9, 1e9).sum(axis=0)
-        )
+    if (
+        cancels
+    ):  # Equal features with opposite weights leave nothing but rounding error.
+        arrays["landmarks"][:] = arrays["landmarks"][:1]
+        arrays["basis"][-1] = arrays["basis"][0] = 0
+        arrays["basis"][0] = np.nan_to_num(-arrays["basis"].clip(-1e9, 1e9).sum(axis=0))
+    query = noisy_query(kind, arrays, gram_size=1 + seed % 5)
     X, y, place = rng.normal(size=(37, 3)), rng.integers(3, size=37), rng.integers(37)
-    before = answer(single_rows(X, Labels(y, np.arange(3))), request)
+    fewer = single_rows(X, Labels(y, np.arange(3)))
     more = single_rows(
         np.insert(X, place, row, axis=0),
         Labels(np.insert(y, place, seed % 3), np.arange(3)),
     )
-    after = answer(more, request)
-    for name, sensitivity in zip(after.sums, after.sensitivities, strict=True):
-        moved = np.linalg.norm(after.sums[name] - before.sums[name])
+    with np.errstate(all="ignore"):  # as at the gate
+        before, after = query.compute(fewer), query.compute(more)
+    assert after.keys() == query.sensitivities().keys()
+    for name, sensitivity in query.sensitivities().items():
+        moved = np.linalg.norm(after[name] - before[name])
         assert moved <= sensitivity * (1 + 1e-6)
 
 
@@ -145,13 +176,11 @@ def test_an_audit_stays_within_epsilon_and_catches_weak_noise(
 ):
     """A server spends the whole budget on telling whether one row is there."""
     seeded_sampler(monkeypatch, factor)
-    request = compose(
-        method="private",
-        purpose="training",
-        stage="spread",
-        classes=[0, 1],
-        costs=[affordable_cost(1, 1e-5)],
-        scaling=[[0.0], [1.0], [-1.0], [1.0]],
+    request = encode_request(
+        Header("private", TRAINING, costs=np.array([affordable_cost(1, 1e-5)])),
+        NoisySpread(
+            np.array([0, 1]), Scaling(*np.array([[0.0], [1.0], [-1.0], [1.0]]))
+        ),
     )
     n_trials, hits = 400, []
     for X in (np.ones((1, 1)), np.ones((2, 1))):
@@ -197,7 +226,7 @@ def test_all_but_the_noised_sums_is_the_same_for_any_data(caplog):
 def test_no_cell_changes_how_the_others_are_read(cell):
     X = np.empty((5, 1), object)
     X[:, 0] = [cell, 1, "1.000", "2,5", np.inf]
-    [rows] = UncheckedData(X, [0] * 5, "a").chunks(None, np.array([0, 1]), 1)
+    [rows] = PerRecordData(X, [0] * 5, "a").chunks(None, np.array([0, 1]), 1)
     np.testing.assert_array_equal(rows.X[1:, 0], [1, 1, 2.5, np.nan])
 
 
@@ -221,23 +250,25 @@ def test_stored_numbers_and_text_that_looks_the_same_are_read_apart():
     ],
 )
 def test_no_preprocessor_makes_a_reply_depend_on_a_row(features, width):
-    request = compose(
-        method="private",
-        purpose="training",
-        stage="centre",
-        classes=["rare"],
-        costs=[1e-6, 1e-6],
-        scaling=np.ones((4, width)),
-        preprocessor=Preprocessor(features, True).to_json(),
+    header = Header(
+        "private",
+        TRAINING,
+        preprocessor=Preprocessor(features, True),
+        costs=np.full(2, 1e-6),
+    )
+    request = encode_request(
+        header, NoisyCentre(np.array(["rare"]), Scaling(*np.ones((4, width))))
     )
     outlines = []
     for last in ("well", "rare"):
         client = SVMClient(
             np.ones((2, 1)), ["well", last], "a", state=RecordDict(), policy=POLICY
         )
-        reply = unpack(client.fit(pack(request), {})[0])
+        reply = ask(client, request)
         outlines.append({name: array.shape for name, array in reply.items()})
     assert outlines[0] == outlines[1]
+    if features == (Feature("x0"),):
+        assert ("counts" in outlines[0]) == (width == 1)
 
 
 def test_chunks_add_up_to_the_same_sums(monkeypatch):
@@ -245,7 +276,7 @@ def test_chunks_add_up_to_the_same_sums(monkeypatch):
     values = []
     for cells in (10**6, 50):
         seeded_sampler(monkeypatch)
-        monkeypatch.setattr(unchecked, "CHUNK_CELLS", cells)
+        monkeypatch.setattr(per_record, "CHUNK_CELLS", cells)
         clf = FederatedSVC(
             LINEAR, method="private", privacy=FACTS, n_sites=1, random_state=0
         )
@@ -270,9 +301,9 @@ def test_columns_and_boolean_labels_keep_their_meaning(bounds, monkeypatch):
 def test_a_private_site_refuses_all_else():
     X, y = blobs()
     client = SVMClient(X, y, "a", state=RecordDict(), eval_set=(X, y), policy=POLICY)
-    reply = ask(
-        client, model_to_message(FederatedSVC().fit(X, y).model_), purpose="scores"
-    )
+    svm = FederatedSVC().fit(X, y).model_._svm
+    scores = FinalScores(svm, sigmoids=None, facts={}, positive="", is_dense=False)
+    reply = ask(client, encode_request(Header("private", SCORES), scores))
     assert "allow_sums" in str(reply["refusal"])
     with pytest.raises(ValueError, match="allow_raw_rows"):
         run(FedSVM(), nodes_of(X, y, policy=POLICY))
@@ -306,8 +337,9 @@ def test_the_gram_matrix_keeps_its_size_when_a_site_is_lost_before_it():
     nodes[2].tamper = fails_in(range(4, 99))
     privacy = Privacy(8.0, 1e-5, (-6, 6), [0, 1])
     run(strategy := FedSVM(method="private", privacy=privacy, max_rounds=6), nodes)
-    request = next(it for it in nodes[0].requests() if it.get("stage") == "gram")
-    assert MIN_LEADING < request["n_leading"] < request["basis"].shape[1]
+    queries = [decode_request(request)[1] for request in nodes[0].requests()]
+    gram = next(query for query in queries if isinstance(query, NoisyGram))
+    assert MIN_GRAM_SIZE < gram.size < gram.projection.basis.shape[1]
     assert strategy.model_.score(X, y) > SVC().fit(X, y).score(X, y) - 0.05
 
 

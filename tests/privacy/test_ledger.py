@@ -11,17 +11,26 @@ from pathlib import Path
 import helpers
 import numpy as np
 import pytest
-from flwr_svm._methods.private import site
 from helpers import FORMATS, Node, blobs, run
 from sklearn.svm import SVC
 
 from flwr_svm import FedSVM, Privacy, SitePolicy, SVMClient
+from flwr_svm._algorithms.private.queries import NoisySpread
+from flwr_svm._federation.handshake import Invitation
+from flwr_svm._federation.request import (
+    SET_UP,
+    TRAINING,
+    Header,
+    encode_request,
+)
 from flwr_svm._privacy.accounting import affordable_cost
 from flwr_svm._privacy.ledger import Ledger
-from flwr_svm._protocol.message import RefusalError, compose, pack, unpack
+from flwr_svm._protocol.message import RefusalError, compose
+from flwr_svm._svm.primal import Scaling
 
 X, y = blobs(50)
 BUDGET = affordable_cost(1, 1e-5)
+SCALING = np.outer([0, 1, -1, 1], np.ones(4))
 
 
 @pytest.fixture
@@ -31,17 +40,12 @@ def path(tmp_path):
 
 def ask(path, nonce, share=0.3):
     """Put one request to a client that is built anew and has no state."""
-    request = compose(
-        method="private",
-        purpose="training",
-        run=nonce,
-        stage="spread",
-        classes=[0, 1],
-        costs=[share * BUDGET],
-        scaling=np.outer([0, 1, -1, 1], np.ones(4)),
+    header = Header(
+        "private", TRAINING, run=str(nonce), costs=np.array([share * BUDGET])
     )
+    request = encode_request(header, NoisySpread(np.array([0, 1]), Scaling(*SCALING)))
     policy = SitePolicy(max_epsilon=1, delta=1e-5, ledger=path)
-    return unpack(SVMClient(X, y, "a", policy=policy).fit(pack(request), {})[0])
+    return helpers.ask(SVMClient(X, y, "a", policy=policy), request)
 
 
 def train(path, epsilon=1, delta=1e-5):
@@ -89,15 +93,10 @@ def test_a_run_that_has_begun_keeps_its_budget_from_another(path, monkeypatch):
 
 def test_an_abandoned_reservation_lapses(path, monkeypatch):
     policy = SitePolicy(max_epsilon=1, delta=1e-5, ledger=path)
-    setup = {
-        "method": "private",
-        "purpose": "set-up",
-        "cost": 0.9 * BUDGET,
-        "names": np.empty(0, str),
-    }
-    assert "refusal" not in helpers.ask(
-        SVMClient(X, y, "a", policy=policy), setup, run="old"
+    invitation = encode_request(
+        Header("private", SET_UP, run="old"), Invitation(cost=0.9 * BUDGET)
     )
+    assert "refusal" not in helpers.ask(SVMClient(X, y, "a", policy=policy), invitation)
     assert "reserved" in str(ask(path, "new")["refusal"])
     monkeypatch.setattr(time, "time", lambda now=time.time(): now + 601)  # noqa: B008
     assert "spread" in ask(path, "new")
@@ -106,15 +105,17 @@ def test_an_abandoned_reservation_lapses(path, monkeypatch):
 @pytest.mark.parametrize("share", [1.01, 1e-30, 0.3])
 def test_no_row_is_touched_for_a_refusal_or_a_repeat(path, share, monkeypatch):
     ask(path, "a")
-    sizes, blocks = [], site._blocks
+    sizes, compute = [], NoisySpread.compute
 
-    def spy(X, *others):
-        sizes.append(len(X))
-        return blocks(X, *others)
+    def spy(query, rows):
+        sizes.append(len(rows))
+        return compute(query, rows)
 
-    monkeypatch.setattr(site, "_blocks", spy)
+    monkeypatch.setattr(NoisySpread, "compute", spy)
     ask(path, "a", share)
     assert sizes == [0]
+    ask(path, "b")
+    assert sizes == [0, 0, len(X)]
 
 
 def test_a_ledger_needs_no_hard_link_nor_uri_and_syncs_its_folder(
@@ -131,7 +132,7 @@ def test_a_ledger_needs_no_hard_link_nor_uri_and_syncs_its_folder(
     monkeypatch.setattr(sqlite3, "connect", spy)
     monkeypatch.setattr(os, "link", None)
     assert "spread" in ask(tmp_path / "a?b#c %41.ledger", "a")
-    assert [it.name for it in tmp_path.iterdir()] == ["a?b#c %41.ledger"]
+    assert [file.name for file in tmp_path.iterdir()] == ["a?b#c %41.ledger"]
     assert "PRAGMA synchronous = EXTRA" in statements
 
 
@@ -147,9 +148,21 @@ def test_a_repeat_gets_the_same_bytes_even_when_all_is_spent(path):
     assert [ask(path, nonce)["spread"].tobytes() for nonce in "abc"] == first
 
 
-@pytest.mark.parametrize("share", [0, -1, np.nan, np.inf, 1e-30, 1.01])
-def test_no_cost_slips_through(path, share):
-    assert list(ask(path, "a", share)) == ["refusal"]
+@pytest.mark.parametrize(
+    ("share", "reason"),
+    [
+        (0, "cost"),
+        (-1, "cost"),
+        (np.nan, "'costs' holds NaN"),
+        (np.inf, "'costs' holds NaN or infinity"),
+        (1e-30, "cost"),
+        (1.01, "max_epsilon"),
+    ],
+)
+def test_no_cost_slips_through(path, share, reason):
+    reply = ask(path, "a", share)
+    assert list(reply) == ["refusal"]
+    assert reason in str(reply["refusal"])
 
 
 def test_runs_at_once_cannot_overspend(path):
@@ -188,7 +201,9 @@ def test_a_damaged_ledger_stops_the_site(path, damage):
 
 
 def test_nothing_is_sent_that_cannot_be_recorded(tmp_path):
-    assert list(ask(tmp_path / "no such folder" / "ledger", "a")) == ["refusal"]
+    reply = ask(tmp_path / "no such folder" / "ledger", "a")
+    assert list(reply) == ["refusal"]
+    assert "its privacy ledger" in str(reply["refusal"])
     with pytest.raises(RefusalError):
         Ledger(str(tmp_path), {}).spent()
 
@@ -217,8 +232,19 @@ def format_of(path):
 def test_format_1_still_opens(path):
     shutil.copy(FORMATS / "ledger-1.sqlite", path)
     assert Ledger(str(path), {}).spent() == pytest.approx(0.9 * BUDGET)
-    assert "spread" in ask(path, "a")
-    assert "refusal" in ask(path, "d")
+    # A request that the file holds, in the arrays of the version that wrote it.
+    recorded = compose(
+        method="private",
+        run="a",
+        stage="spread",
+        classes=[0, 1],
+        costs=[0.3 * BUDGET],
+        scaling=SCALING,
+    )
+    assert "spread" in Ledger(str(path), {}).release(
+        "a", recorded, 0.3 * BUDGET, dict, False
+    )
+    assert "max_epsilon" in str(ask(path, "d")["refusal"])
     assert format_of(path) == 1  # No release was added.
 
 

@@ -2,37 +2,38 @@
 
 from dataclasses import replace
 from fractions import Fraction
+from itertools import starmap
 
 import numpy as np
 import pytest
 from grid import grid_of
-from helpers import ask, blobs, opened, run
+from helpers import ask, blobs, decoded_requests, run
 from hypothesis import given
 from hypothesis import strategies as st
 from masks import Consortium
 from sklearn.svm import SVC
 
 from flwr_svm import FederatedSVC, FedSVM, Privacy, serverapp
+from flwr_svm._algorithms.private.queries import NoisyGradient
+from flwr_svm._algorithms.sums.class_sums import ClassMoments, KernelSums
+from flwr_svm._federation.handshake import Invitation
+from flwr_svm._federation.request import (
+    encode_request,
+)
 from flwr_svm._flower.records import from_content
 from flwr_svm._privacy.ledger import Ledger
-from flwr_svm._protocol.message import nest, section, unpack
-from flwr_svm._protocol.spec import (
-    Counts,
-    Fractions,
-    Noisy,
-    Reals,
-    layout_from_json,
-    layout_to_json,
-)
+from flwr_svm._protocol.message import unpack
+from flwr_svm._protocol.spec import Counts, Fractions, Reals
 from flwr_svm._secagg.fixed_point import Integers, WrongTotalError
-from flwr_svm._secagg.keys import KeyList
 from flwr_svm._server.aggregator import MaskedAggregator
-from flwr_svm._site import gate
+from flwr_svm._site import site
+from flwr_svm._svm.primal import Scaling
 
 X, Y = blobs(240)
+CLASSES = np.array([0, 1])
 
 
-class Begun:
+class RunInProgress:
     """Four sites in the middle of a run, and the request that they last answered."""
 
     def __init__(self, folder, is_private=False, n_rounds=3, **options):
@@ -48,32 +49,45 @@ class Begun:
             self.nodes,
             n_rounds,
         )
-        self.request = self.nodes[0].requests()[-1]
-        self.keys = KeyList.from_message(section(self.request, "masks"))
+        self.header, self.query = decoded_requests(self.nodes[0])[-1]
+        self.keys = self.header.masks
 
-    def ask(self, index=0, keys=None, **changes):
-        listed = nest("masks", (keys or self.keys).to_message())
-        return ask(self.nodes[index].svm_client(), self.request | listed, **changes)
+    def ask(self, index=0, query=None, arrays=(), **changes):
+        """Repeat the request, with another query, header fields or raw arrays."""
+        request = encode_request(replace(self.header, **changes), query or self.query)
+        return ask(self.nodes[index].svm_client(), request | dict(arrays))
+
+    def ask_all(self, query, **changes):
+        return [self.ask(index, query, **changes) for index in range(len(self.nodes))]
 
     def listing(self, *places):
-        return replace(self.keys, keys=tuple(self.keys.keys[it] for it in places))
+        return replace(self.keys, keys=tuple(self.keys.keys[place] for place in places))
 
-    def total(self, replies, layout=None):
-        layout = layout or layout_from_json(str(self.request["masks.spec"]))
-        sums = MaskedAggregator(layout, self.keys)
+    def total(self, replies, query=None):
+        sums = MaskedAggregator((query or self.query).reply_spec(), self.keys)
         for node, reply in zip(self.nodes, replies, strict=True):
             sums.add(node.site, reply)
         return sums.total()
 
 
+def scaled_by(*scales):
+    """Return a scaling that divides each column, and clips nothing."""
+    ones = np.ones(len(scales))
+    return Scaling(0 * ones, np.array(scales, float), -1e9 * ones, 1e9 * ones)
+
+
+def class_moments(scaling):
+    return ClassMoments(CLASSES, scaling, bound=1e3, groups=np.array([-1, -1]))
+
+
 @pytest.fixture
 def exact(tmp_path):
-    return Begun(tmp_path)
+    return RunInProgress(tmp_path)
 
 
 @pytest.fixture
 def noisy(tmp_path):
-    return Begun(tmp_path, is_private=True)
+    return RunInProgress(tmp_path, is_private=True)
 
 
 def test_changed_data_never_get_the_same_masks(exact, monkeypatch):
@@ -87,19 +101,25 @@ def test_changed_data_never_get_the_same_masks(exact, monkeypatch):
 
 def test_sites_that_were_told_different_things_have_no_total(exact):
     others = [exact.ask(index) for index in (1, 2, 3)]
-    assert exact.total([exact.ask(ticket=99), *others])
-    layout = str(exact.request["masks.spec"])
+    assert exact.total([exact.ask(arrays={"request_id": 99}), *others])
+    [trials] = exact.query.trials
     changes = [
-        {"unread": 1},
-        {"masks.spec": layout + " "},
-        {"keys": replace(exact.keys, max_colluding=2)},
+        {"arrays": {"unread": 1}},
+        {"purpose": "tuning"},
+        {
+            "query": replace(
+                exact.query, trials=[replace(trials, bound=4 * trials.bound)]
+            )
+        },
+        {"masks": replace(exact.keys, max_colluding=2)},
     ]
-    changes += [
-        {name: np.nextafter(array, 9)}
-        for name, array in exact.request.items()
+    nudged = [
+        {"arrays": {name: np.nextafter(array, 9)}}
+        for name, array in encode_request(exact.header, exact.query).items()
         if array.dtype.kind == "f" and array.size
     ]
-    for change in changes:
+    assert nudged
+    for change in changes + nudged:
         with pytest.raises(WrongTotalError, match="did not cancel"):
             exact.total([exact.ask(**change), *others])
 
@@ -116,7 +136,7 @@ def test_run_config_is_bound_too(tmp_path):
 
 
 def test_one_stream_covers_the_whole_reply(tmp_path):
-    reply = Begun(tmp_path, n_rounds=2).ask()
+    reply = RunInProgress(tmp_path, n_rounds=2).ask()
     words = np.concatenate([reply["masked"], reply["masked_wide"].ravel()])
     # Were a mask used twice, two of these mostly small values would share their top.
     assert len(np.unique(words >> np.uint64(16))) == len(words) > 64
@@ -124,8 +144,8 @@ def test_one_stream_covers_the_whole_reply(tmp_path):
 
 @pytest.mark.parametrize("is_private", [False, True])
 def test_no_peer_can_be_invented_repeated_reflected_or_reordered(tmp_path, is_private):
-    begun = Begun(tmp_path, is_private)
-    own, second, *rest = begun.keys.keys
+    started = RunInProgress(tmp_path, is_private)
+    own, second, *rest = started.keys.keys
     lists = {
         "not in its roster": (
             own,
@@ -141,34 +161,56 @@ def test_no_peer_can_be_invented_repeated_reflected_or_reordered(tmp_path, is_pr
         "masks need 3": (own, second),
     }
     for reason, keys in lists.items():
-        assert reason in str(begun.ask(keys=replace(begun.keys, keys=keys))["refusal"])
+        assert reason in str(
+            started.ask(masks=replace(started.keys, keys=keys))["refusal"]
+        )
     assert "not signed for this run" in str(
-        begun.ask(keys=replace(begun.keys, run="x"))
+        started.ask(masks=replace(started.keys, run="x"))
     )
     assert "fewer colluding" in str(
-        begun.ask(keys=replace(begun.keys, max_colluding=0))
+        started.ask(masks=replace(started.keys, max_colluding=0))
     )
-    assert set(begun.ask(keys=begun.listing(1, 2, 3))) == {"lost_key", "ticket"}
+    reply = started.ask(arrays={"request_id": 9}, masks=started.listing(1, 2, 3))
+    assert set(reply) == {"lost_key", "request_id"}
 
 
 def test_without_noise_only_the_whole_roster_is_answered(exact):
-    assert "leaves out ['s3']" in str(exact.ask(keys=exact.listing(0, 1, 2))["refusal"])
+    assert "leaves out ['s3']" in str(
+        exact.ask(masks=exact.listing(0, 1, 2))["refusal"]
+    )
+
+
+def without_masks(header, query):
+    """Return a request that neither lists keys nor asks for one."""
+    if isinstance(query, Invitation):
+        query = replace(query, masks_run="")
+    return encode_request(replace(header, masks=None), query)
 
 
 def test_no_sum_leaves_without_masks(tmp_path):
     for name in "ab":
         (tmp_path / name).mkdir()
-    tuned = Begun(tmp_path / "a", tune={"C": [1, 2]})
-    for begun in (tuned, Begun(tmp_path / "b", is_private=True)):
-        for request in begun.nodes[0].requests():
-            bare = {k: it for k, it in request.items() if not k.startswith("masks.")}
-            reply = ask(begun.nodes[0].svm_client(), bare)
+    tuned = RunInProgress(tmp_path / "a", tune={"C": [1, 2]})
+    for started in (tuned, RunInProgress(tmp_path / "b", is_private=True)):
+        node = started.nodes[0]
+        invitation, *requests = starmap(without_masks, decoded_requests(node))
+        for request in (invitation, *requests):
+            assert "only masked sums" in str(ask(node.svm_client(), request)["refusal"])
+        for request in requests:  # A request for a key gets nothing more.
+            reply = ask(node.svm_client(), request, masks_run="x")
+            assert list(reply) == ["refusal"]
             assert "only masked sums" in str(reply["refusal"])
-            if request["purpose"] != "set-up":  # A request for a key gets nothing more.
-                reply = ask(begun.nodes[0].svm_client(), bare | {"masks.run": "x"})
-                assert list(reply) == ["refusal"]
-    assert "at most 10 folds" in str(tuned.ask(cv=11)["refusal"])
+
+
+def test_the_server_cannot_choose_the_folds_under_masks(tmp_path):
+    tuned = RunInProgress(tmp_path, tune={"C": [1, 2]})
+    many_folds = replace(tuned.query, folds=replace(tuned.query.folds, n_folds=11))
+    assert "at most 10 folds" in str(tuned.ask(query=many_folds)["refusal"])
     assert str(tuned.ask(rank=1)["masked"]) != str(tuned.ask()["masked"])
+    shifted = tuned.ask_all(tuned.query, rank=1, first_folds=np.array([1, 2]))
+    np.testing.assert_equal(
+        tuned.total(shifted), tuned.total(tuned.ask_all(tuned.query))
+    )
 
 
 def test_scores_need_masks_and_enough_sites_with_test_rows(tmp_path):
@@ -181,38 +223,48 @@ def test_scores_need_masks_and_enough_sites_with_test_rows(tmp_path):
     run(strategy, nodes)
     assert strategy.report_.metrics is None
     assert "2 site(s) with test rows" in strategy.report_.failed_sites["s0"]
-    request = opened(list(nodes[0].evaluations.values())[-1][0].parameters)
-    bare = {k: it for k, it in request.items() if not k.startswith("masks.")}
-    assert "only masked sums" in str(ask(nodes[0].svm_client(), bare)["refusal"])
+    header, query = decoded_requests(nodes[0])[-1]
+    assert query.group == "test"
+    reply = ask(nodes[0].svm_client(), without_masks(header, query))
+    assert "only masked sums" in str(reply["refusal"])
 
 
 def test_the_server_cannot_leave_sites_out_of_a_total(exact):
-    moments = {"step": "class moments", "groups": [0, 0], "fewest_rows": [1000, 0]}
-    layout = {"counts": Reals((2,), 1e3)} | dict.fromkeys(
-        ["sums", "squares"], Reals((2, 4), 1e3)
+    moments = class_moments(scaled_by(1, 1, 1, 1))
+    assert exact.total(exact.ask_all(moments), moments)["counts"].sum() == len(Y)
+    # With so small a gamma the kernel is 1, and its sums count the rows.
+    kernel_sums = KernelSums(
+        CLASSES,
+        moments.scaling,
+        bound=1e3,
+        params=replace(exact.query.objective.params, kernel="rbf"),
+        gammas=np.array([1e-12]),
+        points=np.zeros((2, 4)),
+        sizes=np.array([1, 1]),
+        min_rows=np.array([1000, 0]),
     )
+    total = exact.total(exact.ask_all(kernel_sums), kernel_sums)
+    assert total["kernel_sums"][0] == pytest.approx(np.bincount(Y))
 
-    def replies(layout):
-        changes = moments | {"masks.spec": layout_to_json(layout)}
-        return [exact.ask(index, **changes) for index in range(4)]
 
-    assert exact.total(replies(layout), layout)["counts"].sum() == len(Y)
-    # With a bound that some sites pass, even the other entries are noise.
-    layout["counts"] = Reals((2,), 16)
-    words = np.sum([it["masked"] for it in replies(layout)], axis=0)
-    assert 0 < words[-1] <= 4
+def test_one_sum_beyond_its_bound_turns_the_others_to_noise(exact):
+    def total_words(scaling):
+        replies = exact.ask_all(class_moments(scaling))
+        return np.sum([reply["masked"] for reply in replies], axis=0)
+
+    honest = total_words(scaled_by(1, 1, 1, 1))
+    words = total_words(scaled_by(1e-3, 1, 1, 1))
+    assert honest[-1] == 0 < words[-1] <= 4  # the sites that were out of range
     assert len(np.unique(words[:-2] >> np.uint64(32))) == len(words) - 2
-    honest = np.sum(
-        [it["masked"] for it in replies(layout | {"counts": Reals((2,), 1e3)})], axis=0
-    )
-    assert not (words[2:-2] == honest[2:-2]).any()
+    assert not (words[:-2] == honest[:-2]).any()
 
 
 def test_a_failure_on_the_rows_is_masked_too(exact):
-    replies = [exact.ask(index, step="no such step") for index in range(4)]
-    assert all("refusal" not in it for it in replies)
+    too_narrow = class_moments(scaled_by(1, 1, 1))
+    replies = exact.ask_all(too_narrow)
+    assert all("refusal" not in reply for reply in replies)
     with pytest.raises(WrongTotalError, match=r"4 site.*failed"):
-        exact.total(replies)
+        exact.total(replies, too_narrow)
 
 
 def test_a_site_that_lacks_its_listed_test_rows_gives_no_zeros(tmp_path):
@@ -233,7 +285,7 @@ def test_the_tag_of_the_data_does_not_show_whether_a_mark_occurs(tmp_path):
         grid = grid_of(
             sites.nodes(X, Y),
             run_config={"missing": mark},
-            network=lambda it, seen=replies: seen.extend(it) or it,
+            network=lambda batch, seen=replies: seen.extend(batch) or batch,
         )
         serverapp.FedSVM(
             method="sums", secure_aggregation=True, study=sites.study, max_rounds=1
@@ -242,38 +294,43 @@ def test_the_tag_of_the_data_does_not_show_whether_a_mark_occurs(tmp_path):
     assert len(tags) == 2
 
 
-def ledger_of(begun):
-    return Ledger(str(begun.sites.folder / "s0.ledger"), {})
+def ledger_of(started):
+    return Ledger(str(started.sites.folder / "s0.ledger"), {})
 
 
 def test_new_masks_get_new_noise_which_is_charged(noisy):
-    before, cost = ledger_of(noisy).spent(), noisy.request["costs"].sum()
+    before, cost = ledger_of(noisy).spent(), noisy.header.costs.sum()
     assert (
         noisy.ask()["masked"].tobytes()
         == noisy.nodes[0].replies()[-1]["masked"].tobytes()
     )
     assert ledger_of(noisy).spent() == before
-    assert "masked" in noisy.ask(keys=noisy.listing(0, 1, 2))
+    assert "masked" in noisy.ask(masks=noisy.listing(0, 1, 2))
     assert ledger_of(noisy).spent() == pytest.approx(before + cost)
 
 
 def test_a_crash_after_the_ledger_costs_nothing_twice(noisy, monkeypatch):
     lost = []
     with monkeypatch.context() as patch:
-        patch.setattr(gate, "logged", lambda reply, _: lost.append(reply) or 1 / 0)
+        patch.setattr(site, "logged", lambda reply, _: lost.append(reply) or 1 / 0)
         with pytest.raises(ZeroDivisionError):
-            noisy.ask(nonce=1)
+            noisy.ask(arrays={"nonce": 1})
     before = ledger_of(noisy).spent()
-    assert noisy.ask(nonce=1)["masked"].tobytes() == lost[0].message["masked"].tobytes()
+    assert (
+        noisy.ask(arrays={"nonce": 1})["masked"].tobytes()
+        == lost[0].message["masked"].tobytes()
+    )
     assert ledger_of(noisy).spent() == before
 
 
 def test_the_totals_noise_has_the_claimed_variance(tmp_path):
-    noisy, size = Begun(tmp_path, is_private=True, n_rounds=5), 5000
+    noisy, size = RunInProgress(tmp_path, is_private=True, n_rounds=5), 5000
     # With a basis of zeros every true sum is zero, and the total is all noise.
-    changes = {"basis": np.zeros((5, size)), "W": np.zeros((size, 2)), "costs": [0.25]}
-    replies = [noisy.ask(index, **changes) for index in range(4)]
-    noise = noisy.total(replies, {"pull": Noisy((size, 2))})["pull"]
+    assert isinstance(noisy.query, NoisyGradient)
+    projection = replace(noisy.query.projection, basis=np.zeros((5, size)))
+    query = replace(noisy.query, projection=projection, W=np.zeros((size, 2)))
+    replies = noisy.ask_all(query, costs=np.array([0.25]))
+    noise = noisy.total(replies, query)["residuals"]
     # Any three of the four sites make up the variance of 4. Seven deviations wide.
     assert noise.var() == pytest.approx(4 * 4 / 3, rel=0.1)
 
@@ -281,17 +338,17 @@ def test_the_totals_noise_has_the_claimed_variance(tmp_path):
 @given(st.lists(st.floats(-1e30, 1e30), min_size=3, max_size=9), st.integers(0, 2**32))
 def test_integers_add_up_exactly_under_any_masks(values, seed):
     n, bound = len(values), max(map(abs, values))
-    layout = {
+    spec = {
         "a": Counts(()),
         "b": Reals((), bound),
         "c": Fractions(()),
         "d": Reals(()),
     }
-    total, rng = Integers(layout), np.random.default_rng(seed)
+    total, rng = Integers(spec), np.random.default_rng(seed)
     streams = [rng.bytes(total.n_bytes) for _ in values]
     for index, value in enumerate(map(np.array, values)):
         own = Integers.encode(
-            layout, dict.fromkeys("bcd", value) | {"a": np.array(index)}, n
+            spec, dict.fromkeys("bcd", value) | {"a": np.array(index)}, n
         )
         own.add_stream(streams[index], subtract=False)
         own.add_stream(streams[index - 1], subtract=True)

@@ -58,8 +58,10 @@ def plain_model(estimator=LINEAR, **options):
 )
 def test_masks_change_nothing_and_add_one_round(options, offset, monkeypatch):
     plain, hidden = (
-        FederatedSVC(method="sums", secure_aggregation=it, random_state=0, **options)
-        for it in (False, True)
+        FederatedSVC(
+            method="sums", secure_aggregation=is_masked, random_state=0, **options
+        )
+        for is_masked in (False, True)
     )
     hidden.fit(X + offset, Y)
     if options["estimator"].kernel == "linear":
@@ -69,7 +71,7 @@ def test_masks_change_nothing_and_add_one_round(options, offset, monkeypatch):
     assert hidden.score(X + offset, Y) > 0.85
     report = hidden.report_
     assert (report.n_rows, report.secure_aggregation.n_sites) == (len(Y), 5)
-    assert {it.n_rows for it in report.per_site.values()} == {None}
+    assert {site.n_rows for site in report.per_site.values()} == {None}
     assert "totals over 5 sites, even if 1 of them" in str(report)
 
 
@@ -81,10 +83,10 @@ def test_preprocessing_under_masks_is_the_unmasked_one():
             LINEAR,
             method="sums",
             preprocess=True,
-            secure_aggregation=it,
+            secure_aggregation=is_masked,
             random_state=0,
         ).fit(table, y)
-        for it in (False, True)
+        for is_masked in (False, True)
     )
     assert_same_model(hidden, plain, table, atol=1e-9)
 
@@ -103,7 +105,7 @@ def test_real_keys_with_either_api_and_scores_as_one_total(api, tmp_path):
     expected = confusion_matrix(truth, strategy.model_.predict(T))
     assert report.confusion["counts"] == expected.tolist()
     assert report.secure_aggregation.masked == ["set-up", "training", "scores"]
-    assert [it.metrics for it in report.per_site.values()] == [None] * 4
+    assert [site.metrics for site in report.per_site.values()] == [None] * 4
 
 
 def test_the_wire_holds_only_uniform_words_and_the_same_for_any_data(tmp_path):
@@ -116,26 +118,28 @@ def test_the_wire_holds_only_uniform_words_and_the_same_for_any_data(tmp_path):
     outlines = []
     for node in nodes:
         first, *later = node.replies()
-        assert not any(
-            it.any() for k, it in first.items() if k in ("counts", "mean", "variance")
-        )
+        assert not any(first[name].any() for name in ("counts", "mean", "variance"))
         assert (first["classes"].size, "checksum" in first) == (0, False)
-        names = {name for it in later for name in it}
-        assert names == {"kind", "masked", "masked_wide", "ticket", "keeps"}
+        names = {name for reply in later for name in reply}
+        assert names == {"masked", "masked_wide", "request_id", "keeps"}
         words = np.concatenate(
-            [it[k].ravel() for it in later for k in ("masked", "masked_wide")]
+            [reply[k].ravel() for reply in later for k in ("masked", "masked_wide")]
         )
         assert words.dtype == np.uint64
         # The masks cannot be seeded, so chance fails this once in a billion runs.
         ones = np.unpackbits(words.view(np.uint8)).reshape(-1, 64).sum(axis=0)
         squares = ((ones - len(words) / 2) ** 2 / (len(words) / 4)).sum()
         assert stats.chi2.sf(squares, 64) > 1e-9
-        results = [it for _, it in (*node.fits.values(), *node.evaluations.values())]
-        assert {it.num_examples for it in results} == {1}
+        results = [
+            result for _, result in (*node.fits.values(), *node.evaluations.values())
+        ]
+        assert node.evaluations
+        assert {result.num_examples for result in results} == {1}
         assert not any(
-            it.loss or "accuracy" in it.metrics for _, it in node.evaluations.values()
+            result.loss or "accuracy" in result.metrics
+            for _, result in node.evaluations.values()
         )
-        outlines.append([it["masked"].shape for it in later])
+        outlines.append([reply["masked"].shape for reply in later])
     assert outlines[0] == outlines[1] == outlines[2]
 
 
@@ -173,7 +177,9 @@ def test_a_site_that_loses_its_state_sends_a_new_key(sites, server_round):
     forgets_in(nodes[1], server_round)
     run(strategy := masked(sites), nodes)
     assert_same_model(strategy.model_, plain_model(), X, atol=1e-9)
-    assert len({str(it["key"]) for it in nodes[1].replies() if "key" in it}) == 2
+    assert (
+        len({str(reply["key"]) for reply in nodes[1].replies() if "key" in reply}) == 2
+    )
 
 
 def test_a_lost_reply_is_sent_again_byte_for_byte(sites):
@@ -259,14 +265,14 @@ def test_no_secret_is_in_a_log_or_a_report(sites, tmp_path, caplog):
         run(strategy := masked(sites), nodes)
     strategy.report_.save(tmp_path / "report.json")
     text = caplog.text + "".join(
-        (tmp_path / it).read_text() for it in ("sent.jsonl", "report.json")
+        (tmp_path / name).read_text() for name in ("sent.jsonl", "report.json")
     )
     secret = nodes[0].state["flwr-svm"]["masks.secret"].numpy().tobytes()
     assert "identity_key" in text
     for hidden in (secret.hex(), (tmp_path / "s0").read_text().splitlines()[2]):
         assert hidden not in text
     entries = map(json.loads, (tmp_path / "sent.jsonl").read_text().splitlines())
-    assert {it["num_examples"] for it in entries} == {1}
+    assert {entry["num_examples"] for entry in entries} == {1}
 
 
 @pytest.mark.parametrize(
@@ -340,13 +346,15 @@ def test_a_site_must_have_the_rows_that_the_roster_counts_on(tmp_path):
     [
         (write_key, "not the one that the roster lists"),
         (
-            lambda it: write_key(it, ec.generate_private_key(ec.SECP256R1())),
+            lambda path: write_key(path, ec.generate_private_key(ec.SECP256R1())),
             "not an Ed25519",
         ),
-        (lambda it: it.write_text(write_key(it)), "not an OpenSSH private key"),
-        (lambda it: it.unlink(), "cannot be read"),
+        (lambda path: path.write_text(write_key(path)), "not an OpenSSH private key"),
+        (lambda path: path.unlink(), "cannot be read"),
         (
-            lambda it: write_key(it, None, serialization.BestAvailableEncryption(b"x")),
+            lambda path: write_key(
+                path, None, serialization.BestAvailableEncryption(b"x")
+            ),
             "has a passphrase.*ssh-keygen -p",
         ),
     ],

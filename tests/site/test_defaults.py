@@ -9,6 +9,12 @@ from masks import write_study
 from sklearn.svm import SVC
 
 from flwr_svm import FederatedSVC, FedSVM, Privacy, SitePolicy, SVMClient
+from flwr_svm._federation.handshake import Invitation
+from flwr_svm._federation.request import (
+    SET_UP,
+    Header,
+    encode_request,
+)
 
 X, Y = blobs(120)
 BUDGET = {"epsilon": 1.0, "delta": 1e-5, "classes": [0, 1], "bounds": [-6, 6]}
@@ -70,8 +76,11 @@ def test_a_site_is_bound_by_the_budget_in_its_own_study(tmp_path):
     assert (agreed.report_.epsilon, agreed.report_.failed_sites) == (1, {})
 
     client = SVMClient(X, Y, "a", state=RecordDict(), eval_set=(X, Y), policy=policy)
-    reply = ask(client, method="private", purpose="set-up", only_scores=True)
+    reply = ask(
+        client, encode_request(Header("private", SET_UP), Invitation(only_scores=True))
+    )
     assert set(reply) == {"refusal"}
+    assert "lets no unnoised sums out" in str(reply["refusal"])
 
 
 @pytest.mark.parametrize("path", ["site.ledger", "data/site.ledger", "~/site.ledger"])

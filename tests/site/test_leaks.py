@@ -3,6 +3,7 @@
 import json
 import logging
 import re
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,10 @@ from sklearn.svm import SVC
 from tables import patients
 
 from flwr_svm import FederatedSVC, FedSVM, SitePolicy, SVMClient
+from flwr_svm._federation.request import (
+    decode_request,
+    encode_request,
+)
 
 X, Y = blobs(600)
 CAPPED = SitePolicy(allow_raw_rows=True, max_row_share=0.5)
@@ -31,25 +36,25 @@ def test_sums_count_against_a_cap_unless_they_are_allowed(options):
         assert clf.fit(X, Y).score(X, Y) > 0.8
 
 
-@pytest.mark.parametrize("is_forgetful", [False, True])
-def test_a_rows_worth_of_numbers_counts_as_a_row(is_forgetful):
+@pytest.mark.parametrize("is_stateless", [False, True])
+def test_a_rows_worth_of_numbers_counts_as_a_row(is_stateless):
     nodes = nodes_of(X, Y)
     nodes[0].options = {"policy": SitePolicy(allow_raw_rows=True, max_row_share=0.05)}
-    if is_forgetful:
+    if is_stateless:
         nodes[0].tamper = lambda *_: setattr(nodes[0], "state", RecordDict())
     run(FedSVM(SVC(kernel="linear", C=100), method="sums"), nodes)
-    # A loss and 5 x 2 gradients are 2.75 rows of 4 features, and the cap is 10 rows.
-    assert sum("loss" in reply for reply in nodes[0].replies()) == 3
+    # A loss, a curvature and 5 x 2 gradients are 3 rows of 4 features. The cap is 10.
+    assert sum("0.losses" in reply for reply in nodes[0].replies()) == 3
 
 
 def test_other_preprocessing_cannot_give_counted_ids_to_new_rows():
     frame = pd.DataFrame(X, columns=list("abcd"))
     nodes = nodes_of(frame, Y, policy=CAPPED)
     run(FedSVM(), nodes, 2)
-    request = nodes[0].requests()[1]
-    columns = json.loads(str(request["preprocessor"]))
-    columns["features"].pop()
-    reply = ask(nodes[0].svm_client(), request, preprocessor=json.dumps(columns))
+    header, query = decode_request(nodes[0].requests()[1])
+    fewer = replace(header.preprocessor, features=header.preprocessor.features[:-1])
+    request = encode_request(replace(header, preprocessor=fewer), query)
+    reply = ask(nodes[0].svm_client(), request)
     assert "preprocessing changed" in str(reply["refusal"])
 
 
@@ -59,9 +64,12 @@ def test_other_preprocessing_cannot_give_counted_ids_to_new_rows():
         ({"landmarks": np.zeros((8193, 4))}, "8,193 landmarks"),
         ({"classes": np.arange(257)}, "257 classes"),
         ({"gammas": np.ones(1001)}, "1,001 candidates"),
-        ({"0.folds": np.zeros(600), "1.folds": np.zeros(600)}, "1,200 candidates"),
+        (
+            {f"trials.{index}.held_out_folds": np.zeros(600) for index in (0, 1)},
+            "1,200 candidates",
+        ),
         ({"0.labels": np.arange(300)}, "300 classes"),
-        ({"basis": np.zeros((5, 10_000))}, "10,000 terms"),
+        ({"basis": np.zeros((5, 10_000))}, "10,000 features"),
     ],
 )
 @pytest.mark.parametrize("method", ["exact", "sums", "private"])
@@ -104,7 +112,8 @@ def test_a_site_that_allows_no_rows_withholds_a_lone_category_or_number():
     assert "north" in summary
     assert (report.n_rows, report.failed_sites) == (240, {})
     assert any(
-        re.search(r"withheld categories.*s0 \(2\)", it) for it in report.warnings
+        re.search(r"withheld categories.*s0 \(2\)", warning)
+        for warning in report.warnings
     )
     assert "leprosy" in rare_values(SitePolicy(allow_raw_rows=True))[1]
 
@@ -119,7 +128,8 @@ def test_a_site_that_allows_no_rows_withholds_few_test_rows():
     assert not nodes[0].evaluations
     assert (np.sum(report.confusion["counts"]), report.failed_sites) == (9, {})
     assert any(
-        re.search(r"test rows.*s0 \(1\), s1 \(1\)", it) for it in report.warnings
+        re.search(r"test rows.*s0 \(1\), s1 \(1\)", warning)
+        for warning in report.warnings
     )
 
 
@@ -129,7 +139,7 @@ def test_every_reply_is_logged_with_all_that_it_holds(tmp_path):
     nodes[0].options["policy"] = SitePolicy(allow_sums=True, send_log=log)
     run(FedSVM(), nodes)
     refusals = list(map(json.loads, log.read_text().splitlines()))
-    assert [it["refusal"] for it in refusals] == [
+    assert [entry["refusal"] for entry in refusals] == [
         str(reply["refusal"]) for reply in nodes[0].replies()
     ]
 
@@ -150,5 +160,7 @@ def test_every_reply_is_logged_with_all_that_it_holds(tmp_path):
 def test_a_site_logs_its_policy_with_the_limits_that_it_lacks(caplog):
     with caplog.at_level(logging.INFO, "flwr.svm"):
         run(FedSVM(), nodes_of(X, Y, policy=SitePolicy(allow_raw_rows=True)))
-    [line] = [it for it in caplog.messages if it.startswith("Site 's0' has the policy")]
+    [line] = [
+        text for text in caplog.messages if text.startswith("Site 's0' has the policy")
+    ]
     assert "allow_raw_rows=True, allow_sums=False, max_row_share=1.0" in line

@@ -1,15 +1,20 @@
 """What a site lets out, and what it records of that."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from flwr.app import RecordDict
 from flwr.common import parameters_to_ndarrays
-from helpers import Node, blobs, nodes_of, run
+from helpers import Node, ask, blobs, nodes_of, run
 
 from flwr_svm import FederatedSVC, FedSVM, GaussianNoise, SitePolicy, SVMClient
-from flwr_svm._protocol.message import pack, unpack
+from flwr_svm._federation.request import (
+    decode_request,
+    encode_request,
+)
+from flwr_svm._protocol.message import unpack
 
 X, Y = blobs(600)
 
@@ -18,12 +23,12 @@ def capped(share):
     return SitePolicy(allow_raw_rows=True, max_row_share=share)
 
 
-@pytest.mark.parametrize("is_forgetful", [False, True])
+@pytest.mark.parametrize("is_stateless", [False, True])
 @pytest.mark.parametrize("method", ["exact", "pooling"])
-def test_the_cap_on_rows_holds_even_across_restarts(method, is_forgetful):
+def test_the_cap_on_rows_holds_even_across_restarts(method, is_stateless):
     nodes = nodes_of(X, Y)
     nodes[0].options = {"policy": capped(0.15)}
-    if is_forgetful:
+    if is_stateless:
         nodes[0].tamper = lambda *_: setattr(nodes[0], "state", RecordDict())
     run(strategy := FedSVM(method=method), nodes)
     assert len(set(nodes[0].sent_rows())) <= 0.15 * len(nodes[0].y)
@@ -34,16 +39,17 @@ def test_the_cap_on_rows_holds_even_across_restarts(method, is_forgetful):
 def test_a_server_that_lies_about_what_it_has_gets_no_more():
     nodes = nodes_of(X, Y)
     run(FedSVM(), nodes, 2)
-    request = unpack(parameters_to_ndarrays(nodes[0].fits[2][0].parameters))
+    header, query = decode_request(nodes[0].requests()[1])
     site, seen = Node(nodes[0].X, nodes[0].y, "s0", policy=capped(0.3)), set()
-    for number in range(30):  # Each round draws other rows.
-        client = SVMClient(site.X, site.y, "s0", state=site.state, **site.options)
-        reply = unpack(client.fit(pack(request | {"round": np.array(number)}), {})[0])
+    for seed in range(30):  # Each seed draws other rows.
+        reply = ask(
+            site.svm_client(), encode_request(header, replace(query, seed=seed))
+        )
         seen |= set(map(tuple, reply.get("rows", [])))
     assert 0.15 * len(site.y) < len(seen) <= 0.3 * len(site.y)
 
 
-def test_a_row_with_copies_counts_as_all_of_them():
+def test_a_repeated_row_counts_with_its_multiplicity():
     rows, y = np.repeat(X[:2], 100, axis=0), np.repeat([0, 1], 100)
     with pytest.raises(ValueError, match=r"Site 'site-0' .* max_row_share"):
         FederatedSVC(n_sites=1, policy=capped(0.9)).fit(rows, y)
@@ -72,8 +78,13 @@ def test_the_send_log_agrees_with_the_wire(tmp_path):
     run(strategy := FedSVM(), [node, Node(X[200:], Y[200:], "b")])
     entries = list(map(json.loads, policy.send_log.read_text().splitlines()))
     assert len(entries) == len(node.fits) + len(node.evaluations)
-    assert [tuple(rows[i]) for it in entries for i in it["rows"]] == node.sent_rows()
-    assert sum(it["bytes"] for it in entries) == strategy.report_.per_site["a"].bytes_up
+    assert [
+        tuple(rows[i]) for entry in entries for i in entry["rows"]
+    ] == node.sent_rows()
+    assert (
+        sum(entry["bytes"] for entry in entries)
+        == strategy.report_.per_site["a"].bytes_up
+    )
 
 
 def test_what_cannot_be_logged_does_not_leave(tmp_path):

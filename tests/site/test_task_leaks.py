@@ -1,5 +1,7 @@
 """Neither the task, nor weights, nor wide rows get round a site's policy."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from helpers import RAW_ROWS, Node, ask, blobs, command_line, nodes_of, run
@@ -9,6 +11,10 @@ from sklearn.datasets import dump_svmlight_file
 from sklearn.svm import SVC, OneClassSVM
 
 from flwr_svm import FedSVM, SitePolicy, SVMClient, load_model
+from flwr_svm._federation.request import (
+    decode_request,
+    encode_request,
+)
 
 X, Y = blobs(120)
 WIDE = sparse.hstack(
@@ -57,7 +63,8 @@ def test_a_site_refuses_a_method_that_the_task_lacks():
         state=nodes[0].state,
         policy=RAW_ROWS,
     )
-    reply = ask(client, nodes[0].requests()[0], task="regression")
+    header, query = decode_request(nodes[0].requests()[0])
+    reply = ask(client, encode_request(replace(header, task="regression"), query))
     assert "regression has no method 'pooling'" in str(reply["refusal"])
 
 
