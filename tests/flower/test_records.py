@@ -19,14 +19,14 @@ def test_only_rows_and_large_arrays_travel_by_themselves():
 
 
 def archive():
-    np.savez(stream := io.BytesIO(), ticket=1)
+    np.savez(stream := io.BytesIO(), request_id=1)
     return stream.getvalue()
 
 
 @pytest.mark.parametrize("blob", [b"", b"junk", archive()], ids=len)
 def test_a_garbled_request_is_refused_at_the_gate_and_logged(blob, tmp_path):
-    content = to_content(pack(compose(purpose="set-up", ticket=1)), ConfigRecord())
-    content["small-arrays"]["000002:ticket"] = blob
+    content = to_content(pack(compose(purpose="set-up", request_id=1)), ConfigRecord())
+    content["small-arrays"]["000002:request_id"] = blob
     policy = SitePolicy(allow_raw_rows=True, send_log=tmp_path / "log")
     SVMClient(np.eye(2), [0, 1], "a", policy=policy).fit(from_content(content), {})
     assert "not a whole" in policy.send_log.read_text()

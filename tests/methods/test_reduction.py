@@ -6,8 +6,8 @@ from helpers import assert_same_model, blobs
 from sklearn.svm import SVC, NuSVC
 
 from flwr_svm import FederatedSVC, GaussianNoise
-from flwr_svm._methods.pool import Upload
-from flwr_svm._methods.pooling.reduction import ReducedPool, cluster_by_class
+from flwr_svm._algorithms.pooling.reduction import Membership, cluster_by_class
+from flwr_svm._federation.query import Upload
 from flwr_svm._svm.rows import Rows, single_rows
 from flwr_svm._utils.labels import Labels
 
@@ -55,16 +55,15 @@ def test_centres_keep_each_classs_weight_and_mean():
 
 
 def test_a_row_sent_again_is_not_counted_again():
-    pool, uploads = (
-        ReducedPool(10),
-        {
-            "a": Upload(
-                np.arange(50), single_rows(blobs(50)[0], Labels.of(blobs(50)[1]))
-            )
-        },
-    )
-    pool.keep(np.arange(len(pool.add(uploads))) % 2 == 0)
-    assert pool.add(uploads).multiplicity.sum() == 50
+    X, y = blobs(50)
+    rows = single_rows(X, Labels.of(y))
+    uploads = {"a": Upload(np.arange(50), rows)}
+    membership = Membership()
+    centres = membership.add(rows[:0], uploads, 10)
+    is_kept = np.arange(len(centres)) % 2 == 0
+    membership.keep(is_kept)
+    assert 0 < centres[is_kept].multiplicity.sum() < 50
+    assert membership.add(centres[is_kept], uploads, 10).multiplicity.sum() == 50
 
 
 @pytest.mark.parametrize(

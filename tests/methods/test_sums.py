@@ -23,7 +23,7 @@ from sklearn.svm import SVC, LinearSVC, NuSVC
 from tables import central_pipeline, patients
 
 from flwr_svm import FederatedSVC, FedSVM, SitePolicy, load_model
-from flwr_svm._methods.sums import directions
+from flwr_svm._algorithms.sums import feature_map
 
 EVERY_ROW = SitePolicy(allow_sums=True, min_class_rows=1)
 
@@ -43,8 +43,8 @@ def test_two_classes_and_a_linear_kernel_solve_liblinears_problem():
 
 
 @pytest.mark.parametrize("split", SPLITS)
-def test_the_split_and_the_carrier_do_not_matter(split, tmp_path, monkeypatch):
-    monkeypatch.setattr(directions, "NEEDED_SHARE", 2)  # No site projects its rows.
+def test_the_split_and_the_transport_do_not_matter(split, tmp_path, monkeypatch):
+    monkeypatch.setattr(feature_map, "NEEDED_SHARE", 2)  # No site projects its rows.
     X, y = blobs(600, 3)
     nodes, strategy = nodes_of(X, y, 6, split, policy=EVERY_ROW), FedSVM(method="sums")
     run(strategy, [*nodes, Node([], [], "empty")])
@@ -77,10 +77,11 @@ def test_a_small_sites_gradients_hold_only_the_leading_directions():
     X, y = blobs(2200)
     nodes = [Node(X[:200], y[:200], "small"), Node(X[200:], y[200:], "large")]
     run(strategy := FedSVM(method="sums"), nodes)
-    landmarks = nodes[0].requests()[-1]["landmarks"]
+    landmarks = nodes[0].requests()[-1]["trials.0.landmarks"]
     _, vectors = np.linalg.eigh(rbf_kernel(landmarks, gamma=1 / 4))
     others = vectors[:, : -X[:200].size // 8]
-    gradients = np.hstack([it["gradient"][:-1] for it in nodes[0].replies()[1:]])
+    replies = nodes[0].replies()[1:]
+    gradients = np.hstack([reply["0.gradients"][0, :-1] for reply in replies])
     assert np.abs(others.T @ gradients).max() < 1e-8 < 1 < np.abs(gradients).max()
     assert "which masks (secure aggregation" in strategy.report_.warnings[-1]
 
@@ -109,8 +110,13 @@ def test_a_class_that_only_small_sites_hold_is_not_lost():
 
 
 def test_landmarks_that_the_user_chose_are_used_in_full():
-    run(FedSVM(method="sums", n_landmarks=200), nodes := nodes_of(*blobs(300)))
-    assert not any("n_directions" in it for it in nodes[0].requests())
+    def is_projected(**options):
+        nodes = nodes_of(*blobs(300))
+        run(FedSVM(method="sums", **options), nodes)
+        return any("trials.0.n_directions" in sent for sent in nodes[0].requests())
+
+    assert is_projected()
+    assert not is_projected(n_landmarks=200)
 
 
 def test_tables_in_any_column_order():
@@ -168,10 +174,11 @@ def test_a_site_that_dies_or_sends_nonsense_does_not_stop_the_run():
     X, y = blobs(900)
     nodes = nodes_of(X, y, 4)
     nodes[0].tamper = fails_in(range(5, 99))
-    nodes[1].tamper = lambda _, message: message.update(gradient=np.ones(3))
+    nodes[1].tamper = lambda _, message: message.update({"0.gradients": np.ones(3)})
     strategy = FedSVM(method="sums")
     run(strategy, nodes)
     assert strategy.report_.missing_sites == ["s0", "s1"]
+    assert "'0.gradients' has shape" in strategy.report_.failed_sites["s1"]
     assert np.mean(strategy.model_.predict(X) == y) > SVC().fit(X, y).score(X, y) - 0.02
 
 

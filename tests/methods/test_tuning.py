@@ -28,10 +28,7 @@ from flwr_svm import (
     Tuning,
 )
 from flwr_svm._app.config import options_from
-from flwr_svm._methods.search.folds import make_folds
-from flwr_svm._protocol.message import compose
-from flwr_svm._svm.rows import single_rows
-from flwr_svm._utils.labels import Labels
+from flwr_svm._federation.local import assign_folds
 
 X, Y = make_moons(900, noise=0.25, random_state=0)
 T, TRUTH = make_moons(3000, noise=0.25, random_state=1)
@@ -42,11 +39,9 @@ def tuning_rounds(report):
     return [it for it in report.per_round if it.stage == "tuning"]
 
 
-def folds_of(y, offsets, least=1):
-    request = compose(classes=np.unique(y), offsets=offsets, cv=3)
-    return make_folds(single_rows(np.empty((len(y), 0)), Labels.of(y)), request, least)[
-        1
-    ]
+def folds_of(y, first_folds, min_rows=1):
+    codes = np.unique(y, return_inverse=True)[1]
+    return assign_folds(codes, 3, first_folds, min_rows)
 
 
 @pytest.mark.parametrize(
@@ -137,7 +132,7 @@ def test_small_data_and_the_default_grid(estimator):
 
 def test_no_fold_isolates_fewer_rows_than_the_site_allows():
     y = np.repeat([0, 1, 2], [7, 11, 30])
-    folds = folds_of(y, [0, 2, 1], least=5)
+    folds = folds_of(y, [0, 2, 1], min_rows=5)
     sizes = [np.bincount(folds[y == label], minlength=3).tolist() for label in range(3)]
     assert sizes == [[7, 0, 0], [5, 0, 6], [10, 10, 10]]
 
@@ -226,7 +221,9 @@ def test_classes_that_are_too_rare():
     y[:9] = 2
     sites = np.arange(len(y)) // 300
     clf = FederatedSVC(tune=GRID).fit(X, y, sites)
-    assert "classes [2] are too rare" in clf.report_.warnings[-1]
+    unscored, exposed = clf.report_.warnings
+    assert "classes [2] are too rare" in unscored
+    assert "in tuning" in exposed
     with pytest.raises(ValueError, match=r"classes \[True\] are too rare"):
         FederatedSVC(tune=GRID).fit(X, y == 2, sites)
     with pytest.raises(ValueError, match=r"nu=0\.5 is infeasible"):

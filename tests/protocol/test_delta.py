@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from sklearn.svm import SVC
 
 from flwr_svm import FedSVM, Privacy, SVMClient
-from flwr_svm._protocol import delta as parcels
-from flwr_svm._protocol.delta import Packer, unpacked
+from flwr_svm._protocol import delta
+from flwr_svm._protocol.delta import DeltaEncoder, apply_deltas
 
 X, Y = blobs(1500, flip_y=0.2)
 
@@ -25,8 +25,8 @@ def test_any_series_of_arrays_arrives_whole(seed, dtype, ndim):
     stock = rng.normal(0, 99, (900, 3, 2)[:ndim]).astype(dtype)
     for size in rng.choice([0, 5, 600, 900], 6):
         rows = stock if size == 900 else stock[rng.integers(900, size=size)]
-        message, believed = Packer().packed({"rows": rows}, believed)
-        request, kept = unpacked(message, kept)
+        message, believed = DeltaEncoder().encode({"rows": rows}, believed)
+        request, kept = apply_deltas(message, kept)
         np.testing.assert_array_equal(request["rows"], rows, strict=True)
 
 
@@ -34,10 +34,25 @@ def test_only_new_rows_and_no_zeros_take_room():
     rows = np.random.default_rng(0).normal(size=(1000, 50))
     old = {"rows": rows[:900], "basis": rows}
     new = {"rows": rows[100:], "basis": rows.copy(), "codes": 1.0 * (rows > 2)}
-    message, _ = Packer().packed(new, Packer().packed(old, {})[1])
+    message, _ = DeltaEncoder().encode(new, DeltaEncoder().encode(old, {})[1])
     assert message["rows@"].nbytes < rows[900:].nbytes + 500
     assert message["basis@"].nbytes == 64
     assert message["codes@"].nbytes < rows.nbytes / 25
+
+
+@pytest.mark.parametrize(("n_new", "most_bytes"), [(0, 64), (100, 40_500)])
+def test_a_delta_can_build_on_a_kept_array_of_another_section(n_new, most_bytes):
+    stock = np.random.default_rng(0).normal(size=(1000, 50))
+    first, believed = DeltaEncoder().encode({"svm.rows": stock[:900]}, {})
+    _, kept = apply_deltas(first, {})
+    rows = stock[n_new : 900 + n_new]
+    second, _ = DeltaEncoder().encode({"models.0.rows": rows}, believed)
+    assert second["models.0.rows@"].nbytes <= most_bytes
+    request, kept = apply_deltas(second, kept)
+    np.testing.assert_array_equal(request["models.0.rows"], rows, strict=True)
+    assert set(kept) == {"models.0.rows", "models.0.rows@"}
+    with pytest.raises(delta.MissingBaseError):
+        apply_deltas(second, {})
 
 
 @pytest.mark.parametrize("options", [{}, {"method": "sums"}], ids=str)
@@ -63,7 +78,7 @@ def test_a_site_that_loses_its_state_is_sent_all_again(method, rounds):
     nodes[0].tamper = forget
     run(strategy := FedSVM(svc, method=method, probability=True), nodes)
     run(steady := FedSVM(svc, method=method, probability=True), nodes_of(X, Y))
-    assert sum("lost_arrays" in it for it in nodes[0].replies()) <= 2
+    assert 1 <= sum("lost_arrays" in reply for reply in nodes[0].replies()) <= 2
     assert not strategy.report_.missing_sites
     assert_same_model(strategy.model_, steady.model_, X)
 
@@ -76,13 +91,13 @@ def test_the_private_methods_landmarks_travel_once():
 
 
 @pytest.mark.parametrize("content", [b"", b"junk", zlib.compress(b"junk")])
-def test_a_damaged_parcel_is_refused(content):
-    parcel = np.frombuffer(b"1" * 32 + bytes(32) + content, np.uint8)
-    reply = ask(SVMClient(X, Y, "a"), {"rows@": parcel}, purpose="training")
+def test_a_damaged_delta_is_refused(content):
+    damaged = np.frombuffer(b"1" * 32 + bytes(32) + content, np.uint8)
+    reply = ask(SVMClient(X, Y, "a"), {"rows@": damaged}, purpose="training")
     assert "damaged" in str(reply["refusal"])
 
 
-def parcel_of(rows, steps, base):
+def delta_of(rows, steps, base):
     stream = io.BytesIO()
     np.save(stream, rows)
     np.save(stream, steps)
@@ -100,23 +115,25 @@ def parcel_of(rows, steps, base):
         (np.ones((0, 1000)), np.zeros(9, "i1"), "damaged"),
     ],
 )
-def test_a_small_parcel_cannot_swell_past_the_limit(rows, steps, cause, monkeypatch):
-    monkeypatch.setattr(parcels, "MAX_BYTES", 2**20)
-    _, kept = unpacked(Packer().packed({"rows": np.ones((1, 1000))}, {})[0], {})
+def test_a_small_delta_cannot_swell_past_the_limit(rows, steps, cause, monkeypatch):
+    monkeypatch.setattr(delta, "MAX_BYTES", 2**20)
+    _, kept = apply_deltas(
+        DeltaEncoder().encode({"rows": np.ones((1, 1000))}, {})[0], {}
+    )
     with pytest.raises(ValueError, match=cause):
-        unpacked({"rows@": parcel_of(rows, steps, kept["rows@"])}, kept)
+        apply_deltas({"rows@": delta_of(rows, steps, kept["rows@"])}, kept)
 
 
-def test_the_limit_is_for_all_of_a_requests_parcels(monkeypatch):
-    monkeypatch.setattr(parcels, "MAX_BYTES", 2**20)
-    message, _ = Packer().packed(dict.fromkeys("abc", np.zeros(50_000)), {})
+def test_the_limit_is_for_all_of_a_requests_deltas(monkeypatch):
+    monkeypatch.setattr(delta, "MAX_BYTES", 2**20)
+    message, _ = DeltaEncoder().encode(dict.fromkeys("abc", np.zeros(50_000)), {})
     reply = ask(SVMClient(X, Y, "a"), message, purpose="training")
     assert "unpack to over 1,048,576 bytes" in str(reply["refusal"])
 
 
-def test_a_site_echoes_no_ticket_but_a_number():
-    reply = ask(SVMClient(X, Y, "a"), purpose="set-up", ticket=np.arange(9))
-    assert "'ticket' has shape" in str(reply["refusal"])
+def test_a_site_echoes_no_request_id_but_a_number():
+    reply = ask(SVMClient(X, Y, "a"), purpose="set-up", request_id=np.arange(9))
+    assert "'request_id' has shape" in str(reply["refusal"])
 
 
 def n_kept(node):
@@ -126,7 +143,7 @@ def n_kept(node):
 def test_a_site_keeps_nothing_of_a_request_that_it_refuses():
     run(FedSVM(), nodes := nodes_of(X, Y))
     assert n_kept(nodes[0])
-    message, _ = Packer().packed({"rows": X}, {})
+    message, _ = DeltaEncoder().encode({"rows": X}, {})
     assert "refusal" in ask(nodes[0].svm_client(), message, purpose="training")
     assert not n_kept(nodes[0])
 
