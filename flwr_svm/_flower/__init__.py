@@ -1,4 +1,4 @@
-"""Adapters that carry the package's messages over Flower."""
+"""The transports over Flower: a strategy for each of its APIs, and the client."""
 
 import logging
 

@@ -49,40 +49,61 @@ report_ : Report
 
 
 class StrategyBase:
-    """Holds the current run, and chooses the nodes for each of its rounds."""
+    """Holds the current run, and chooses the nodes for each of its rounds.
 
-    def __init__(self, arguments: Mapping[str, Any], least: int, fraction: str) -> None:
-        """`arguments` are the strategy's, and `fraction` names one of them."""
+    Parameters
+    ----------
+    arguments : mapping of str to object
+        The arguments of the strategy's constructor, by name.
+    min_available : int
+        The number of nodes to wait for before the first round.
+    fraction_name : str
+        The name of the argument that gives the share of nodes in a training round.
+    """
+
+    def __init__(
+        self, arguments: Mapping[str, Any], min_available: int, fraction_name: str
+    ) -> None:
+        options = Options.among(arguments)
         self._new_run = partial(
             Driver,
-            options := Options.among(arguments),
+            options,
             arguments["eval_set"],
             accept_failures=arguments["accept_failures"],
             checkpoint=arguments["checkpoint"],
             log=logger.info,
         )
-        timeouts = arguments["wait_timeout"], arguments["rejoin_timeout"]
         if options.secure_aggregation and options.method != "private":
-            least = max(least, len(Study.of(options.study).sites))
-        self._new_waiter = partial(NodeWaiter, least, *timeouts)
-        self._run, self._waiter = self._new_run(), self._new_waiter()
+            min_available = max(min_available, len(Study.of(options.study).sites))
+        self._new_waiter = partial(
+            NodeWaiter,
+            min_available,
+            arguments["wait_timeout"],
+            arguments["rejoin_timeout"],
+        )
+        self._run = self._new_run()
+        self._waiter = self._new_waiter()
         self._last_round: int | None = None  # the latest that asked anyone
-        if arguments[fraction] < 1 and METHODS[options.method].sends is not Sends.ROWS:
+        fraction = arguments[fraction_name]
+        if fraction < 1 and METHODS[options.method].sends is not Sends.ROWS:
             raise ValueError(
-                f"This method sums over all sites in every round, so {fraction} must "
-                f"be 1; got {arguments[fraction]}."
+                f"This method sums over all sites in every round, so {fraction_name} "
+                f"must be 1; got {fraction}."
             )
 
     @property
     def num_rounds(self) -> int:
+        """The most Flower rounds that the run can need, set-up included."""
         return self._run.num_rounds
 
     @property
     def model_(self) -> Model:
+        """The latest model. It raises `NotFittedError` while there is none."""
         return self._run.model
 
     @property
     def report_(self) -> Report:
+        """The account of the rounds so far."""
         return self._run.report
 
     def _only_score(self, model: Model) -> None:
@@ -91,38 +112,57 @@ class StrategyBase:
         self._run = self._new_run()
 
     def _begin(self) -> None:
+        """Start a new run, unless the current one has had no round yet."""
         if self._last_round is not None:
-            self._run, self._waiter = self._new_run(), self._new_waiter()
+            self._run = self._new_run()
+            self._waiter = self._new_waiter()
             self._last_round = None
 
     def _training_requests(
-        self, server_round: int, list_nodes: ListNodes, fraction: float, least: int
+        self, server_round: int, list_nodes: ListNodes, fraction: float, min_nodes: int
     ) -> dict[str, list[Array]]:
+        """Wait for the nodes, and return a round's requests by node."""
         self._last_round = server_round
         nodes = self._waiter.gather(list_nodes, self._run.roster.nodes.values())
-        return self._run.requests(nodes, _sample(nodes, fraction, max(least, 1)))
+        return self._run.requests(nodes, _sample(nodes, fraction, min_nodes))
 
     def _evaluation_requests(
-        self, server_round: int, list_nodes: ListNodes, fraction: float, least: int
+        self, server_round: int, list_nodes: ListNodes, fraction: float, min_nodes: int
     ) -> dict[str, list[Array]]:
+        """Return the requests about the last model by node, if it is time for them."""
         if server_round != self._last_round:
             return {}
         nodes = list_nodes()
-        sample = _sample(nodes, fraction, max(least, 1)) if fraction else []
+        sample = _sample(nodes, fraction, min_nodes) if fraction else []
         return self._run.evaluation_requests(nodes, sample)
 
 
 def decode_reply(node: str, site: object, blobs: Sequence[bytes]) -> Envelope:
+    """Wrap a node's reply for the driver.
+
+    Parameters
+    ----------
+    node : str
+        Flower's id of the node.
+    site : object
+        The name that the node gave, not yet checked.
+    blobs : sequence of bytes
+        The reply's arrays, in NumPy's format.
+
+    Returns
+    -------
+    envelope : Envelope
+    """
     return Envelope(node, site, decoded(blobs), sum(map(len, blobs)))
 
 
-def silence(reasons: Iterable[str]) -> str:
+def explain_silence(reasons: Iterable[str]) -> str:
     """Explain a missing reply by Flower's reasons, which may be whole tracebacks."""
     last_lines = {text.strip().splitlines()[-1] for text in reasons if text.strip()}
     return f"{NO_REPLY} ({' or '.join(sorted(last_lines))})" if last_lines else NO_REPLY
 
 
-def _sample(nodes: Collection[str], fraction: float, least: int) -> list[str]:
+def _sample(nodes: Collection[str], fraction: float, min_nodes: int) -> list[str]:
     """Sample as `FedAvg` does, but never wait for a site that has gone."""
-    size = min(len(nodes), max(int(len(nodes) * fraction), least))
-    return random.sample(sorted(nodes), size)
+    n_wanted = max(int(len(nodes) * fraction), min_nodes, 1)
+    return random.sample(sorted(nodes), min(n_wanted, len(nodes)))

@@ -53,6 +53,18 @@ class SVMClient(NumPyClient):
         As in scikit-learn. A row's weight leaves with it, and a row of weight zero
         counts as absent: nothing of it leaves. Not for "private".
 
+    Raises
+    ------
+    ValueError
+        If the data cannot be used, or if `dp_hook` or the policy needs `state` and
+        there is none. The text holds no data; the site's own log has the details.
+
+    See Also
+    --------
+    FedSVM : The server's strategy.
+    SitePolicy : What may leave a site.
+    flwr_svm.clientapp.register_handlers : Use this client on the Message API.
+
     Examples
     --------
     >>> def client_fn(context):
@@ -89,24 +101,19 @@ class SVMClient(NumPyClient):
                 y,
                 site,
                 policy,
-                eval_set,
-                dp_hook,
-                model_path,
-                state is not None,
-                sample_weight,
+                eval_set=eval_set,
+                dp_hook=dp_hook,
+                model_path=model_path,
+                keeps_memory=state is not None,
+                sample_weight=sample_weight,
             )
         except DataError as error:  # Flower sends an exception's text to the server.
             tell_operator(site, error)
             text = f"Site {site!r} cannot take part: {error.safe}."
-            send_log = policy.send_log
-            logged(refusal(error), send_log)
-            kind = LoggedError if send_log else DataError
+            logged(refusal(error), policy.send_log)
+            kind = LoggedError if policy.send_log else DataError
             raise kind(f"{text} The site's log has more.", error.safe) from None
-        if state is None and (
-            policy.ledger == IN_MEMORY
-            or policy.max_row_share < 1
-            or policy.identity_key
-        ):
+        if state is None and _needs_state(policy):
             raise ValueError(
                 "A policy with max_row_share, identity_key or a ledger in memory needs "
                 "`state`: Flower rebuilds the client for every message, so it would "
@@ -117,14 +124,52 @@ class SVMClient(NumPyClient):
     def fit(
         self, parameters: NDArrays, config: dict[str, Scalar]
     ) -> tuple[NDArrays, int, dict[str, Scalar]]:
-        """Answer the server's request for this round."""
+        """Answer the server's request for this round.
+
+        A request that the site cannot or may not answer gets a refusal in reply.
+
+        Parameters
+        ----------
+        parameters : list of ndarray
+            The request from `FedSVM`.
+        config : dict
+            Not used: the request holds all that the site needs.
+
+        Returns
+        -------
+        arrays : list of ndarray
+            The reply. The first array names the others.
+        num_examples : int
+            The site's number of rows. It is 1 with masked or noisy sums, which hide
+            that number, and 0 with a refusal.
+        metrics : dict
+            The site's name, under "site".
+        """
         reply = self._reply(parameters)
         return reply.arrays, reply.n_examples, {SITE_KEY: self._site.name}
 
     def evaluate(
         self, parameters: NDArrays, config: dict[str, Scalar]
     ) -> tuple[float, int, dict[str, Scalar]]:
-        """Score the model on the site's test rows. The loss is the error rate."""
+        """Score the last model on the site's test rows, and keep any copy of it.
+
+        Parameters
+        ----------
+        parameters : list of ndarray
+            The request from `FedSVM`, with the model.
+        config : dict
+            Not used.
+
+        Returns
+        -------
+        loss : float
+            For a classifier, the error rate. Under masks it is 0.
+        num_examples : int
+            The number of test rows; 1 under masks, and 0 if there are no scores.
+        metrics : dict
+            The site's name, its scores unless they are masked, and the reply's arrays
+            as bytes.
+        """
         reply = self._reply(parameters)
         metrics: dict[str, Scalar] = {SITE_KEY: self._site.name, **reply.metrics}
         for index, array in enumerate(reply.arrays):
@@ -132,6 +177,7 @@ class SVMClient(NumPyClient):
         return reply.loss, reply.n_examples, metrics
 
     def _reply(self, arrays: NDArrays) -> Outgoing:
+        """Answer a request, with the gate's memory kept in Flower's state."""
         gate = self._site.gate
         stored = self._state.array_records.get(_STATE_KEY, ArrayRecord())
         gate.memory = {name: array.numpy() for name, array in stored.items()}
@@ -142,3 +188,12 @@ class SVMClient(NumPyClient):
                 {name: Array(array) for name, array in gate.memory.items()}
             )
         return reply
+
+
+def _needs_state(policy: SitePolicy) -> bool:
+    """Tell whether a policy depends on what the site remembers between messages."""
+    return (
+        policy.ledger == IN_MEMORY
+        or policy.max_row_share < 1
+        or bool(policy.identity_key)
+    )

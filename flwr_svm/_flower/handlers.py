@@ -31,7 +31,13 @@ def register_handlers(
     app : ClientApp
         One made without a `client_fn`.
     client_fn : callable
-        `client_fn(context) -> SVMClient`, called for every message.
+        `client_fn(context) -> SVMClient`, called for every message. Leave out
+        `to_client()`.
+
+    See Also
+    --------
+    flwr_svm.SVMClient : What `client_fn` returns.
+    flwr_svm.serverapp.FedSVM : The server's strategy.
 
     Examples
     --------
@@ -49,6 +55,7 @@ def register_handlers(
 def _handle(
     client_fn: Callable[[Context], SVMClient], message: Message, context: Context
 ) -> Message:
+    """Answer one message. An error becomes a refusal, whose text holds no data."""
     site = str(context.node_config.get("site", f"node {context.node_id}"))
     try:
         client = client_fn(context)
@@ -58,18 +65,20 @@ def _handle(
                 "Leave out to_client()."
             )
         site = client._site.name
-        if masking := client._site.gate.masking:
+        masking = client._site.gate.masking
+        if masking:
             masking.run_config = context.run_config
         arrays = client.fit(from_content(message.content), {})[0]
     except Exception as error:
         tell_operator(site, error)
-        log = (
-            None
-            if isinstance(error, LoggedError)
-            else context.node_config.get("send-log")
-        )
-        arrays = logged(
-            refusal(error), Path(str(log)).expanduser() if log else None
-        ).arrays
+        is_logged = isinstance(error, LoggedError)
+        send_log = None if is_logged else _send_log(context)
+        arrays = logged(refusal(error), send_log).arrays
     content = to_content(arrays, ConfigRecord({SITE_KEY: site}))
     return Message(content, reply_to=message)
+
+
+def _send_log(context: Context) -> Path | None:
+    """Return the send log of node config, for a site whose policy is not at hand."""
+    path = context.node_config.get("send-log")
+    return Path(str(path)).expanduser() if path else None

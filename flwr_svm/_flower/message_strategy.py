@@ -15,7 +15,7 @@ from .._server.envelope import Envelope
 from .._utils.typing import Array, StrPath
 from .._utils.validation import check_count, check_fraction, check_seconds
 from . import ACTION, SITE_KEY, logger
-from .base import StrategyBase, decode_reply, silence, with_shared_docs
+from .base import StrategyBase, decode_reply, explain_silence, with_shared_docs
 from .records import blobs_of, to_content, to_record
 
 
@@ -30,15 +30,24 @@ class FedSVM(StrategyBase, Strategy):
     ----------
     {options}
     {run}
-    fraction_train, min_train_nodes : float and int, default=1.0 and 2
-        The share of the sites that a training round asks, and the fewest. Set-up
-        asks all, and so do the last rounds of "exact".
-    fraction_evaluate, min_evaluate_nodes : float and int, default=1.0 and 2
-        The same for scoring the last model at the sites. 0.0 turns that off.
+    fraction_train : float, default=1.0
+        The share of the sites that a training round asks. Set-up asks all, and so do
+        the last rounds of "exact". It must be 1 for "sums" and "private".
+    fraction_evaluate : float, default=1.0
+        The share of the sites that score the last model. 0.0 turns that off.
+    min_train_nodes : int, default=2
+        The fewest sites that a training round asks, if so many are connected.
+    min_evaluate_nodes : int, default=2
+        The fewest sites that score the last model, if so many are connected.
     min_available_nodes : int, default=2
         The number of sites to wait for before the first round. Set it to all of them.
 
     {attributes}
+
+    See Also
+    --------
+    flwr_svm.clientapp.register_handlers : The sites' side.
+    flwr_svm.FederatedSVC : The same training in one process, without Flower.
 
     Examples
     --------
@@ -138,9 +147,8 @@ class FedSVM(StrategyBase, Strategy):
             messages = self.configure_train(
                 server_round, result.arrays, train_config or ConfigRecord(), grid
             )
-            arrays, metrics = self.aggregate_train(
-                server_round, self._deliver(grid, messages)
-            )
+            replies = self._deliver(grid, messages)
+            arrays, metrics = self.aggregate_train(server_round, replies)
             if server_round == limit:
                 self._run.cut_short(
                     f"the run stopped at num_rounds={limit}, but may need "
@@ -153,14 +161,13 @@ class FedSVM(StrategyBase, Strategy):
                 server_round, result.arrays, evaluate_config or ConfigRecord(), grid
             )
             replies = self._deliver(grid, messages)
-            if metrics := self.aggregate_evaluate(server_round, replies):
+            metrics = self.aggregate_evaluate(server_round, replies)
+            if metrics:
                 result.evaluate_metrics_clientapp[server_round] = metrics
-            if (
-                evaluate_fn
-                and arrays
-                and (metrics := evaluate_fn(server_round, arrays))
-            ):
-                result.evaluate_metrics_serverapp[server_round] = metrics
+            if evaluate_fn and arrays:
+                metrics = evaluate_fn(server_round, arrays)
+                if metrics:
+                    result.evaluate_metrics_serverapp[server_round] = metrics
             if self._run.done:
                 break
         return result
@@ -177,7 +184,24 @@ class FedSVM(StrategyBase, Strategy):
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> list[Message]:
-        """Give each site its own request; none once the run is over."""
+        """Give each site its own request.
+
+        Parameters
+        ----------
+        server_round : int
+            The round, from 1.
+        arrays : ArrayRecord
+            Not used: the strategy holds the model.
+        config : ConfigRecord
+            Sent with every request, as the record "config".
+        grid : Grid
+            The one that Flower gives to the `ServerApp`.
+
+        Returns
+        -------
+        messages : list of Message
+            Empty once the run is over.
+        """
         if self._run.done:
             return []
         requests = self._training_requests(
@@ -191,7 +215,22 @@ class FedSVM(StrategyBase, Strategy):
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
-        """Return the model that the replies lead to, and what they disclosed."""
+        """Take in the sites' replies, and move the run on.
+
+        Parameters
+        ----------
+        server_round : int
+            The round, from 1.
+        replies : iterable of Message
+            A node whose reply is an error, or is missing, counts as failed.
+
+        Returns
+        -------
+        arrays : ArrayRecord or None
+            The latest model, if there is one. See `model_from_parameters`.
+        metrics : MetricRecord or None
+            The round's "rows_disclosed" and "bytes_up". None once the run is over.
+        """
         if server_round != self._last_round:
             return None, None
         self._run.receive(*_open(replies))
@@ -206,7 +245,24 @@ class FedSVM(StrategyBase, Strategy):
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> list[Message]:
-        """Send the last model to the sites that have test rows, or keep a copy."""
+        """Send the last model to the sites that have test rows, or keep a copy.
+
+        Parameters
+        ----------
+        server_round : int
+            The round, from 1.
+        arrays : ArrayRecord
+            Not used: the strategy holds the model.
+        config : ConfigRecord
+            Sent with every request, as the record "config".
+        grid : Grid
+            The one that Flower gives to the `ServerApp`.
+
+        Returns
+        -------
+        messages : list of Message
+            Empty in every round but the run's last.
+        """
         requests = self._evaluation_requests(
             server_round,
             partial(_nodes, grid),
@@ -219,7 +275,20 @@ class FedSVM(StrategyBase, Strategy):
     def aggregate_evaluate(
         self, server_round: int, replies: Iterable[Message]
     ) -> MetricRecord | None:
-        """Score on all the sites' test rows."""
+        """Score the last model on all the sites' test rows together.
+
+        Parameters
+        ----------
+        server_round : int
+            The round, from 1.
+        replies : iterable of Message
+            A node whose reply is an error, or is missing, counts as failed.
+
+        Returns
+        -------
+        metrics : MetricRecord or None
+            The scores, or None if no site gave any.
+        """
         if not self._is_evaluating:
             return None
         total = self._run.receive_evaluations(*_open(replies))
@@ -232,6 +301,7 @@ class FedSVM(StrategyBase, Strategy):
         requests: Mapping[str, list[Array]],
         config: ConfigRecord,
     ) -> list[Message]:
+        """Address each request to its node. `kind` is "train" or "evaluate"."""
         return [
             Message(
                 to_content(arrays, config),
@@ -244,9 +314,9 @@ class FedSVM(StrategyBase, Strategy):
         ]
 
     def _deliver(self, grid: Grid, messages: list[Message]) -> Iterable[Message]:
-        return (
-            grid.send_and_receive(messages, timeout=self._timeout) if messages else []
-        )
+        if not messages:
+            return []
+        return grid.send_and_receive(messages, timeout=self._timeout)
 
 
 def _nodes(grid: Grid) -> list[str]:
@@ -255,7 +325,8 @@ def _nodes(grid: Grid) -> list[str]:
 
 def _open(messages: Iterable[Message]) -> tuple[list[Envelope], Callable[[str], str]]:
     """Return the replies, and a function that explains why a node gave none."""
-    replies, errors = [], {}
+    replies = []
+    errors = {}
     for message in messages:
         node = str(message.metadata.src_node_id)
         if message.has_error():
@@ -264,4 +335,6 @@ def _open(messages: Iterable[Message]) -> tuple[list[Envelope], Callable[[str], 
         config = message.content.config_records.get("config", ConfigRecord())
         blobs = blobs_of(message.content)
         replies.append(decode_reply(node, config.get(SITE_KEY), blobs))
-    return replies, lambda node: silence([errors.get(node, "timed out or offline")])
+    return replies, lambda node: explain_silence(
+        [errors.get(node, "timed out or offline")]
+    )

@@ -6,7 +6,8 @@ import numpy as np
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 from flwr.common import NDArray, bytes_to_ndarray
 
-ARRAYS, SMALL_ARRAYS = "arrays", "small-arrays"
+ARRAYS = "arrays"
+SMALL_ARRAYS = "small-arrays"
 SMALL_BYTES = 2**16
 
 
@@ -22,16 +23,29 @@ def to_record(arrays: Sequence[NDArray]) -> ArrayRecord:
 
 
 def from_record(record: ArrayRecord) -> list[NDArray]:
+    """Undo `to_record`."""
     return [record[key].numpy() for key in sorted(record)]
 
 
 def to_content(arrays: Sequence[NDArray], config: ConfigRecord) -> RecordDict:
-    """Lay arrays out for the journey between the server and a site.
+    """Lay a request or a reply out as the content of a Flower message.
 
     A SuperLink stores and serves each `Array` by itself, which costs far more than a
     small one's bytes. So those share one record. Rows always travel as an `Array`.
+
+    Parameters
+    ----------
+    arrays : sequence of ndarray
+        A message, as `pack` returns it.
+    config : ConfigRecord
+        Sent as the record "config".
+
+    Returns
+    -------
+    content : RecordDict
     """
-    large, small = ArrayRecord(), ConfigRecord()
+    large = ArrayRecord()
+    small = ConfigRecord()
     for key, array in to_record(arrays).items():
         if len(array.data) > SMALL_BYTES or ":rows" in key:
             large[key] = array
@@ -44,17 +58,18 @@ def blobs_of(content: RecordDict) -> list[bytes]:
     """Return the arrays of `to_content`, in order and still in NumPy's format."""
     small = content.config_records.get(SMALL_ARRAYS, ConfigRecord())
     large = content.array_records.get(ARRAYS, ArrayRecord())
-    blobs = {key: it for key, it in small.items() if isinstance(it, bytes)}
+    blobs = {key: blob for key, blob in small.items() if isinstance(blob, bytes)}
     blobs |= {key: array.data for key, array in large.items()}
     return [blobs[key] for key in sorted(blobs)]
 
 
 def from_content(content: RecordDict) -> list[NDArray]:
+    """Return the arrays of `to_content`, in order."""
     return decoded(blobs_of(content))
 
 
 def decoded(blobs: Sequence[bytes]) -> list[NDArray]:
-    """Leave out what is garbled: the reader then refuses a message as not whole."""
+    """Read arrays from bytes, leaving out any garbled ones, so that `unpack` fails."""
     try:
         arrays = [bytes_to_ndarray(blob) for blob in blobs]
     except Exception:

@@ -27,7 +27,7 @@ from .._protocol.message import MalformedError, pack, unpack
 from .._utils.typing import StrPath
 from .._utils.validation import check_count, check_fraction
 from . import ARRAY_PREFIX, SITE_KEY
-from .base import StrategyBase, decode_reply, silence, with_shared_docs
+from .base import StrategyBase, decode_reply, explain_silence, with_shared_docs
 from .records import from_record
 
 Scalars: TypeAlias = dict[str, Scalar]
@@ -46,11 +46,15 @@ class FedSVM(StrategyBase, Strategy):
     ----------
     {options}
     {run}
-    fraction_fit, min_fit_clients : float and int, default=1.0 and 2
-        The share of the sites that a training round asks, and the fewest. Set-up
-        asks all, and so do the last rounds of "exact".
-    fraction_evaluate, min_evaluate_clients : float and int, default=1.0 and 2
-        The same for scoring the last model at the sites. 0.0 turns that off.
+    fraction_fit : float, default=1.0
+        The share of the sites that a training round asks. Set-up asks all, and so do
+        the last rounds of "exact". It must be 1 for "sums" and "private".
+    fraction_evaluate : float, default=1.0
+        The share of the sites that score the last model. 0.0 turns that off.
+    min_fit_clients : int, default=2
+        The fewest sites that a training round asks, if so many are connected.
+    min_evaluate_clients : int, default=2
+        The fewest sites that score the last model, if so many are connected.
     min_available_clients : int, default=2
         The number of sites to wait for before the first round. Set it to all of
         them: the certificate cannot speak for a site that never connected.
@@ -58,12 +62,22 @@ class FedSVM(StrategyBase, Strategy):
     evaluate_fn : callable, default=None
         `evaluate_fn(server_round, arrays, config) -> (loss, metrics) or None`, called
         after each round that has a model. See `model_from_parameters`.
-    on_fit_config_fn, on_evaluate_config_fn : callable, default=None
-        `fn(server_round) -> dict`, the `config` that clients receive.
-    fit_metrics_aggregation_fn, evaluate_metrics_aggregation_fn : callable, default=None
-        `fn([(num_examples, metrics), ...]) -> dict`, added to Flower's history.
+    on_fit_config_fn : callable, default=None
+        `fn(server_round) -> dict`, the `config` that clients receive in `fit`.
+    on_evaluate_config_fn : callable, default=None
+        The same for `evaluate`.
+    fit_metrics_aggregation_fn : callable, default=None
+        `fn([(num_examples, metrics), ...]) -> dict`, over the results of `fit`. What
+        it returns is added to Flower's history.
+    evaluate_metrics_aggregation_fn : callable, default=None
+        The same over the results of `evaluate`.
 
     {attributes}
+
+    See Also
+    --------
+    SVMClient : The sites' side.
+    FederatedSVC : The same training in one process, without Flower.
 
     Examples
     --------
@@ -124,14 +138,40 @@ class FedSVM(StrategyBase, Strategy):
         super().__init__(locals(), min_available_clients, "fraction_fit")
 
     def initialize_parameters(self, client_manager: ClientManager) -> Parameters:
-        """Start a new run, with no model."""
+        """Start a new run.
+
+        Parameters
+        ----------
+        client_manager : ClientManager
+            Not used.
+
+        Returns
+        -------
+        parameters : Parameters
+            Empty: an SVM starts from no model.
+        """
         self._begin()
         return ndarrays_to_parameters([])
 
     def configure_fit(
         self, server_round: int, parameters: Parameters, client_manager: ClientManager
     ) -> list[tuple[ClientProxy, FitIns]]:
-        """Give each site its own request; none once the run is over."""
+        """Give each site its own request.
+
+        Parameters
+        ----------
+        server_round : int
+            The round, from 1.
+        parameters : Parameters
+            Not used: the strategy holds the model.
+        client_manager : ClientManager
+            Lists the connected sites.
+
+        Returns
+        -------
+        instructions : list of (ClientProxy, FitIns)
+            Empty once the run is over.
+        """
         if self._run.done:
             return []
         clients: dict[str, ClientProxy] = {}
@@ -155,10 +195,29 @@ class FedSVM(StrategyBase, Strategy):
         results: list[tuple[ClientProxy, FitRes]],
         failures: list[tuple[ClientProxy, FitRes] | BaseException],
     ) -> tuple[Parameters | None, Scalars]:
-        """Pool the rows that the sites sent, and return the model fitted to them."""
+        """Take in the sites' replies, and move the run on.
+
+        Parameters
+        ----------
+        server_round : int
+            The round, from 1.
+        results : list of (ClientProxy, FitRes)
+            The replies, which may be refusals.
+        failures : list of (ClientProxy, FitRes) or BaseException
+            Flower's reasons for the replies that are missing.
+
+        Returns
+        -------
+        parameters : Parameters or None
+            The latest model, if there is one. See `model_from_parameters`.
+        metrics : dict
+            What `fit_metrics_aggregation_fn` returns, or else empty.
+        """
         replies = [
-            decode_reply(client.cid, it.metrics.get(SITE_KEY), it.parameters.tensors)
-            for client, it in results
+            decode_reply(
+                client.cid, result.metrics.get(SITE_KEY), result.parameters.tensors
+            )
+            for client, result in results
         ]
         self._run.receive(replies, _explain(failures))
         metrics = _aggregate(self.fit_metrics_aggregation_fn, results)
@@ -169,7 +228,20 @@ class FedSVM(StrategyBase, Strategy):
     def evaluate(
         self, server_round: int, parameters: Parameters
     ) -> tuple[float, Scalars] | None:
-        """Call `evaluate_fn`, in rounds that took place and have a model."""
+        """Call `evaluate_fn`, in rounds that took place and have a model.
+
+        Parameters
+        ----------
+        server_round : int
+            The round, from 1.
+        parameters : Parameters
+            The latest model, from `aggregate_fit`.
+
+        Returns
+        -------
+        result : tuple (loss, metrics) or None
+            What `evaluate_fn` returns, or None if it was not called.
+        """
         if self.evaluate_fn and server_round == self._last_round and parameters.tensors:
             return self.evaluate_fn(
                 server_round, parameters_to_ndarrays(parameters), {}
@@ -179,7 +251,22 @@ class FedSVM(StrategyBase, Strategy):
     def configure_evaluate(
         self, server_round: int, parameters: Parameters, client_manager: ClientManager
     ) -> list[tuple[ClientProxy, EvaluateIns]]:
-        """Send the last model to the sites that have test rows, or keep a copy."""
+        """Send the last model to the sites that have test rows, or keep a copy.
+
+        Parameters
+        ----------
+        server_round : int
+            The round, from 1.
+        parameters : Parameters
+            Not used: the strategy holds the model.
+        client_manager : ClientManager
+            Lists the connected sites.
+
+        Returns
+        -------
+        instructions : list of (ClientProxy, EvaluateIns)
+            Empty in every round but the run's last.
+        """
         clients: dict[str, ClientProxy] = {}
         requests = self._evaluation_requests(
             server_round,
@@ -200,14 +287,30 @@ class FedSVM(StrategyBase, Strategy):
         results: list[tuple[ClientProxy, EvaluateRes]],
         failures: list[tuple[ClientProxy, EvaluateRes] | BaseException],
     ) -> tuple[float | None, Scalars]:
-        """Score on all the sites' test rows. The loss is the error rate."""
-        replies = []
-        for client, result in results:
-            keys = sorted(key for key in result.metrics if key.startswith(ARRAY_PREFIX))
-            blobs = [it for key in keys if isinstance(it := result.metrics[key], bytes)]
-            replies.append(
-                decode_reply(client.cid, result.metrics.get(SITE_KEY), blobs)
+        """Score the last model on all the sites' test rows together.
+
+        Parameters
+        ----------
+        server_round : int
+            The round, from 1.
+        results : list of (ClientProxy, EvaluateRes)
+            The replies, which may be refusals.
+        failures : list of (ClientProxy, EvaluateRes) or BaseException
+            Flower's reasons for the replies that are missing.
+
+        Returns
+        -------
+        loss : float or None
+            For a classifier, the error rate. None if no site gave scores.
+        metrics : dict
+            The scores, and what `evaluate_metrics_aggregation_fn` returns.
+        """
+        replies = [
+            decode_reply(
+                client.cid, result.metrics.get(SITE_KEY), _blobs_in(result.metrics)
             )
+            for client, result in results
+        ]
         total = self._run.receive_evaluations(replies, _explain(failures))
         if total is None:
             return None, {}
@@ -219,8 +322,29 @@ class FedSVM(StrategyBase, Strategy):
 def model_from_parameters(parameters: Parameters | NDArrays | ArrayRecord) -> Model:
     """Return the model in the arrays that `FedSVM` gives to `evaluate_fn`.
 
-    It also takes the `Parameters` that `aggregate_fit` returns, and the Message API's
-    `ArrayRecord`.
+    Parameters
+    ----------
+    parameters : list of ndarray, Parameters or ArrayRecord
+        What `evaluate_fn` receives, what `aggregate_fit` returns or, on the Message
+        API, the `arrays` of the result of `start`.
+
+    Returns
+    -------
+    model : Model
+        It predicts from raw rows, with any preprocessing of the run.
+
+    Raises
+    ------
+    ValueError
+        If the arrays hold no model.
+
+    Examples
+    --------
+    >>> def evaluate_fn(server_round, arrays, config):
+    ...     predicted = model_from_parameters(arrays).predict(X_test)
+    ...     accuracy = float((predicted == y_test).mean())
+    ...     return 1 - accuracy, {"accuracy": accuracy}
+    >>> strategy = FedSVM(evaluate_fn=evaluate_fn)
     """
     if isinstance(parameters, Parameters):
         parameters = parameters_to_ndarrays(parameters)
@@ -247,29 +371,36 @@ def _explain(
     failures: Iterable[tuple[ClientProxy, Any] | BaseException],
 ) -> Callable[[str], str]:
     """Give all of Flower's reasons, which do not say which node each is about."""
-    reason = silence(
-        str(it if isinstance(it, BaseException) else it[1].status.message)
-        for it in failures
-    )
-    return lambda node: reason
+    reasons = []
+    for failure in failures:
+        if isinstance(failure, BaseException):
+            reasons.append(str(failure))
+        else:
+            _, result = failure
+            reasons.append(str(result.status.message))
+    explanation = explain_silence(reasons)
+    return lambda node: explanation
 
 
 def _aggregate(
     function: MetricsAggregationFn | None,
     results: Sequence[tuple[ClientProxy, FitRes | EvaluateRes]],
 ) -> Scalars:
+    """Apply a user's aggregation function, if there is one, to the sites' metrics."""
     if function is None or not results:
         return {}
     return function(
-        [
-            (
-                result.num_examples,
-                {
-                    k: v
-                    for k, v in result.metrics.items()
-                    if not k.startswith(ARRAY_PREFIX)
-                },
-            )
-            for _, result in results
-        ]
+        [(result.num_examples, _without_blobs(result.metrics)) for _, result in results]
     )
+
+
+def _blobs_in(metrics: Scalars) -> list[bytes]:
+    """Return, in order, the arrays that `SVMClient.evaluate` put in its metrics."""
+    values = [metrics[key] for key in sorted(metrics) if key.startswith(ARRAY_PREFIX)]
+    return [value for value in values if isinstance(value, bytes)]
+
+
+def _without_blobs(metrics: Scalars) -> Scalars:
+    return {
+        key: value for key, value in metrics.items() if not key.startswith(ARRAY_PREFIX)
+    }

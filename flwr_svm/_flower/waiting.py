@@ -10,10 +10,22 @@ POLL_SECONDS = 0.2
 
 
 class NodeWaiter:
-    """Waits for enough nodes before a run, and for a lost one between its rounds."""
+    """Waits for enough nodes before a run, and for a lost one between its rounds.
 
-    def __init__(self, least: int, wait_timeout: float, rejoin_timeout: float) -> None:
-        self._least = least
+    Parameters
+    ----------
+    min_nodes : int
+        The number of nodes that the run needs to start.
+    wait_timeout : float
+        The seconds to wait for those, before a `TimeoutError`.
+    rejoin_timeout : float
+        The seconds to wait, once, for a node that has gone offline.
+    """
+
+    def __init__(
+        self, min_nodes: int, wait_timeout: float, rejoin_timeout: float
+    ) -> None:
+        self._min_nodes = min_nodes
         self._wait_timeout = check_seconds(wait_timeout, "wait_timeout")
         self._rejoin_timeout = check_seconds(rejoin_timeout, "rejoin_timeout")
         self._seen: set[str] = set()
@@ -22,10 +34,23 @@ class NodeWaiter:
     def gather(
         self, list_nodes: Callable[[], Collection[str]], expected: Collection[str]
     ) -> set[str]:
-        """Return the nodes for a round, in which those of `expected` are wanted."""
+        """Return the nodes for a round, after any wait for absent ones.
+
+        Parameters
+        ----------
+        list_nodes : callable
+            Returns the ids of the nodes that are connected now.
+        expected : collection of str
+            The nodes of the sites that have joined the run.
+
+        Returns
+        -------
+        nodes : set of str
+        """
         if not self._seen:
             self._wait_for_start(list_nodes)
-        deadline, is_announced = time.monotonic() + self._rejoin_timeout, False
+        deadline = time.monotonic() + self._rejoin_timeout
+        is_announced = False
         while True:
             nodes = set(list_nodes())
             absent = set(expected) - nodes
@@ -49,15 +74,22 @@ class NodeWaiter:
         return nodes
 
     def _wait_for_start(self, list_nodes: Callable[[], Collection[str]]) -> None:
-        deadline, announced = time.monotonic() + self._wait_timeout, None
-        while (count := len(list_nodes())) < self._least:
+        """Wait until enough nodes are connected, or raise `TimeoutError`."""
+        deadline = time.monotonic() + self._wait_timeout
+        announced = None
+        while True:
+            count = len(list_nodes())
+            if count >= self._min_nodes:
+                return
             if time.monotonic() >= deadline:
                 raise TimeoutError(
                     f"{count} site(s) connected in {self._wait_timeout:g} s, but the "
-                    f"run needs {self._least}. Start the others, or raise wait_timeout "
-                    "(wait-timeout in run config)."
+                    f"run needs {self._min_nodes}. Start the others, or raise "
+                    "wait_timeout (wait-timeout in run config)."
                 )
             if count != announced:
                 announced = count
-                logger.info("waiting for sites: %d of %d connected", count, self._least)
+                logger.info(
+                    "waiting for sites: %d of %d connected", count, self._min_nodes
+                )
             time.sleep(POLL_SECONDS)

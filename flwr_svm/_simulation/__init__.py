@@ -1,1 +1,1 @@
-"""Sites in one process: dealing rows out to them, and carrying their messages."""
+"""Sites in one process: the split of rows between them, and their transport."""

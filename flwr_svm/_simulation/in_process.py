@@ -1,4 +1,4 @@
-"""Carrying a run's messages between objects in one process."""
+"""The transport between a driver and sites that are objects in one process."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -25,12 +25,32 @@ def simulate(
     dp_hook: DPHook | None = None,
     log: Callable[[str], None] | None = None,
 ) -> Driver:
-    """Train on sites that are each given as a name, rows, labels and weights."""
+    """Build a site for each part of the data, and train on them.
+
+    Parameters
+    ----------
+    options : Options
+    parts : sequence of tuple (name, X, y, sample_weight)
+        One for each site. The weights may be None.
+    eval_set : tuple (X_test, y_test), EvalSets or None
+        Test rows on the server.
+    policy : SitePolicy
+        That of every site. For masks, each gets a made-up key as well.
+    dp_hook : callable, default=None
+        That of every site; see `SVMClient`.
+    log : callable, default=None
+        Called with each line of progress.
+
+    Returns
+    -------
+    driver : Driver
+        The finished run, with its model and its report.
+    """
     policies = dict.fromkeys((name for name, *_ in parts), policy)
     if options.secure_aggregation is True:
         from .made_up import made_up_policy, made_up_study
 
-        tables = () if options.privacy else (_weighted(*it[1:]) for it in parts)
+        tables = () if options.privacy else (_weighted(*data) for _, *data in parts)
         study = made_up_study(
             Study.of(options.study), policies, tables, options.estimator
         )
@@ -54,7 +74,19 @@ def _weighted(X: Any, y: Any, weights: Array | None) -> tuple[Any, Any]:
 
 
 def run_in_process(driver: Driver, sites: Iterable[Site]) -> None:
-    """Train to the end. The caller owns every site, so a site's error is raised."""
+    """Run a driver to the end.
+
+    Parameters
+    ----------
+    driver : Driver
+    sites : iterable of Site
+
+    Raises
+    ------
+    ValueError
+        If a site cannot take part. The caller owns every site, so the text gives the
+        whole cause, and any other error at a site is raised as it is.
+    """
     nodes = {site.name: site for site in sites}
 
     def deliver(requests: Mapping[str, list[Array]]) -> Iterator[Envelope]:
@@ -72,5 +104,6 @@ def run_in_process(driver: Driver, sites: Iterable[Site]) -> None:
         driver.receive(deliver(driver.requests(nodes)))
         for name, reason in driver.roster.missing.items():
             raise ValueError(f"Site {name!r} cannot take part: {reason}.")
-        if requests := driver.evaluation_requests(nodes):
+        requests = driver.evaluation_requests(nodes)
+        if requests:
             driver.receive_evaluations(deliver(requests))

@@ -21,13 +21,32 @@ def made_up_study(
     tables: Iterable[tuple[Any, Any]] = (),
     estimator: Any = None,
 ) -> Study:
-    """Give the sites keys. Take from typed `tables` the lists that `study` lacks."""
+    """Return a study that has all that masks need.
+
+    Parameters
+    ----------
+    study : Study
+        The user's, which may be empty. Its classes and categories are kept.
+    sites : iterable of str
+        The sites' names. Each gets a made-up key.
+    tables : iterable of tuple (X, y), default=()
+        The sites' data, which give the classes and categories that `study` lacks.
+    estimator : estimator, default=None
+        Only a classifier has classes. None stands for one.
+
+    Returns
+    -------
+    study : Study
+    """
     classes: set[Any] = set()
-    categories, numeric = defaultdict(set), set()
+    categories = defaultdict(set)
+    numeric = set()
     for X, y in tables:
         if estimator is None or is_classifier(estimator):
             classes.update(check_labels(y, len(y)).classes.tolist())
-        for name, column in X.columns.items() if isinstance(X, Table) else ():
+        if not isinstance(X, Table):
+            continue
+        for name, column in X.columns.items():
             if isinstance(column, Categories):
                 categories[name].update(column.counts().keys() - {MISSING})
             elif not np.isnan(column).all():
@@ -41,9 +60,11 @@ def made_up_study(
                 "and a column has one type. Correct it or, if the numbers are "
                 "codes, list each one's meaning under [values] in the study file."
             )
-    if len({isinstance(it, str) for it in classes}) > 1:
+    if any(isinstance(label, str) for label in classes):
         classes = set(map(str, classes))
-    lists: dict[str, Any] = {k: sorted(it) for k, it in categories.items() if it}
+    lists: dict[str, Any] = {
+        name: sorted(values) for name, values in categories.items() if values
+    }
     return replace(
         study,
         classes=study.classes or sorted(classes),
@@ -55,7 +76,21 @@ def made_up_study(
 
 
 def made_up_policy(policy: SitePolicy, study: Study, site: str) -> SitePolicy:
-    """Return a simulated site's policy, with a made-up key for a made-up study."""
+    """Return a simulated site's policy under masks.
+
+    Parameters
+    ----------
+    policy : SitePolicy
+        What may leave the site.
+    study : Study
+        From `made_up_study`.
+    site : str
+        The site's name, from which its key is made.
+
+    Returns
+    -------
+    policy : SitePolicy
+    """
     masks: dict[str, Any] = {
         "study": study.without_budget(),  # The run's options have dealt with that.
         "identity_key": made_up_key(site),

@@ -1,4 +1,4 @@
-"""Ways to deal one table's rows out to sites. Each returns the site of each row."""
+"""Ways to split one table's rows between sites, and names for those sites."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,26 +9,71 @@ from sklearn.utils import check_random_state
 
 from .._utils.typing import Array
 
+_N_SEEDS = 2**31
+
 
 def iid_split(n_rows: int, n_sites: int, random_state: Any) -> Array:
-    """Deal rows at random, into sites of equal size."""
+    """Assign rows at random to sites of equal size.
+
+    Parameters
+    ----------
+    n_rows : int
+    n_sites : int
+    random_state : int, RandomState or None
+
+    Returns
+    -------
+    sites : ndarray of shape (n_rows,)
+        The index of each row's site.
+    """
     return np.asarray(check_random_state(random_state).permutation(n_rows) % n_sites)
 
 
 def dirichlet_split(y: Array, n_sites: int, alpha: float, random_state: Any) -> Array:
-    """Share each class out in Dirichlet proportions; a small alpha skews more."""
+    """Share each class out between the sites in Dirichlet proportions.
+
+    Parameters
+    ----------
+    y : ndarray of shape (n_samples,)
+        Class labels.
+    n_sites : int
+    alpha : float
+        The concentration. A small one skews more, and can leave a site empty.
+    random_state : int, RandomState or None
+
+    Returns
+    -------
+    sites : ndarray of shape (n_samples,)
+        The index of each row's site.
+    """
     if not 0 < alpha < np.inf:
         raise ValueError(f"The Dirichlet alpha must be positive; got {alpha!r}.")
     rng = check_random_state(random_state)
     sites = np.empty(len(y), np.int64)
     for label in np.unique(y):
-        shares = np.random.default_rng(rng.randint(2**31)).dirichlet([alpha] * n_sites)
+        shares = np.random.default_rng(rng.randint(_N_SEEDS)).dirichlet(
+            [alpha] * n_sites
+        )
         sites[y == label] = rng.choice(n_sites, np.sum(y == label), p=shares)
     return sites
 
 
 def one_class_split(y: Array, n_sites: int, random_state: Any) -> Array:
-    """Give each site rows of one class only."""
+    """Give each site rows of one class only.
+
+    Parameters
+    ----------
+    y : ndarray of shape (n_samples,)
+        Class labels.
+    n_sites : int
+        At least the number of classes.
+    random_state : int, RandomState or None
+
+    Returns
+    -------
+    sites : ndarray of shape (n_samples,)
+        The index of each row's site.
+    """
     classes = np.unique(y)
     if n_sites < len(classes):
         raise ValueError(
