@@ -27,7 +27,7 @@ def load(folder, name, seed=0):
 
 
 def load_scaled(folder, name):
-    """The same, with all but the one-hot columns standardised."""
+    """Return what `load` does, with all but the one-hot columns standardised."""
     X, T, y, truth = load(folder, name)
     is_one_hot = np.isin(X, (0, 1)).all(axis=0)
     mean = np.where(is_one_hot, 0, X.mean(axis=0))
@@ -38,7 +38,8 @@ def load_scaled(folder, name):
 def public_facts(X, T, y):
     """Return epsilon 1, with each range rounded outward in place of public bounds."""
     both = np.vstack([X, T])
-    low, high = both.min(axis=0), both.max(axis=0)
+    low = both.min(axis=0)
+    high = both.max(axis=0)
     unit = 10 ** np.floor(np.log10(np.where(high > low, high - low, 1)) - 0.5)
     low = np.floor(low / unit) * unit
     bounds = low, np.maximum(np.ceil(high / unit) * unit, low + unit)

@@ -11,15 +11,15 @@ from flwr_svm._svm.losses import hinge
 N_DRAWS = 1200
 
 
-class Moments:
+class MomentEquations:
     """Each class's sums and squares, and the products of each group of classes."""
 
-    def __init__(self, request, sums, codes):
+    def __init__(self, groups, sums, codes):
         self._sums = sums
         self._members = (codes == np.arange(len(sums["counts"]))[:, None]) * 1.0
         self._members *= sums["counts"][:, None] > 0
         self._groups = [
-            ((request["groups"] == group + 1) & (sums["product_counts"] > 0))[codes]
+            ((groups == group) & (sums["product_counts"] > 0))[codes]
             for group in range(len(sums.get("products", ())))
         ]
 
@@ -38,82 +38,108 @@ class Moments:
 
 
 class _AtLandmarks:
-    """Errors are whitened, since nearby landmarks give nearly the same kernel."""
+    """Equations in the kernel between the rows and some landmarks.
+
+    Errors are whitened, since nearby landmarks give nearly the same kernel. If the sums
+    were projected, `basis` spans the directions that they kept.
+    """
 
     def __init__(self, landmarks, gamma, basis=None):
-        """`basis` spans all that the sums say, if that is less than every term."""
-        self._landmarks, self._gamma = landmarks, gamma
-        basis = np.eye(len(landmarks)) if basis is None else basis
+        self._landmarks = landmarks
+        self._gamma = gamma
+        if basis is None:
+            basis = np.eye(len(landmarks))
         size = N_DRAWS, landmarks.shape[1]
-        terms = self.terms(np.random.default_rng(1).normal(size=size))
-        _, roots, directions = np.linalg.svd(terms @ basis, full_matrices=False)
+        features = self.features(np.random.default_rng(1).normal(size=size))
+        _, roots, directions = np.linalg.svd(features @ basis, full_matrices=False)
         self._directions = directions @ basis.T
         self._variances = roots[:, None] ** 2 / N_DRAWS
 
-    def terms(self, Z):
-        L, gamma = self._landmarks, self._gamma
+    def features(self, Z):
+        """Return the kernel between each row and each landmark."""
+        landmarks = self._landmarks
+        squares = (landmarks**2).sum(axis=1)
         left = np.column_stack([2 * Z, -(Z**2).sum(axis=1), -np.ones(len(Z))])
-        right = np.column_stack([L, np.ones(len(L)), (L**2).sum(axis=1)])
-        return np.exp(gamma * left @ right.T)
+        right = np.column_stack([landmarks, np.ones(len(landmarks)), squares])
+        return np.exp(self._gamma * left @ right.T)
 
-    def by_rows(self, Z, terms, by_terms):
-        """Carry a gradient by the terms back to the rows."""
-        by_terms *= terms
-        pull = by_terms @ self._landmarks - by_terms.sum(axis=1, keepdims=True) * Z
-        return 2 * self._gamma * pull
+    def by_rows(self, Z, features, by_features):
+        """Turn a gradient by the features, which is overwritten, into one by rows."""
+        by_features *= features
+        totals = by_features.sum(axis=1, keepdims=True)
+        return 2 * self._gamma * (by_features @ self._landmarks - totals * Z)
 
-    def weighed(self, errors, floor):
+    def whitened(self, errors, floor):
         """Return the whitened errors' squared length, and its gradient."""
         parts = self._directions @ errors
         scaled = parts / (self._variances + floor * len(self._landmarks))
         return np.vdot(parts, scaled), 2 * self._directions.T @ scaled
 
 
-class KernelSums(_AtLandmarks):
-    def __init__(self, stand_ins, gamma, is_counted, sums):
-        super().__init__(stand_ins, gamma)
-        self._is_counted, self._sums = is_counted, sums
+class KernelSumEquations(_AtLandmarks):
+    """The kernel at some synthetic points, summed over the rows that `is_counted`."""
+
+    def __init__(self, points, gamma, is_counted, sums):
+        super().__init__(points, gamma)
+        self._is_counted = is_counted
+        self._sums = sums
 
     def misfit(self, Z, floor):
-        terms, gradient = self.terms(own := Z[self._is_counted]), np.zeros_like(Z)
-        value, slope = self.weighed((terms.sum(axis=0) - self._sums)[:, None], floor)
-        gradient[self._is_counted] = self.by_rows(
-            own, terms, np.tile(slope.T, (len(own), 1))
-        )
+        own = Z[self._is_counted]
+        features = self.features(own)
+        errors = features.sum(axis=0) - self._sums
+        value, slope = self.whitened(errors[:, None], floor)
+        by_features = np.tile(slope.T, (len(own), 1))
+        gradient = np.zeros_like(Z)
+        gradient[self._is_counted] = self.by_rows(own, features, by_features)
         return value, gradient
 
 
-class TrialGradients(_AtLandmarks):
-    """`coef` and `sums` are by model, term and class; `weights` by row and model."""
+class GradientEquations(_AtLandmarks):
+    """The loss's gradient at several models that share a feature map.
 
-    def __init__(self, landmarks, gamma, codes, weights, coef, sums, n_directions=None):
+    Parameters
+    ----------
+    feature_map : FeatureMap
+        One with landmarks.
+    codes : ndarray of shape (n_rows,)
+        Class indices.
+    weights : ndarray of shape (n_rows, n_models)
+        Each row's weight in each model's loss.
+    coef, sums : ndarray of shape (n_models, n_landmarks + 1, n_classes)
+        The models, and the gradients that came back.
+    """
+
+    def __init__(self, feature_map, codes, weights, coef, sums):
+        landmarks = feature_map.landmarks
         basis = None
-        if n_directions:
-            basis = np.linalg.eigh(rbf_kernel(landmarks, gamma=gamma))[1]
-            basis, coef = basis[:, -n_directions:], coef.copy()
+        if feature_map.n_directions:
+            _, vectors = np.linalg.eigh(rbf_kernel(landmarks, gamma=feature_map.gamma))
+            basis = vectors[:, -feature_map.n_directions :]
+            coef = coef.copy()
             coef[:, :-1] = basis @ (basis.T @ coef[:, :-1])
-        super().__init__(landmarks, gamma, basis)
-        self._codes, self._n_classes = np.repeat(codes, len(coef)), coef.shape[2]
+        super().__init__(landmarks, feature_map.gamma, basis)
+        self._codes = np.repeat(codes, len(coef))
+        self._n_classes = coef.shape[2]
         unit = -2 * weights.max() * np.sqrt(len(coef))
         self._weights = -2 * weights.reshape(-1, 1) / unit
-        self._coef, self._sums = (
-            np.hstack(list(coef)),
-            np.hstack(list(sums))[:-1] / unit,
-        )
+        self._coef = np.hstack(list(coef))
+        self._sums = np.hstack(list(sums))[:-1] / unit
 
     def misfit(self, Z, floor):
-        terms, by_class = self.terms(Z), (-1, self._n_classes)
-        scores = terms @ self._coef[:-1] + self._coef[-1]
+        by_class = (-1, self._n_classes)
+        features = self.features(Z)
+        scores = features @ self._coef[:-1] + self._coef[-1]
         residuals = hinge(scores.reshape(by_class), self._codes)[1]
         weighted = (self._weights * residuals).reshape(len(Z), -1)
-        value, slope = self.weighed(terms.T @ weighted - self._sums, floor)
+        value, slope = self.whitened(features.T @ weighted - self._sums, floor)
         # The residuals move with the scores wherever a row is inside a margin.
-        push = self._weights * (terms @ slope).reshape(by_class)
-        own = np.arange(len(push)), self._codes
-        by_scores = (residuals < 0) * (push[own][:, None] - push) / 2
+        by_residuals = self._weights * (features @ slope).reshape(by_class)
+        own = np.arange(len(by_residuals)), self._codes
+        by_scores = (residuals < 0) * (by_residuals[own][:, None] - by_residuals) / 2
         by_scores[own] = -by_scores.sum(axis=1)
-        by_terms = (
+        by_features = (
             np.hstack([weighted, by_scores.reshape(len(Z), -1)])
             @ np.hstack([slope, self._coef[:-1]]).T
         )
-        return value, self.by_rows(Z, terms, by_terms)
+        return value, self.by_rows(Z, features, by_features)

@@ -14,25 +14,32 @@ from sklearn.svm import SVC
 from threadpoolctl import threadpool_limits
 
 from flwr_svm import FederatedSVC
+from flwr_svm._federation.request import TRAINING
 from flwr_svm._protocol.message import unpack, wire_size
 from flwr_svm._site.site import Site
 
+ROWS_PER_SITE = 20
+N_CLASSES = 4
+
 
 def median_reply(n_sites, n_features, is_masked):
-    reply, figures = Site.reply, []
+    """Return the median seconds and bytes of a site's reply in training."""
+    reply = Site.reply
+    figures = []
 
     def timed_reply(site, arrays):
         start = time.process_time()
         result = reply(site, arrays)
-        if str(unpack(arrays)["purpose"]) == "training":
+        if str(unpack(arrays)["purpose"]) == TRAINING:
             figures.append((time.process_time() - start, wire_size(result.arrays)))
         return result
 
-    X = np.random.default_rng(0).normal(size=(20 * n_sites, n_features))
+    X = np.random.default_rng(0).normal(size=(ROWS_PER_SITE * n_sites, n_features))
     clf = FederatedSVC(SVC(kernel="linear"), method="sums", max_rounds=1)
+    clf.set_params(secure_aggregation=is_masked)
     places = np.arange(len(X))
     with patch.object(Site, "reply", timed_reply):
-        clf.set_params(secure_aggregation=is_masked).fit(X, places % 4, places // 20)
+        clf.fit(X, places % N_CLASSES, places // ROWS_PER_SITE)
     return np.median(figures, axis=0)
 
 

@@ -27,7 +27,8 @@ METHODS = {
     "private": {"method": "private"},
 }
 # A quick fit is repeated, and the least time taken: other work only ever adds to it.
-REPEATS, REPEAT_SECONDS = 9, 4
+REPEATS = 9
+REPEAT_SECONDS = 4
 
 
 def measure(
@@ -58,12 +59,16 @@ def _measure(method, estimator, data, sites, alternate, cpu_limit):
     warnings.simplefilter("ignore")
     threadpool_limits(1)
     X, T, y, truth = data
-    clf, arguments = clone(estimator), (X, y)
+    clf = clone(estimator)
+    arguments = (X, y)
     if method != "central":
         privacy = public_facts(X, T, y) if method == "private" else None
         clf = FederatedSVC(estimator, privacy=privacy, **METHODS[method])
         arguments += (sites,)
-    fits, central_times, predict_times, peak = [], [], [], None
+    fits = []
+    central_times = []
+    predict_times = []
+    peak = None
     while len(fits) < REPEATS and sum(total for total, _ in fits) < REPEAT_SECONDS:
         fits.append(_fit(clf, arguments))
         peak = peak or peak_bytes()
@@ -92,12 +97,14 @@ def _seconds(function, *arguments):
 
 def _fit(clf, arguments):
     """Return the CPU time of all, and of the server plus each round's slowest site."""
-    reply, by_round = Site.reply, defaultdict(list)
+    reply = Site.reply
+    by_round = defaultdict(list)
 
     def timed_reply(site, arrays):
         start = time.process_time()
         result = reply(site, arrays)
-        by_round[int(unpack(arrays)["ticket"])].append(time.process_time() - start)
+        request_id = int(unpack(arrays)["request_id"])
+        by_round[request_id].append(time.process_time() - start)
         return result
 
     with patch.object(Site, "reply", timed_reply):

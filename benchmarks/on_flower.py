@@ -30,8 +30,9 @@ client.train()(lambda message, context: Message(RecordDict(), reply_to=message))
 
 @server.main()
 def main(grid, context):
-    while len(nodes := list(grid.get_node_ids())) < 20:
+    while len(list(grid.get_node_ids())) < 20:
         time.sleep(0.1)
+    nodes = list(grid.get_node_ids())
     for _ in range(context.run_config["rounds"]):
         batch = [Message(RecordDict(), node, "train") for node in nodes]
         assert not any(reply.has_error() for reply in grid.send_and_receive(batch))
@@ -49,7 +50,8 @@ def wall_seconds(servers, app, config, last_words):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, Servers(folder) as servers:
-        (idle := Path(folder, "idle")).mkdir()
+        idle = Path(folder, "idle")
+        idle.mkdir()
         (idle / "pyproject.toml").write_text(IDLE_PROJECT)
         (idle / "idle.py").write_text(IDLE_CODE)
         servers.start_superlink("--insecure", "--simulation")

@@ -15,13 +15,20 @@ from sklearn.svm import SVC
 from flwr_svm._simulation.splits import dirichlet_split
 
 COLOURS = {"exact": "#0072b2", "masked sums": "#e69f00"}
+SHIFT = 0.12  # of a marker from its row, so that the two methods do not overlap
+QUICK_SECONDS = 4
 
 
 def figures_of(estimator, data):
-    central, found = measure("central", estimator, data), {}
-    sites, n_rows = dirichlet_split(data[2], 20, 0.3, 0), len(data[2])
+    """Return each method's figures, beside those of the central fit."""
+    central = measure("central", estimator, data)
+    is_quick = central["cpu"] < QUICK_SECONDS
+    y = data[2]
+    n_rows = len(y)
+    sites = dirichlet_split(y, 20, 0.3, 0)
+    found = {}
     for method in COLOURS:
-        ours = measure(method, estimator, data, sites, alternate=central["cpu"] < 4)
+        ours = measure(method, estimator, data, sites, alternate=is_quick)
         found[method] = {
             "gap": 100 * (ours["accuracy"] - central["accuracy"]),
             "cpu": ours["cpu"] / (ours["central_cpu"] or central["cpu"]),
@@ -36,7 +43,8 @@ def figures_of(estimator, data):
 
 def draw(results, path):
     figure = Figure(figsize=(11, 3.8), layout="constrained")
-    axes, places = figure.subplots(1, 3, sharey=True), np.arange(len(results))
+    axes = figure.subplots(1, 3, sharey=True)
+    places = np.arange(len(results))
     titles = {
         "gap": "Accuracy less the central fit's, in points",
         "cpu": "CPU time over the central fit's",
@@ -44,14 +52,15 @@ def draw(results, path):
     }
     for ax, (key, title) in zip(axes, titles.items(), strict=True):
         for method, colour in COLOURS.items():
-            values = [it[method][key] for it in results.values()]
-            shift = 0.12 if method == "exact" else -0.12
+            values = [result[method][key] for result in results.values()]
+            shift = SHIFT if method == "exact" else -SHIFT
             ax.plot(values, places - shift, "o", color=colour, label=method)
         ax.set_title(title, fontsize=10)
-        ax.axvline(key == "cpu", color="grey", linewidth=1, zorder=0)
+        parity = 1 if key == "cpu" else 0
+        ax.axvline(parity, color="grey", linewidth=1, zorder=0)
         ax.grid(axis="y", alpha=0.3)
-    vectors = [it["exact"]["vectors"] for it in results.values()]
-    axes[2].plot(vectors, places - 0.12, "k|", ms=10, label="central support vectors")
+    vectors = [result["exact"]["vectors"] for result in results.values()]
+    axes[2].plot(vectors, places - SHIFT, "k|", ms=10, label="central support vectors")
     axes[1].set_xscale("log")
     axes[1].xaxis.set_major_formatter("{x:g}")
     axes[0].set_yticks(places, results)
@@ -68,21 +77,17 @@ def main(folder, path):
         if name in TUNED_SETS:
             estimator, data = tuned(folder, name)
         else:
-            estimator, data = (
-                SVC(C=10 if name == "skin" else 1),
-                load_scaled(folder, name),
-            )
-        results[title := f"{name}, {len(data[2]):,} rows"] = figures_of(estimator, data)
-        for method, it in results[title].items():
-            print(
-                title,
-                method,
-                *(f"{k} {v:.2f}" for k, v in it.items()),
-                sep=" | ",
-                flush=True,
-            )
+            estimator = SVC(C=10 if name == "skin" else 1)
+            data = load_scaled(folder, name)
+        title = f"{name}, {len(data[2]):,} rows"
+        results[title] = figures_of(estimator, data)
+        for method, figures in results[title].items():
+            cells = (f"{key} {value:.2f}" for key, value in figures.items())
+            print(title, method, *cells, sep=" | ", flush=True)
     draw(results, path)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:]) if len(sys.argv) == 3 else sys.exit(__doc__)
+    if len(sys.argv) != 3:
+        sys.exit(__doc__)
+    main(*sys.argv[1:])

@@ -30,16 +30,20 @@ ESTIMATORS = {
 TUNED_SETS = ["digits", "phoneme", "26-classes", "pendigits", "magic", "shuttle"]
 CPU_LIMIT = 150  # seconds, for pooling, which can take an hour
 COLUMNS = (
-    *("Data", "Method", "Accuracy", "Agreement", "Rounds", "Rows out", "Rows sent"),
-    *(
-        "MB up",
-        "MB down",
-        "CPU s",
-        "CPU ratio",
-        "Path ratio",
-        "Predict ratio",
-        "Peak MB",
-    ),
+    "Data",
+    "Method",
+    "Accuracy",
+    "Agreement",
+    "Rounds",
+    "Rows out",
+    "Rows sent",
+    "MB up",
+    "MB down",
+    "CPU s",
+    "CPU ratio",
+    "Path ratio",
+    "Predict ratio",
+    "Peak MB",
 )
 
 
@@ -49,17 +53,18 @@ def print_row(*cells):
 
 def print_result(title, method, result, central):
     if result is None:
-        print_row(title, method, *[""] * 7, f"over {CPU_LIMIT}")
+        blanks = [""] * (COLUMNS.index("CPU s") - COLUMNS.index("Accuracy"))
+        print_row(title, method, *blanks, f"over {CPU_LIMIT}")
         return
-    traffic = "", f"({result['n_support']:,} vectors)", "", "", ""
-    if report := result["report"]:
-        traffic = (
-            *(
-                f"{n:,}"
-                for n in (report.rounds, report.rows_disclosed, report.rows_sent)
-            ),
-            *(f"{size / 1e6:.1f}" for size in (report.bytes_up, report.bytes_down)),
-        )
+    report = result["report"]
+    if report:
+        counts = report.rounds, report.rows_disclosed, report.rows_sent
+        traffic = [f"{count:,}" for count in counts]
+        traffic += [
+            f"{size / 1e6:.1f}" for size in (report.bytes_up, report.bytes_down)
+        ]
+    else:
+        traffic = ["", f"({result['n_support']:,} vectors)", "", "", ""]
     print_row(
         title,
         method,
@@ -90,7 +95,8 @@ def compare(name, estimator, data, splits, methods):
 def tuned(folder, name):
     """Return the estimator at the settings that tuning picks, and standardised data."""
     X, T, y, truth = rows(folder, name, 0)
-    scaler, (C, gamma) = StandardScaler().fit(X), TUNED[name]
+    scaler = StandardScaler().fit(X)
+    C, gamma = TUNED[name]
     data = scaler.transform(X), scaler.transform(T), y, truth
     return SVC(C=C, gamma=gamma / X.shape[1]), data
 
@@ -106,20 +112,19 @@ def growth():
 def main(folder, *names):
     print_row(*COLUMNS)
     print("|---" * len(COLUMNS) + "|")
-    for name in names or [
-        *ESTIMATORS,
-        *(f"{it}:tuned" for it in TUNED_SETS),
-        "synthetic",
-    ]:
+    tuned_names = [f"{name}:tuned" for name in TUNED_SETS]
+    for name in names or [*ESTIMATORS, *tuned_names, "synthetic"]:
         if name == "synthetic":
             growth()
             continue
         if name.endswith(":tuned"):
             estimator, data = tuned(folder, name.removesuffix(":tuned"))
         elif name == "tutorial":
-            estimator, data = ESTIMATORS[name], tutorial_data.load(0)
+            estimator = ESTIMATORS[name]
+            data = tutorial_data.load(0)
         else:
-            estimator, data = ESTIMATORS[name], load_scaled(folder, name)
+            estimator = ESTIMATORS[name]
+            data = load_scaled(folder, name)
         y = data[2]
         splits = {
             "IID": iid_split(len(y), 20, 0),
@@ -129,4 +134,6 @@ def main(folder, *names):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:]) if len(sys.argv) > 1 else sys.exit(__doc__)
+    if len(sys.argv) < 2:
+        sys.exit(__doc__)
+    main(*sys.argv[1:])

@@ -51,14 +51,16 @@ if __name__ == "__main__":
     print("| Set | Central | Masked | Unmasked |\n|---|---|---|---|")
     for name in sys.argv[2:] or SETS:
         name, _, variant = name.partition(":")
-        estimator, scores = SVC(**VARIANTS[variant]), []
+        estimator = SVC(**VARIANTS[variant])
+        scores = []
         for seed in range(5):
-            X, T, y, truth = data = rows(sys.argv[1], name, seed)
+            data = rows(sys.argv[1], name, seed)
+            X, T, y, truth = data
             central = make_pipeline(StandardScaler(), estimator).fit(X, y).predict(T)
             ours = [score(*data, seed, estimator, masks) for masks in (True, False)]
             scores.append([balanced_accuracy_score(truth, central), *ours])
         cells = (
-            f"{it.mean():.3f} ({it.min():.3f} to {it.max():.3f})"
-            for it in np.transpose(scores)
+            f"{column.mean():.3f} ({column.min():.3f} to {column.max():.3f})"
+            for column in np.transpose(scores)
         )
         print(f"| {name} {variant} | {' | '.join(cells)} |", flush=True)

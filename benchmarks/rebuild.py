@@ -9,7 +9,6 @@ site's rows that lie as near to a row of another site. Three sites of 100 rows t
 minutes, and larger ones far longer.
 """
 
-import json
 import sys
 import warnings
 from dataclasses import dataclass
@@ -19,29 +18,32 @@ from unittest.mock import patch
 import numpy as np
 import pandas as pd
 from common import load
-from equations import KernelSums, Moments, TrialGradients
+from equations import GradientEquations, KernelSumEquations, MomentEquations
 from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
 from sklearn.svm import SVC
 from threadpoolctl import threadpool_limits
 
 from flwr_svm import FederatedSVC, SitePolicy
-from flwr_svm._methods.search.by_sums.server import SearchBySums
-from flwr_svm._methods.sums.server import Sums
-from flwr_svm._protocol.delta import unpacked
-from flwr_svm._protocol.message import section, unpack
-from flwr_svm._site.site import Site
+from flwr_svm._algorithms.sums import batch, selection
+from flwr_svm._algorithms.sums.class_sums import ClassMoments, KernelSums
+from flwr_svm._federation.program import federated_sum
+from flwr_svm._federation.query import SumQuery
 
 NEAR = 0.05  # the root mean square error of a rebuilt row, in standard deviations
-# The fit goes from coarse to fine: each stage hears fainter directions of the sums.
-FLOORS, N_ITERATIONS = (1e-3, 1e-5, 1e-7, 1e-9, 1e-11), 400
+# The fit goes from coarse to fine: each floor lets in fainter directions of the sums.
+FLOORS = (1e-3, 1e-5, 1e-7, 1e-9, 1e-11)
+N_ITERATIONS = 400
 N_STARTS = 3  # What one finds varies threefold. A row counts if any finds it.
+N_SITES = 3
 CASES = ["magic:100", "phoneme:100"]
 
 
 @dataclass
 class Exchange:
-    request: dict
+    """A query, and the sums that the server read in reply."""
+
+    query: SumQuery
     sums: dict
 
 
@@ -49,137 +51,148 @@ def sites_of(folder, case):
     """Return standardised rows, their classes and their sites, the smallest being 0."""
     if case == "heart":
         paths = Path(folder, "heart").glob("*.csv")
-        tables = sorted((pd.read_csv(it, na_values="?") for it in paths), key=len)
+        tables = sorted((pd.read_csv(path, na_values="?") for path in paths), key=len)
         table = pd.concat(tables)
         y = table.pop("label").to_numpy()
         X = table.fillna(table.median()).to_numpy(float)
         sites = np.repeat(range(len(tables)), list(map(len, tables)))
     else:
         name, _, n_rows = case.partition(":")
-        sites = np.repeat(range(3), int(n_rows))
-        X, _, y, _ = (it[: len(sites)] for it in load(folder, name))
+        sites = np.repeat(range(N_SITES), int(n_rows))
+        X, _, y, _ = (part[: len(sites)] for part in load(folder, name))
     return (X - X.mean(axis=0)) / X.std(axis=0), np.unique_inverse(y)[1], sites
 
 
-def recorded(X, y, sites, half, is_masked):
-    """Run the product, and return what its `half` of the server could read."""
-    exchanges, kept, reply, update = [], {}, Site.reply, half.update
-    purpose = "training" if half is Sums else "tuning"
+def recorded(X, y, sites, is_tuned, is_masked):
+    """Run "sums", and return site 0's sums at each step or, under masks, the totals."""
+    exchanges = []
 
-    def keep_reply(site, arrays):
-        nonlocal kept
-        outgoing = reply(site, arrays)
-        if not is_masked and site.name == "0":
-            request, kept = unpacked(unpack(arrays), kept)
-            if request["purpose"] == purpose:
-                exchanges.append(Exchange(request, outgoing.message))
-        return outgoing
+    def recording_sum(query):
+        replies = yield from federated_sum(query)
+        sums = replies.totals if is_masked else replies.by_site["0"]
+        exchanges.append(Exchange(query, dict(sums)))
+        return replies
 
-    def keep_total(server, replies):
-        if is_masked:
-            exchanges.append(Exchange(server.request(""), dict(replies.sums)))
-        return update(server, replies)
-
-    clf = FederatedSVC(SVC(), method="sums", secure_aggregation=is_masked)
+    clf = FederatedSVC(
+        SVC(), method="sums", tune=is_tuned, secure_aggregation=is_masked
+    )
     with (
-        patch.object(Site, "reply", keep_reply),
-        patch.object(half, "update", keep_total),
+        patch.object(selection, "federated_sum", recording_sum),
+        patch.object(batch, "federated_sum", recording_sum),
     ):
-        clf.set_params(tune=half is SearchBySums).fit(X, y, sites.astype(str))
+        clf.fit(X, y, sites.astype(str))
     return exchanges
 
 
 def equations_of(exchanges, codes):
     """Turn the sums into equations in rows of these classes."""
-    found, gradients = [], []
-    for it in exchanges:
-        if "sums" in it.sums:
-            found.append(Moments(it.request, it.sums, codes))
-        elif "kernel_sums" in it.sums:
-            found += _kernel_sums(it, codes)
-        elif "gradient" in it.sums:
-            gradients.append(it)
-        else:  # Later rounds of a search add little but time.
-            return found + _trials(it, codes)
-    request = gradients[0].request
-    gamma = json.loads(str(request["params"]))["gamma"]
-    coef = np.array([it.request["coef"] for it in gradients])
-    sums = np.array([it.sums["gradient"] for it in gradients])
-    weights = np.tile(request["class_weights"][codes, None], len(coef))
-    landmarks, count = request["landmarks"], int(request.get("n_directions", 0))
-    return [*found, TrialGradients(landmarks, gamma, codes, weights, coef, sums, count)]
+    equations = []
+    training = []
+    for exchange in exchanges:
+        query = exchange.query
+        if isinstance(query, ClassMoments):
+            equations.append(MomentEquations(query.groups, exchange.sums, codes))
+        elif isinstance(query, KernelSums):
+            equations += _kernel_sum_equations(exchange, codes)
+        elif query.objective.scoring:  # Later rounds of a search add little but time.
+            return equations + _search_equations(exchange, codes)
+        else:
+            training.append(exchange)
+    return [*equations, _training_equations(training, codes)]
 
 
-def _kernel_sums(exchange, codes):
-    request = exchange.request
-    owners = np.repeat(range(len(request["sizes"])), request["sizes"])
-    return [
-        KernelSums(request["stand_ins"][own], gamma, codes == code, sums[own])
-        for gamma, sums in zip(
-            request["gammas"], exchange.sums["kernel_sums"], strict=True
-        )
-        for code in np.unique(owners)
-        if sums[own := owners == code].any()
-    ]
+def _kernel_sum_equations(exchange, codes):
+    """Return equations for each gamma and each class that has kernel sums."""
+    query = exchange.query
+    point_codes = np.repeat(range(len(query.sizes)), query.sizes)
+    equations = []
+    for gamma, sums in zip(query.gammas, exchange.sums["kernel_sums"], strict=True):
+        for code in np.unique(point_codes):
+            own = point_codes == code
+            if sums[own].any():
+                points = query.points[own]
+                equations.append(
+                    KernelSumEquations(points, gamma, codes == code, sums[own])
+                )
+    return equations
 
 
-def _trials(exchange, codes):
-    """The confusion counts tell how many rows of each class are in each fold."""
-    found, request, cv = [], exchange.request, int(exchange.request["cv"])
+def _training_equations(exchanges, codes):
+    """Return the equations of all the steps of one model."""
+    query = exchanges[0].query
+    coef = np.concatenate([step.query.trials[0].coef for step in exchanges])
+    sums = np.concatenate([step.sums["0.gradients"] for step in exchanges])
+    weights = np.tile(query.objective.class_weights[codes, None], len(coef))
+    return GradientEquations(query.trials[0].feature_map, codes, weights, coef, sums)
+
+
+def _search_equations(exchange, codes):
+    """Return the equations of one step of a search, for each gamma."""
+    query = exchange.query
+    n_folds = query.folds.n_folds
+    # The confusion counts tell how many rows of each class are in each fold.
+    fold_sizes = exchange.sums["0.counts"][:n_folds].sum(axis=2).T
     folds = np.empty(len(codes), int)
-    for code, sizes in enumerate(exchange.sums["0.counts"][:cv].sum(axis=2).T):
-        folds[codes == code] = np.repeat(range(cv), sizes)
-    for index, gamma in enumerate(request["gammas"]):
-        points, sums = section(request, str(index)), exchange.sums[f"{index}.gradients"]
-        coef = np.concatenate([points["coef"], 0 * sums[..., :1]], axis=2)
+    for code, sizes in enumerate(fold_sizes):
+        folds[codes == code] = np.repeat(range(n_folds), sizes)
+    equations = []
+    for index, trials in enumerate(query.trials):
+        # A search leaves out the last class, which follows from the others.
+        sums = exchange.sums[f"{index}.gradients"]
+        coef = np.concatenate([trials.coef, np.zeros_like(sums[..., :1])], axis=2)
         sums = np.concatenate([sums, -sums.sum(axis=2, keepdims=True)], axis=2)
-        weights = request["class_weights"][codes, None] * (
-            folds[:, None] != points["folds"]
+        is_trained_on = folds[:, None] != trials.held_out_folds
+        weights = query.objective.class_weights[codes, None] * is_trained_on
+        equations.append(
+            GradientEquations(trials.feature_map, codes, weights, coef, sums)
         )
-        found.append(
-            TrialGradients(points["landmarks"], gamma, codes, weights, coef, sums)
-        )
-    return found
+    return equations
 
 
 def fitted_rows(equations, start):
-    rows = start
+    """Return the rows that best meet the equations, from one start."""
 
-    def misfit(values, floor):
-        parts = [it.misfit(values.reshape(start.shape), floor) for it in equations]
-        return sum(it[0] for it in parts), sum(it[1] for it in parts).ravel()
+    def misfit(cells, floor):
+        Z = cells.reshape(start.shape)
+        parts = [equation.misfit(Z, floor) for equation in equations]
+        errors, gradients = zip(*parts, strict=True)
+        return sum(errors), sum(gradients).ravel()
 
+    options = {"maxiter": N_ITERATIONS, "ftol": 0, "gtol": 0}
+    cells = start.ravel()
     for floor in FLOORS:
-        options = {"maxiter": N_ITERATIONS, "ftol": 0, "gtol": 0}
-        rows = minimize(
-            misfit, rows.ravel(), (floor,), "L-BFGS-B", jac=True, options=options
-        ).x
-    return rows.reshape(start.shape)
+        result = minimize(
+            misfit, cells, (floor,), "L-BFGS-B", jac=True, options=options
+        )
+        cells = result.x
+    return cells.reshape(start.shape)
 
 
 def count_rebuilt(X, y, exchanges):
     """The attack knows the class sizes, and the features' means and variances."""
-    rng, equations = np.random.default_rng(0), equations_of(exchanges, np.sort(y))
+    rng = np.random.default_rng(0)
+    equations = equations_of(exchanges, np.sort(y))
     starts = rng.normal(X.mean(axis=0), X.std(axis=0) / 2, (N_STARTS, *X.shape))
     guesses = np.vstack([fitted_rows(equations, start) for start in starts])
     return count_near(X, guesses)
 
 
 def count_near(X, others):
+    """Count the rows of `X` that lie near one of `others`."""
     return int((cdist(X, others).min(axis=1) < NEAR * np.sqrt(X.shape[1])).sum())
 
 
 def measure(folder, case):
     X, y, sites = sites_of(folder, case)
     sizes = pd.Series(y).groupby([sites, y]).transform("size").to_numpy()
-    is_sent, cells = sizes >= SitePolicy().min_class_rows, []
-    for half in (Sums, SearchBySums):
+    is_sent = sizes >= SitePolicy().min_class_rows
+    cells = []
+    for is_tuned in (False, True):
         for is_masked in (False, True):
-            exchanges = recorded(X, y, sites, half, is_masked)
-            seen = is_sent & ((sites == 0) | is_masked)
-            cells.append(
-                f"{count_rebuilt(X[seen], y[seen], exchanges)} of {seen.sum():,}"
-            )
+            exchanges = recorded(X, y, sites, is_tuned, is_masked)
+            is_seen = is_sent & ((sites == 0) | is_masked)
+            n_rebuilt = count_rebuilt(X[is_seen], y[is_seen], exchanges)
+            cells.append(f"{n_rebuilt} of {is_seen.sum():,}")
     cells.append(str(count_near(X[sites == 0], X[sites > 0])))
     print(f"| {case} | {' | '.join(cells)} |", flush=True)
 

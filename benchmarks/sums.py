@@ -70,7 +70,7 @@ def compared(estimator, X, T, y, truth, seed):
         FederatedSVC(estimator, secure_aggregation=True, **options),
         FederatedSVC(estimator, **options),
     ]
-    scores = [it.fit(X, y).score(T, truth) for it in fits]
+    scores = [clf.fit(X, y).score(T, truth) for clf in fits]
     report = fits[1].report_
     return *scores, report.n_landmarks, report.kernel_explained, report.rounds
 
@@ -82,10 +82,13 @@ def accuracy(folder, *names):
         splits = [rows(folder, name, seed) for seed in range(3)]
         for C, gamma in dict.fromkeys([(1, 1), TUNED.get(name, (1, 1))]):
             estimator = SVC(C=C, gamma=gamma / splits[0][0].shape[1])
-            figures = [compared(estimator, *it, n) for n, it in enumerate(splits)]
+            figures = [
+                compared(estimator, *split, seed) for seed, split in enumerate(splits)
+            ]
             *scores, n_landmarks, explained, n_rounds = np.mean(figures, axis=0)
+            cells = " | ".join(f"{score:.3f}" for score in scores)
             print(
-                f"| {name} | {C}, {gamma} | {' | '.join(f'{it:.3f}' for it in scores)} "
+                f"| {name} | {C}, {gamma} | {cells} "
                 f"| {n_landmarks:,.0f} | {explained:.0%} | {n_rounds:.0f} |",
                 flush=True,
             )
@@ -121,9 +124,11 @@ def _wide_fit(kernel, is_masked):
     clf.set_params(n_sites=5, random_state=0).fit(X[:200], y[:200])
     peak = peak_bytes()
     central = make_pipeline(StandardScaler(), estimator).fit(X[:200], y[:200])
-    ours, theirs = (it.score(X[200:], y[200:]) for it in (clf, central))
+    ours = clf.score(X[200:], y[200:])
+    theirs = central.score(X[200:], y[200:])
+    setting = f"{kernel}, masked" if is_masked else kernel
     return (
-        f"200 rows of 20,000 columns, {kernel}{', masked' * is_masked}: peak "
+        f"200 rows of 20,000 columns, {setting}: peak "
         f"{peak / 1e6:,.0f} MB, accuracy {ours:.3f} (central {theirs:.3f})"
     )
 

@@ -29,12 +29,12 @@ MAX_ROWS = 8000
 
 
 def text():
-    """Made-up documents of 100 words, a few of which give the class away."""
+    """Print the cost of training on made-up documents of 100 words each."""
     rng = np.random.default_rng(0)
     y = rng.integers(2, size=10_000)
     words = rng.zipf(1.2, (10_000, 100))
     words[:, :5] = -rng.integers(1, 200, (10_000, 5)) - 150 * y[:, None]
-    documents = (map(str, it) for it in words)
+    documents = (map(str, document) for document in words)
     X = HashingVectorizer(analyzer=list).transform(documents)
     start = time.process_time()
     report = FederatedSVC(SVC(kernel="linear"), random_state=0).fit(X, y).report_
@@ -51,20 +51,19 @@ def regression(X, y, C, seed):
     svr = TransformedTargetRegressor(SVR(C=C), transformer=StandardScaler())
     ours = FederatedSVR(svr, random_state=seed, **OPTIONS)
     fits = make_pipeline(StandardScaler(), svr), ours
-    return [it.fit(X, y).score(T, truth) for it in fits]
+    return [model.fit(X, y).score(T, truth) for model in fits]
 
 
 def novelty(folder, name, gamma, seed):
-    """The most common class is the normal one."""
+    """Return the central and the masked AUC, with the most common class as normal."""
     X, T, y, truth = load(folder, name, seed)
     normal = pd.Series(y).mode()[0]
     svm = OneClassSVM(nu=0.1, gamma=gamma / X.shape[1])
     ours = FederatedOneClassSVM(svm, random_state=seed, **OPTIONS)
     fits = make_pipeline(StandardScaler(), svm), ours
     rows = X[y == normal][:MAX_ROWS]
-    return [
-        roc_auc_score(truth == normal, it.fit(rows).decision_function(T)) for it in fits
-    ]
+    decisions = [model.fit(rows).decision_function(T) for model in fits]
+    return [roc_auc_score(truth == normal, values) for values in decisions]
 
 
 def print_row(name, setting, score, *arguments):
@@ -93,4 +92,6 @@ def main(folder):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1]) if len(sys.argv) == 2 else sys.exit(__doc__)
+    if len(sys.argv) != 2:
+        sys.exit(__doc__)
+    main(sys.argv[1])

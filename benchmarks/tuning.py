@@ -20,7 +20,7 @@ from flwr_svm._simulation.splits import dirichlet_split
 def rows(folder, name):
     if name != "svmguide1":
         return load_scaled(folder, name)
-    paths = [Path(folder, "libsvm", it) for it in (name, f"{name}.t")]
+    paths = [Path(folder, "libsvm", file) for file in (name, f"{name}.t")]
     X, y, T, truth = load_svmlight_files(paths)
     return X.toarray(), T.toarray(), y, truth
 
@@ -37,7 +37,7 @@ def compare(folder, name):
         timed(FederatedSVC(tune=Tuning(method=method)), X, y, sites)
         for method in ("sums", "exact")
     ]
-    cells = [it.params for it in fits[0][0].report_.tuning.candidates]
+    cells = [candidate.params for candidate in fits[0][0].report_.tuning.candidates]
     grid = {key: sorted({cell[key] for cell in cells}) for key in cells[0]}
     central, seconds = timed(GridSearchCV(SVC(), grid, cv=3), X, y)
     for title, (clf, own) in zip(
@@ -45,8 +45,9 @@ def compare(folder, name):
     ):
         best = ", ".join(f"{value:g}" for value in clf.best_params_.values())
         traffic = " | | "
-        if report := getattr(clf, "report_", None):
-            rounds = sum(it.stage == "tuning" for it in report.per_round)
+        report = getattr(clf, "report_", None)
+        if report:
+            rounds = sum(entry.stage == "tuning" for entry in report.per_round)
             share = report.rows_disclosed / len(y)
             traffic = f"{rounds} | {share:.0%} | {report.bytes_up / 1e6:.0f}"
         print(
