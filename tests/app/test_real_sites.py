@@ -267,7 +267,7 @@ node_config, run_config = json.loads(sys.argv[1])
 client = client_fn(Context(1, 0, node_config, RecordDict(), run_config))
 for path in sys.argv[2:]:
     reply = unpack(client.fit(list(np.load(path).values()), {})[0])
-    assert "ticket" in reply, reply
+    assert "request_id" in reply, reply
 print(*sys.modules)
 """
 
@@ -279,7 +279,7 @@ def test_a_site_that_fits_nothing_imports_nothing_heavy(
     requests, reply = [], Site.reply
 
     def recording_reply(site, arrays):
-        site.gate._keeps_memory = False  # so that each request is whole
+        site._keeps_memory = False  # so that each request is whole
         requests.extend([arrays] * (site.name == "a"))
         return reply(site, arrays)
 
