@@ -38,7 +38,10 @@ class MemoryGrid:
     def send_and_receive(self, messages, *, timeout):
         self.sent += messages
         return self.network(
-            [self.app(it, self.contexts[it.metadata.dst_node_id]) for it in messages]
+            [
+                self.app(message, self.contexts[message.metadata.dst_node_id])
+                for message in messages
+            ]
         )
 
 

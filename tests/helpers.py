@@ -122,7 +122,9 @@ def opened(parameters):
 
 def ask(client, request=(), **changes):
     """Put a request of one's own making to a client, and return its reply by name."""
-    arrays = {name: np.asarray(it) for name, it in (dict(request) | changes).items()}
+    arrays = {
+        name: np.asarray(value) for name, value in (dict(request) | changes).items()
+    }
     return unpack(client.fit(pack(arrays), {})[0])
 
 

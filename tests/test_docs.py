@@ -34,12 +34,12 @@ def public_names():
     for module in ("", ".serverapp", ".clientapp", ".sensitivity", ".plotting"):
         home = import_module(f"flwr_svm{module}")
         for name in set(home.__all__) - {"__version__"}:
-            yield f"{module}.{name}".lstrip("."), (it := getattr(home, name))
-            for method in vars(it) if inspect.isclass(it) else ():
+            yield f"{module}.{name}".lstrip("."), (public := getattr(home, name))
+            for method in vars(public) if inspect.isclass(public) else ():
                 is_own = name in ("Model", "Report") or method in ("fit", "start")
                 if (
                     is_own
-                    and callable(member := getattr(it, method))
+                    and callable(member := getattr(public, method))
                     and method[0] != "_"
                 ):
                     yield f"{module}.{name}.{method}".lstrip("."), member
@@ -47,9 +47,9 @@ def public_names():
 
 def signature_of(function):
     parameters = [
-        it.replace(annotation=it.empty)
-        for it in inspect.signature(function).parameters.values()
-        if it.name != "self"
+        parameter.replace(annotation=parameter.empty)
+        for parameter in inspect.signature(function).parameters.values()
+        if parameter.name != "self"
     ]
     return str(inspect.Signature(parameters)).replace("'", '"')
 
@@ -59,8 +59,8 @@ def test_the_reference_has_every_public_name_and_no_other():
     listed = dict(re.findall(r"^- `([\w.]+)(\(.*?\))?`: \S", text, re.MULTILINE))
     assert listed.pop("__version__") == ""
     assert listed == {
-        name: "" if name in ("Model", "Report") else signature_of(it)
-        for name, it in public_names()
+        name: "" if name in ("Model", "Report") else signature_of(public)
+        for name, public in public_names()
     }
     assert flwr_svm.__version__ == PROJECT["project"]["version"]
 

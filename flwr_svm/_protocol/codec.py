@@ -333,10 +333,9 @@ class _Record(_Codec):
         for field, codec in self._fields:
             part = getattr(value, field.name)
             is_default = isinstance(codec, _Scalar) and part == field.default
-            is_empty = isinstance(part, list | dict) and not part
-            if not is_default and not (
-                is_empty and field.default_factory in (list, dict)
-            ):
+            if field.default_factory in (list, dict):
+                is_default = not part
+            if not is_default:
                 codec.write(part, _join(key, field.name), writer)
 
     def read(self, key: str, reader: _Reader, sizes: dict[str, int]) -> Any:

@@ -181,8 +181,7 @@ def take_matrix(message: Mapping[str, Array], name: str) -> Array:
         X.check_format()
     except ValueError:
         raise MalformedError(f"the arrays of {name!r} are no sparse matrix") from None
-    if shape[1] > MAX_SPARSE_SIZE or (
-        not is_wide(X) and shape[0] * shape[1] > MAX_DENSE_CELLS
-    ):
+    n_dense_cells = 0 if is_wide(X) else shape[0] * shape[1]
+    if shape[1] > MAX_SPARSE_SIZE or n_dense_cells > MAX_DENSE_CELLS:
         raise MalformedError(f"the matrix {name!r} is too large")
     return dense_if_narrow(as_sparse(X))

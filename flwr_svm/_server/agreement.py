@@ -75,9 +75,9 @@ class Agreement:
     ) -> Preprocessor | None:
         """Return what orders named columns and, if wanted, preprocesses them."""
         with_rows = [said for said in handshakes.values() if said.statistics.n_rows]
-        if any(
-            said.is_open_ended or (said.is_wide and preprocess) for said in with_rows
-        ):
+        is_open_ended = any(said.is_open_ended for said in with_rows)
+        is_wide = any(said.is_wide for said in with_rows)
+        if is_open_ended or (is_wide and preprocess):
             return SparseScaler.fitted(
                 [said.by_column_number for said in with_rows], preprocess
             )

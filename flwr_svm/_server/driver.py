@@ -66,11 +66,10 @@ class Driver:
         log: Callable[[str], None] | None = None,
         model: Model | None = None,
     ) -> None:
-        job = (
-            plan_evaluation(options, model)
-            if model
-            else plan(options, eval_set, accept_failures)
-        )
+        if model:
+            job = plan_evaluation(options, model)
+        else:
+            job = plan(options, eval_set, accept_failures)
         self._job = job
         self._log = log
         self._logged_privacy = ""

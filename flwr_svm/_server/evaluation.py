@@ -66,12 +66,12 @@ class Evaluation:
             self._asked = set(roster.nodes.values())
         else:
             self._sums = Aggregator(query.reply_spec())
-            with_rows = (
-                site for site in roster.nodes if roster.handshakes[site].has_test_rows
-            )
-            self._asked = (
-                {roster.nodes[site] for site in with_rows} & {*sample} & {*nodes}
-            )
+            with_rows = {
+                node
+                for site, node in roster.nodes.items()
+                if roster.handshakes[site].has_test_rows
+            }
+            self._asked = with_rows.intersection(sample, nodes)
 
         writer = RequestWriter(job)
         preprocessor = job.run.sites.preprocessor

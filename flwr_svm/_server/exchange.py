@@ -152,12 +152,11 @@ class Exchange:
                 self._count_data(node, message)
                 if "request_id" in message:
                     request_id = message["request_id"].tolist()
-            # A refusal has no id, and so yields to a reply that has one.
-            is_current = (
-                node not in current
-                if request_id is None
-                else request_id == self._request_id
-            )
+            is_current = request_id == self._request_id
+            if (
+                request_id is None
+            ):  # A refusal has none, and yields to a reply that has.
+                is_current = node not in current
             if is_current and node in self._asked:
                 current[node] = reply
         return current
@@ -172,9 +171,8 @@ class Exchange:
         ids = np.empty(0, np.int64)
         with suppress(MalformedError):
             ids = read_ids(reply, statistics)
-        n_sent = max(
-            len(np.atleast_1d(reply.get(key, []))) for key in ("rows", "multiplicity")
-        )
+        arrays = [np.atleast_1d(reply.get(key, [])) for key in ("rows", "multiplicity")]
+        n_sent = max(map(len, arrays))
         history.count_rows(node, site, ids, n_sent)
         # A site's cap counts no handshake, no scores, and no figures beside rows.
         is_capped = reply.keys().isdisjoint(["n_features", "ranks", "ids"])

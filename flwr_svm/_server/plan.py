@@ -170,9 +170,9 @@ def _checked(options: Options, study: Study) -> Options:
     _check_budget(options, study)
     if options.max_pool_size is not None:
         check_count(options.max_pool_size, "max_pool_size", 2)
-    max_rounds = (
-        METHODS[name].max_rounds if options.max_rounds is None else options.max_rounds
-    )
+    max_rounds = options.max_rounds
+    if max_rounds is None:
+        max_rounds = METHODS[name].max_rounds
     return replace(
         options,
         tune=tune,

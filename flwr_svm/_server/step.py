@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 
 from .._federation.program import Question, Replies, Step
-from .._federation.query import RowQuery, Upload
+from .._federation.query import NoisySumQuery, RowQuery, SumQuery, Upload
 from .._federation.sites import Sites
 from .._protocol.message import Message
+from .._protocol.spec import Spec
 from .aggregator import Aggregation, Aggregator
 from .replies import read_upload
 
@@ -36,11 +37,9 @@ class OpenStep:
         """What takes the sums. Under masks, its first use fixes the sites."""
         if self._sums is None:
             query = self._any_query()
-            spec = (
-                {}
-                if query is None or isinstance(query, RowQuery)
-                else query.reply_spec()
-            )
+            spec: Spec = {}
+            if isinstance(query, SumQuery | NoisySumQuery):
+                spec = query.reply_spec()
             self._sums = self._aggregation.aggregator(spec, self._phase)
         return self._sums
 
@@ -79,9 +78,9 @@ class OpenStep:
     def has_total(self) -> bool:
         """Whether the replies so far add up to sums over some rows."""
         sums = self._sums
-        return (
-            sums is not None and not sums.lacking and self._sites.have_rows(sums.sites)
-        )
+        if sums is None or sums.lacking:
+            return False
+        return self._sites.have_rows(sums.sites)
 
     def replies(self, is_complete: bool) -> Replies:
         """Return what has come in."""
@@ -93,8 +92,6 @@ class OpenStep:
 
     def _any_query(self) -> Question | None:
         queries = self.step.queries
-        return (
-            next(iter(queries.values()), None)
-            if isinstance(queries, Mapping)
-            else queries
-        )
+        if isinstance(queries, Mapping):
+            return next(iter(queries.values()), None)
+        return queries

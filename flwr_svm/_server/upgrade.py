@@ -105,10 +105,8 @@ def _handshake(saved: Message, is_total_weighted: bool, arrays: Message) -> Hand
     names = [field.name for field in fields(Handshake) if field.name in saved]
     facts = {name: saved[name].tolist() for name in names if name != "summary"}
     has_long_labels = statistics.classes.itemsize > 4 * LONG_LABEL
-    if (
-        has_long_labels and arrays["checkpoint_version"] == 1
-    ):  # It had another checksum.
-        facts["checksum"] = None
+    if has_long_labels and arrays["checkpoint_version"] == 1:
+        facts["checksum"] = None  # That format had another one for such labels.
     counts_weightless = is_total_weighted or "class_totals" in saved
     return Handshake(statistics, summary, counts_weightless=counts_weightless, **facts)
 
@@ -155,9 +153,8 @@ def _search(
 ) -> SumsSearchState | ExactSearchState | None:
     names = saved["names"].tolist()
     candidates = []
-    for values, score, pruned_in in zip(
-        saved["cells"], saved["scores"], saved["pruned_in"], strict=True
-    ):
+    rows = zip(saved["cells"], saved["scores"], saved["pruned_in"], strict=True)
+    for values, score, pruned_in in rows:
         cell = dict(zip(names, values.tolist(), strict=True))
         candidates.append(
             Candidate(cell, None if np.isnan(score) else float(score), int(pruned_in))
@@ -168,9 +165,9 @@ def _search(
     )
     if "numbers_sent" in saved:
         steps.n_sent[TUNING] = _by_site(saved["sites"], saved["numbers_sent"])
-        return (
-            SumsSearchState(board, unscored=saved["unscored"]) if is_finished else None
-        )
+        if not is_finished:
+            return None
+        return SumsSearchState(board, unscored=saved["unscored"])
     state = ExactSearchState(board, is_cut=bool(saved.get("is_cut")))
     if not is_finished:
         state.fits = open_fits(board, job.run.options.tune.cv)

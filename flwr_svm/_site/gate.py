@@ -139,9 +139,7 @@ class Gate:
         else:
             checksum = tables.training(sends).checksum
             earlier = header.checksum
-            if (
-                self._dp_hook is not None
-            ):  # It may send nothing so exact, so it keeps it.
+            if self._dp_hook is not None:  # It sent no checksum, so it keeps one.
                 earlier = int(self.memory.setdefault("checksum", np.array(checksum)))
             has_changed = earlier not in (None, checksum)
         if has_changed:
@@ -190,9 +188,7 @@ class Gate:
         ids = selection.ids
         count_against_cap(self._policy, self.memory, header, dataset, ids=ids)
         rows = data.rows[ids]
-        if (
-            self._dp_hook is not None
-        ):  # Echoed rows stay: they are not its own to noise.
+        if self._dp_hook is not None:  # It echoes no rows: they would lack its noise.
             X = hooked_rows(
                 self._dp_hook, self.memory, dataset, header.preprocessor, ids
             )
@@ -254,9 +250,8 @@ class Gate:
 
         def noised_sums() -> Message:
             sums = {name: release.values for name, release in releases.items()}
-            for rows in data.chunks(
-                header.preprocessor, query.classes, query.n_features
-            ):
+            chunks = data.chunks(header.preprocessor, query.classes, query.n_features)
+            for rows in chunks:
                 sums = {k: sums[k] + part for k, part in query.compute(rows).items()}
             steps = {
                 name: replace(release, values=sums[name]).noised(n_sharing)

@@ -155,11 +155,10 @@ class SiteTables:
     def _checked(self) -> Dataset:
         """Return the rows untyped. Those of weight zero count as absent."""
         X, y = self._respelt()
-        X = (
-            as_table(X, self._source)
-            if is_table(X)
-            else check_features(X, self._source)
-        )
+        if is_table(X):
+            X = as_table(X, self._source)
+        else:
+            X = check_features(X, self._source)
         y = self.task.targets(y, len(X), f"y at site {self._site!r}")
         name = f"sample_weight at site {self._site!r}"
         weights = check_weights(self._weights, len(X), name)

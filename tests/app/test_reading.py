@@ -32,7 +32,7 @@ def train(tmp_path):
             frame[index::2].to_csv(path, index=False, **(style if index else {}))
         config = APP_DEFAULTS | {"label": "ill", "out-dir": str(tmp_path / "out")}
         config |= dict(run)
-        nodes = [{"site": it.stem, "data-path": str(it)} | node for it in paths]
+        nodes = [{"site": file.stem, "data-path": str(file)} | node for file in paths]
         if "max-epsilon" in node:
             for own in nodes:
                 own["ledger"] = own["data-path"] + ".ledger"

@@ -315,11 +315,11 @@ def test_a_real_deployment_survives_a_restart(sites, tmp_path):
         assert deployment.has_succeeded()
     assert was_restarted
     results = ("model.npz", "copy.npz")
-    files = [it for it in tmp_path.rglob("*") if it.name not in results]
-    stored = b"".join(it.read_bytes() for it in files if it.is_file())
+    files = [file for file in tmp_path.rglob("*") if file.name not in results]
+    stored = b"".join(file.read_bytes() for file in files if file.is_file())
     vectors = load_model(tmp_path / "copy.npz").support_vectors_
     assert b"SQLite format 3" not in [
-        it.read_bytes()[:15] for it in files if it.is_file()
+        file.read_bytes()[:15] for file in files if file.is_file()
     ]
     assert not any(row.tobytes() in stored for row in vectors)
 

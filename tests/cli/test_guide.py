@@ -47,5 +47,5 @@ def test_from_the_files_to_the_table_and_the_figure(tmp_path, monkeypatch, capsy
     assert Report.load("outside/report.json").metrics["roc_auc"] == pytest.approx(
         outside, abs=1e-3
     )
-    written = [float(it.split(",")[-1]) for it in printed["predict"].split()[1:]]
+    written = [float(line.split(",")[-1]) for line in printed["predict"].split()[1:]]
     assert written == pytest.approx(model.predict_proba(features[900:])[:, 1], abs=1e-4)

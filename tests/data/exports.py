@@ -29,10 +29,10 @@ def with_column(name, cells):
 def values(table):
     """Return typed columns as lists, with None where a cell is missing."""
     return {
-        name: [it.names[code] or None for code in it.codes]
-        if isinstance(it, Categories)
-        else [None if np.isnan(number) else number for number in it.tolist()]
-        for name, it in table.columns.items()
+        name: [column.names[code] or None for code in column.codes]
+        if isinstance(column, Categories)
+        else [None if np.isnan(number) else number for number in column.tolist()]
+        for name, column in table.columns.items()
     }
 
 
@@ -44,7 +44,7 @@ def read(path, **options):
 
 def fitted(*paths, **options):
     """Return the preprocessor that these sites agree on, by way of their messages."""
-    tables = {it.name: Reader(**options).training_rows(it)[0] for it in paths}
+    tables = {file.name: Reader(**options).training_rows(file)[0] for file in paths}
     sizes = {site: len(table) for site, table in tables.items()}
     summaries = {
         site: Summary.from_json(Summary.of(table, True).to_json(), len(table))

@@ -36,7 +36,10 @@ def features(folder, preprocessor, text):
 )
 def test_spellings_that_never_meet(a, b, alike):
     classes = {"a": dict.fromkeys(a, 1), "b": dict.fromkeys(b, 1)}
-    assert any("never meet" in it.text for it in differences({}, classes)) == alike
+    assert (
+        any("never meet" in difference.text for difference in differences({}, classes))
+        == alike
+    )
 
 
 @pytest.mark.parametrize(
@@ -59,7 +62,7 @@ def test_a_site_on_another_scale(usual, odd, one_class, is_far):
     }
     classes = {s: {s: 50} if one_class else {0: 20, 1: 30} for s in summaries}
     found = differences(summaries, classes)
-    assert ["at 'b', but" in it.text for it in found] == [True] * is_far
+    assert ["at 'b', but" in difference.text for difference in found] == [True] * is_far
 
 
 @pytest.mark.parametrize(

@@ -226,7 +226,8 @@ def test_describing_columns(tmp_path):
     path = save(tmp_path, frame.to_csv(index=False))
     found = describe_columns(Reader(drop=["mass"]).examine(path))
     assert [
-        (it.name, it.kind, it.detail, it.n_missing, len(it.notes)) for it in found
+        (column.name, column.kind, column.detail, column.n_missing, len(column.notes))
+        for column in found
     ] == [
         ("pulse", "numbers", "", 0, 0),
         ("mass", "left out", "dropped", None, 0),

@@ -91,8 +91,8 @@ def test_an_error_in_client_fn_stays_in_the_sites_log(caplog):
 def test_flowers_error_is_put_down_to_the_right_site():
     def network(replies):
         if len(grid.sent) > 6:
-            replies = [it for it in replies if it.metadata.src_node_id != lost]
-            last = [it for it in grid.sent if it.metadata.dst_node_id == lost][-1]
+            replies = [reply for reply in replies if reply.metadata.src_node_id != lost]
+            last = [sent for sent in grid.sent if sent.metadata.dst_node_id == lost][-1]
             replies.append(Message(Error(4, "Node Unavailable"), reply_to=last))
         return replies
 

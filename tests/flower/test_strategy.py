@@ -150,7 +150,7 @@ def test_scores_come_from_summed_confusion_counts():
     run(strategy, nodes)
     report, predicted = strategy.report_, strategy.model_.predict(T)
     expected = sklearn_scores(truth, predicted)
-    assert {it: report.metrics[it] for it in expected} == pytest.approx(expected)
+    assert {name: report.metrics[name] for name in expected} == pytest.approx(expected)
     assert (
         report.confusion["counts"]
         == metrics.confusion_matrix(truth, predicted).tolist()
@@ -170,7 +170,9 @@ def test_scores_on_a_server_test_set_and_the_report_file(tmp_path):
     strategy.report_.save(tmp_path / "report.json")
     saved = json.loads((tmp_path / "report.json").read_text())
     expected = sklearn_scores(y[300:], strategy.model_.predict(X[300:]))
-    assert {it: saved["metrics"][it] for it in expected} == pytest.approx(expected)
+    assert {name: saved["metrics"][name] for name in expected} == pytest.approx(
+        expected
+    )
     assert saved["per_round"][-1]["metrics"] == saved["metrics"]
     for name in ("converged", "certified", "missing_sites", "rounds", "epsilon"):
         assert saved[name] == getattr(strategy.report_, name)

@@ -104,7 +104,7 @@ def test_a_class_that_only_small_sites_hold_is_not_lost():
     ours = FederatedSVC(svc, method="sums").fit(train, labels, sites)
     central = make_pipeline(StandardScaler(), svc).fit(train, labels)
     recall, expected = (
-        it.predict(X[3000:][y[3000:] == 1]).mean() for it in (ours, central)
+        model.predict(X[3000:][y[3000:] == 1]).mean() for model in (ours, central)
     )
     assert recall == pytest.approx(expected, abs=0.05)
 
@@ -167,7 +167,7 @@ def test_a_large_site_is_not_warned_about():
 def test_masks_do_not_silence_the_warning_about_small_tables(kernel, is_exposed):
     clf = FederatedSVC(SVC(kernel=kernel), method="sums", secure_aggregation=True)
     notes = clf.set_params(n_sites=3).fit(*blobs(300)).report_.warnings
-    assert any("reconstructed from the totals" in it for it in notes) == is_exposed
+    assert any("reconstructed from the totals" in note for note in notes) == is_exposed
 
 
 def test_a_site_that_dies_or_sends_nonsense_does_not_stop_the_run():

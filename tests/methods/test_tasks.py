@@ -354,9 +354,9 @@ def test_wide_rows_stay_sparse_on_the_wire_and_in_the_file(preprocess, tmp_path)
         StandardScaler(with_mean=False, with_std=preprocess), svc
     ).fit(X, y)
     model = load_model(path)
-    for it in (model, model.to_sklearn()):
+    for each in (model, model.to_sklearn()):
         np.testing.assert_allclose(
-            it.decision_function(X), central.decision_function(X), atol=1e-3
+            each.decision_function(X), central.decision_function(X), atol=1e-3
         )
     assert type(model.support_vectors_) is type(model.coef_) is sparse.csr_array
     assert (
@@ -410,6 +410,8 @@ def test_another_task_cannot_get_round_the_cap_on_rows():
         for i in (0, 1)
     ]
     run(FedSVM(), nodes)
-    request = {k: it for k, it in nodes[0].requests()[1].items() if k != "checksum"}
+    request = {
+        k: array for k, array in nodes[0].requests()[1].items() if k != "checksum"
+    }
     reply = ask(nodes[0].svm_client(), request, task="novelty detection", seeds=[5])
     assert "changed after rows had left" in str(reply["refusal"])

@@ -36,7 +36,7 @@ GRID = {"C": [0.01, 1, 30], "gamma": [0.01, 2, 300]}
 
 
 def tuning_rounds(report):
-    return [it for it in report.per_round if it.stage == "tuning"]
+    return [record for record in report.per_round if record.stage == "tuning"]
 
 
 def folds_of(y, first_folds, min_rows=1):
@@ -57,7 +57,7 @@ def test_the_exact_search_scores_as_central_cross_validation(estimator, grid):
     nodes = nodes_of(*blobs(450, 3), 3)
     run(strategy := FedSVM(estimator, tune=Tuning(grid, method="exact")), nodes)
     X, y = together(nodes)
-    folds = np.concatenate([folds_of(it.y, [i] * 3) for i, it in enumerate(nodes)])
+    folds = np.concatenate([folds_of(node.y, [i] * 3) for i, node in enumerate(nodes)])
     tuning = strategy.report_.tuning
     for candidate in tuning.candidates:
         central = clone(estimator).set_params(**candidate.params)
@@ -82,8 +82,8 @@ def test_the_default_search_finds_a_good_cell_and_sends_no_row(method, split):
     assert model.score(T, TRUTH) > central.score(T, TRUTH) - 0.015
     rounds = tuning_rounds(clf.report_)
     assert 0 < len(rounds) <= 16
-    assert not any(it.rows_sent for it in rounds)
-    assert any(it.pruned_in for it in clf.report_.tuning.candidates)
+    assert not any(record.rows_sent for record in rounds)
+    assert any(candidate.pruned_in for candidate in clf.report_.tuning.candidates)
     assert rounds[-1].bytes_up < rounds[0].bytes_up / 2
 
 
@@ -123,7 +123,8 @@ def test_small_data_and_the_default_grid(estimator):
     clf = FederatedSVC(estimator, tune=tune, random_state=0).fit(X, y)
     assert clf.report_.certified
     cells = [
-        {k: [v] for k, v in it.params.items()} for it in clf.report_.tuning.candidates
+        {k: [v] for k, v in candidate.params.items()}
+        for candidate in clf.report_.tuning.candidates
     ]
     central = GridSearchCV(estimator, cells, cv=3).fit(X, y)
     chosen = central.cv_results_["params"].index(clf.best_params_)

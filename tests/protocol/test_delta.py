@@ -63,7 +63,7 @@ def test_a_client_without_state_gets_whole_requests_and_no_extra_round(options):
     assert lean.report_.bytes_down < 0.7 * whole.report_.bytes_down
     assert not whole.report_.failed_sites
     np.testing.assert_array_equal(
-        *(it.model_.decision_function(X) for it in (lean, whole))
+        *(each.model_.decision_function(X) for each in (lean, whole))
     )
 
 
@@ -86,7 +86,7 @@ def test_a_site_that_loses_its_state_is_sent_all_again(method, rounds):
 def test_the_private_methods_landmarks_travel_once():
     privacy = Privacy(20, 1e-5, (-8, 8), [0, 1])
     run(strategy := FedSVM(method="private", privacy=privacy), nodes_of(X, Y))
-    sizes = [it.bytes_down for it in strategy.report_.per_round]
+    sizes = [record.bytes_down for record in strategy.report_.per_round]
     assert sum(sizes) < 3 * max(sizes)
 
 
@@ -150,4 +150,4 @@ def test_a_site_keeps_nothing_of_a_request_that_it_refuses():
 
 def test_the_scores_leave_no_row_of_another_site_in_a_sites_state():
     run(FedSVM(), nodes := nodes_of(X, Y, eval_set=(X[:50], Y[:50])))
-    assert [n_kept(it) for it in nodes] == [0, 0, 0]
+    assert [n_kept(node) for node in nodes] == [0, 0, 0]

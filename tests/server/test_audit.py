@@ -90,7 +90,7 @@ def test_a_table_that_is_there_twice(rows, options):
         run(FedSVM(**options), nodes)
     assert not any(node.sent_rows() for node in nodes)
     run(strategy := FedSVM(eval_set=b, **options), [nodes[0], *nodes[2:]])
-    assert [it.split(", so")[0] for it in strategy.report_.warnings] == [
+    assert [note.split(", so")[0] for note in strategy.report_.warnings] == [
         "The same table is held by site 'b' and the test rows",
         "The same table is held by site 'c' and its own test rows",
     ]

@@ -66,7 +66,10 @@ def test_a_bad_network_only_slows_sums_that_wait_for_every_site():
     options = {"method": "sums", "max_rounds": 200, "accept_failures": False}
     clean, shaken = FedSVM(**options), FedSVM(**options)
     clean.start(grid_of(nodes))
-    grid = grid_of(nodes, network=lambda it: network(it) if len(grid.sent) > 3 else it)
+    grid = grid_of(
+        nodes,
+        network=lambda replies: network(replies) if len(grid.sent) > 3 else replies,
+    )
     shaken.start(grid)
     assert shaken.report_.rounds > clean.report_.rounds
     assert_same_model(shaken.model_, clean.model_, X, atol=0)
@@ -82,10 +85,12 @@ def test_sums_end_at_the_right_model_or_name_who_is_missing(method, seed, noisel
     clean.start(grid_of(nodes))
     # Sums agree on their landmarks at set-up, so they get a clean one.
     is_calm = lambda: method == "sums" and len(grid.sent) <= 4  # noqa: E731
-    grid = grid_of(nodes, network=lambda it: it if is_calm() else network(it))
+    grid = grid_of(
+        nodes, network=lambda replies: replies if is_calm() else network(replies)
+    )
     shaken.start(grid)
     assert shaken.report_.epsilon == clean.report_.epsilon
-    assert not any("max_epsilon" in it for it in shaken.report_.failed_sites.values())
+    assert not any("max_epsilon" in why for why in shaken.report_.failed_sites.values())
     if shaken.report_.status == clean.report_.status:
         assert_same_model(shaken.model_, clean.model_, X, atol=1e-6)
     else:
@@ -117,7 +122,7 @@ FAULTS = {
     ("method", "fault"),
     [
         *(("exact", fault) for fault in list(FAULTS)[:5]),
-        *(("private", it) for it in ("a feature more", "no features")),
+        *(("private", fault) for fault in ("a feature more", "no features")),
         ("private", "a short gradient"),
         ("pooling", "huge rows"),
     ],

@@ -186,7 +186,7 @@ def test_cross_validation_finds_nothing_in_noise(options):
     )
     assert clf.fit(X, y).score(X, y) > 0.8
     # Only the masked run places its landmarks by class, and it has to say so.
-    is_warned = any("held-out ones" in it for it in clf.report_.warnings)
+    is_warned = any("held-out ones" in note for note in clf.report_.warnings)
     assert is_warned == ("secure_aggregation" in options)
     error = abs(clf.report_.validation["cv"]["roc_auc"] - 0.5)
     assert error < (0.2 if is_warned else 0.11)
@@ -196,7 +196,7 @@ def test_cross_validation_finds_nothing_in_noise(options):
 @needs_data
 def test_leaving_out_a_heart_hospital_is_near_the_central_result():
     files = sorted((DATA / "heart").glob("*.csv"))
-    X = pd.concat({it.stem: pd.read_csv(it, na_values="?") for it in files})
+    X = pd.concat({file.stem: pd.read_csv(file, na_values="?") for file in files})
     y, sites = X.pop("label").to_numpy(), X.index.get_level_values(0).to_numpy()
     clf = FederatedSVC(preprocess=True, validation="leave-one-site-out").fit(
         X, y, sites=sites

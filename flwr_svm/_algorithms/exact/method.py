@@ -27,9 +27,7 @@ class ExactState:
     """What the model does not follow from; the pool itself is the run's."""
 
     n_rounds: int = 0
-    n_violators: dict[str, int] = field(
-        default_factory=dict
-    )  # at each site's last word
+    n_violators: dict[str, int] = field(default_factory=dict)  # by site, last time
     earlier: DualModel | None = None  # see `Problem`
 
 

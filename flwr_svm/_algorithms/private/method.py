@@ -222,9 +222,8 @@ class Private(Method[PrivateState]):
         params = self._params.resolved(n_columns, 1.0)
         n_landmarks = 0
         if params.kernel == "rbf":
-            n_landmarks = int(
-                np.clip(state.n_rows / noise, MIN_LANDMARKS, MAX_LANDMARKS)
-            )
+            affordable = state.n_rows / noise
+            n_landmarks = int(np.clip(affordable, MIN_LANDMARKS, MAX_LANDMARKS))
         landmarks = np.random.default_rng(0).normal(size=(n_landmarks, n_columns))
         basis = orthonormal_basis(params, landmarks)
         state.gram_size = basis.shape[1]
@@ -250,10 +249,8 @@ class Private(Method[PrivateState]):
         )
         replies = yield from federated_sum(query, shares=[GRAM_SHARE])
         size = projection.basis.shape[1]
-        gram = (
-            unfold_triangle(replies.totals["gram"], state.gram_size)
-            / state.total_weight
-        )
+        gram = unfold_triangle(replies.totals["gram"], state.gram_size)
+        gram /= state.total_weight
         values, vectors = np.linalg.eigh(np.pad(gram, (size - len(gram), 0)))
         edge = _noise_edge(replies.noise, size, state.total_weight)
         values = np.maximum(values - edge, 0)

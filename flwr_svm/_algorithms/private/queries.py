@@ -127,9 +127,8 @@ class FeatureSums(ProjectedSums, ABC):
     def _blocks(self, rows: Rows) -> Iterator[tuple[slice, Array, Array]]:
         """Yield each block's place, its unit features, and a column of its weights."""
         weights = np.clip(self.class_weights, 0, 1)[rows.y.codes] * rows.multiplicity
-        for block, features in self.projection.blocks(
-            rows, self.scaling, len(self.classes)
-        ):
+        n_classes = len(self.classes)
+        for block, features in self.projection.blocks(rows, self.scaling, n_classes):
             yield block, clip_lengths(features, 0), weights[block, None]
 
 

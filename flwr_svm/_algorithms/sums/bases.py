@@ -4,6 +4,7 @@ In those, the squared length of the weights is the SVM's regulariser. Sites see 
 `coef`, the same model over their own features.
 """
 
+from abc import ABC, abstractmethod
 from dataclasses import replace
 from functools import cached_property
 
@@ -27,8 +28,8 @@ PRECONDITIONER_ROWS = 256
 PRECONDITIONER_RANK = 32
 
 
-class Basis:
-    """Features that count as orthonormal as they are."""
+class Basis(ABC):
+    """By default, the sites' features count as orthonormal as they are."""
 
     n_features: int
 
@@ -40,9 +41,9 @@ class Basis:
         """Turn a gradient by those coefficients into one by the weights."""
         return by_coef
 
+    @abstractmethod
     def precondition(self, curvature: float, gradient: Array) -> Array:
         """Divide by 1 + `curvature` times a guess at the features' mean square."""
-        raise NotImplementedError
 
 
 class LinearBasis(Basis):

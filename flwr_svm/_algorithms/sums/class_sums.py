@@ -148,10 +148,9 @@ class KernelSums(ClassSums):
                 continue
             own = slice(ends[code] - self.sizes[code], ends[code])
             points = self.points[own]
+            width = max(points.shape)
             for total, gamma in zip(sums[:, own], self.gammas, strict=True):
                 kernel = kernel_against(points, replace(self.params, gamma=gamma))
-                for Z, multiplicity in self._blocks(
-                    data.rows, members, max(points.shape)
-                ):
+                for Z, multiplicity in self._blocks(data.rows, members, width):
                     total += multiplicity @ kernel(Z)
         return compose(kernel_sums=sums)

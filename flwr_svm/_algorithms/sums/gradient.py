@@ -135,10 +135,9 @@ class LossGradient(SumQuery):
 
     def _spec_of(self, trials: Trials) -> Spec:
         n_models = len(trials.coef)
+        has_linear_term = bool(self.objective.loss.intercept_slope)
         spec: dict[str, Counts] = {
-            "losses": Reals(
-                (n_models,), is_signed=bool(self.objective.loss.intercept_slope)
-            ),
+            "losses": Reals((n_models,), is_signed=has_linear_term),
             "gradients": Reals(trials.coef.shape, trials.bound),
             "curvatures": Reals((n_models,), is_signed=False),
         }
@@ -248,8 +247,8 @@ class _HeldOutCounter:
             predictions = Predictions(
                 self._rows.y[own], predicted, values, multiplicity
             )
-            intercept = (
-                -self._intercepts[index] / np.sqrt(2) if n_classes == 2 else None
-            )
+            intercept = None
+            if n_classes == 2:
+                intercept = -self._intercepts[index] / np.sqrt(2)
             counts[index] += score_counts.count(predictions, intercept, False)
         return counts

@@ -53,9 +53,8 @@ def place_landmarks(
             continue
         kernel = gram_matrix(points, params)
         if kernel_sums[own].any():
-            weights[own] = weights[own].sum() * _matched_weights(
-                kernel, kernel_sums[own]
-            )
+            shares = _matched_weights(kernel, kernel_sums[own])
+            weights[own] = weights[own].sum() * shares
         kernel *= weights[own]
         means = kernel @ points / kernel.sum(axis=1, keepdims=True)
         moved[own] = points + TO_NEIGHBOURS * (means - points)

@@ -169,7 +169,13 @@ class Sums(Method[SumsState]):
         if batch is None or not batch.sites:
             return Progress()
         main, *others = batch.members
+        without_fold = [other for other in others if other.spec.fold != NO_FOLD]
         names = list(run.sites.statistics)
+        site_models = {
+            names[other.spec.site]: batch.model(other)
+            for other in others
+            if other.spec.site != NO_SITE
+        }
         objective = batch.objective
         return Progress(
             batch.model(main),
@@ -179,14 +185,8 @@ class Sums(Method[SumsState]):
             class_weight=objective.class_weights / (objective.params.C or 1),
             n_landmarks=batch.families[0].feature_map.n_landmarks or None,
             kernel_explained=state.explained,
-            fold_models=[
-                batch.model(other) for other in others if other.spec.fold != NO_FOLD
-            ],
-            site_models={
-                names[other.spec.site]: batch.model(other)
-                for other in others
-                if other.spec.site != NO_SITE
-            },
+            fold_models=[batch.model(other) for other in without_fold],
+            site_models=site_models,
         )
 
 

@@ -100,14 +100,9 @@ class SearchByExact(Search[ExactSearchState]):
         score_counts = ScoreCounts.of(self.tuning.scoring, params, len(board.classes))
         if state.counts is None:
             state.counts = score_counts.zeros(len(board.candidates), self.tuning.cv)
+        grid = [candidate.applied_to(run.params) for candidate in board.candidates]
         problems = [
-            (
-                fit,
-                Problem.of(
-                    board.candidates[fit.candidate].applied_to(run.params), fit.earlier
-                ),
-            )
-            for fit in state.fits
+            (fit, Problem.of(grid[fit.candidate], fit.earlier)) for fit in state.fits
         ]
         problems = self._refit(run, state, problems)
         while board.is_open and problems:
@@ -171,9 +166,8 @@ class SearchByExact(Search[ExactSearchState]):
         run.pool.check(
             site, upload, statistics, np.zeros(len(statistics.classes), bool)
         )
-        is_too_heavy = upload.figures["sizes"].sum() > statistics.totals.sum() * (
-            1 + 1e-9
-        )
+        weight = upload.figures["sizes"].sum()
+        is_too_heavy = weight > statistics.totals.sum() * (1 + 1e-9)
         if is_too_heavy or (upload.figures["row_folds"] >= self.tuning.cv).any():
             raise MalformedError("its folds do not match its rows")
 
@@ -212,9 +206,9 @@ class SearchByExact(Search[ExactSearchState]):
             totals = np.delete(sizes, fold, axis=0).sum(axis=0)
             classes = state.board.classes[totals > 0]
             totals = totals[totals > 0]
-            counts = (
-                totals if pooled.weights is None else pooled.of_classes(classes).counts
-            )
+            counts = totals
+            if pooled.weights is not None:
+                counts = pooled.of_classes(classes).counts
             statistics = replace(pooled, classes=classes, counts=counts, weights=totals)
             is_training = (folds != fold) & (rows.y.codes_in(classes) >= 0)
             training, _ = merge_repeats(rows[is_training])

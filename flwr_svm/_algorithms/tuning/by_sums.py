@@ -22,6 +22,7 @@ from ..sums.landmarks import needed_landmarks
 from ..sums.optimizer import Optimizer
 from ..sums.scaling import standardised
 from ..sums.selection import LandmarkSelection
+from ..sums.synthetic import SyntheticPoints
 from ..sums.warm_start import cold_start, corner_width, warm_start
 from .base import Search, SearchState
 from .scoreboard import Scoreboard
@@ -159,7 +160,6 @@ class SearchBySums(Search[SumsSearchState]):
     ) -> None:
         """Add the models of one gamma."""
         objective = batch.objective
-        class_weights = objective.class_weights
         gamma = _gammas(state.board)[index]
         params = replace(objective.params, gamma=gamma)
         # With a standardised target, C is in its deviations.
@@ -172,62 +172,66 @@ class SearchBySums(Search[SumsSearchState]):
             if candidate.values.get("gamma", 1.0) == gamma
         }
 
-        synthetic = None
         if state.selection:
             synthetic, landmarks = state.selection.result(params, index)
-            largest = max(penalties.values()) * float(
-                class_weights @ batch.scaled.totals
-            )
-            feature_map = FeatureMap(
-                gamma, needed_landmarks(landmarks, params, largest)
-            )
-            on_landmarks = LandmarkBasis(params, feature_map)
-            features = on_landmarks.fit_transform(synthetic, class_weights)
-            starts = {
-                number: warm_start(
-                    params, on_landmarks, features, synthetic, C * class_weights
-                )[0]
-                for number, C in penalties.items()
-            }
-            batch.add(
-                Family(feature_map, self._members(penalties, starts), synthetic),
-                on_landmarks,
-            )
-            return
-        feature_map = FeatureMap(gamma)
-        if objective.frequencies is not None:
-            feature_map = FeatureMap(
-                gamma, n_frequencies=count_frequencies(params, batch.scaled)
-            )
-        basis = batch.basis_for(feature_map)
-        starts = dict.fromkeys(
-            penalties, cold_start(params, basis.n_features, len(class_weights))
-        )
-        batch.add(Family(feature_map, self._members(penalties, starts)), basis)
+            self._add_on_landmarks(batch, params, penalties, synthetic, landmarks)
+        else:
+            self._add_without_landmarks(batch, params, penalties)
 
-    def _members(
-        self, penalties: dict[int, float], starts: dict[int, Array]
-    ) -> list[Member]:
+    def _add_on_landmarks(
+        self,
+        batch: Batch,
+        params: Params,
+        penalties: dict[int, float],
+        synthetic: SyntheticPoints,
+        landmarks: Array,
+    ) -> None:
+        class_weights = batch.objective.class_weights
+        total_weight = float(class_weights @ batch.scaled.totals)
+        largest = max(penalties.values()) * total_weight
+        landmarks = needed_landmarks(landmarks, params, largest)
+        feature_map = FeatureMap(float(params.gamma), landmarks)
+        basis = LandmarkBasis(params, feature_map)
+        features = basis.fit_transform(synthetic, class_weights)
+        members = []
+        for candidate, C in penalties.items():
+            start, _ = warm_start(params, basis, features, synthetic, C * class_weights)
+            members += self._members(candidate, C, start)
+        batch.add(Family(feature_map, members, synthetic), basis)
+
+    def _add_without_landmarks(
+        self, batch: Batch, params: Params, penalties: dict[int, float]
+    ) -> None:
+        n_frequencies = 0
+        if batch.objective.frequencies is not None:
+            n_frequencies = count_frequencies(params, batch.scaled)
+        feature_map = FeatureMap(float(params.gamma), n_frequencies=n_frequencies)
+        basis = batch.basis_for(feature_map)
+        start = cold_start(params, basis.n_features, len(batch.objective.classes))
+        members = []
+        for candidate, C in penalties.items():
+            members += self._members(candidate, C, start)
+        batch.add(Family(feature_map, members), basis)
+
+    def _members(self, candidate: int, C: float, start: Array) -> list[Member]:
+        """Return a candidate's model for each fold."""
         return [
-            Member(ModelSpec(C, fold, candidate=number), Optimizer.at(starts[number]))
-            for number, C in penalties.items()
+            Member(ModelSpec(C, fold, candidate=candidate), Optimizer.at(start))
             for fold in range(self.tuning.cv)
         ]
 
 
 def _gammas(board: Scoreboard) -> list[float]:
-    return sorted(
-        {candidate.values.get("gamma", 1.0) for candidate in board.candidates}
-    )
+    gammas = {candidate.values.get("gamma", 1.0) for candidate in board.candidates}
+    return sorted(gammas)
 
 
 def _retire(board: Scoreboard, batch: Batch) -> None:
     """Stop the models that have settled, or whose candidate is pruned."""
     for member in batch.members:
         optimizer = member.optimizer
-        if board.candidates[member.spec.candidate].pruned_in or optimizer.has_converged(
-            TOLERANCE
-        ):
+        is_pruned = board.candidates[member.spec.candidate].pruned_in
+        if is_pruned or optimizer.has_converged(TOLERANCE):
             member.is_active = False
             optimizer.moves.clear()  # They would only swell the checkpoint.
             optimizer.changes.clear()

@@ -51,10 +51,9 @@ def validate(run: Run, held_out: HeldOutModels) -> Program[Validation]:
             validation.results.setdefault(SITE_OUT, {})[site] = scores.as_dict()
         if ALONE in kinds:
             scores = _scores_alone(run, held_out, sums) if sums else silent
-            federated = {"federated": by_site.get(site, silent).as_dict()}
-            validation.results.setdefault(ALONE, {})[site] = (
-                scores.as_dict() | federated
-            )
+            entry = scores.as_dict()
+            entry["federated"] = by_site.get(site, silent).as_dict()
+            validation.results.setdefault(ALONE, {})[site] = entry
 
     held_out.note_absent(replies.sites)
     if run.sites.total.weights is not None:
