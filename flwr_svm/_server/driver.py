@@ -26,7 +26,7 @@ from .exchange import Exchange, no_reply
 from .headers import RequestWriter
 from .history import Round
 from .plan import plan, plan_evaluation
-from .program import fit, rounds_by_phase
+from .program import fit, publish_saved_model, rounds_by_phase
 from .replies import read_handshake
 from .reporting import build_report, round_figures
 from .roster import ChangedDataError
@@ -91,7 +91,10 @@ class Driver:
 
     @property
     def has_model(self) -> bool:
-        return self._job.run.progress.svm is not None
+        run = self._job.run
+        if self._runner is None and run.progress.svm is None:
+            publish_saved_model(self._job)  # It may take a fit, so only on demand.
+        return run.progress.svm is not None
 
     @property
     def model(self) -> Model:
@@ -155,7 +158,7 @@ class Driver:
     ) -> dict[str, list[Array]]:
         """Send the last model to `sample` for scores, and to all who keep it."""
         requests = {}
-        if self.has_model and self.done and self._is_under_way:
+        if self.done and self._is_under_way and self.has_model:
             requests = self._evaluation.requests(
                 nodes, nodes if sample is None else sample
             )

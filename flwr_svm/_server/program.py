@@ -80,6 +80,16 @@ def rounds_by_phase(job: Job, n_steps_done: int = 0) -> dict[str, int]:
     }
 
 
+def publish_saved_model(job: Job) -> None:
+    """Publish the model of a restored state, as a method does before its first step."""
+    state = job.state
+    if job.method is None or state.training is None:
+        return
+    if state.tuning and state.tuning.board.best:
+        job.run.params = state.tuning.board.best.applied_to(job.run.params)
+    next(job.method.fit(job.run, state.training), None)
+
+
 def _tune(job: Job, search: Search[Any]) -> Program[Params]:
     if job.state.tuning is None:
         job.state.tuning = search.start(job.run)

@@ -61,6 +61,16 @@ def test_a_resumed_run_ends_as_an_unbroken_one(name, n_rounds, path):
             assert not set(old.sent_rows()) & set(new.sent_rows())
 
 
+@pytest.mark.parametrize("name", [*SETTINGS, "tuned"])
+def test_a_checkpoint_gives_its_model_without_the_sites(name, path):
+    options = SETTINGS.get(name, {"tune": {"C": [10]}})
+    rows = pd.DataFrame(X, columns=list("abcd"))
+    stopped = FedSVM(checkpoint=path, **options)
+    run(stopped, nodes_of(rows, Y), 4)
+    reopened = FedSVM(checkpoint=path, **options)
+    assert_same_model(reopened.model_, stopped.model_, rows, atol=1e-12)
+
+
 @pytest.mark.parametrize("is_lost", [False, True], ids=["between", "in flight"])
 @pytest.mark.parametrize("n_rounds", [1, 2, 3, 4, 5, 6])
 def test_no_privacy_budget_is_asked_for_twice(n_rounds, is_lost, path, tmp_path):
