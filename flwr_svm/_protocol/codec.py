@@ -87,16 +87,19 @@ def encode(value: Any, memo: dict[int, Any] | None = None) -> Message:
     ----------
     value : dataclass
     memo : dict, default=None
-        Pass the same one for a batch of values, so that a model which they share is
-        converted once.
+        Pass the same one for a batch of values, so that a query or a model which
+        they share is converted once.
 
     Returns
     -------
     message : dict of str to ndarray
     """
-    writer = _Writer({}, {} if memo is None else memo)
-    _codec_for(type(value)).write(value, "", writer)
-    return writer.message
+    memo = {} if memo is None else memo
+    if id(value) not in memo:
+        writer = _Writer({}, memo)
+        _codec_for(type(value)).write(value, "", writer)
+        memo[id(value)] = value, writer.message
+    return dict(memo[id(value)][1])
 
 
 def decode(kind: type[T], message: Message) -> T:
@@ -147,7 +150,11 @@ class _Reader:
         }
 
     def has(self, key: str) -> bool:
-        return key in self.message or bool(self.section(key))
+        """Tell whether there is an array of this name, or any under it."""
+        if key in self.message:
+            return True
+        index = bisect_left(self._keys, f"{key}.")
+        return index < len(self._keys) and self._keys[index].startswith(f"{key}.")
 
 
 def _join(prefix: str, name: object) -> str:

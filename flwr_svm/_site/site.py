@@ -1,8 +1,9 @@
 """A site: it decodes each request, and hands it to its gate."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -69,7 +70,7 @@ class Site:
         if X is None and y is None:
             X = np.empty((0, 0))
             y = np.empty(0)
-        has_no_rows = y is not None and np.size(y) == 0
+        has_no_rows = isinstance(y, Sized) and len(y) == 0
         self._is_validator = (
             has_no_rows and eval_set is not None and allows_sums(policy)
         )
@@ -176,7 +177,7 @@ class Site:
 
     def _tables_for(self, header: Header) -> SiteTables:
         """Read the data for the run. A site with no study file takes the server's."""
-        study = self._study or Study.from_dict(json.loads(header.study))
+        study = self._study or _served_study(header.study)
         self._tables = self._tables.under(study, _find(TASKS, header.task))
         return self._tables
 
@@ -213,6 +214,11 @@ def _check_arguments(name: object, policy: object, dp_hook: object) -> None:
         )
     if not isinstance(policy, SitePolicy):
         raise ValueError(f"policy must be a SitePolicy or None; got {policy!r}.")
+
+
+@lru_cache(maxsize=1)  # Every request of a run repeats it.
+def _served_study(text: str) -> Study:
+    return Study.from_dict(json.loads(text))
 
 
 def _find(known: Mapping[str, T], name: str) -> T:

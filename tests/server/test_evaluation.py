@@ -3,16 +3,12 @@
 import json
 
 import numpy as np
-import pandas as pd
 import pytest
-from helpers import DATA, Node, ask, blobs, fails_in, needs_data, nodes_of, run
+from helpers import Node, ask, blobs, fails_in, nodes_of, run
 from masks import Consortium
 from sklearn import metrics
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.impute import SimpleImputer
 from sklearn.model_selection import LeaveOneGroupOut, StratifiedKFold, cross_val_predict
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, NuSVC
 
 from flwr_svm import (
@@ -193,26 +189,14 @@ def test_cross_validation_finds_nothing_in_noise(options):
     assert np.abs(clf.predict_proba(X) - 0.5).mean() < 0.2
 
 
-@needs_data
-def test_leaving_out_a_heart_hospital_is_near_the_central_result():
-    files = sorted((DATA / "heart").glob("*.csv"))
-    X = pd.concat({file.stem: pd.read_csv(file, na_values="?") for file in files})
-    y, sites = X.pop("label").to_numpy(), X.index.get_level_values(0).to_numpy()
-    clf = FederatedSVC(preprocess=True, validation="leave-one-site-out").fit(
-        X, y, sites=sites
-    )
-    central = make_pipeline(SimpleImputer(), StandardScaler(), SVC())
-    central = (
-        SVC(gamma=1 / central[:2].fit_transform(X).var() / X.shape[1]),
-        central[:2],
-    )
+def test_leaving_out_a_shifted_site_is_near_the_central_result():
+    X, y = blobs(900, flip_y=0.2)
+    sites = np.array(["a", "b", "c"])[np.arange(900) % 3]
+    X[sites == "c"] += 0.5
+    svc = SVC(gamma=0.2)
+    clf = FederatedSVC(svc, validation="leave-one-site-out").fit(X, y, sites=sites)
     values = cross_val_predict(
-        central[0],
-        central[1].transform(X),
-        y,
-        groups=sites,
-        cv=LeaveOneGroupOut(),
-        method="decision_function",
+        svc, X, y, groups=sites, cv=LeaveOneGroupOut(), method="decision_function"
     )
     for site, found in clf.report_.validation["leave-one-site-out"].items():
         expected = metrics.roc_auc_score(y[sites == site], values[sites == site])

@@ -170,24 +170,27 @@ def _sums(
     width = max(len(objective.scaling.centre), *coef.shape)
     for block in blocks(len(rows), width) if rows else ():
         features = to_features(objective.scaling(rows.X[block]))
-        # One entry for each row, and within that for each model.
-        row, model = np.divmod(np.arange(len(features) * n_models), n_models)
-        row += block.start
         outputs = features @ coef.astype(features.dtype, copy=False) + intercepts
+        # The loss gets an entry for each row, and within that for each model.
+        row = np.arange(block.start, block.start + len(features)).repeat(n_models)
         scores = np.zeros((len(row), n_classes))
         scores[:, :n_outputs] = outputs.reshape(len(row), n_outputs)
-        is_held_out = _is_held_out(trials, model, folds[row], rank)
-
         row_losses, slopes, row_curvatures = objective.loss(scores, rows.y[row])
-        weights = row_weights[row] * ~is_held_out
-        losses += np.bincount(model, weights * row_losses)
-        curvatures += np.bincount(model, weights * row_curvatures)
-        total_weights += np.bincount(model, weights)
-        slopes = (weights[:, None] * slopes[:, :n_outputs]).reshape(len(features), -1)
-        gradients += features.T @ slopes.astype(features.dtype, copy=False)
+
+        is_held_out = _is_held_out(trials, folds[block], rank)
+        weights = np.where(is_held_out, 0.0, row_weights[block, None])
+        losses += np.einsum("rm,rm->m", weights, row_losses.reshape(weights.shape))
+        curvatures += np.einsum(
+            "rm,rm->m", weights, row_curvatures.reshape(weights.shape)
+        )
+        total_weights += np.einsum("rm->m", weights)
+        slopes = weights.reshape(-1, 1) * slopes[:, :n_outputs]
+        slopes = slopes.reshape(outputs.shape).astype(features.dtype, copy=False)
+        gradients += features.T @ slopes
 
         if objective.scoring:
-            counter.add(row[is_held_out], model[is_held_out], scores[is_held_out])
+            entries = np.flatnonzero(is_held_out)
+            counter.add(row[entries], entries % n_models, scores[entries])
         if trials.probes is not None:
             probed += rows.multiplicity[block] @ ((features @ trials.probes) ** 2).sum(
                 axis=1
@@ -205,10 +208,12 @@ def _sums(
     return sums
 
 
-def _is_held_out(trials: Trials, model: Array, fold: Array, rank: int) -> Array:
-    is_held_out = (fold == trials.held_out_folds[model]) & (fold != NO_FOLD)
+def _is_held_out(trials: Trials, folds: Array, rank: int) -> Array:
+    """Tell which models leave out which rows; of shape (n_rows, n_models)."""
+    is_held_out = folds[:, None] == trials.held_out_folds
+    is_held_out &= trials.held_out_folds != NO_FOLD
     if trials.held_out_sites is not None:
-        is_held_out |= trials.held_out_sites[model] == rank
+        is_held_out |= trials.held_out_sites == rank
     return np.asarray(is_held_out)
 
 
