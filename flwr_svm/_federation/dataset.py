@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from .._preprocessing.checksum import checksum
+from .._preprocessing.checksum import checksum, digest
 from .._preprocessing.class_spellings import labels_like
 from .._preprocessing.preprocessor import Preprocessor, as_table, plain_matrix
 from .._preprocessing.sparse_scaler import SparseScaler
@@ -72,6 +72,11 @@ class Dataset:
     @cached_property
     def checksum(self) -> int:
         return checksum(self.cells, self.y)
+
+    @cached_property
+    def digest(self) -> bytes:
+        """A hash of the rows, which must not leave."""
+        return digest(self.cells, self.y)
 
     @property
     def notes(self) -> list[str]:

@@ -113,6 +113,22 @@ class SiteQuery(SumQuery):
 
 
 @dataclass(frozen=True)
+class PerturbedSumQuery(SumQuery, ABC):
+    """Sums to which rows could be fitted, so that the gate adds light noise.
+
+    The gate puts "variances" in the reply: that of its noise in each sum, in the order
+    of `deviations`. The spec must list it.
+    """
+
+    @abstractmethod
+    def deviations(self, data: LocalData) -> Mapping[str, float]:
+        """Return the noise that each sum needs, by the size of the rows' terms.
+
+        It must follow from the site's own figures, so that no request can lower it.
+        """
+
+
+@dataclass(frozen=True)
 class NoisySumQuery(Query, ABC):
     """Sums of bounded sensitivity, which the gate pays for and adds noise to.
 

@@ -1,7 +1,8 @@
 """Named arrays: the one form in which anything is sent or stored."""
 
+import hashlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -87,6 +88,22 @@ def unpack(arrays: Sequence[Array]) -> Message:
 def wire_size(arrays: Sequence[Array]) -> int:
     """Count the bytes that the arrays take in NumPy's format, which Flower sends."""
     return sum(_NPY_HEADER_BYTES + array.nbytes for array in arrays)
+
+
+def digest(*fields: str | bytes) -> bytes:
+    """Hash fields with their lengths, so that different lists never hash alike."""
+    result = hashlib.sha256()
+    for field in fields:
+        content = field.encode() if isinstance(field, str) else field
+        result.update(len(content).to_bytes(8))
+        result.update(content)
+    return result.digest()
+
+
+def message_fields(message: Message) -> Iterable[str | bytes]:
+    """Yield each array's name, type, shape and bytes, for `digest`."""
+    for name, array in sorted(message.items()):
+        yield from (name, array.dtype.str, str(array.shape), array.tobytes())
 
 
 def n_floats(message: Message) -> int:

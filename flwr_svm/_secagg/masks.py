@@ -1,7 +1,6 @@
 """Pairwise masks that cancel in the total (Bonawitz et al., CCS 2017)."""
 
-import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import hashes, hmac
@@ -12,33 +11,16 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import (
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
-from .._protocol.message import Message, RefusalError
+from .._protocol.message import RefusalError, digest
 from .fixed_point import Integers
 from .identity import Identity
 from .keys import KeyList, SignedKey
 
 VERSION = "flwr-svm masks 1"
 
-_LENGTH_BYTES = 8
 _KEY_BYTES = 32
 _NONCE = bytes(16)  # No key is used twice, so the nonce can be fixed.
 _MIN_HONEST_SITES = 2  # The total over one site is that site's own sum.
-
-
-def digest(*fields: str | bytes) -> bytes:
-    """Hash fields with their lengths, so that different lists never hash alike."""
-    result = hashlib.sha256()
-    for field in fields:
-        content = field.encode() if isinstance(field, str) else field
-        result.update(len(content).to_bytes(_LENGTH_BYTES))
-        result.update(content)
-    return result.digest()
-
-
-def message_fields(message: Message) -> Iterable[str | bytes]:
-    """Yield each array's name, type, shape and bytes, for `digest`."""
-    for name, array in sorted(message.items()):
-        yield from (name, array.dtype.str, str(array.shape), array.tobytes())
 
 
 def signed_key(

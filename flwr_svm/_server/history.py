@@ -48,20 +48,13 @@ class Steps:
         The training steps that changed the model, which `max_rounds` limits.
     by_site : dict of str to int
         The training steps that used each site's reply.
-    n_sent : dict of str to dict of str to int
-        By phase and site: the numbers in its sums.
     """
 
     n_steps: int = 0
     by_site: dict[str, int] = field(default_factory=dict)
-    n_sent: dict[str, dict[str, int]] = field(default_factory=dict)
 
     def count(self, phase: str, replies: Replies, is_new_model: bool) -> None:
         """Book one step."""
-        n_numbers = sum(map(np.size, replies.totals.values()))
-        n_sent = self.n_sent.setdefault(phase, {})
-        for site in replies.sites:
-            n_sent[site] = n_sent.get(site, 0) + n_numbers
         if phase == TRAINING:
             self.n_steps += is_new_model
             for site in replies.sites:

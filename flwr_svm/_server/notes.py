@@ -1,9 +1,8 @@
-"""What the report says of the data that left the sites, or that they withheld."""
+"""What the report says of the data that the sites withheld, and of lost steps."""
 
 from collections.abc import Mapping
 
 from .._federation.handshake import Handshake
-from .._federation.sites import Sites
 
 LOST_STEP = (
     "A step was paid for but lost, since a site left or the run was resumed. The later "
@@ -28,31 +27,3 @@ def withholding_notes(handshakes: Mapping[str, Handshake]) -> list[str]:
                 f"min_class_rows rows: {', '.join(sites)}."
             )
     return notes
-
-
-def exposure_notes(
-    sites: Sites, n_sent: Mapping[str, int], when: str = ""
-) -> list[str]:
-    """Name the sites whose sums, `n_sent` numbers each, could determine their rows."""
-    if not n_sent:
-        return []
-    n_features = sites.total.n_features
-    if sites.summed:
-        if sites.summed.n_rows * n_features >= max(n_sent.values()):
-            return []
-        return [
-            f"Rows could be reconstructed from the totals{when}, which hold more "
-            "numbers than all the tables together. Masks do not prevent that; "
-            "method='private' does."
-        ]
-    exposed = [
-        site
-        for site in sorted(n_sent)
-        if 0 < sites.statistics[site].n_rows * n_features < n_sent[site]
-    ]
-    if not exposed:
-        return []
-    return [
-        f"Rows could be reconstructed at {len(exposed)} small site(s), which sent more "
-        f"numbers{when} than their tables hold: {', '.join(exposed)}."
-    ]

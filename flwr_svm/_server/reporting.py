@@ -6,7 +6,6 @@ from .._algorithms.base import Method
 from .._algorithms.tuning.base import Search
 from .._algorithms.tuning.scoreboard import Scoreboard
 from .._config.options import CV
-from .._federation.request import TRAINING, TUNING
 from .._model.attributes import largest_weights
 from .._report.fields import CandidateReport, SiteReport, TuningReport, versions
 from .._report.report import Report
@@ -14,7 +13,7 @@ from .._svm.dual import DualModel
 from .budget import Budget
 from .evaluation import Evaluation
 from .job import Job
-from .notes import LOST_STEP, exposure_notes, withholding_notes
+from .notes import LOST_STEP, withholding_notes
 
 
 def round_figures(job: Job) -> dict[str, Any]:
@@ -94,8 +93,6 @@ def _add_tuning(report: Report, job: Job, search: Search[Any]) -> None:
         ]
         best = board.best if board.is_finished else None
         report.warnings += search.notes(state)
-    n_sent = job.history.steps.n_sent.get(TUNING, {})
-    report.warnings += exposure_notes(job.run.sites, n_sent, " in tuning")
     report.tuning = TuningReport(
         method=search.tuning.method,
         scoring=search.tuning.scoring,
@@ -108,8 +105,7 @@ def _add_tuning(report: Report, job: Job, search: Search[Any]) -> None:
 
 def _add_training(report: Report, job: Job, method: Method[Any]) -> None:
     progress = job.run.progress
-    n_sent = job.history.steps.n_sent.get(TRAINING, {})
-    report.warnings += exposure_notes(job.run.sites, n_sent) + progress.notes
+    report.warnings += progress.notes
     report.n_landmarks = progress.n_landmarks
     report.kernel_explained = progress.kernel_explained
     report.settings["max_rounds"] = job.run.options.max_rounds

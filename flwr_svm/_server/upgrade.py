@@ -28,7 +28,6 @@ from .._algorithms.tuning.by_exact import ExactSearchState, open_fits
 from .._algorithms.tuning.by_sums import SumsSearchState
 from .._algorithms.tuning.scoreboard import Candidate, Scoreboard
 from .._federation.handshake import Handshake
-from .._federation.request import TRAINING, TUNING
 from .._federation.sites import Sites
 from .._metrics.calibration import N_FOLDS
 from .._metrics.confusion import Confusion
@@ -65,7 +64,7 @@ def upgrade(arrays: Message, job: Job) -> SavedRun:
     pool = Pool()
     spending = None
     if search:
-        state.tuning = _search(search, job, history.steps)
+        state.tuning = _search(search, job)
         pool = _pool(section(search, "pool"))
     if search and not search["is_finished"]:  # The method had been started too.
         return SavedRun(state, pool, saved_roster, history, spending)
@@ -148,9 +147,7 @@ def _by_site(sites: np.ndarray, counts: np.ndarray) -> dict[str, int]:
     return dict(zip(sites.tolist(), counts.tolist(), strict=True))
 
 
-def _search(
-    saved: Message, job: Job, steps: Steps
-) -> SumsSearchState | ExactSearchState | None:
+def _search(saved: Message, job: Job) -> SumsSearchState | ExactSearchState | None:
     names = saved["names"].tolist()
     candidates = []
     rows = zip(saved["cells"], saved["scores"], saved["pruned_in"], strict=True)
@@ -164,7 +161,6 @@ def _search(
         saved["classes"], candidates, 0, saved["absent"].tolist(), is_finished
     )
     if "numbers_sent" in saved:
-        steps.n_sent[TUNING] = _by_site(saved["sites"], saved["numbers_sent"])
         if not is_finished:
             return None
         return SumsSearchState(board, unscored=saved["unscored"])
@@ -203,8 +199,6 @@ def _sums(
 ) -> SumsState | None:
     blank = PrimalModel.from_message(section(saved, "blank"))
     is_format_1 = "basis" in saved
-    n_sent = saved["n_replies"] * blank.coef.size if is_format_1 else saved["n_sent"]
-    steps.n_sent[TRAINING] = _by_site(saved["sites"], n_sent)
     if section(saved, "survey"):
         steps.n_steps = 0
         steps.by_site = {}

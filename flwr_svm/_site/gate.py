@@ -24,11 +24,19 @@ from .._config.study import Study
 from .._federation.dataset import Dataset
 from .._federation.handshake import Handshake, Invitation
 from .._federation.local import LocalData
-from .._federation.query import NoisySumQuery, Query, RowQuery, Sends, SumQuery
+from .._federation.query import (
+    NoisySumQuery,
+    PerturbedSumQuery,
+    Query,
+    RowQuery,
+    Sends,
+    SumQuery,
+)
 from .._federation.request import Header
 from .._federation.study_rules import check_classes, check_columns
 from .._privacy.ledger import IN_MEMORY, Ledger
 from .._privacy.mechanism import Release, check_sampler
+from .._protocol.codec import encode
 from .._protocol.message import (
     MalformedError,
     Message,
@@ -45,6 +53,7 @@ from .._utils.typing import DPHook
 from . import description
 from .cap import count_against_cap
 from .hook import hooked_rows
+from .light_noise import perturb
 from .outgoing import ChangedDataError, Outgoing, logger
 from .per_record import no_rows
 from .tables import SiteTables
@@ -298,7 +307,29 @@ class Gate:
             count_against_cap(
                 self._policy, self.memory, header, tables.all_rows, rows_in_sums=worth
             )
+        if isinstance(query, PerturbedSumQuery):
+            return self._perturbed(query, sums, data)
         return sums
+
+    def _perturbed(
+        self, query: PerturbedSumQuery, sums: Message, data: LocalData
+    ) -> Message:
+        """Add light noise; under masks this site's share, even if it has no rows."""
+        key = data.dataset.digest
+        asked = encode(query)
+        share = float(len(data.dataset) > 0)
+        if self._masks:
+            keys = self._masks.keys
+            share = 1 / keys.n_honest
+            asked |= compose(sites=keys.sites, max_colluding=keys.max_colluding)
+            if not len(data.dataset):
+                key = self._masks.identity.key.private_bytes_raw()
+        deviations = {
+            name: deviation * np.sqrt(share)
+            for name, deviation in query.deviations(data).items()
+        }
+        variances = np.square(list(deviations.values()))
+        return perturb(sums, deviations, key, asked) | compose(variances=variances)
 
     def _dataset_for(self, query: SumQuery, tables: SiteTables) -> Dataset:
         """Return the rows that a query may sum."""

@@ -11,7 +11,7 @@ from .._config.options import READING_FLAGS
 from .._config.settings import Config, given
 from .._config.study import Study
 from .._federation.handshake import Handshake
-from .._protocol.message import Message, RefusalError, section
+from .._protocol.message import Message, RefusalError, digest, message_fields, section
 from .._protocol.spec import DenseSpec, Noisy, Spec
 from .._secagg.fixed_point import Integers
 from .._secagg.identity import Identity
@@ -21,8 +21,6 @@ from .._secagg.masks import (
     add_masks,
     check_keys,
     data_tag,
-    digest,
-    message_fields,
     shared_secrets,
     signed_key,
 )

@@ -14,7 +14,6 @@ from .._config.study import Study
 from .._federation import study_rules
 from .._federation.dataset import Dataset
 from .._federation.query import Sends
-from .._preprocessing.checksum import digest
 from .._preprocessing.class_spellings import labels_like
 from .._preprocessing.eval_set import check_eval_set
 from .._preprocessing.preprocessor import as_table, is_table
@@ -133,7 +132,7 @@ class SiteTables:
         parts = [self.all_rows]
         if self.test_rows:
             parts.append(self.test_rows)
-        content = b"".join(digest(part.cells, part.y) for part in parts)
+        content = b"".join(part.digest for part in parts)
         return hashlib.sha256(content).digest()
 
     @cached_property

@@ -152,22 +152,9 @@ def test_a_site_withholds_a_class_of_which_it_has_few_rows():
         *(list(n.fits.values())[1:] for n in (rare, plain[1])), strict=True
     ):
         assert ours == theirs
-    withheld, exposed, cut = strategy.report_.warnings
+    withheld, cut = strategy.report_.warnings
     assert "min_class_rows rows: b (1)" in withheld
-    assert "reconstructed at 2 small site(s)" in exposed
     assert "asked for fewer sums" in cut
-
-
-def test_a_large_site_is_not_warned_about():
-    clf = FederatedSVC(SVC(kernel="linear"), method="sums", n_sites=2).fit(*blobs(400))
-    assert clf.report_.warnings == []
-
-
-@pytest.mark.parametrize(("kernel", "is_exposed"), [("rbf", True), ("linear", False)])
-def test_masks_do_not_silence_the_warning_about_small_tables(kernel, is_exposed):
-    clf = FederatedSVC(SVC(kernel=kernel), method="sums", secure_aggregation=True)
-    notes = clf.set_params(n_sites=3).fit(*blobs(300)).report_.warnings
-    assert any("reconstructed from the totals" in note for note in notes) == is_exposed
 
 
 def test_a_site_that_dies_or_sends_nonsense_does_not_stop_the_run():
