@@ -72,7 +72,7 @@ class Node(ClientProxy):
         self.fits, self.evaluations = {}, {}  # round -> (request, reply)
 
     def svm_client(self):
-        options = {"state": self.state, "policy": OPEN} | self.options
+        options = {"state": self.state, "policy": OPEN, "run_config": {}} | self.options
         return SVMClient(self.X, self.y, self.site, **options)
 
     def client(self):

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated
 
+import numpy as np
+
 from .._federation.dataset import Dataset
 from .._federation.local import LocalData
 from .._federation.query import SumQuery
@@ -14,9 +16,26 @@ from .._preprocessing.statistics import DataStatistics
 from .._preprocessing.summary import ColumnSummary, Summary
 from .._preprocessing.table import Table, select
 from .._protocol.codec import ArrayOf
-from .._protocol.message import Message, RefusalError
-from .._protocol.spec import Spec
+from .._protocol.message import Message, RefusalError, compose
+from .._protocol.spec import Counts, Spec
 from .._utils.typing import Array
+
+
+@dataclass(frozen=True)
+class ClassSizes(SumQuery):
+    """Asks for the number of rows of each listed class."""
+
+    classes: Annotated[Array, ArrayOf(None)]
+
+    is_capped = False
+
+    def reply_spec(self) -> Spec:
+        return {"sizes": Counts(self.classes.shape)}
+
+    def compute(self, data: LocalData) -> Message:
+        _check_listed_total(data, self.classes)
+        codes = data.dataset.y.codes_in(self.classes)
+        return compose(sizes=np.bincount(codes, minlength=len(self.classes)))
 
 
 @dataclass(frozen=True)
@@ -43,9 +62,7 @@ class SummedStatistics(SumQuery):
         return self.lists.spec
 
     def compute(self, data: LocalData) -> Message:
-        if data.is_seen_alone:
-            raise RefusalError("it gives these statistics only as part of a total")
-        check_classes(data.study, self.classes)
+        _check_listed_total(data, self.classes)
         if self.columns.imputes:
             check_columns(data.study, self.columns.features, with_bounds=False)
         dataset = data.dataset
@@ -82,3 +99,9 @@ class SummedStatistics(SumQuery):
             name: ColumnSummary(len(dataset), mean, variance)
             for name, (mean, variance) in zip(names, moments, strict=True)
         }
+
+
+def _check_listed_total(data: LocalData, classes: Array) -> None:
+    if data.is_seen_alone:
+        raise RefusalError("it gives these statistics only as part of a total")
+    check_classes(data.study, classes)

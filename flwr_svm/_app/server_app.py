@@ -6,15 +6,18 @@ from pathlib import Path
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
+from .._config.options import Options
+from .._config.policy import simulated_policy
 from .._config.settings import Config
 from .._flower import logger
 from .._flower.message_strategy import FedSVM
 from .._model.model import Model, load_model
 from .._privacy.noise import check_length
 from .._report.results import prepare_folder, save_results
+from .._simulation.rehearsal import with_masks_chosen
 from .._utils.validation import NO_WEIGHTS, check_count, check_fraction, check_seconds
 from .config import noise_from, options_from, paths_from
-from .task import has_tables, load_test_rows, may_have_tables, simulated_study
+from .task import has_tables, load_test_rows, may_have_tables, simulated_parts
 
 _POLL_SECONDS = 0.5
 _MAX_POLLS = 58
@@ -23,7 +26,10 @@ app = ServerApp()
 
 
 def strategy_from(
-    config: Config, checkpoint: Path | None = None, model: Model | None = None
+    config: Config,
+    checkpoint: Path | None = None,
+    model: Model | None = None,
+    n_simulated: int = 0,
 ) -> FedSVM:
     """Check run config, and build the strategy that it describes.
 
@@ -35,6 +41,8 @@ def strategy_from(
         The file in which the run saves its state, and from which it resumes.
     model : Model, default=None
         A saved model. If it is given, the sites only score it.
+    n_simulated : int, default=0
+        The number of simulated sites, if the run has those.
 
     Returns
     -------
@@ -53,8 +61,12 @@ def strategy_from(
     if preprocess == "auto":
         preprocess = may_have_tables(config)
     options = options_from(config, preprocess)
-    if options["secure_aggregation"] and _is_simulated(config):
-        options["study"] = simulated_study(config, n_sites=0)
+    if n_simulated and not model:
+        parts = simulated_parts(config, n_simulated)
+        policy = simulated_policy(options["privacy"])
+        options = vars(
+            with_masks_chosen(Options(**options), parts, eval_set, policy, checkpoint)
+        )
     if model:
         options |= {"method": "sums", "estimator": None, "tune": False, "privacy": None}
     strategy = FedSVM(
@@ -103,8 +115,8 @@ def _count_nodes(grid: Grid) -> int:
     return n_nodes
 
 
-def _wait_for_simulated_nodes(grid: Grid, config: Config) -> None:
-    """Wait for all nodes, and raise unless several files have one node each."""
+def _wait_for_simulated_nodes(grid: Grid, config: Config) -> int:
+    """Count the nodes, and raise unless several files have one node each."""
     n_files = len(paths_from(config, "files"))
     n_nodes = _count_nodes(grid)
     if n_files > 1 and n_nodes != n_files:
@@ -112,6 +124,7 @@ def _wait_for_simulated_nodes(grid: Grid, config: Config) -> None:
             f"files names {n_files} files, but there are {n_nodes} nodes, and each "
             f"file is one site. Set num-supernodes={n_files}."
         )
+    return n_nodes
 
 
 @app.main()
@@ -125,10 +138,12 @@ def main(grid: Grid, context: Context) -> None:
     is_training = saved_model is None
     prepare_folder(out_dir, has_model=is_training)
     checkpoint = out_dir / "checkpoint.npz"
-    strategy = strategy_from(config, checkpoint if is_training else None, saved_model)
-
-    if _is_simulated(config):
-        _wait_for_simulated_nodes(grid, config)
+    n_simulated = (
+        _wait_for_simulated_nodes(grid, config) if _is_simulated(config) else 0
+    )
+    strategy = strategy_from(
+        config, checkpoint if is_training else None, saved_model, n_simulated
+    )
     strategy.start(grid, timeout=timeout)
 
     report = strategy.report_

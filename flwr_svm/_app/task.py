@@ -1,10 +1,10 @@
 """The app's data, built in or from files, and its split over simulated sites."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from sklearn import svm
@@ -34,6 +34,9 @@ from .._simulation.splits import (
 from .._utils.typing import Array
 from .._utils.validation import check_count
 from .config import number_from, paths_from, reader_from, study_from
+
+if TYPE_CHECKING:
+    from .._simulation.transport import Part
 
 _SPLITS = ("iid", "dirichlet", "one-class")
 _LOADERS = {
@@ -132,6 +135,13 @@ def _split(config: Config, y: Array, n_sites: int, seed: int) -> Array:
     return one_class_split(y, n_sites, seed)
 
 
+def simulated_parts(config: Config, n_sites: int) -> Iterator["Part"]:
+    """Yield each simulated site's name and data. The sites log the notes on them."""
+    for index in range(n_sites):
+        X, y, name = load_site_rows(config, index, n_sites, log=lambda line: None)
+        yield name, X, y, None
+
+
 def simulated_study(config: Config, n_sites: int) -> Study:
     """Make up the study that a simulation with secure aggregation needs.
 
@@ -140,8 +150,7 @@ def simulated_study(config: Config, n_sites: int) -> Study:
     config : dict
         The run config. Classes and categories that its study lacks come from the data.
     n_sites : int
-        The number of sites, which get made-up keys. The server needs no roster, and
-        gives 0.
+        The number of sites, which get made-up keys.
 
     Returns
     -------
@@ -156,7 +165,7 @@ def _cached_study(items: tuple[tuple[str, Any], ...], n_sites: int) -> Study:
 
     config = dict(items)
     paths = paths_from(config, "files")
-    if len(paths) > 1 and n_sites:
+    if len(paths) > 1:
         names = file_site_names(paths)
     else:
         names = [site_name(index, n_sites) for index in range(n_sites)]

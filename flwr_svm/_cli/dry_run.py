@@ -27,7 +27,7 @@ from .._privacy.ledger import Ledger
 from .._protocol.message import RefusalError
 from .._report.report import Report
 from .._server.driver import Driver
-from .._simulation.in_process import run_in_process
+from .._simulation.transport import run_in_process
 from .._site.gate import Gate
 from .._site.site import Site
 from .._site.tables import GivenData, SiteTables

@@ -11,8 +11,8 @@ from .._preprocessing.table import collected_notes
 from .._report.results import prepare_folder, save_results
 from .._report.text import summary
 from .._server.driver import Driver
-from .._simulation.in_process import run_in_process
 from .._simulation.splits import file_site_names
+from .._simulation.transport import run_in_process
 from .._site.site import Site
 from .summary import show_notes, show_site_scores
 from .terminal import say, show, typed_options

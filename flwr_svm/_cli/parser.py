@@ -101,7 +101,7 @@ def _add_train(add_command: _AddCommand) -> None:
         "--min-class-rows",
         type=int,
         metavar="N",
-        help="for sums: a site withholds smaller classes (default: 5)",
+        help="for sums: smaller classes are left out (default: 5)",
     )
     add("--no-preprocess", action="store_true", help="do not impute, scale or encode")
     group = command.add_argument_group("estimator (scikit-learn's names and defaults)")
@@ -194,7 +194,9 @@ def _add_flags(group: Any, flags: Mapping[str, Flag]) -> None:
         if len(name) == 1:
             spellings.append(f"-{name}")
         add = partial(group.add_argument, *spellings, help=flag.help)
-        if flag.type is bool:
+        if flag.type is bool and flag.choices:
+            add(action=argparse.BooleanOptionalAction)
+        elif flag.type is bool:
             add(action="store_true", default=None)
         elif name == "names":  # A header is given whole, so a second one replaces it.
             add(type=_split_columns, metavar=flag.metavar)

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T", bound=type)
 
+AUTO = "auto"
 CV = "cv"
 SITE_OUT = "leave-one-site-out"
 ALONE = "each-site-alone"
@@ -29,7 +30,8 @@ class Flag:
     type : type, default=str
         The type of the value. `list` stands for names with commas between them.
     help, metavar, choices : default=None
-        As for `argparse.ArgumentParser.add_argument`.
+        As for `argparse.ArgumentParser.add_argument`. The choices of a `bool` are the
+        words that a config takes besides true and false; its flag has a `--no-` form.
     """
 
     type: type = str
@@ -65,9 +67,10 @@ class Options:
         """{"exact", "pooling", "sums", "private"}, default="exact"
     "exact" ends at the model that `estimator` would fit on all rows, and "pooling" is
     the classic exchange of support vectors; both send raw rows. "sums" sends only sums
-    over rows, and "private" only noised ones, with differential privacy. Those two
-    standardise the features, and take the rbf or linear kernel, and neither `NuSVC` nor
-    `NuSVR`. "pooling" and "private" only classify.""",
+    over rows, with light noise, and "private" only sums with the noise that
+    differential privacy needs. Those two standardise the features, and take the rbf or
+    linear kernel, and neither `NuSVC` nor `NuSVR`. "pooling" and "private" only
+    classify.""",
         Flag(help="(default: exact)", choices=("exact", "pooling", "sums", "private")),
     )
     tune: Any = _option(
@@ -98,7 +101,7 @@ class Options:
     max_rounds: int | None = _option(
         None,
         """int, default=None
-    The most training rounds. None stands for 50 with "exact", 3 with "pooling", 14
+    The most training rounds. None stands for 50 with "exact", 3 with "pooling", 100
     with "sums" and 13 with "private".""",
         Flag(int, "the most training rounds", "N"),
     )
@@ -114,16 +117,22 @@ class Options:
         None,
         """int, default=None
     The number of landmarks of "sums" with the rbf kernel. None chooses it from the
-    sites' totals. More follow a narrow kernel better, and disclose more numbers.""",
+    sites' totals. More follow a narrow kernel better, and take more time and traffic.""",
         Flag(int, "for sums (default: chosen from the data)", "N"),
     )
-    secure_aggregation: bool = _option(
-        False,
-        """bool, default=False
+    secure_aggregation: Any = _option(
+        AUTO,
+        """bool or "auto", default="auto"
     Whether the sites mask their sums, so that the server sees only totals over three
     or more of them. For "sums" and "private", whose sites then share the noise. Real
-    sites need an `identity_key` and a study file with the classes and the roster.""",
-        Flag(bool, "mask all sums, so that the server sees only totals"),
+    sites need an `identity_key` and a study file with the classes and the roster.
+    "auto" masks wherever that can be done, and else the report says why not. True
+    makes that an error.""",
+        Flag(
+            bool,
+            "mask all sums, so that the server sees only totals (default: if possible)",
+            choices=(AUTO,),
+        ),
     )
     probability: bool = _option(
         False,

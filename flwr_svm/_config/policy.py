@@ -36,7 +36,9 @@ class SitePolicy:
     min_class_rows : int, default=5
         Under "sums", the site leaves out each class of which it has fewer rows. If it
         allows no rows, it also leaves out categories, columns and classes of test rows
-        that are this rare.
+        that are this rare. Under masks the limit on a class applies to its total over
+        the sites, and the site refuses a table whose size has changed by less since an
+        earlier run.
     max_epsilon : float, default=None
         The most that all runs of the method "private" may spend together, from 0.001
         to 100. Without it the site refuses that method. The guarantee holds against a
@@ -56,8 +58,8 @@ class SitePolicy:
         Against a dishonest server, only `max_epsilon` holds.
     identity_key : str or path-like, default=None
         The site's OpenSSH Ed25519 private key, whose public key is in the study's
-        `[sites]`. The site then takes part in runs with `secure_aggregation`, and in
-        no others. The client needs `state`.
+        `[sites]`. The site then takes part in masked runs, and in no others. It keeps
+        records in the key's folder. The client needs `state` and `run_config`.
     max_colluding : int, default=1
         The most other sites that may collude with the server. Under secure
         aggregation, the site answers only if `max_colluding + 2` sites take part.

@@ -61,10 +61,9 @@ def given(config: Config, flags: Mapping[str, Flag]) -> dict[str, Any]:
         value = config.get(key, "")
         if value == "" or (key == "class-weight" and value == "none"):
             continue
-        if flag.type is bool and not isinstance(value, bool):
-            raise ValueError(
-                f"{key} must be true or false, without quotes; got {value!r}."
-            )
+        if flag.type is bool:
+            options[name] = _check_switch(key, value, flag.choices or ())
+            continue
         is_count = flag.type is int and name in RUN_FLAGS
         if is_count and check_count(value, key, least=0) == 0:
             continue
@@ -78,6 +77,16 @@ def given(config: Config, flags: Mapping[str, Flag]) -> dict[str, Any]:
             value = str(value)
         options[name] = value
     return options
+
+
+def _check_switch(key: str, value: Any, words: Collection[str]) -> Any:
+    """Return the value of a key, which must be a bool or one of `words`."""
+    if isinstance(value, bool) or value in words:
+        return value
+    others = "".join(f", or {word!r}" for word in words)
+    raise ValueError(
+        f"{key} must be true or false, without quotes{others}; got {value!r}."
+    )
 
 
 def options_from(options: Mapping[str, Any], prefix: str, **others: Any) -> Options:

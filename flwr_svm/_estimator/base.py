@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from scipy.sparse import issparse
@@ -80,7 +80,7 @@ class BaseFederatedSVM(BaseEstimator):  # type: ignore[misc]
         max_rounds: int | None = None,
         max_pool_size: int | None = None,
         n_landmarks: int | None = None,
-        secure_aggregation: bool = False,
+        secure_aggregation: bool | Literal["auto"] = "auto",
         probability: bool = False,
         validation: str | Sequence[str] | None = None,
         positive: Any = None,

@@ -97,6 +97,10 @@ class Dataset:
         weights = None if self.weights is None else self.weights[rows]
         return replace(self, X=self.X[rows], y=self.y[rows].present(), weights=weights)
 
+    def without_classes(self, classes: Array | None) -> "Dataset":
+        """Return the rows of all other classes."""
+        return self if classes is None else self.subset(self.y.codes_in(classes) < 0)
+
     def without_rare(self, min_class_rows: int, min_value_rows: int) -> "Dataset":
         """Withhold the classes, categories and columns that have fewer rows."""
         is_small = self.y.counts < min_class_rows

@@ -22,6 +22,7 @@ class Invitation(Query):
     moments: str = "none"  # or "cells", for all at once; or "features", for each
     only_scores: bool = False  # whether the run trains nothing
     masks_run: str = ""  # the run's id, if the site is to offer a key for masks
+    tag_salt: str = ""  # so that the tags of its data in two runs cannot be compared
     # For noisy sums: the mu squared to set aside, and the public columns.
     cost: float = 0.0
     names: list[str] = field(default_factory=list)
@@ -40,6 +41,7 @@ class Handshake:
     key: str = ""
     roster: str = ""
     data_tag: str = ""
+    min_class_rows: int = 1  # Under masks, the server applies it to the totals.
 
     has_test_rows: bool = False
     tests_on_training_rows: bool = False

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 from .._preprocessing.preprocessor import Preprocessor
-from .._protocol.codec import INLINE, Floats, Naturals, decode, encode
+from .._protocol.codec import INLINE, ArrayOf, Floats, Naturals, decode, encode
 from .._protocol.message import MalformedError, Message, compose, take_text
 from .._secagg.keys import KeyList
 from .._svm.params import CLASSIFICATION
@@ -28,6 +28,8 @@ class Header:
     study: str = "{}"  # as JSON, for a site that has no study file
     preprocessor: Annotated[Preprocessor | None, INLINE] = None
     masks: KeyList | None = None  # the sites whose masks are to cancel
+    # Under masks: the classes that have too few rows over all sites.
+    rare_classes: Annotated[Array, ArrayOf(None)] | None = None
 
     # For noisy sums: the run's id, each sum's mu squared, and whether no more follow.
     run: str = ""
@@ -51,6 +53,11 @@ def encode_request(
     own = encode(query, memo)
     assert common.keys().isdisjoint(own), f"{type(query)} has a field of the header"
     return common | own
+
+
+def asks_for_masks(message: Message) -> bool:
+    """Tell whether a request lists keys or asks for one, without decoding it."""
+    return "masks.run" in message or bool(str(message.get("masks_run", "")))
 
 
 def decode_request(message: Message) -> tuple[Header, Query]:

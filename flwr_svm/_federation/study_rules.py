@@ -28,6 +28,10 @@ from .._utils.validation import DataError
 _MIN_LIKENESS = 0.85  # of two names, by difflib's ratio, for one to be a misspelling
 
 
+class OtherStudyError(RefusalError):
+    """A request contradicts the site's study file. No row has a part in that."""
+
+
 def respelt_by(study: Study, X: Any, y: Any, source: str) -> tuple[Any, Any]:
     """Apply the study's names, drops, marks and spellings, each to a cell by itself.
 
@@ -216,7 +220,7 @@ def check_classes(study: Study, classes: Array) -> None:
     """Refuse a request whose classes are not those of the site's own study."""
     own = study.listed_classes
     if own is not None and own.tolist() != classes.tolist():
-        raise RefusalError(
+        raise OtherStudyError(
             "the run's classes are not those of its study file; the server and all "
             "sites must have the same one"
         )
@@ -244,7 +248,7 @@ def check_columns(study: Study, features: Iterable[Feature], with_bounds: bool) 
         else:
             is_same = listed.categories == feature.categories
         if not is_same:
-            raise RefusalError(
+            raise OtherStudyError(
                 f"the run's bounds or categories of {feature.name!r} are not those of "
                 "its study file; the server and all sites must have the same one"
             )

@@ -7,7 +7,6 @@ from typing import Any
 
 from .._algorithms import METHODS
 from .._config.options import Options, documented
-from .._config.study import Study
 from .._federation.query import Sends
 from .._model.model import Model
 from .._report.report import Report
@@ -73,14 +72,8 @@ class StrategyBase:
             checkpoint=arguments["checkpoint"],
             log=logger.info,
         )
-        if options.secure_aggregation and options.method != "private":
-            min_available = max(min_available, len(Study.of(options.study).sites))
-        self._new_waiter = partial(
-            NodeWaiter,
-            min_available,
-            arguments["wait_timeout"],
-            arguments["rejoin_timeout"],
-        )
+        self._min_available = min_available
+        self._timeouts = arguments["wait_timeout"], arguments["rejoin_timeout"]
         self._run = self._new_run()
         self._waiter = self._new_waiter()
         self._last_round: int | None = None  # the latest that asked anyone
@@ -110,6 +103,11 @@ class StrategyBase:
         """Make the runs to come score a saved model, and train none."""
         self._new_run = partial(self._new_run, model=model, checkpoint=None)
         self._run = self._new_run()
+        self._waiter = self._new_waiter()
+
+    def _new_waiter(self) -> NodeWaiter:
+        min_nodes = max(self._min_available, self._run.n_sites_needed)
+        return NodeWaiter(min_nodes, *self._timeouts)
 
     def _begin(self) -> None:
         """Start a new run, unless the current one has had no round yet."""

@@ -1,5 +1,6 @@
 """A site as a Flower `NumPyClient`."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from flwr.app import Array, ArrayRecord, RecordDict
@@ -52,6 +53,10 @@ class SVMClient(NumPyClient):
     sample_weight : array-like of shape (n_samples,), default=None
         As in scikit-learn. A row's weight leaves with it, and a row of weight zero
         counts as absent: nothing of it leaves. Not for "private".
+    run_config : dict, default=None
+        Flower's `context.run_config`, which the masks cover, since it may affect how a
+        site reads its data. A site with an identity key refuses to mask without it.
+        `register_handlers` supplies it.
 
     Raises
     ------
@@ -86,6 +91,7 @@ class SVMClient(NumPyClient):
         policy: SitePolicy | None = None,
         model_path: StrPath | None = None,
         sample_weight: Any = None,
+        run_config: Mapping[str, Any] | None = None,
     ) -> None:
         if dp_hook is not None and state is None:
             raise ValueError(
@@ -120,6 +126,7 @@ class SVMClient(NumPyClient):
                 "forget what has left. Pass state=context.state."
             )
         self._state = RecordDict() if state is None else state
+        self._bind(run_config)
 
     def fit(
         self, parameters: NDArrays, config: dict[str, Scalar]
@@ -175,6 +182,12 @@ class SVMClient(NumPyClient):
         for index, array in enumerate(reply.arrays):
             metrics[f"{ARRAY_PREFIX}{index:03}"] = ndarray_to_bytes(array)
         return reply.loss, reply.n_examples, metrics
+
+    def _bind(self, run_config: Mapping[str, Any] | None) -> None:
+        """Make any masks depend on run config."""
+        masking = self._site.gate.masking
+        if masking:
+            masking.run_config = run_config
 
     def _reply(self, arrays: NDArrays) -> Outgoing:
         """Answer a request, with the gate's memory kept in Flower's state."""

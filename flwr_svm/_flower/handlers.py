@@ -48,11 +48,11 @@ def register_handlers(
     >>> app = ClientApp()
     >>> register_handlers(app, client_fn)
     """
-    app.train(ACTION)(partial(_handle, client_fn))
-    app.evaluate(ACTION)(partial(_handle, client_fn))
+    app.train(ACTION)(partial(handle, client_fn))
+    app.evaluate(ACTION)(partial(handle, client_fn))
 
 
-def _handle(
+def handle(
     client_fn: Callable[[Context], SVMClient], message: Message, context: Context
 ) -> Message:
     """Answer one message. An error becomes a refusal, whose text holds no data."""
@@ -65,9 +65,7 @@ def _handle(
                 "Leave out to_client()."
             )
         site = client._site.name
-        masking = client._site.gate.masking
-        if masking:
-            masking.run_config = context.run_config
+        client._bind(context.run_config)
         arrays = client.fit(from_content(message.content), {})[0]
     except Exception as error:
         tell_operator(site, error)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
@@ -70,7 +70,7 @@ class FedSVM(StrategyBase, Strategy):
         max_rounds: int | None = None,
         max_pool_size: int | None = None,
         n_landmarks: int | None = None,
-        secure_aggregation: bool = False,
+        secure_aggregation: bool | Literal["auto"] = "auto",
         probability: bool = False,
         validation: str | Sequence[str] | None = None,
         positive: Any = None,

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from flwr.app import ArrayRecord
 from flwr.common import (
@@ -101,7 +101,7 @@ class FedSVM(StrategyBase, Strategy):
         max_rounds: int | None = None,
         max_pool_size: int | None = None,
         n_landmarks: int | None = None,
-        secure_aggregation: bool = False,
+        secure_aggregation: bool | Literal["auto"] = "auto",
         probability: bool = False,
         validation: str | Sequence[str] | None = None,
         positive: Any = None,

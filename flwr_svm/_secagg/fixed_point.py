@@ -202,8 +202,11 @@ class Integers:
         if n_out_of_range:
             raise WrongTotalError(
                 f"The sums of {n_out_of_range} site(s) passed their public bound, or "
-                "failed as their logs say, so the total was not used. Look for values "
-                "beyond 1e30, and scale or remove them."
+                "failed, so the total was not used. Masks hide which; each site's own "
+                "log says what to do. The usual causes are a text column that the "
+                "study file does not list under [categories], a table that has changed "
+                "by a few rows since an earlier run, max_row_share, and values beyond "
+                "1e30."
             )
 
     def _add_words(self, narrow: Array, wide: Array, subtract: bool = False) -> None:

@@ -21,6 +21,7 @@ from .._protocol.message import RefusalError
 from .._utils.typing import StrPath
 from .._utils.validation import DataError, is_site_name
 from .keys import MAX_SITES
+from .records import Records
 
 _KEYGEN_COMMAND = "ssh-keygen -t ed25519 -N '' -f FILE"
 _MAX_KEY_BYTES = 2**16
@@ -90,7 +91,9 @@ class Identity:
     roster : StudyRoster
         The study's sites.
     is_made_up : bool
-        Whether the site is simulated. It then keeps no record of its roster.
+        Whether the site is simulated. It then keeps no records.
+    records : Records or None
+        Of its tables and replies.
     """
 
     def __init__(
@@ -99,12 +102,14 @@ class Identity:
         self.site = site
         self.is_made_up = isinstance(key, Ed25519PrivateKey)
         self._roster_file: Path | None = None
+        self.records: Records | None = None
         if isinstance(key, Ed25519PrivateKey):
             self.key = key
         else:
             self.key = read_key(key)
             path = Path(key).expanduser()
             self._roster_file = path.with_name(f"{path.name}.roster")
+            self.records = Records(path)
         self.roster = roster_of(study)
         if site not in self.roster.keys:
             raise RefusalError(

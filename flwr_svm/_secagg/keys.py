@@ -17,6 +17,7 @@ from .._protocol.message import (
 
 MAX_SITES = 10_000
 MAX_MASKED_FOLDS = 10  # With more, the folds' totals would single out rows.
+MIN_HONEST_SITES = 2  # The total over one site is that site's own sum.
 _PUBLIC_KEY_BYTES = 32
 
 

@@ -1,6 +1,7 @@
 """Pairwise masks that cancel in the total (Bonawitz et al., CCS 2017)."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import hashes, hmac
@@ -13,14 +14,13 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from .._protocol.message import RefusalError, digest
 from .fixed_point import Integers
-from .identity import Identity
-from .keys import KeyList, SignedKey
+from .identity import Identity, StudyRoster
+from .keys import MAX_SITES, MIN_HONEST_SITES, KeyList, SignedKey
 
 VERSION = "flwr-svm masks 1"
 
 _KEY_BYTES = 32
 _NONCE = bytes(16)  # No key is used twice, so the nonce can be fixed.
-_MIN_HONEST_SITES = 2  # The total over one site is that site's own sum.
 
 
 def signed_key(
@@ -45,7 +45,7 @@ def signed_key(
     """
     public = secret.public_key().public_bytes_raw()
     unsigned = SignedKey(identity.site, public, max_colluding, b"")
-    signature = identity.key.sign(_signed_content(identity, run, unsigned))
+    signature = identity.key.sign(_signed_content(identity.roster, run, unsigned))
     return SignedKey(identity.site, public, max_colluding, signature)
 
 
@@ -55,6 +55,12 @@ def data_tag(identity: Identity, content: bytes) -> str:
     tag = hmac.HMAC(key, hashes.SHA256())
     tag.update(content)
     return tag.finalize().hex()
+
+
+def fold_offset(identity: Identity, label: str, n_folds: int) -> int:
+    """Return the fold at which a site starts to deal a class. Only it can know that."""
+    info = digest(VERSION, "folds", label, str(n_folds))
+    return int.from_bytes(_derive_key(identity.key.private_bytes_raw(), info)) % n_folds
 
 
 def check_keys(identity: Identity, keys: KeyList, max_colluding: int) -> None:
@@ -78,21 +84,18 @@ def check_keys(identity: Identity, keys: KeyList, max_colluding: int) -> None:
             raise RefusalError(
                 "the request has a key of a site that is not in its roster"
             )
-        try:
-            content = _signed_content(identity, keys.run, key)
-            identity.roster.keys[key.site].verify(key.signature, content)
-        except InvalidSignature:
+        if not _is_signed(identity.roster, keys.run, key):
             raise RefusalError(
                 f"the key of {key.site!r} is not signed for this run and roster; all "
                 "sites must have the same [sites], test_sites and validators"
-            ) from None
+            )
     strictest = max(max_colluding, *(key.max_colluding for key in keys.keys))
     if keys.max_colluding < strictest:
         raise RefusalError("the request allows for fewer colluding sites than is asked")
-    if keys.n_honest < _MIN_HONEST_SITES:
+    if keys.n_honest < MIN_HONEST_SITES:
         raise RefusalError(
             f"the request has {len(sites)} site(s), but with max_colluding="
-            f"{keys.max_colluding} masks need {keys.max_colluding + _MIN_HONEST_SITES}"
+            f"{keys.max_colluding} masks need {keys.max_colluding + MIN_HONEST_SITES}"
         )
 
 
@@ -161,10 +164,21 @@ def add_masks(
         values.add_stream(stream_with(peer), subtract=peer < site)
 
 
-def _signed_content(identity: Identity, run: str, key: SignedKey) -> bytes:
+@lru_cache(
+    maxsize=MAX_SITES
+)  # Every request repeats the keys, to every simulated site.
+def _is_signed(roster: StudyRoster, run: str, key: SignedKey) -> bool:
+    try:
+        roster.keys[key.site].verify(key.signature, _signed_content(roster, run, key))
+    except InvalidSignature:
+        return False
+    return True
+
+
+def _signed_content(roster: StudyRoster, run: str, key: SignedKey) -> bytes:
     """Return the bytes that the signature of a `SignedKey` covers."""
-    roster = identity.roster.fingerprint
-    return digest(VERSION, roster, run, key.site, key.public, str(key.max_colluding))
+    limit = str(key.max_colluding)
+    return digest(VERSION, roster.fingerprint, run, key.site, key.public, limit)
 
 
 def _derive_key(secret: bytes, info: bytes) -> bytes:

@@ -1,6 +1,7 @@
 """The file from which a new run carries on where an earlier one stopped."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,18 @@ from .saved import SavedRun
 from .upgrade import upgrade
 
 FORMAT_VERSION = 3
+
+
+def was_masked(path: StrPath | None) -> bool | None:
+    """Tell whether the saved run was masked; None if there is no such run."""
+    if path is None:
+        return None
+    # `Checkpoint.load` reports any damage.
+    with suppress(Exception), Path(path).open("rb") as file:
+        with np.load(file, allow_pickle=False) as archive:
+            settings = json.loads(str(archive["settings"]))
+        return bool(settings.get("secure_aggregation"))
+    return None
 
 
 class Checkpoint:

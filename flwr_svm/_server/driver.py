@@ -19,7 +19,7 @@ from .._protocol.message import MalformedError, Message, RefusalError
 from .._report.report import Report
 from .._report.text import progress_line
 from .._utils.typing import Array, StrPath
-from .checkpoint import Checkpoint
+from .checkpoint import Checkpoint, was_masked
 from .envelope import Envelope
 from .evaluation import Evaluation
 from .exchange import Exchange, no_reply
@@ -54,6 +54,8 @@ class Driver:
     num_rounds : int
         The most rounds that the run can need.
     roster : Roster
+    study : Study
+    is_masked : bool
     """
 
     def __init__(
@@ -69,7 +71,7 @@ class Driver:
         if model:
             job = plan_evaluation(options, model)
         else:
-            job = plan(options, eval_set, accept_failures)
+            job = plan(options, eval_set, accept_failures, was_masked(checkpoint))
         self._job = job
         self._log = log
         self._logged_privacy = ""
@@ -82,6 +84,8 @@ class Driver:
         self._exchange = Exchange(job.roster, job.history)
         self._evaluation = Evaluation(job, self._exchange)
         self.roster = job.roster
+        self.study = job.study
+        self.is_masked = job.keyring is not None
         self.num_rounds = HANDSHAKE_ROUNDS + sum(rounds_by_phase(job).values())
 
     @property
@@ -110,6 +114,36 @@ class Driver:
     def report(self) -> Report:
         status = self._status or "Not finished: the run has more rounds to go."
         return build_report(self._job, status, self._evaluation)
+
+    @property
+    def n_sites_needed(self) -> int:
+        """The number of sites without which the run cannot begin, if that is known."""
+        return len(self.study.sites) if self._job.sums_statistics else 0
+
+    @property
+    def is_under_way(self) -> bool:
+        """Whether set-up is over."""
+        if self._runner is None:
+            return False
+        return self._runner.open_step is None or self._job.run.phase != SET_UP
+
+    @property
+    def differences(self) -> list[str]:
+        """What set-up found when it compared the sites' tables."""
+        return [found.text for found in self._job.comparison.differences()]
+
+    @property
+    def coding(self) -> tuple[object, ...]:
+        """The classes, their sizes and the columns' categories that set-up agreed."""
+        sites = self._job.run.sites
+        total = sites.total
+        features = sites.preprocessor.features if sites.preprocessor else ()
+        return (
+            list(map(repr, total.classes.tolist())),
+            total.counts.tolist(),
+            total.n_features,
+            {feature.name: feature.categories for feature in features},
+        )
 
     def requests(
         self, nodes: Collection[str], sample: Collection[str] | None = None
@@ -143,7 +177,7 @@ class Driver:
             self._n_handshake_rounds += 1
             if has_enough_sites(job, self._n_handshake_rounds):
                 self._runner = Runner(job, fit(job))
-        if self._is_under_way:
+        if self.is_under_way:
             record.figures = round_figures(job)
             self._evaluation.score_at_server()
             self._save()
@@ -158,7 +192,7 @@ class Driver:
     ) -> dict[str, list[Array]]:
         """Send the last model to `sample` for scores, and to all who keep it."""
         requests = {}
-        if self.done and self._is_under_way and self.has_model:
+        if self.done and self.is_under_way and self.has_model:
             requests = self._evaluation.requests(
                 nodes, nodes if sample is None else sample
             )
@@ -174,13 +208,6 @@ class Driver:
         self._save()
         self._announce()
         return scores
-
-    @property
-    def _is_under_way(self) -> bool:
-        """Whether set-up is over."""
-        if self._runner is None:
-            return False
-        return self._runner.open_step is None or self._job.run.phase != SET_UP
 
     def _request_for(self, node: str, writer: RequestWriter) -> Message | None:
         if not self.roster.is_admitted(node):
@@ -240,7 +267,7 @@ class Driver:
         for site, reason in report.per_round[-1].failed_sites.items():
             self._log(f"site {site!r} failed: {reason}")
         self._log(progress_line(report))
-        if self._is_under_way and report.privacy != self._logged_privacy:
+        if self.is_under_way and report.privacy != self._logged_privacy:
             self._logged_privacy = report.privacy
             self._log(report.privacy)
         if self.done:

@@ -31,7 +31,9 @@ class RequestWriter:
         """Return the request for any node that is not yet a site."""
         job = self._job
         header = self.header
-        invitation = Invitation(masks_run=job.aggregation.run)
+        invitation = Invitation(
+            masks_run=job.aggregation.run, tag_salt=job.roster.tag_salt
+        )
         first = job.search or job.method
         if first is None:
             return self.write(header, replace(invitation, only_scores=True))
@@ -51,6 +53,7 @@ class RequestWriter:
             purpose=job.run.phase,
             preprocessor=job.run.sites.preprocessor,
             masks=open_step.sums.keys,
+            rare_classes=job.state.rare_classes,
         )
         if job.budget:
             costs = job.budget.charge(open_step.step.shares)

@@ -7,33 +7,41 @@ import numpy as np
 
 from .._algorithms import METHODS, SEARCHES
 from .._algorithms.base import Method, Progress, Run
-from .._config.options import CV, VALIDATIONS, Options
+from .._config.options import VALIDATIONS, Options
 from .._config.privacy import Privacy
 from .._config.study import Study, unused_budget_note
-from .._config.tuning import Tuning, as_tuning, fitted_to
+from .._config.tuning import as_tuning, fitted_to
 from .._federation.query import Sends
 from .._model.model import Model
 from .._preprocessing.eval_set import EvalSets, check_eval_set
 from .._report.fields import as_plain_json
-from .._secagg.keys import MAX_MASKED_FOLDS
 from .._svm.params import REGRESSION, Params, asks_for_probabilities
 from .._tasks import TASKS, task_of
 from .._utils.validation import check_count
 from .budget import Budget
 from .job import Job
+from .mask_choice import Consortium, choose_masks, choose_masks_for_scores
 from .program import State
 from .roster import Roster
 from .setup import check_positive
 
 
-def plan(options: Options, eval_set: Any, accept_failures: bool) -> Job:
-    """Check the user's choices, and return the job that they call for."""
-    study = Study.of(options.study)
+def plan(
+    options: Options,
+    eval_set: Any,
+    accept_failures: bool,
+    was_masked: bool | None = None,
+) -> Job:
+    """Check the user's choices, and return the job that they call for.
+
+    `was_masked` is what the checkpoint says, if the run resumes.
+    """
+    options = checked_options(options)
+    study = options.study
     params = Params.from_estimator(options.estimator)
-    _check_task(options, params, study)
-    options = _checked(options, study)
-    if options.tune:
-        options = replace(options, tune=fitted_to(options.tune, params))
+    consortium = Consortium.of(study, task_of(params).has_classes)
+    choice = choose_masks(options, consortium, was_masked)
+    options = replace(options, secure_aggregation=choice.is_masked)
     method = METHODS[options.method](options, params)
     is_noisy = method.sends is Sends.NOISY_SUMS
     job = _new_job(options, params, study, may_lose_sites=is_noisy and accept_failures)
@@ -57,6 +65,7 @@ def plan(options: Options, eval_set: Any, accept_failures: bool) -> Job:
             "class_weight has no effect on NuSVC, here as in scikit-learn. Use SVC to "
             "weight classes."
         )
+    job.notes += choice.notes
     for pair in eval_set if isinstance(eval_set, EvalSets) else [eval_set]:
         rows = check_eval_set(pair, job.run.task.test_targets)
         if rows:
@@ -71,14 +80,26 @@ def plan(options: Options, eval_set: Any, accept_failures: bool) -> Job:
     return job
 
 
+def checked_options(options: Options) -> Options:
+    """Return the options with their defaults, and with the study file read."""
+    study = Study.of(options.study)
+    params = Params.from_estimator(options.estimator)
+    _check_task(options, params, study)
+    options = _checked(options, study)
+    if options.tune:
+        options = replace(options, tune=fitted_to(options.tune, params))
+    return replace(options, study=study)
+
+
 def plan_evaluation(options: Options, model: Model) -> Job:
     """Return a job that trains nothing, and so ends with the scores of `model`."""
-    options = replace(options, privacy=None)
+    study = Study.of(options.study)
+    choice = choose_masks_for_scores(options, Consortium.of(study, needs_classes=False))
+    options = replace(options, privacy=None, secure_aggregation=choice.is_masked)
     if options.positive is None and "positive" in model._facts:
         options = replace(options, positive=str(model._facts["positive"]))
-    job = _new_job(
-        options, model._svm.params, Study.of(options.study), may_lose_sites=False
-    )
+    job = _new_job(options, model._svm.params, study, may_lose_sites=False)
+    job.notes += choice.notes
     job.run.progress = Progress(
         model._svm,
         model._sigmoids,
@@ -158,13 +179,11 @@ def _checked(options: Options, study: Study) -> Options:
                 f"{option} applies only to method={' or '.join(map(repr, owners))}; "
                 f"got method={name!r}. Change the method, or leave it out."
             )
-    for option in ("preprocess", "secure_aggregation", "probability"):
+    for option in ("preprocess", "probability"):
         value = getattr(options, option)
         if not isinstance(value, bool | np.bool_):
             raise ValueError(f"{option} must be True or False; got {value!r}.")
     tune = as_tuning(options.tune)
-    if options.secure_aggregation:
-        _check_maskable(name, tune)
     if METHODS[name].sends is Sends.NOISY_SUMS and options.privacy is None and study:
         options = replace(options, privacy=study.privacy())
     _check_budget(options, study)
@@ -204,21 +223,6 @@ def _check_budget(options: Options, study: Study) -> None:
         )
 
 
-def _check_maskable(method: str, tune: Tuning | None) -> None:
-    if METHODS[method].sends is Sends.ROWS:
-        raise ValueError(
-            f"method={method!r} sends rows, which cannot be added up, so it takes no "
-            "secure_aggregation. Use method='sums' or 'private'."
-        )
-    if tune is None:
-        return
-    if SEARCHES[tune.method].sends is Sends.ROWS or tune.cv > MAX_MASKED_FOLDS:
-        raise ValueError(
-            f"With secure_aggregation, tuning takes the search 'sums' and at most "
-            f"{MAX_MASKED_FOLDS} folds; got {tune.method!r} and {tune.cv}."
-        )
-
-
 def _validations(options: Options) -> list[str]:
     given = options.validation
     if given is None:
@@ -232,11 +236,5 @@ def _validations(options: Options) -> list[str]:
             "validation is refused with method='private': it would send figures about "
             "single sites, or the training rows' scores, without noise. Score on test "
             "rows at the server or at an outside validator."
-        )
-    by_site = [kind for kind in kinds if kind != CV]
-    if options.secure_aggregation and by_site:
-        raise ValueError(
-            f"validation={by_site[0]!r} gives figures about single sites, which "
-            f"secure_aggregation is there to hide. Use {CV!r}."
         )
     return kinds

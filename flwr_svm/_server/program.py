@@ -1,7 +1,7 @@
 """The top-level program of a run: its state, its phases, and their rounds."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Annotated, Any
 
 from .._algorithms.base import Method, Outcome
 from .._algorithms.exact.method import ExactState
@@ -16,7 +16,9 @@ from .._algorithms.validation import HeldOutModels, HeldOutOfPool, calibrate, va
 from .._federation.program import BudgetSpentError, OutOfRoundsError, Program
 from .._federation.query import Sends
 from .._federation.request import CALIBRATION, SET_UP, TRAINING, TUNING, VALIDATION
+from .._protocol.codec import ArrayOf
 from .._svm.params import Params
+from .._utils.typing import Array
 from . import verdicts
 from .job import Job, Schema, Verdict
 from .roster import PATIENCE
@@ -31,6 +33,7 @@ class State:
     notes: list[str] = field(default_factory=list)  # for the report
     tuning: SumsSearchState | ExactSearchState | None = None
     training: ExactState | PoolingState | SumsState | PrivateState | None = None
+    rare_classes: Annotated[Array, ArrayOf(None)] | None = None  # left out under masks
 
 
 def fit(job: Job) -> Program[None]:
@@ -72,7 +75,7 @@ def rounds_by_phase(job: Job, n_steps_done: int = 0) -> dict[str, int]:
     one_step = 2 * PATIENCE if job.keyring else PATIENCE
     tries = 1 if job.method.sends is Sends.ROWS else PATIENCE
     return {
-        SET_UP: one_step if job.sums_statistics else 0,
+        SET_UP: 2 * one_step if job.sums_statistics else 0,
         TUNING: MAX_STEPS if job.search else 0,
         TRAINING: tries * ((options.max_rounds or 0) - n_steps_done),
         CALIBRATION: one_step if job.calibrates else 0,

@@ -1,5 +1,6 @@
 """Who takes part. A site is known by its name; its node may change."""
 
+import secrets
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
@@ -39,6 +40,7 @@ class SavedRoster:
     latecomers: list[str]
     preprocessor: Annotated[Preprocessor | None, INLINE]
     summed: DataStatistics | None
+    tag_salt: str = ""
 
 
 class Roster:
@@ -66,6 +68,8 @@ class Roster:
         The sites without which the preprocessing was fitted.
     keyless : set of str
         The nodes that have lost their key, and must shake hands again.
+    tag_salt : str
+        For the tags of the sites' data. It outlives a resume, and no other run has it.
     """
 
     def __init__(self, sizes_are_secret: bool, needs_keys: bool) -> None:
@@ -77,6 +81,7 @@ class Roster:
         self.validators: set[str] = set()
         self.latecomers: list[str] = []
         self.keyless: set[str] = set()
+        self.tag_salt = secrets.token_hex(16) if needs_keys else ""
         self._needs_keys = needs_keys
         self._agreement = Agreement(self.sites)
         self._failures: dict[str, list[str]] = {}  # by node: reasons since last heard
@@ -208,13 +213,18 @@ class Roster:
             site: replace(said, key="") for site, said in self.handshakes.items()
         }
         return SavedRoster(
-            handshakes, self.latecomers, self.sites.preprocessor, self.sites.summed
+            handshakes,
+            self.latecomers,
+            self.sites.preprocessor,
+            self.sites.summed,
+            self.tag_salt,
         )
 
     def restore(self, saved: SavedRoster) -> None:
         """Undo `saved`. Each site is awaited, and must shake hands from a new node."""
         self.handshakes = saved.handshakes
         self.latecomers = saved.latecomers
+        self.tag_salt = saved.tag_salt
         self.sites.preprocessor = saved.preprocessor
         self.sites.summed = saved.summed
         self.nodes = {site: self.former_node(site) for site in self.handshakes}

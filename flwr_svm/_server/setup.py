@@ -108,7 +108,10 @@ def _agree(job: Job) -> Schema:
         )
     if not job.run.sites.sizes_are_secret:
         job.roster.agree_on_columns(job.run.options.preprocess)
-    statistics = job.method.agree(job.run)
+    try:
+        statistics = job.method.agree(job.run)
+    except ValueError as error:  # What set-up left out may be the cause.
+        raise ValueError(" ".join([str(error), *job.state.notes])) from None
     return Schema(statistics.classes, statistics.n_features)
 
 
@@ -150,6 +153,16 @@ def _check_folds(job: Job) -> None:
         raise ValueError(
             "probability and validation need histograms of the rows' scores, which a "
             "site with max_row_share sends only if it sets allow_sums too. None does."
+        )
+    withholding = [
+        site for site, said in job.roster.handshakes.items() if said.n_withheld
+    ]
+    if withholding and job.run.task.has_classes:
+        raise ValueError(
+            f"The sites {sorted(withholding)} withheld classes of which they have "
+            "fewer than min_class_rows rows, so probability and validation would be "
+            "biased. Train with masks (secure_aggregation), under which that limit "
+            "applies to a class's total, or lower min_class_rows at those sites."
         )
     small = sites.total.classes[sites.total.counts < N_FOLDS].tolist()
     if options.probability and small:

@@ -33,7 +33,7 @@ from .._federation.query import (
     SumQuery,
 )
 from .._federation.request import Header
-from .._federation.study_rules import check_classes, check_columns
+from .._federation.study_rules import OtherStudyError, check_classes, check_columns
 from .._privacy.ledger import IN_MEMORY, Ledger
 from .._privacy.mechanism import Release, check_sampler
 from .._protocol.codec import encode
@@ -63,12 +63,14 @@ if TYPE_CHECKING:
 
 MAX_RUN_COST = 1e6
 _ONLY_MASKED = (
-    "it has an identity_key, and so sends only masked sums; the run must set "
-    "secure_aggregation, with method='sums' or 'private'"
+    "it has an identity_key, and so sends only masked sums; the run must have the "
+    "study file and method='sums' or 'private', and secure_aggregation=True says what "
+    "else it lacks"
 )
 _NO_MASKS = (
     "it cannot mask its sums: its policy must set identity_key, and a study file with "
-    "the roster (identity-key and study in node config)"
+    "the roster (identity-key and study in node config); or the run must set "
+    "secure_aggregation=False"
 )
 
 
@@ -108,7 +110,7 @@ class Gate:
             from . import masking  # Most sites need no cryptography.
 
             identity = Identity(site, policy.identity_key, study)
-            self.masking = masking.Masking(identity, study, policy.max_colluding)
+            self.masking = masking.Masking(identity, study, policy)
 
     def open(self, header: Header, query: Query, request: Message) -> None:
         """Begin a request, and check its keys if it has any."""
@@ -144,6 +146,7 @@ class Gate:
     def check_unchanged(self, header: Header, tables: SiteTables, sends: Sends) -> None:
         """Raise `ChangedDataError` if the rows are not those of the handshake."""
         if self.masking:
+            _check_classes_listed(tables)
             has_changed = self.masking.has_changed(self.memory, tables.digest)
         else:
             checksum = tables.training(sends).checksum
@@ -192,7 +195,7 @@ class Gate:
         """Copy the rows that a query chooses, and let them out."""
         self._permit_query(Sends.ROWS, header, query)
         dataset = tables.all_rows
-        data = self._local_data(header, tables, dataset, Sends.ROWS)
+        data = self._local_data(header, query, tables, dataset, Sends.ROWS)
         selection = query.select(data)
         ids = selection.ids
         count_against_cap(self._policy, self.memory, header, dataset, ids=ids)
@@ -215,10 +218,10 @@ class Gate:
         """Let out exact sums: counted against any cap, and masked if need be."""
         self._permit_query(query.sends, header, query)
         self._check_listed(tables, query.group)
-        dataset = self._dataset_for(query, tables)
-        data = self._local_data(header, tables, dataset, query.sends)
         if self.masking:
-            return self._release_masked(header, query, tables, data)
+            return self._release_masked(header, query, tables)
+        dataset = self._dataset_for(query, tables)
+        data = self._local_data(header, query, tables, dataset, query.sends)
         sums = self._counted_sums(header, query, tables, data)
         loss, metrics = query.metrics(sums)
         return Outgoing(sums, n_examples=len(dataset), loss=loss, metrics=metrics)
@@ -279,22 +282,30 @@ class Gate:
         return Outgoing(sums, n_examples=1)
 
     def _release_masked(
-        self, header: Header, query: SumQuery, tables: SiteTables, data: LocalData
+        self, header: Header, query: SumQuery, tables: SiteTables
     ) -> Outgoing:
-        """Mask the sums. A failure is masked too, since it could depend on the rows."""
+        """Mask the sums, and any failure or refusal that could depend on the rows."""
+        assert self.masking is not None
         assert self._masks is not None
         if not query.is_maskable:
             raise RefusalError("under masks it gives no figure about itself alone")
+        self._masks.check_roster(query.group)
         spec = query.reply_spec()
+        # With these the server could move a cap, and find the site's size by bisection.
+        header = replace(header, disclosed=None, in_sums=0.0)
         try:
+            dataset = self._dataset_for(query, tables)
+            self.masking.commit_to_table(dataset, query.group)
+            dataset = dataset.without_classes(header.rare_classes)
+            data = self._local_data(header, query, tables, dataset, query.sends)
             sums = self._counted_sums(header, query, tables, data)
-            message = self._masks.mask_exact(spec, sums, query.group)
-        except RefusalError:
+            values = self._masks.encode_exact(spec, sums)
+        except OtherStudyError:
             raise
         except Exception as error:
-            message = self._masks.mask_exact(spec, None, query.group)
+            message = self._masks.mask_exact(self._masks.encode_exact(spec, None))
             return Outgoing(message, n_examples=1, error=error)
-        return Outgoing(message, n_examples=1)
+        return Outgoing(self._masks.mask_exact(values), n_examples=1)
 
     def _counted_sums(
         self, header: Header, query: SumQuery, tables: SiteTables, data: LocalData
@@ -348,18 +359,26 @@ class Gate:
         return shown
 
     def _local_data(
-        self, header: Header, tables: SiteTables, dataset: Dataset, sends: Sends
+        self,
+        header: Header,
+        query: Query,
+        tables: SiteTables,
+        dataset: Dataset,
+        sends: Sends,
     ) -> LocalData:
         rank = header.rank
         first_folds = 0 if header.first_folds is None else header.first_folds
-        if self._masks:  # The server may not choose in which fold a site begins.
-            rank = first_folds = self._masks.rank
+        min_fold_rows = 1 if sends is Sends.ROWS else self._policy.min_class_rows
+        if self._masks:  # A fold that held one site's rows would show its own sums.
+            rank = self._masks.rank
+            first_folds = self._masks.first_folds(query.folds) if query.folds else 0
+            min_fold_rows = 1
         return LocalData(
             dataset,
             header.preprocessor,
             tables.study,
             is_distinct=sends is Sends.ROWS,
-            min_fold_rows=1 if sends is Sends.ROWS else self._policy.min_class_rows,
+            min_fold_rows=min_fold_rows,
             rank=rank,
             first_folds=first_folds,
             is_seen_alone=self._masks is None,
@@ -369,8 +388,7 @@ class Gate:
     def _check_maskable(self, tables: SiteTables) -> None:
         """Refuse to offer a key for data that the study file does not describe."""
         assert self.masking is not None
-        if tables.task.has_classes and not tables.study.classes:
-            raise RefusalError("under masks its study file must list the classes")
+        _check_classes_listed(tables)
         self._check_listed(tables, "training")
         self._check_listed(tables, "test")
         if not self.masking.identity.is_made_up:
@@ -395,9 +413,7 @@ class Gate:
             return handshake
         if not invitation.masks_run:
             raise RefusalError(_ONLY_MASKED)
-        return self.masking.offer_key(
-            handshake, invitation.masks_run, self.memory, digest
-        )
+        return self.masking.offer_key(handshake, invitation, self.memory, digest)
 
     def _reserve(self, run: str, cost: float) -> None:
         if not 0 <= cost < MAX_RUN_COST:
@@ -408,6 +424,11 @@ class Gate:
     def _ledger(self) -> Ledger:
         path = fspath(self._policy.ledger or IN_MEMORY)
         return Ledger(path, self.memory, partial(check_spend, self._policy))
+
+
+def _check_classes_listed(tables: SiteTables) -> None:
+    if tables.task.has_classes and not tables.study.classes:
+        raise RefusalError("under masks its study file must list the classes")
 
 
 def _blank_releases(query: NoisySumQuery, header: Header) -> dict[str, Release]:

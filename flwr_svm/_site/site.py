@@ -212,6 +212,11 @@ def _check_arguments(name: object, policy: object, dp_hook: object) -> None:
         raise ValueError(
             f"dp_hook must be a function hook(X, y) -> X; got {dp_hook!r}."
         )
+    check_policy(policy)
+
+
+def check_policy(policy: object) -> None:
+    """Raise unless the user's `policy` is one."""
     if not isinstance(policy, SitePolicy):
         raise ValueError(f"policy must be a SitePolicy or None; got {policy!r}.")
 

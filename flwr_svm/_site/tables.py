@@ -137,8 +137,10 @@ class SiteTables:
 
     @cached_property
     def _rows_for_sums(self) -> Dataset:
-        min_value_rows = fewest_in_a_count(self._policy)
-        return self.all_rows.without_rare(self._policy.min_class_rows, min_value_rows)
+        policy = self._policy
+        # Under masks the limit is on a class's total, which only the server learns.
+        min_class_rows = policy.min_class_rows if policy.identity_key is None else 1
+        return self.all_rows.without_rare(min_class_rows, fewest_in_a_count(policy))
 
     @property
     def _weights(self) -> Any:

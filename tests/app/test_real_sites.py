@@ -260,11 +260,11 @@ REPLAY = """
 import json, sys
 import numpy as np
 from flwr.app import Context, RecordDict
-from flwr_svm._app.client_app import client_fn
+from flwr_svm._app.node import real_client
 from flwr_svm._protocol.message import unpack
 
 node_config, run_config = json.loads(sys.argv[1])
-client = client_fn(Context(1, 0, node_config, RecordDict(), run_config))
+client = real_client(Context(1, 0, node_config, RecordDict(), run_config))
 for path in sys.argv[2:]:
     reply = unpack(client.fit(list(np.load(path).values()), {})[0])
     assert "request_id" in reply, reply
