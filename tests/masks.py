@@ -35,9 +35,12 @@ def _assignments(table):
 class Consortium:
     """Sites s0, s1 ... with a key each, and one study file."""
 
-    def __init__(self, folder, n_sites=3, **content):
+    def __init__(self, folder, n_sites=3, seed=0, **content):
         self.folder, self.n_sites = folder, n_sites
-        self.roster = {f"s{i}": write_key(folder / f"s{i}") for i in range(n_sites)}
+        self.roster = {}
+        for index in range(n_sites):  # A site's folds follow from its key.
+            key = Ed25519PrivateKey.from_private_bytes(16 * bytes([seed, index]))
+            self.roster[f"s{index}"] = write_key(folder / f"s{index}", key)
         self.content = {"classes": [0, 1], "sites": self.roster} | content
         self.study = write_study(folder / "study.toml", **self.content)
 

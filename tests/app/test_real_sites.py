@@ -75,6 +75,7 @@ def test_the_model_is_that_of_the_command_line(method, sites, train, tmp_path):
     model, report = train([site | ROWS for site in sites], {"method": method})
     files = [site["data-path"] for site in sites]
     options = ["--label", "ill", "--method", method, "--out", str(tmp_path / "cli")]
+    options.append("--no-secure-aggregation")  # These sites have no keys.
     assert command_line(["train", *files, *options]) == 0
     assert_same_model(model, load_model(tmp_path / "cli" / "model.npz"), FRAME, atol=0)
     assert report["metrics"] is None

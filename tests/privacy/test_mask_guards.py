@@ -1,10 +1,13 @@
 """What a site refuses of a server that does not follow the protocol."""
 
+from collections import defaultdict
+from copy import deepcopy
 from dataclasses import replace
 from fractions import Fraction
 from itertools import starmap
 
 import numpy as np
+import pandas as pd
 import pytest
 from grid import grid_of
 from helpers import ask, blobs, decoded_requests, run
@@ -17,12 +20,11 @@ from flwr_svm import FederatedSVC, FedSVM, Privacy, serverapp
 from flwr_svm._algorithms.private.queries import NoisyGradient
 from flwr_svm._algorithms.sums.class_sums import ClassMoments, KernelSums
 from flwr_svm._federation.handshake import Invitation
+from flwr_svm._federation.local import assign_folds
 from flwr_svm._federation.request import (
     encode_request,
 )
-from flwr_svm._flower.records import from_content
 from flwr_svm._privacy.ledger import Ledger
-from flwr_svm._protocol.message import unpack
 from flwr_svm._protocol.spec import Counts, Fractions, Reals
 from flwr_svm._secagg.fixed_point import Integers, WrongTotalError
 from flwr_svm._server.aggregator import MaskedAggregator
@@ -36,7 +38,7 @@ CLASSES = np.array([0, 1])
 class RunInProgress:
     """Four sites in the middle of a run, and the request that they last answered."""
 
-    def __init__(self, folder, is_private=False, n_rounds=3, **options):
+    def __init__(self, folder, is_private=False, n_rounds=4, **options):
         self.sites = Consortium(folder, 4)
         self.nodes = self.sites.nodes(X, Y, is_private=is_private)
         options |= {"method": "private" if is_private else "sums"}
@@ -135,8 +137,19 @@ def test_run_config_is_bound_too(tmp_path):
         strategy.start(grid)
 
 
+def test_run_config_is_bound_under_the_strategy_api(tmp_path):
+    sites = Consortium(tmp_path)
+    nodes = sites.nodes(X, Y)
+    nodes[0].options["run_config"] = {"decimal": ","}
+    with pytest.raises(ValueError, match="did not cancel"):
+        summed(sites, nodes)
+    nodes[0].options["run_config"] = None
+    with pytest.raises(ValueError, match=r"run_config=context\.run_config"):
+        summed(sites, nodes)
+
+
 def test_one_stream_covers_the_whole_reply(tmp_path):
-    reply = RunInProgress(tmp_path, n_rounds=2).ask()
+    reply = RunInProgress(tmp_path, n_rounds=3).ask()
     words = np.concatenate([reply["masked"], reply["masked_wide"].ravel()])
     # Were a mask used twice, two of these mostly small values would share their top.
     assert len(np.unique(words >> np.uint64(16))) == len(words) > 64
@@ -278,20 +291,169 @@ def test_a_site_that_lacks_its_listed_test_rows_gives_no_zeros(tmp_path):
     assert "no test rows" in strategy.report_.failed_sites["s1"]
 
 
-def test_the_tag_of_the_data_does_not_show_whether_a_mark_occurs(tmp_path):
-    sites, tags = Consortium(tmp_path), set()
+def test_the_tag_of_the_data_does_not_show_whether_a_mark_occurs(exact):
+    header, invitation = decoded_requests(exact.nodes[0])[0]
+    tags = set()
     for mark in ("63", "64", "64"):
-        replies = []
-        grid = grid_of(
-            sites.nodes(X, Y),
-            run_config={"missing": mark},
-            network=lambda batch, seen=replies: seen.extend(batch) or batch,
-        )
-        serverapp.FedSVM(
-            method="sums", secure_aggregation=True, study=sites.study, max_rounds=1
-        ).start(grid)
-        tags.add(str(unpack(from_content(replies[0].content))["data_tag"]))
+        exact.nodes[0].options["run_config"] = {"missing": mark}
+        reply = ask(exact.nodes[0].svm_client(), encode_request(header, invitation))
+        tags.add(str(reply["data_tag"]))
     assert len(tags) == 2
+
+
+def test_the_tags_of_two_runs_cannot_be_compared(tmp_path):
+    runs = [RunInProgress(tmp_path, n_rounds=1) for _ in "ab"]
+    tags = {str(started.nodes[0].replies()[0]["data_tag"]) for started in runs}
+    assert len(tags) == 2
+
+
+def summed(sites, nodes):
+    strategy = FedSVM(SVC(kernel="linear"), method="sums", study=sites.study)
+    run(strategy, nodes)
+    return strategy.report_
+
+
+def changed(sites, rows, shift=0.0):
+    """Return the sites, of which the first has only some rows, one of them moved."""
+    nodes = sites.nodes(X, Y)
+    nodes[0].X, nodes[0].y = nodes[0].X[rows].copy(), nodes[0].y[rows]
+    nodes[0].X[0] += shift
+    return nodes
+
+
+@pytest.mark.parametrize(
+    ("rows", "shift"),
+    [(slice(1, None), 0), (slice(4, None), 0), (slice(None), 1)],
+    ids=["one withdrew", "four withdrew", "one was corrected"],
+)
+def test_a_slightly_changed_table_needs_the_operators_consent(
+    rows, shift, tmp_path, caplog
+):
+    sites = Consortium(tmp_path)
+    summed(sites, sites.nodes(X, Y))
+    nodes = changed(sites, rows, shift)
+    with pytest.raises(WrongTotalError, match=r"1 site.*changed by a few rows"):
+        summed(sites, nodes)
+    assert not any("refusal" in reply for reply in nodes[0].replies())
+    record = tmp_path / "s0.tables"
+    assert f"to accept that, delete {record}" in caplog.text
+    record.unlink()
+    assert summed(sites, changed(sites, rows, shift)).converged
+
+
+def test_a_table_is_compared_with_every_earlier_one(tmp_path):
+    sites = Consortium(tmp_path)
+    for n_gone in (0, 5, 10, 0):
+        assert summed(sites, changed(sites, slice(n_gone, None))).n_rows == 240 - n_gone
+    assert summed(sites, sites.nodes(X[:, :3], Y)).n_rows == 240
+    with pytest.raises(WrongTotalError):
+        summed(sites, changed(sites, slice(11, None)))
+
+
+def test_slightly_changed_test_rows_are_not_scored_again(tmp_path):
+    sites = Consortium(tmp_path, test_sites=["s0", "s1", "s2"])
+    nodes = sites.nodes(X, Y)
+    for node in nodes:
+        node.options["eval_set"] = X, Y
+    assert summed(sites, nodes).n_test_rows == 3 * len(Y)
+    nodes[0].options["eval_set"] = X[1:], Y[1:]
+    report = summed(sites, nodes)
+    assert (report.converged, report.metrics) == (True, None)
+    assert "test rows were not scored. The sums of 1 site(s)" in str(report)
+
+
+def test_a_refusal_while_preparing_rows_names_no_site(tmp_path):
+    sites = Consortium(tmp_path)
+    frame = pd.DataFrame(X, columns=list("abcd")).assign(ward=X[:, 0])
+    nodes = sites.nodes(frame, Y)
+    strategy = FedSVM(method="sums", study=sites.study, preprocess=True)
+    nodes[0].X = nodes[0].X.assign(a=[np.nan, *nodes[0].X.a[1:]])
+    run(strategy, nodes, 4)
+    header, query = decoded_requests(nodes[0])[-1]
+    no_imputing = replace(header.preprocessor, imputes=False)
+    request = encode_request(replace(header, preprocessor=no_imputing), query)
+    assert set(ask(nodes[0].svm_client(), request)) == {"masked", "masked_wide"}
+
+    nodes = sites.nodes(frame, Y)
+    nodes[1].X = nodes[1].X.assign(ward=np.where(nodes[1].X.ward > 0, "north", "south"))
+    (tmp_path / "s0.tables").unlink()
+    (tmp_path / "s1.tables").unlink()
+    with pytest.raises(WrongTotalError, match=r"1 site.*\[categories\]"):
+        run(strategy, nodes)
+
+
+def test_the_server_cannot_bisect_a_capped_sites_size(exact):
+    exact.nodes[0].options["policy"] = exact.sites.policy(
+        "s0", allow_sums=False, allow_raw_rows=True, max_row_share=0.1
+    )
+    moments = class_moments(scaled_by(1, 1, 1, 1))
+    # These sums are worth 4.5 of the 6 rows that the cap allows.
+    replies = exact.ask_all(moments, in_sums=1e6, disclosed=np.arange(60))
+    assert exact.total(replies, moments)["counts"].sum() == len(Y)
+    replies = exact.ask_all(moments)
+    assert all("refusal" not in reply for reply in replies)
+    with pytest.raises(WrongTotalError, match=r"1 site.*max_row_share"):
+        exact.total(replies, moments)
+
+
+def test_no_model_may_leave_out_a_site(exact):
+    [trials] = exact.query.trials
+    without_first = replace(trials, held_out_sites=np.array([0]))
+    for reply in exact.ask_all(replace(exact.query, trials=[without_first])):
+        assert "no figure about itself alone" in str(reply["refusal"])
+
+
+def test_a_state_that_was_not_saved_gives_no_second_reply(exact):
+    """Flower saves the state after the reply has left, so a kill can undo it."""
+    node = exact.nodes[0]
+    moments = class_moments(scaled_by(1, 1, 1, 1))
+    saved = deepcopy(node.state)
+    assert "masked" in exact.ask(query=moments)
+    node.state = saved
+    # With the same rows, its operator now lets fewer of them count.
+    node.options["policy"] = exact.sites.policy(
+        "s0", allow_sums=False, allow_raw_rows=True, max_row_share=0.01
+    )
+    assert "its sums differ" in str(exact.ask(query=moments)["refusal"])
+
+
+def test_a_record_that_was_cut_short_does_no_harm(exact):
+    for name in ("s0.replies", "s0.tables"):
+        with (exact.sites.folder / name).open("a") as file:
+            file.write("\ntraining 0a 1b 5")
+    assert "masked" in exact.ask(arrays={"nonce": 1})
+    assert exact.total(exact.ask_all(exact.query))
+
+
+def dealt_folds(folder, seed, monkeypatch):
+    """Return, by a site's number of cases, their folds in each request of a run."""
+    folder.mkdir()
+    sites = Consortium(folder, seed=seed)
+    nodes = sites.nodes(X, Y)
+    for node, n_cases in zip(nodes, (6, 9, 7), strict=True):
+        node.y = (np.arange(len(node.y)) < n_cases).astype(int)
+    dealt = defaultdict(set)
+
+    def recording(codes, *arguments):
+        folds = assign_folds(codes, *arguments)
+        dealt[np.sum(codes == 1)].add(tuple(folds[codes == 1]))
+        return folds
+
+    monkeypatch.setattr("flwr_svm._federation.local.assign_folds", recording)
+    options = {"method": "sums", "study": sites.study, "validation": "cv"}
+    for n_rounds in (5, None):  # The second run resumes.
+        strategy = FedSVM(SVC(kernel="linear"), checkpoint=folder / "c.npz", **options)
+        run(strategy, nodes, n_rounds)
+    return dealt
+
+
+def test_few_cases_are_dealt_over_all_folds_from_a_secret_offset(tmp_path, monkeypatch):
+    dealt = dealt_folds(tmp_path / "a", 0, monkeypatch)
+    assert sorted(dealt) == [6, 7, 9]
+    for [folds] in dealt.values():  # the same in every request
+        assert set(np.bincount(folds, minlength=5)) == {1, 2}
+    # The server knows the sites' names and ranks, which are the same here.
+    assert dealt_folds(tmp_path / "b", 1, monkeypatch) != dealt
 
 
 def ledger_of(started):

@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from flwr.app import RecordDict
 from grid import grid_of
-from helpers import Node, assert_same_model, blobs, fails_in, nodes_of, run
+from helpers import Node, assert_same_model, blobs, fails_in, run
 from masks import Consortium, write_key
 from scipy import stats
 from sklearn.metrics import confusion_matrix
@@ -41,8 +41,8 @@ def private(sites, **options):
     return masked(sites, method="private", privacy=FACTS, **options)
 
 
-def plain_model(estimator=LINEAR, **options):
-    run(strategy := FedSVM(estimator, method="sums", **options), nodes_of(X, Y))
+def unbroken_model(sites):
+    run(strategy := masked(sites), sites.nodes(X, Y))
     return strategy.model_
 
 
@@ -56,7 +56,7 @@ def plain_model(estimator=LINEAR, **options):
     ],
     ids=["linear", "rbf", "tuned"],
 )
-def test_masks_change_nothing_and_add_one_round(options, offset, monkeypatch):
+def test_masks_change_nothing_and_add_two_rounds(options, offset, monkeypatch):
     plain, hidden = (
         FederatedSVC(
             method="sums", secure_aggregation=is_masked, random_state=0, **options
@@ -67,7 +67,7 @@ def test_masks_change_nothing_and_add_one_round(options, offset, monkeypatch):
     if options["estimator"].kernel == "linear":
         plain.fit(X + offset, Y)
         assert_same_model(hidden, plain, X + offset, atol=1e-5 if offset else 1e-9)
-        assert hidden.report_.rounds == plain.report_.rounds + 1
+        assert hidden.report_.rounds == plain.report_.rounds + 2
     assert hidden.score(X + offset, Y) > 0.85
     report = hidden.report_
     assert (report.n_rows, report.secure_aggregation.n_sites) == (len(Y), 5)
@@ -176,7 +176,7 @@ def test_a_site_that_loses_its_state_sends_a_new_key(sites, server_round):
     nodes = sites.nodes(X, Y)
     forgets_in(nodes[1], server_round)
     run(strategy := masked(sites), nodes)
-    assert_same_model(strategy.model_, plain_model(), X, atol=1e-9)
+    assert_same_model(strategy.model_, unbroken_model(sites), X, atol=1e-9)
     assert (
         len({str(reply["key"]) for reply in nodes[1].replies() if "key" in reply}) == 2
     )
@@ -192,7 +192,7 @@ def test_a_lost_reply_is_sent_again_byte_for_byte(sites):
     nodes[0].tamper = tamper
     run(strategy := masked(sites), nodes)
     assert sent[4]["masked"].tobytes() == sent[5]["masked"].tobytes()
-    assert_same_model(strategy.model_, plain_model(), X, atol=1e-9)
+    assert_same_model(strategy.model_, unbroken_model(sites), X, atol=1e-9)
 
 
 def test_without_noise_a_run_stops_for_an_absent_site_and_resumes(sites, tmp_path):
@@ -203,11 +203,11 @@ def test_without_noise_a_run_stops_for_an_absent_site_and_resumes(sites, tmp_pat
     secret = nodes[0].state["flwr-svm"]["masks.secret"].numpy().tobytes()
     assert secret not in checkpoint.read_bytes()
     with pytest.raises(ValueError, match="secure_aggregation=True"):
-        FedSVM(LINEAR, method="sums", checkpoint=checkpoint)
+        FedSVM(LINEAR, method="sums", secure_aggregation=False, checkpoint=checkpoint)
     with pytest.raises(ValueError, match="'s0' has other data"):
         run(masked(sites, checkpoint=checkpoint), sites.nodes(X + (X > 2), Y))
     run(strategy := masked(sites, checkpoint=checkpoint), sites.nodes(X, Y))
-    assert_same_model(strategy.model_, plain_model(), X, atol=1e-9)
+    assert_same_model(strategy.model_, unbroken_model(sites), X, atol=1e-9)
     assert strategy.report_.n_rows == len(Y)
 
 

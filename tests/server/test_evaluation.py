@@ -170,7 +170,7 @@ def test_a_site_whose_labels_are_reversed_fails_when_left_out_but_not_alone(meth
     "options",
     [
         {"method": "exact"},
-        {"method": "sums"},
+        {"method": "sums", "secure_aggregation": False},
         {"method": "sums", "secure_aggregation": True},
     ],
 )
@@ -183,7 +183,7 @@ def test_cross_validation_finds_nothing_in_noise(options):
     assert clf.fit(X, y).score(X, y) > 0.8
     # Only the masked run places its landmarks by class, and it has to say so.
     is_warned = any("held-out ones" in note for note in clf.report_.warnings)
-    assert is_warned == ("secure_aggregation" in options)
+    assert is_warned == options.get("secure_aggregation", False)
     error = abs(clf.report_.validation["cv"]["roc_auc"] - 0.5)
     assert error < (0.2 if is_warned else 0.11)
     assert np.abs(clf.predict_proba(X) - 0.5).mean() < 0.2

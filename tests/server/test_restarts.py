@@ -73,7 +73,8 @@ def values(model, rows):
 def assert_restarts_change_nothing(options, nodes, rows, folder):
     unbroken, copies = checkpoints_of(options, nodes, folder)
     expected = unbroken.report_
-    assert len(copies) >= expected.rounds - 2 >= 2
+    n_set_up_rounds = 3 if expected.secure_aggregation else 1
+    assert len(copies) >= expected.rounds - n_set_up_rounds - 1 >= 2
     for path in copies:
         resumed = FedSVM(checkpoint=path, **options)
         run(resumed, [Node(n.X, n.y, n.site, **n.options) for n in nodes])
