@@ -117,7 +117,8 @@ class Options:
         None,
         """int, default=None
     The number of landmarks of "sums" with the rbf kernel. None chooses it from the
-    sites' totals. More follow a narrow kernel better, and take more time and traffic.""",
+    sites' totals. More follow a narrow kernel better, and take more time and
+    traffic.""",
         Flag(int, "for sums (default: chosen from the data)", "N"),
     )
     secure_aggregation: Any = _option(

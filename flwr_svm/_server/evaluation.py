@@ -10,6 +10,7 @@ from .._protocol.message import Message
 from .._protocol.spec import add_sums, read_sums
 from .._report.fields import SiteReport
 from .._report.report import Report
+from .._secagg.fixed_point import WrongTotalError
 from .._utils.typing import Array
 from .aggregator import Aggregator
 from .envelope import Envelope
@@ -103,8 +104,13 @@ class Evaluation:
             )
         if not sums.sites or sums.lacking or (absent and not job.accept_failures):
             return None
+        try:
+            total = sums.total()
+        except WrongTotalError as error:  # The model is sound, and must not be lost.
+            self._notes.append(f"The sites' test rows were not scored. {error}")
+            return None
         scorer = self._query(is_dense=sums.keys is not None).scorer
-        self._at_sites = scorer.evaluate(sums.total(), self._positive)
+        self._at_sites = scorer.evaluate(total, self._positive)
         for site, own in sums.by_site.items():
             self._by_site[site] = scorer.evaluate(own, self._positive)
         job.history.latest.metrics = (self._at_server or self._at_sites).metrics

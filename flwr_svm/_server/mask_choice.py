@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._algorithms import METHODS, SEARCHES
+from .._algorithms import METHODS
 from .._config.options import AUTO, CV, Options
 from .._config.study import Study
 from .._federation.query import Sends
@@ -150,11 +150,6 @@ def _obstacle_in(options: Options) -> tuple[str, str] | None:
             "Use method='sums' or 'private'",
         )
     tune = options.tune
-    if tune and SEARCHES[tune.method].sends is Sends.ROWS:
-        return (
-            f"the search {tune.method!r} sends rows, which cannot be added up",
-            "Use the search 'sums'",
-        )
     if tune and tune.cv > MAX_MASKED_FOLDS:
         return (
             f"the search has {tune.cv} folds, and masks take at most "

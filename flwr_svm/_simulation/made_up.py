@@ -10,9 +10,11 @@ from sklearn.base import is_classifier
 
 from .._config.policy import SitePolicy
 from .._config.study import Study
+from .._preprocessing.class_spellings import common_classes
 from .._preprocessing.table import MISSING, Categories, Table, match_names
 from .._secagg.identity import made_up_key, made_up_roster
 from .._utils.labels import check_labels
+from .._utils.typing import Array
 
 
 def made_up_study(
@@ -38,12 +40,12 @@ def made_up_study(
     -------
     study : Study
     """
-    classes: set[Any] = set()
+    class_lists = []
     categories = defaultdict(set)
     numeric = set()
     for X, y in tables:
         if estimator is None or is_classifier(estimator):
-            classes.update(check_labels(y, len(y)).classes.tolist())
+            class_lists.append(check_labels(y, len(y)).classes)
         if not isinstance(X, Table):
             continue
         for name, column in X.columns.items():
@@ -60,19 +62,28 @@ def made_up_study(
                 "and a column has one type. Correct it or, if the numbers are "
                 "codes, list each one's meaning under [values] in the study file."
             )
-    if any(isinstance(label, str) for label in classes):
-        classes = set(map(str, classes))
     lists: dict[str, Any] = {
         name: sorted(values) for name, values in categories.items() if values
     }
     return replace(
         study,
-        classes=study.classes or sorted(classes),
+        classes=study.classes or _all_classes(class_lists),
         categories=lists | study.categories,
         sites=dict(made_up_roster(sites)),
         test_sites=[],
         validators=[],
     )
+
+
+def _all_classes(lists: list[Array]) -> list[Any]:
+    """Return the sites' classes as one list, reconciled as a server would."""
+    common = common_classes(lists)
+    if common is not None:
+        lists = [common]
+    classes = {label for own in lists for label in own.tolist()}
+    if any(isinstance(label, str) for label in classes):
+        return sorted(set(map(str, classes)))
+    return sorted(classes)
 
 
 def made_up_policy(policy: SitePolicy, study: Study, site: str) -> SitePolicy:
