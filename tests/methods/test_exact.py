@@ -303,12 +303,14 @@ def test_a_labels_length_costs_nothing_a_row(container, method, tmp_path):
     X, codes = blobs(3000, flip_y=0.2)
     names = ["well", "x" * 20_000]
     y = container([names[code] for code in codes])
+    # Many landmarks would take more memory than the labels may.
+    options = {"method": method, "n_landmarks": 32 if method == "sums" else None}
     tracemalloc.start()
-    clf = FederatedSVC(method=method, random_state=0).fit(X, y, eval_set=(X, y))
+    clf = FederatedSVC(**options, random_state=0).fit(X, y, eval_set=(X, y))
     clf.model_.save(tmp_path / "model.npz")
     predicted = load_model(tmp_path / "model.npz").predict(X)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 3000 * 20_000 * 4 / 3
-    short = FederatedSVC(method=method, random_state=0).fit(X, codes)
+    short = FederatedSVC(**options, random_state=0).fit(X, codes)
     assert predicted.tolist() == [names[code] for code in short.predict(X)]
