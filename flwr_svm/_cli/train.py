@@ -58,7 +58,7 @@ def run(args: Namespace) -> None:
 
     tables, eval_sets, drop_notes = _read(args, reader, is_private=privacy is not None)
     notes += drop_notes
-    if privacy or options.secure_aggregation:  # The server cannot compare such sites.
+    if privacy:  # The server cannot compare such sites.
         notes += _compare_files(args.files, args.test)
         notes += _table_notes(names, tables)
     prepare_folder(args.out)
