@@ -150,6 +150,15 @@ class Scorer(ABC):
         scores : Scores
         """
 
+    def evaluate_unseen(
+        self, total: Mapping[str, Any], positive: int | None
+    ) -> "Scores":
+        """Do as `evaluate`, on rows that shaped neither the model nor its calibration.
+
+        Some scores mean something only on those.
+        """
+        return self.evaluate(total, positive)
+
 
 @dataclass
 class Scores:

@@ -112,6 +112,14 @@ class Bins:
         values = np.zeros(self.n_columns) + self.centre + self.scale * standard
         return np.asarray(votes + _softsign(values) / 3 if self.are_votes else values)
 
+    def values_in(self, bins: Array) -> Array:
+        """Return a decision value within or next to each of these bins.
+
+        This holds only for one column of values.
+        """
+        grid = replace(self, intercept=None).centres()[:, 0]
+        return np.asarray(np.interp(bins, self.bins(grid), grid))
+
     @property
     def _bins_per_vote(self) -> int:
         return self.n_bins // self.n_classes if self.are_votes else self.n_bins

@@ -19,6 +19,7 @@ from .calibration import N_BINS, log_probabilities
 from .confusion import Confusion
 from .curves import N_GROUPS, classifier_curves
 from .intervals import auc_interval, effective_sample_size, share_in_mean
+from .reliability import INTERCEPT, SLOPE, enter_calibration, predicted_logits
 
 # The scores that come from histograms, from counts, and from probabilities.
 AREAS = ("roc_auc", "average_precision")
@@ -139,6 +140,23 @@ class ClassScorer(Scorer):
         scores.curves = classifier_curves(
             self.classes, self.bins, rankings, self.sigmoids, total
         )
+        return scores
+
+    def evaluate_unseen(self, total: Mapping[str, Any], positive: int | None) -> Scores:
+        """Add the calibration slope and intercept, for two classes with probabilities.
+
+        On the rows to which the sigmoid was fitted, they would always be 1 and 0.
+        """
+        scores = self.evaluate(total, positive)
+        if self.sigmoids is None or len(self.classes) != 2 or not scores.n_rows:
+            return scores
+        if "roc_auc" in scores.undefined:  # They need the same histograms.
+            scores.leave_out(scores.undefined["roc_auc"], SLOPE, INTERCEPT)
+            return scores
+        (code,) = self._positive_codes(positive)
+        ranking = self.bins.ranking(total["ranks"], code)
+        logits = predicted_logits(self.bins, ranking, code, self.sigmoids[0])
+        enter_calibration(scores, ranking, logits)
         return scores
 
     def _confusion_sums(self, rows: Predictions, codes: Array) -> Message:

@@ -4,9 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from scipy.special import expit
 
 from .._utils.typing import Array
 from .bins import Bins, Ranking
+from .intervals import wilson_interval
+from .reliability import predicted_logits
 
 N_GROUPS = 10  # of rows by their probability, for the calibration curve
 MAX_POINTS = 200
@@ -15,6 +18,7 @@ _DECIMALS = 5
 # The thresholds in the table, for a model with probabilities and for one without.
 _PROBABILITIES = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
 _DECISION_VALUES = (-1, -0.75, -0.5, -0.25, 0, 0.25, 0.5, 0.75, 1)
+_DECISION_CURVE_THRESHOLDS = np.arange(1, 100) / 100
 
 
 def classifier_curves(
@@ -43,7 +47,8 @@ def classifier_curves(
     -------
     curves : dict
         Points by class under "roc", "precision_recall" and, with sigmoids,
-        "calibration". With two classes there is also the table "thresholds".
+        "calibration". With two classes there is also the table "thresholds" and, with
+        sigmoids, the lines of "net_benefit".
     """
     if not rankings:
         return {}
@@ -58,6 +63,9 @@ def classifier_curves(
     if bins.n_classes == 2:
         code = codes[0]
         curves["thresholds"] = _threshold_table(bins, rankings[code], code, sigmoids)
+        if sigmoids is not None:
+            logits = predicted_logits(bins, rankings[code], code, sigmoids[0])
+            curves["net_benefit"] = _decision_curves(rankings[code], expit(logits))
     return curves
 
 
@@ -83,7 +91,7 @@ def _points(x: Array, y: Array) -> dict[str, list[float]]:
 
 
 def _calibration_curve(group_sums: Array, code: int) -> dict[str, list[float]]:
-    """Return each group's mean probability, observed frequency and size."""
+    """Return each group's mean probability, size, and frequency with its interval."""
     is_binary = len(group_sums) == 1
     sums = group_sums[0 if is_binary else code]
     sizes, proba_sums, n_positive = sums[:, sums[0] > 0]
@@ -93,7 +101,37 @@ def _calibration_curve(group_sums: Array, code: int) -> dict[str, list[float]]:
         mean_proba = 1 - mean_proba[::-1]
         share = 1 - share[::-1]
         sizes = sizes[::-1]
-    return _points(mean_proba, share) | {"n_rows": sizes.round().astype(int).tolist()}
+    intervals = list(map(wilson_interval, np.clip(share, 0, 1), sizes))
+    low, high = np.reshape(intervals, (-1, 2)).round(_DECIMALS).T
+    return _points(mean_proba, share) | {
+        "low": low.tolist(),
+        "high": high.tolist(),
+        "n_rows": sizes.round().astype(int).tolist(),
+    }
+
+
+def _decision_curves(ranking: Ranking, proba: Array) -> dict[str, Any]:
+    """Return the net benefit of treating by the model, of treating all, and none."""
+    thresholds = _DECISION_CURVE_THRESHOLDS
+    n_positive = ranking.positives.sum()
+    n_negative = ranking.negatives.sum()
+    tp = np.array([ranking.positives[proba >= least].sum() for least in thresholds])
+    fp = np.array([ranking.negatives[proba >= least].sum() for least in thresholds])
+    treated = {
+        "Model": (tp, fp),
+        "Treat all": (n_positive, n_negative),
+        "Treat none": (0, 0),
+    }
+    n_rows = n_positive + n_negative
+    return {
+        name: _points(thresholds, _net_benefit(*counts, n_rows, thresholds))
+        for name, counts in treated.items()
+    }
+
+
+def _net_benefit(tp: Any, fp: Any, n_rows: float, threshold: Any) -> Any:
+    """Return the true positives a row, less the false ones at the threshold's odds."""
+    return (tp - fp * threshold / (1 - threshold)) / n_rows
 
 
 def _threshold_table(
@@ -109,15 +147,19 @@ def _threshold_table(
         fn = float(ranking.positives[~is_called].sum())
         fp = float(ranking.negatives[is_called].sum())
         tn = float(ranking.negatives[~is_called].sum())
-        table.append(
-            {
-                **threshold,
-                "sensitivity": _rate(tp, fn),
-                "specificity": _rate(tn, fp),
-                "ppv": _rate(tp, fp),
-                "npv": _rate(tn, fn),
-            }
-        )
+        entry = {
+            **threshold,
+            "sensitivity": _rate(tp, fn),
+            "specificity": _rate(tn, fp),
+            "ppv": _rate(tp, fp),
+            "npv": _rate(tn, fn),
+        }
+        if "probability" in threshold:
+            n_rows = tp + fn + fp + tn
+            entry["net_benefit"] = _net_benefit(
+                tp, fp, n_rows, threshold["probability"]
+            )
+        table.append(entry)
     return table
 
 

@@ -51,7 +51,8 @@ class Evaluation:
         parts = [
             read_sums(scorer.spec, scorer.sums(part)) for part in self._predictions
         ]
-        self._at_server = scorer.evaluate(add_sums(scorer.spec, parts), self._positive)
+        total = add_sums(scorer.spec, parts)
+        self._at_server = scorer.evaluate_unseen(total, self._positive)
         job.history.latest.metrics = self._at_server.metrics
 
     def requests(
@@ -104,9 +105,9 @@ class Evaluation:
         if not sums.sites or sums.lacking or (absent and not job.accept_failures):
             return None
         scorer = self._query(is_dense=sums.keys is not None).scorer
-        self._at_sites = scorer.evaluate(sums.total(), self._positive)
+        self._at_sites = scorer.evaluate_unseen(sums.total(), self._positive)
         for site, own in sums.by_site.items():
-            self._by_site[site] = scorer.evaluate(own, self._positive)
+            self._by_site[site] = scorer.evaluate_unseen(own, self._positive)
         job.history.latest.metrics = (self._at_server or self._at_sites).metrics
         return self._at_sites
 
