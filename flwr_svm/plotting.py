@@ -174,9 +174,11 @@ def plot_curve(
     report : Report, str or path-like
         The report, or the path of its report.json, of a run with test rows or
         `validation="cv"`.
-    kind : {"roc", "precision_recall", "calibration", "agreement"}, default="roc"
-        "calibration" needs a run with the option `probability`. "agreement" is the one
-        curve of regression: observed against predicted values.
+    kind : {"roc", "precision_recall", "calibration", "net_benefit", "agreement"}, \
+default="roc"
+        "calibration", which has 95% intervals, needs a run with the option
+        `probability`. So does "net_benefit", the decision curve of two classes.
+        "agreement" is the one curve of regression: observed against predicted values.
     ax : matplotlib Axes, default=None
         Where to draw. None makes a new figure.
 
@@ -203,7 +205,8 @@ def plot_curve(
     if kind not in kinds:
         raise ValueError(
             f"The report has the curves {kinds}, but not {kind!r}. Curves need test "
-            "rows or validation='cv', and 'calibration' needs probability=True too."
+            "rows or validation='cv', and 'calibration' and 'net_benefit' need "
+            "probability=True too."
         )
     curve = labelled_curve(report, kind)
     series = report.curves[kind]
@@ -221,9 +224,14 @@ def plot_curve(
             dashes=style.dashes,
             label=f" {label}",  # Matplotlib would hide a label that begins with "_".
         )
+        if "low" in points:
+            ends = points["low"], points["high"]
+            ax.vlines(points["x"], *ends, color=style.colour, linewidth=1)
     ax.set_xlabel(curve.x_label, parse_math=False)
     ax.set_ylabel(curve.y_label, parse_math=False)
-    if curve.is_of_class:
+    if curve.y_limits:
+        ax.set(xlim=_SHARE_LIMITS, ylim=curve.y_limits, box_aspect=1)
+    elif curve.is_of_class:
         ax.set(xlim=_SHARE_LIMITS, ylim=_SHARE_LIMITS, aspect="equal")
     if len(series) > 1:
         _keep_text_literal(ax.legend(frameon=False))

@@ -68,3 +68,17 @@ def test_a_kind_of_score_looks_the_same_in_every_forest_plot():
     some = styles("leave-one-site-out")
     every = styles(["cv", "leave-one-site-out"])
     assert some["Left out"] == every["Left out"] != every["Federated"]
+
+
+def test_calibration_has_error_bars_and_the_decision_curve_a_floor():
+    clf = FederatedSVC(n_sites=2, validation="cv", probability=True, random_state=0)
+    report = clf.fit(*blobs(200)).report_
+    ax = plot_curve(report, "calibration", ax=Figure().subplots())
+    curve = report.curves["calibration"]["1"]
+    ends = np.array(ax.collections[0].get_segments())[:, :, 1]
+    assert ends.T.tolist() == [curve["low"], curve["high"]]
+    ax = plot_curve(report, "net_benefit", ax=Figure().subplots())
+    ax.figure.savefig(io.BytesIO())
+    assert len(ax.lines) == 3
+    bottom, top = ax.get_ylim()
+    assert -0.1 < bottom < 0 < max(report.curves["net_benefit"]["Model"]["y"]) < top

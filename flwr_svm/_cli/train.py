@@ -200,3 +200,5 @@ def _summarise(model: Model, report: Report, out: Path) -> None:
         print(f"Classes: {', '.join(map(repr, model.classes_.tolist()))}")
     print(f"Model:   {out / 'model.npz'}")
     print(f"Report:  {out / 'report.html'}")
+    if report.metrics or report.validation:
+        print(f"Scores:  {out / 'scores.csv'}")

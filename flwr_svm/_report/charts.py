@@ -79,10 +79,11 @@ class _Axes:
                 marks.append(tag("line", x1=x, x2=x, y1=_TOP, y2=self.bottom))
         return marks
 
-    def y_axis(self, label: str = "") -> list[Element]:
+    def y_axis(self, label: str = "", ticks: Iterable[float] = ()) -> list[Element]:
+        """Draw the y axis, with `ticks` in place of `y_ticks` if they are given."""
         middle = (_TOP + self.bottom) / 2
         marks = [tag("text", label, transform=f"translate(14 {middle}) rotate(-90)")]
-        for tick in self.y_ticks:
+        for tick in ticks or self.y_ticks:
             y = self.y_pixel(tick)
             marks.append(tag("line", x1=self.left, x2=self.right, y1=y, y2=y))
             marks.append(self.y_label(f"{tick:,g}", y))
@@ -102,6 +103,20 @@ class _Axes:
                 for x, y in pixels:
                     marks.append(tag("circle", cx=x, cy=y, r=3, fill=style.colour))
         return marks
+
+    def error_bars(
+        self, line: Mapping[str, list[float]], style: Style
+    ) -> list[Element]:
+        """Draw a bar from "low" to "high" at each "x"."""
+        bars = [
+            f"M{self.x_pixel(x)} {self.y_pixel(low)}V{self.y_pixel(high)}"
+            for x, low, high in zip(line["x"], line["low"], line["high"], strict=True)
+        ]
+        return [tag("path", d="".join(bars), stroke=style.colour, class_="error")]
+
+    def clipped(self, marks: Iterable[Element]) -> Element:
+        """Cut marks off at the bottom of the plotting area."""
+        return tag("svg", *marks, width=self.width, height=self.bottom, class_="clip")
 
     def figure(
         self, title: str, marks: Iterable[Element], legend: Iterable[Element] = ()
@@ -140,20 +155,25 @@ def curve_chart(
     curve : Curve
         The labels and the look.
     series : dict
-        By class, the lists "x" and "y", as in `Report.curves`.
+        By class, the lists "x", "y" and any "low" and "high", as in `Report.curves`.
 
     Returns
     -------
     figure : Element
     """
     lines = [list(zip(line["x"], line["y"], strict=True)) for line in series.values()]
-    if curve.is_of_class:
+    if curve.y_limits:
+        low, high = curve.y_limits
+        ticks = [low, *(tick for tick in _ticks([0, high]) if tick < high), high]
+        axes = _Axes(_SHARE_TICKS, ticks, width=306, height=290, left=54)
+    elif curve.is_of_class:
         axes = _Axes(_SHARE_TICKS, _SHARE_TICKS, width=306, height=290, left=54)
     else:
         values = [value for line in series.values() for value in line["x"] + line["y"]]
         ticks = _ticks(values)
         axes = _Axes(ticks, ticks, width=336, height=290, left=84)
-    marks = axes.x_axis(curve.x_label) + axes.y_axis(curve.y_label)
+    y_ticks = axes.y_ticks[1:-1] if curve.y_limits else axes.y_ticks
+    marks = axes.x_axis(curve.x_label) + axes.y_axis(curve.y_label, y_ticks)
     if curve.has_diagonal:
         marks.append(
             tag(
@@ -165,7 +185,11 @@ def curve_chart(
                 class_="guide",
             )
         )
-    marks += axes.lines(lines, curve.has_markers)
+    for line, style in zip(series.values(), cycle(STYLES)):
+        if "low" in line:
+            marks += axes.error_bars(line, style)
+    drawn = axes.lines(lines, curve.has_markers)
+    marks += [axes.clipped(drawn)] if curve.y_limits else drawn
     return axes.figure(curve.title, marks, _line_legend(list(series)))
 
 

@@ -40,13 +40,20 @@ def tag(name: str, /, *children: Content, **attributes: object) -> Element:
     return element
 
 
+def section(title: str, *content: Content) -> list[Content]:
+    """Put a heading over some content. Without content there is no heading either."""
+    if all(part is None for part in content):
+        return []
+    return [tag("h2", title), *content]
+
+
 def aside(text: str) -> Element:
     """Make a paragraph of explanation, in grey."""
     return tag("p", text, class_="aside")
 
 
 def table(
-    header: Sequence[str], rows: Iterable[Sequence[Content]], css_class: str = ""
+    header: Sequence[Content], rows: Iterable[Sequence[Content]], css_class: str = ""
 ) -> Element:
     """Make a table that scrolls where it is too wide. Each row starts with its name."""
     element = tag("table")

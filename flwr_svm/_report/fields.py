@@ -117,13 +117,18 @@ class ReportFields(Traffic):
     __pydantic_config__: ClassVar = {"extra": "forbid"}
 
     method: str
+    task: str | None = None
     status: str
     privacy: str = ""
     converged: bool = False
     certified: bool = False
     missing_sites: list[str] = field(default_factory=list)
     rounds: int = 0
+    n_sites: int | None = None
     n_rows: int | None = None
+    cohort: dict[str, dict[str, Any]] = field(default_factory=dict)
+    outcome: dict[str, Any] = field(default_factory=dict)
+    min_count: int | None = None
     epsilon: float | None = None
     delta: float | None = None
     n_landmarks: int | None = None

@@ -23,8 +23,15 @@ SCORE_NAMES = {
     "cohen_kappa": "Cohen's kappa",
     "brier": "Brier score",
     "log_loss": "Log loss",
+    "calibration_slope": "Calibration slope",
+    "calibration_intercept": "Calibration intercept",
 }
-_SCORES_OF_A_CLASS = ("sensitivity", "specificity", "average_precision")
+SCORES_OF_A_CLASS = (
+    "sensitivity",
+    "specificity",
+    "average_precision",
+    "calibration_intercept",
+)
 _MAIN_SCORES = ("roc_auc", "accuracy", "rmse", "outlier_share")
 
 # The sources of a site's scores.
@@ -34,8 +41,11 @@ LEFT_OUT = "Left out"
 TEST_ROWS = "Test rows"
 SOURCES = (FEDERATED, OWN, LEFT_OUT, TEST_ROWS)
 
+TEST = "test"  # their name beside the kinds of validation
+
 _NO_DECIMALS_FROM = 1000
 _THREE_DECIMALS = (5e-4, 10)  # the sizes for which three decimals are enough
+_LEAST_BENEFIT_SHOWN = 0.01
 
 
 class Curve(NamedTuple):
@@ -47,6 +57,7 @@ class Curve(NamedTuple):
     has_diagonal: bool = True
     has_markers: bool = False
     is_of_class: bool = True  # Its axes are then shares, from 0 to 1.
+    y_limits: tuple[float, float] | None = None  # if lines are to be cut off there
 
 
 CURVES = {
@@ -56,6 +67,9 @@ CURVES = {
     ),
     "calibration": Curve(
         "Calibration", "Predicted probability", "Observed share", has_markers=True
+    ),
+    "net_benefit": Curve(
+        "Decision curve", "Threshold probability", "Net benefit", has_diagonal=False
     ),
     "agreement": Curve(
         "Observed against predicted",
@@ -168,6 +182,20 @@ def format_score(value: float) -> str:
     return f"{value:.4g}"
 
 
+def is_unconverged(report: ReportFields) -> bool:
+    """Tell whether training was meant to converge, and stopped short of it."""
+    return not report.converged and report.status.startswith("Not converged")
+
+
+def disclosed_rows(report: ReportFields) -> str:
+    """Count the rows that left their site, as in "672 of 920 rows (73%)"."""
+    if not report.n_rows:
+        return f"{report.rows_disclosed:,} rows"
+    share = report.rows_disclosed / report.n_rows
+    percentage = "under 1%" if share < 0.01 else f"{share:.0%}"
+    return f"{report.rows_disclosed:,} of {report.n_rows:,} rows ({percentage})"
+
+
 def positive_label(report: ReportFields) -> str:
     """Name the positive class, as in 'ill' or, for a number, class 1."""
     if isinstance(report.positive, str):
@@ -178,7 +206,7 @@ def positive_label(report: ReportFields) -> str:
 def score_label(report: ReportFields, name: str) -> str:
     """Return a score's label, with the positive class if the score depends on it."""
     label = SCORE_NAMES[name]
-    if name not in _SCORES_OF_A_CLASS:
+    if name not in SCORES_OF_A_CLASS:
         return label
     if report.positive is None:
         return f"{label}, mean of the classes"
@@ -193,6 +221,13 @@ def curve_kinds(report: ReportFields) -> list[str]:
 def labelled_curve(report: ReportFields, kind: str) -> Curve:
     """Return a kind of curve. Its axes name the class if it has only one line."""
     curve = CURVES[kind]
+    if kind == "net_benefit":  # It has no floor, and what is far below 0 is of no use.
+        highest = max(max(line["y"]) for line in report.curves[kind].values())
+        highest = max(highest, _LEAST_BENEFIT_SHOWN)
+        return curve._replace(
+            x_label=f"Threshold for {positive_label(report)}",
+            y_limits=(-0.1 * highest, 1.05 * highest),
+        )
     if not curve.is_of_class or len(report.curves[kind]) > 1 or report.positive is None:
         return curve
     return curve._replace(

@@ -1,26 +1,21 @@
-"""report.html, and its sections on the run itself. Each section yields its elements."""
+"""report.html: its top, and the order of its sections."""
 
-import json
 import re
-from collections.abc import Iterator, Sequence
-from itertools import accumulate
-from xml.etree.ElementTree import Element, tostring
+from collections.abc import Iterator
+from xml.etree.ElementTree import tostring
 
-from . import html_scores
-from .charts import line_chart
-from .elements import Content, aside, shaded_cell, table, tag
-from .fields import CandidateReport, ReportFields, RoundReport
-from .findings import SCORE_NAMES
+from . import html_run, html_scores
+from .elements import Content, aside, section, tag
+from .fields import ReportFields
+from .findings import is_unconverged
+from .html_cohort import cohort
+from .methods import methods_paragraph
 from .stylesheet import STYLESHEET
-from .text import format_bytes, landmarks_line, method_line
+from .text import UNCONVERGED, landmarks_line, method_line
 
 # Even if some text did become markup, it could neither run nor fetch anything.
 CONTENT_POLICY = "default-src 'none'; style-src 'unsafe-inline'"
-
-_SCORES_BY_ROUND = ("accuracy", "f1_macro", "r2", "outlier_share")
-# The shading of candidates spans at most this many times the gap from the median score
-# to the best, so that one hopeless candidate cannot leave all others the same colour.
-_MAX_SHADED_GAPS = 4
+_FRAME_STYLE = "width:100%;height:44rem;border:1px solid #dde3ea;resize:vertical"
 
 
 def render(report: ReportFields) -> str:
@@ -35,50 +30,71 @@ def render(report: ReportFields) -> str:
     )
     body = tag(
         "body",
-        *_summary(report),
-        *html_scores.scores(report),
-        *_notes(report),
-        *html_scores.curves(report),
-        *html_scores.thresholds(report),
-        *html_scores.scores_by_site(report),
-        *html_scores.confusion(report),
-        *html_scores.weights(report),
-        *_disclosure(report),
-        *_convergence(report),
-        *_tuning(report),
-        *_settings(report),
+        *_top(report),
+        *section(
+            "What was found",
+            *html_scores.headline(report),
+            *html_scores.scores(report),
+            *html_scores.curves(report),
+            *html_scores.thresholds(report),
+            *html_scores.confusion(report),
+        ),
+        *section("Who was studied", *cohort(report)),
+        *section("Subgroups and sites", *html_scores.scores_by_site(report)),
+        *section("Importance", *html_scores.weights(report)),
+        *section("What left the sites", *html_run.disclosure(report)),
+        *section("Notes", *_notes(report)),
+        *section(
+            "The run",
+            *html_run.convergence(report),
+            *html_run.tuning(report),
+            *html_run.settings(report),
+        ),
+        *section("Methods", *_methods(report)),
     )
     page = tag("html", head, body, lang="en")
     return f"<!DOCTYPE html>\n{tostring(page, 'unicode', method='html')}\n"
 
 
-def _summary(report: ReportFields) -> Iterator[Content]:
-    """Yield the title, the main scores, the privacy of the run, and its failures."""
+def render_framed(report: ReportFields) -> str:
+    """Return the page in a frame, which keeps its styles apart from a notebook's."""
+    frame = tag(
+        "iframe",
+        srcdoc=render(report),
+        sandbox="",
+        title="flwr-svm report",
+        style=_FRAME_STYLE,
+    )
+    # Unlike "html", the method "xml" escapes angle brackets in attributes too.
+    return tostring(frame, "unicode", method="xml", short_empty_elements=False)
+
+
+def _top(report: ReportFields) -> Iterator[Content]:
+    """Yield the title, and all that must be known before any score is read."""
     is_evaluation = report.method == "evaluation"
+    is_alarming = is_unconverged(report)
+    if is_alarming:
+        heading = tag("b", "Training did not converge.")
+        yield tag("p", heading, f" {UNCONVERGED} {report.status}", class_="alert")
     yield tag("h1", "Evaluation report" if is_evaluation else "Training report")
-    yield from html_scores.headline(report)
-    yield tag("p", f"{method_line(report)} {report.status}")
-    disclosed = "No row left its site."
-    if report.rows_disclosed and report.n_rows:
-        disclosed = (
-            f"{report.rows_disclosed:,} of {report.n_rows:,} rows "
-            f"({report.rows_disclosed / report.n_rows:.0%}) left their site."
-        )
-    guarantee = "No privacy is guaranteed."
-    if report.epsilon is not None:
-        guarantee = f"Each row is protected at ε = {report.epsilon:.3g}."
-    details = f" {report.privacy} {report.secure_aggregation or ''}"
-    yield tag("p", tag("b", f"{disclosed} {guarantee}"), details, class_="lead")
+    if is_alarming:
+        yield tag("p", method_line(report))
+    elif report.converged or is_evaluation:
+        yield tag("p", f"{method_line(report)} {report.status}")
+    else:
+        yield tag("p", f"{method_line(report)} {report.status}", class_="warning")
+    yield html_run.verdict_on_rows(report)
     if report.kernel_explained is not None:
         yield aside(landmarks_line(report))
     for site, reason in report.failed_sites.items():
         verb = "is missing" if site in report.missing_sites else "failed at least once"
         yield tag("p", f"Site {site!r} {verb}: {reason}.", class_="warning")
+    if report.warnings:
+        yield aside(f"Read the {len(report.warnings):,} note(s) below the results.")
 
 
 def _notes(report: ReportFields) -> Iterator[Content]:
     if report.warnings:
-        yield tag("h2", "Notes")
         yield tag("ul", *(tag("li", *_with_code(note)) for note in report.warnings))
 
 
@@ -88,152 +104,7 @@ def _with_code(text: str) -> Iterator[Content]:
         yield tag("code", part) if index % 2 else part
 
 
-def _disclosure(report: ReportFields) -> Iterator[Content]:
-    """Yield the table of the rows and bytes that left each site."""
-    yield tag("h2", "What left each site")
-    if report.epsilon is not None or report.secure_aggregation:
-        yield aside("In this run, no site sends its own size or any score of its own.")
-    if report.method == "evaluation":
-        sent = [
-            [name, format_bytes(site.bytes_up)]
-            for name, site in report.per_site.items()
-        ]
-        yield table(["Site", "Sent"], sent)
-        return
-    rows: list[list[Content]] = []
-    for name, site in report.per_site.items():
-        n_rows = "not sent" if site.n_rows is None else f"{site.n_rows:,}"
-        disclosed = tag("span", f"{site.rows_disclosed:,}")
-        if report.rows_disclosed:
-            disclosed.append(_share_bar(site.rows_disclosed / (site.n_rows or 1)))
-        rows.append([name, n_rows, disclosed, format_bytes(site.bytes_up)])
-    yield table(["Site", "Training rows", "Disclosed", "Sent"], rows)
-
-
-def _share_bar(share: float) -> Element:
-    fill = f"linear-gradient(90deg,#d55e00 {share:.0%},#dde3ea {share:.0%})"
-    return tag("span", class_="bar", style=f"background:{fill}")
-
-
-def _convergence(report: ReportFields) -> Iterator[Content]:
-    """Yield charts of the run by round, and a table of every round."""
-    rounds = report.per_round
-    if len(rounds) < 2:
-        return
-    metrics = {entry.round: entry.metrics for entry in rounds if entry.metrics}
-    latest = metrics[max(metrics)] if metrics else {}
-    names = [name for name in _SCORES_BY_ROUND if name in latest]
-    scores = {
-        SCORE_NAMES[name]: {number: metrics[number][name] or 0 for number in metrics}
-        for name in names
-    }
-    totals = accumulate(entry.rows_disclosed for entry in rounds)
-    disclosed = {number: total for number, total in enumerate(totals, start=1) if total}
-    n_support = _by_round(rounds, "n_support")
-    charts = [
-        line_chart("Test scores", scores),
-        line_chart("Rows", {"Disclosed": disclosed, "Support vectors": n_support}),
-        line_chart("Training loss", {"": _by_round(rounds, "loss")}),
-        line_chart("ε spent", {"": _by_round(rounds, "epsilon")}),
-    ]
-    yield tag("h2", "Convergence")
-    yield tag("div", *charts, class_="charts")
-    yield tag("details", tag("summary", "Every round"), _round_table(rounds, names[:1]))
-
-
-def _by_round(rounds: Sequence[RoundReport], field: str) -> dict[int, float]:
-    """Return a field's values by round, without those that are None or zero."""
-    values = {entry.round: getattr(entry, field) for entry in rounds}
-    return {number: value for number, value in values.items() if value}
-
-
-def _round_table(rounds: Sequence[RoundReport], score_names: Sequence[str]) -> Element:
-    header = ["Round", "Stage", "Sites", "Rows out", "Up", "Down"]
-    header += [SCORE_NAMES[name] for name in score_names]
-    rows = []
-    for entry in rounds:
-        n_asked = len(entry.per_site)
-        row = [
-            str(entry.round),
-            entry.stage,
-            f"{n_asked - len(entry.failed_sites)} of {n_asked}",
-            f"{entry.rows_disclosed:,}",
-            format_bytes(entry.bytes_up),
-            format_bytes(entry.bytes_down),
-        ]
-        for name in score_names:
-            row.append(_three_decimals(entry.metrics[name]) if entry.metrics else "")
-        rows.append(row)
-    return table(header, rows)
-
-
-def _tuning(report: ReportFields) -> Iterator[Content]:
-    """Yield a heat map of the candidates, with C or nu down and gamma across."""
-    tuning = report.tuning
-    if not tuning or not tuning.candidates:
-        return
-    penalty = next(iter(tuning.candidates[0].params))
-    lowest, highest = _shaded_range(tuning.candidates)
-    rows: dict[float, list[Content]] = {}
-    for candidate in tuning.candidates:
-        text = _three_decimals(candidate.score)
-        css_class = ""
-        if candidate.pruned_in:
-            text = f"({text})"
-            css_class = "pruned"
-        elif candidate.params == tuning.best_params:
-            css_class = "best"
-        strength = max(0, (candidate.score or 0) - lowest) / (highest - lowest or 1)
-        value = candidate.params[penalty]
-        row = rows.setdefault(value, [f"{penalty} = {value:g}"])
-        row.append(shaded_cell(text, strength, css_class))
-    gammas = dict.fromkeys(
-        candidate.params.get("gamma") for candidate in tuning.candidates
-    )
-    header = ["Score" if gamma is None else f"γ = {gamma:g}" for gamma in gammas]
-    caveats = []
-    if any(candidate.pruned_in for candidate in tuning.candidates):
-        caveats.append("A score in brackets is the last of a pruned candidate.")
-    if tuning.method == "sums":
-        caveats.append("The search by sums gives estimates.")
-    yield tag("h2", "Tuning")
-    yield tag("p", f"{tuning}.")
-    if caveats:
-        yield aside(" ".join(caveats))
-    yield table(["", *header], rows.values(), "heat")
-
-
-def _shaded_range(candidates: Sequence[CandidateReport]) -> tuple[float, float]:
-    """Return the scores that get the lightest and the darkest shade."""
-    scores = sorted(
-        candidate.score for candidate in candidates if candidate.score is not None
-    )
-    if not scores:
-        return 0, 0
-    best = scores[-1]
-    median = scores[len(scores) // 2]
-    return max(scores[0], best - _MAX_SHADED_GAPS * (best - median)), best
-
-
-def _settings(report: ReportFields) -> Iterator[Content]:
-    settings = dict(report.settings)
-    if report.tuning and report.tuning.best_params:
-        for name, value in report.tuning.best_params.items():
-            settings[name] = f"{value:g}, by tuning"
-    yield tag("h2", "To repeat this run")
-    command = settings.pop("command", None)
-    if command:
-        yield tag("pre", command)
-    rows = []
-    for name, setting in settings.items():
-        if isinstance(setting, str):
-            rows.append([name, setting])
-        elif setting is not None:
-            rows.append([name, json.dumps(setting, ensure_ascii=False)])
-    yield table([], rows, "plain")
-    versions = [f"{name} {version}" for name, version in report.versions.items()]
-    yield aside(", ".join(versions))
-
-
-def _three_decimals(score: float | None) -> str:
-    return "none" if score is None else f"{score:.3f}"
+def _methods(report: ReportFields) -> Iterator[Content]:
+    # A report of format 1 or 2 has no task, and was trained in other ways.
+    if report.task:
+        yield tag("p", methods_paragraph(report), class_="methods")

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from .._config.options import CV
 from .charts import bar_chart, curve_chart, forest_plot
 from .elements import Content, aside, shaded_cell, table, tag
 from .fields import ReportFields
@@ -32,6 +33,7 @@ N_WEIGHTS = 20
 MAX_SITES_DRAWN = 40
 MAX_AXIS_LABEL = 38  # the characters that fit along a curve's axis
 
+_CURVE_LAYOUTS = {1: "charts", 4: "charts square pairs"}  # by the number of charts
 _SOURCE_MEANINGS = {
     OWN: "a model of the site's own rows, cross-validated there",
     FEDERATED: "the federation's out-of-fold score on the site's training rows",
@@ -45,6 +47,7 @@ _THRESHOLD_COLUMNS = {
     "specificity": "Specificity",
     "ppv": "Positive predictive value",
     "npv": "Negative predictive value",
+    "net_benefit": "Net benefit",
 }
 
 
@@ -80,12 +83,19 @@ def scores(report: ReportFields) -> Iterator[Content]:
     rows = []
     for name in SCORE_NAMES:
         if any(name in score_set.metrics for score_set in score_sets):
-            texts = [score_set.text(name) for score_set in score_sets]
+            texts = [
+                score_set.text(name) if name in score_set.metrics else ""
+                for score_set in score_sets
+            ]
             rows.append([score_label(report, name), *texts])
-    yield tag("h2", "Scores")
     yield table(["", *map(_heading, score_sets)], rows)
     for score_set in score_sets:
         yield from map(aside, score_set.reasons())
+    if any("calibration_slope" in score_set.defined for score_set in score_sets):
+        yield aside(
+            "Calibrated probabilities have a slope of 1 and an intercept of 0. A lower "
+            "slope means that they are too extreme, and a lower intercept too high."
+        )
 
 
 def curves(report: ReportFields) -> Iterator[Content]:
@@ -108,11 +118,22 @@ def curves(report: ReportFields) -> Iterator[Content]:
     for kind in kinds:
         curve = labelled_curve(report, kind)
         if max(len(curve.x_label), len(curve.y_label)) > MAX_AXIS_LABEL:
-            curve = CURVES[kind]  # The text above the charts names the class.
+            # The text above the charts names the class.
+            curve = CURVES[kind]._replace(y_limits=curve.y_limits)
         charts.append(curve_chart(curve, report.curves[kind]))
-    yield tag("h2", "Curves")
+    yield tag("h3", "Curves")
     yield aside(f"On {source}: {subject}.")
-    yield tag("div", *charts, class_="charts square" if len(charts) > 1 else "charts")
+    yield tag("div", *charts, class_=_CURVE_LAYOUTS.get(len(charts), "charts square"))
+    if "calibration" in kinds and report.curves["source"] == CV:
+        yield aside(
+            "The probabilities were fitted to these same values, which flatters their "
+            "calibration."
+        )
+    if "net_benefit" in kinds:
+        yield aside(
+            "Bars are 95% intervals. Net benefit is the share of rows that are true "
+            "positives, less that of false positives times the threshold's odds."
+        )
 
 
 def thresholds(report: ReportFields) -> Iterator[Content]:
@@ -128,7 +149,7 @@ def thresholds(report: ReportFields) -> Iterator[Content]:
     # Decision values fall down the table if the positive class is the first of the two.
     is_rising = entries[0]["decision_value"] < entries[-1]["decision_value"]
     side = "above" if is_rising else "below"
-    yield tag("h2", "Thresholds")
+    yield tag("h3", "Thresholds")
     yield aside(
         f"A row counts as {positive_label(report)} if its decision value is at or "
         f"{side} the threshold. The model's own threshold is 0."
@@ -143,7 +164,7 @@ def scores_by_site(report: ReportFields) -> Iterator[Content]:
         return
     name = main_score(sites)
     estimates = site_estimates(sites, name)
-    yield tag("h2", "Scores by site")
+    yield tag("h3", "Scores by site")
     if len(sites) <= MAX_SITES_DRAWN and any(estimates.values()):
         plot = forest_plot(SCORE_NAMES[name], list(sites), estimates)
         yield tag("div", plot, class_="forest")
@@ -165,7 +186,7 @@ def confusion(report: ReportFields) -> Iterator[Content]:
         support = max(1, sum(counts))
         cells = [shaded_cell(f"{count:,}", count / support) for count in counts]
         rows.append([label, *cells])
-    yield tag("h2", "Confusion matrix")
+    yield tag("h3", "Confusion matrix")
     yield aside("Test rows, with true classes down and predicted ones across.")
     yield table(["True class", *labels], rows, "heat")
 
@@ -181,7 +202,7 @@ def weights(report: ReportFields) -> Iterator[Content]:
     effect = "raises the model's output"
     if any(report.weights):  # Only a classifier's weights have titles.
         effect = "favours the class that the title names first"
-    yield tag("h2", "Weights of the features")
+    yield tag("h3", "Weights of the features")
     yield aside(f"The largest, after any preprocessing. A positive weight {effect}.")
     yield tag("div", *charts, class_="charts")
 

@@ -4,26 +4,32 @@ import json
 import reprlib
 from dataclasses import asdict
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from .._utils.files import replacing
 from .._utils.typing import StrPath
 from .fields import ReportFields
+from .score_table import score_frame
 from .text import note_lines, summary
 
-FORMAT_VERSION = 2
+if TYPE_CHECKING:
+    import pandas as pd
+
+FORMAT_VERSION = 3
 
 
 class Report(ReportFields):
     """The account of a run: how it ended, what left the sites, and the model's scores.
 
     Estimators and strategies give one as `report_`. It holds no rows, and printing it
-    gives a summary.
+    gives a summary. In a notebook it shows as the page that `save_html` writes.
 
     Attributes
     ----------
     method : str
         The method of training, or "evaluation" if a saved model was only scored.
+    task : {"classification", "regression", "novelty detection"} or None
+        None in a report of format 1 or 2.
     status : str
         A sentence on how the run ended.
     privacy : str
@@ -35,8 +41,20 @@ class Report(ReportFields):
         gives. Only "exact" can be certified.
     rounds : int
         The number of rounds, set-up included.
+    n_sites : int or None
+        The sites that took part in training. None if a saved model was only scored.
     n_rows : int or None
         The training rows of the sites that took part. None with "private".
+    cohort : dict of str to dict
+        For each column of the training rows: "mean" and "std" (with `ddof=1`) of its
+        numbers, or "counts" and "shares" of all rows by category; "n_rows", "n_missing"
+        and "missing_share"; and without masks the same by site, under "sites". A count
+        under `min_count`, besides 0, is None, as is any that would give it by one
+        subtraction. Empty with "private", and if set-up told nothing of single columns.
+    outcome : dict
+        The same for the classes, or for a regressor's target.
+    min_count : int or None
+        The `min_class_rows` by which those two hide small counts.
     rows_disclosed : int
         The distinct rows that left their site, with or without noise.
     rows_sent : int
@@ -64,8 +82,9 @@ class Report(ReportFields):
         (n_classes, n_classes), by true and then predicted class. Both are lists.
     curves : dict
         Those of "roc", "precision_recall", "calibration" and "agreement" that apply,
-        each with lists "x" and "y" by class; for two classes, "thresholds"; and
-        "source", which is "test" or "cv".
+        each with lists "x" and "y" by class, and for "calibration" the intervals' "low"
+        and "high"; for two classes, "thresholds" and, with probabilities, the lines of
+        "net_benefit"; and "source", which is "test" or "cv".
     validation : dict
         For each kind of `validation`, its scores with "intervals", "undefined" and
         "n_rows": overall for "cv", and by site for the other kinds.
@@ -190,6 +209,40 @@ class Report(ReportFields):
 
         with replacing(path) as file:
             file.write(render(self).encode(errors="replace"))
+
+    def to_frame(self) -> "pd.DataFrame":
+        """Return a table with a row for each score, overall and by site.
+
+        Returns
+        -------
+        scores : DataFrame
+            With these columns, each of which is missing where it does not apply:
+
+            - "source": "test", or a kind of `validation`.
+            - "site": the site whose rows were scored.
+            - "score": a name such as "roc_auc".
+            - "positive": the class that the score refers to.
+            - "value", "low", "high": the score, and its 95% interval.
+            - "n_rows": the number of rows that were scored.
+            - "undefined": the reason why there is no value.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> from flwr_svm import FederatedSVC
+        >>> X, y = load_iris(return_X_y=True)
+        >>> clf = FederatedSVC(n_sites=3, validation="cv", random_state=0).fit(X, y)
+        >>> scores = clf.report_.to_frame()
+        >>> overall = scores[scores["site"].isna()].set_index("score")
+        >>> bool(overall.loc["accuracy", "low"] > 0.85)
+        True
+        """
+        return score_frame(self)
+
+    def _repr_html_(self) -> str:
+        from .html import render_framed
+
+        return render_framed(self)
 
     def __repr__(self) -> str:
         return "\n".join([summary(self), *note_lines(self)])

@@ -1,7 +1,13 @@
 """A report as plain text, for the terminal and the log."""
 
 from .fields import Metrics, ReportFields
-from .findings import TEST_ROWS, format_score, overall_scores, score_label
+from .findings import (
+    TEST_ROWS,
+    format_score,
+    is_unconverged,
+    overall_scores,
+    score_label,
+)
 
 _SHORT_NAMES = {
     "accuracy": "accuracy",
@@ -24,7 +30,10 @@ _OWN_LINE = (
     "specificity",
     "brier",
     "log_loss",
+    "calibration_slope",
+    "calibration_intercept",
 )
+UNCONVERGED = "The model is unfinished, and more training could change every score."
 
 
 def format_bytes(count: int) -> str:
@@ -45,8 +54,10 @@ def format_metrics(metrics: Metrics) -> str:
 def summary(report: ReportFields) -> str:
     """Say how the run ended, what left the sites, and how the model scored."""
     of_all = "" if report.n_rows is None else f" of {report.n_rows:,}"
-    lines = [
-        report.status,
+    lines = [report.status]
+    if is_unconverged(report):
+        lines = [f"WARNING: {report.status}", UNCONVERGED, ""]
+    lines += [
         method_line(report),
         f"Rows that left their site: {report.rows_disclosed:,}{of_all}. "
         f"Sent: {format_bytes(report.bytes_up)} up, "

@@ -7,10 +7,12 @@ from .._algorithms.tuning.base import Search
 from .._algorithms.tuning.scoreboard import Scoreboard
 from .._config.options import CV
 from .._model.attributes import largest_weights
+from .._preprocessing.statistics import DataStatistics
 from .._report.fields import CandidateReport, SiteReport, TuningReport, versions
 from .._report.report import Report
 from .._svm.dual import DualModel
 from .budget import Budget
+from .cohort import describe_columns, describe_outcome, smallest_count
 from .evaluation import Evaluation
 from .job import Job
 from .notes import LOST_STEP, withholding_notes
@@ -34,6 +36,7 @@ def build_report(job: Job, status: str, evaluation: Evaluation) -> Report:
     """Return the account of the run so far. `status` holds until the training ends."""
     report = Report(
         method=job.run.options.method,
+        task=job.run.task.name,
         status=status,
         settings=dict(job.settings),
         versions=dict(versions()),
@@ -53,6 +56,8 @@ def build_report(job: Job, status: str, evaluation: Evaluation) -> Report:
         if job.search:
             _add_tuning(report, job, job.search)
         _add_training(report, job, job.method)
+        if job.verdict and not job.budget:
+            _add_cohort(report, job)
         report.privacy = _privacy(job, job.method)
     if job.budget:
         _add_budget(report, job, job.budget)
@@ -69,14 +74,36 @@ def _add_sites(report: Report, job: Job) -> None:
     if job.state.schema:
         report.warnings += [found.text for found in job.comparison.differences()]
     report.warnings += withholding_notes(job.roster.handshakes) + job.state.notes
+    report.n_sites = len(_trainers(job))
     if sites.summed:
         report.n_rows = sites.summed.n_rows
     if sites.sizes_are_secret:
         return
     n_rows = {site: statistics.n_rows for site, statistics in sites.statistics.items()}
     report.per_site = {site: SiteReport(n_rows=n_rows[site]) for site in n_rows}
-    unheard = set(report.missing_sites) - job.history.steps.by_site.keys()
-    report.n_rows = sum(n_rows[site] for site in n_rows.keys() - unheard)
+    report.n_rows = sum(own.n_rows for own in _taking_part(job).values())
+
+
+def _trainers(job: Job) -> list[str]:
+    """Return the sites that may have rows, less any lost before its first step."""
+    unheard = job.roster.missing.keys() - job.history.steps.by_site.keys()
+    return [site for site in job.run.sites.with_rows if site not in unheard]
+
+
+def _taking_part(job: Job) -> dict[str, DataStatistics]:
+    """Return the statistics of each site whose rows count; under masks, their total."""
+    sites = job.run.sites
+    if sites.summed:
+        return {"all sites": sites.summed}
+    return {site: sites.statistics[site] for site in _trainers(job)}
+
+
+def _add_cohort(report: Report, job: Job) -> None:
+    sites = _taking_part(job)
+    if sites:
+        report.min_count = smallest_count(job)
+        report.outcome = describe_outcome(job, sites)
+        report.cohort = describe_columns(job, sites)
 
 
 def _add_tuning(report: Report, job: Job, search: Search[Any]) -> None:
@@ -109,6 +136,8 @@ def _add_training(report: Report, job: Job, method: Method[Any]) -> None:
     report.n_landmarks = progress.n_landmarks
     report.kernel_explained = progress.kernel_explained
     report.settings["max_rounds"] = job.run.options.max_rounds
+    if progress.sigmoids is not None:
+        report.settings["probability"] = True
     if job.verdict:
         report.status = job.verdict.status
         report.converged = job.verdict.converged

@@ -34,14 +34,15 @@ def test_every_field_of_format_1_is_still_written(tmp_path):
     run(strategy, nodes)
     strategy.report_.save(tmp_path / "report.json")
     new = json.loads((tmp_path / "report.json").read_text())
-    assert paths(stored) <= paths(new)
+    assert paths(stored) - {".warnings"} <= paths(new)
+    assert new["warnings"] == []  # Nothing in this run calls for a note.
     for name in ("certified", "n_rows", "confusion"):
         assert new[name] == stored[name]
     for name, score in stored["metrics"].items():
         assert new["metrics"][name] == pytest.approx(score)
 
 
-@pytest.mark.parametrize("version", ["1", "2", "2-validation"])
+@pytest.mark.parametrize("version", ["1", "2", "2-validation", "3"])
 def test_a_stored_report_opens_whole(version, tmp_path):
     stored = json.loads((FORMATS / f"report-{version}.json").read_text())
     report = Report.load(FORMATS / f"report-{version}.json")
@@ -49,6 +50,7 @@ def test_a_stored_report_opens_whole(version, tmp_path):
     report.save_html(tmp_path / "report.html")
     again = json.loads((tmp_path / "report.json").read_text())
     assert paths(stored) == paths(again)
+    del stored["format_version"]
     if version != "1":
         assert {name: again[name] for name in stored} == stored
     scores = stored["metrics"] or stored["validation"]["cv"]
@@ -68,7 +70,8 @@ def test_a_saved_report_loads_with_its_nested_objects(options, tmp_path):
     report = FederatedSVC(n_sites=3, **options).fit(X, y, eval_set=(X, y)).report_
     report.save(tmp_path / "report.json")
     loaded = Report.load(tmp_path / "report.json")
-    for name in ("per_round", "per_site", "tuning", "secure_aggregation", "intervals"):
+    nested = ("per_round", "per_site", "tuning", "secure_aggregation", "intervals")
+    for name in (*nested, "cohort", "outcome"):
         assert getattr(loaded, name) == getattr(report, name)
     assert str(loaded) == str(report)
 
