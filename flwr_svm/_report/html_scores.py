@@ -124,6 +124,8 @@ def curves(report: ReportFields) -> Iterator[Content]:
     yield tag("h3", "Curves")
     yield aside(f"On {source}: {subject}.")
     yield tag("div", *charts, class_=_CURVE_LAYOUTS.get(len(charts), "charts square"))
+    if any("low" in line for line in report.curves.get("calibration", {}).values()):
+        yield aside("The calibration curve's bars are 95% intervals.")
     if "calibration" in kinds and report.curves["source"] == CV:
         yield aside(
             "The probabilities were fitted to these same values, which flatters their "
@@ -131,8 +133,8 @@ def curves(report: ReportFields) -> Iterator[Content]:
         )
     if "net_benefit" in kinds:
         yield aside(
-            "Bars are 95% intervals. Net benefit is the share of rows that are true "
-            "positives, less that of false positives times the threshold's odds."
+            "Net benefit is the share of rows that are true positives, less that of "
+            "false positives times the threshold's odds."
         )
 
 
@@ -143,7 +145,7 @@ def thresholds(report: ReportFields) -> Iterator[Content]:
         return
     keys = [key for key in _THRESHOLD_COLUMNS if key in entries[0]]
     rows = [
-        ["none" if entry[key] is None else f"{entry[key]:.2f}" for key in keys]
+        ["none" if entry[key] is None else f"{entry[key]:z.2f}" for key in keys]
         for entry in entries
     ]
     # Decision values fall down the table if the positive class is the first of the two.

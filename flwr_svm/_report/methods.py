@@ -233,8 +233,10 @@ def _scoring(report: ReportFields) -> Iterator[str]:
         methods.append("Newcombe's score method for the area under the ROC curve")
     if with_intervals & {"accuracy", "outlier_share"}:
         methods.append("Wilson's method for proportions")
-    if with_intervals & {"brier", "mae"}:
-        methods.append("the normal approximation for other scores")
+    if "brier" in with_intervals:
+        methods.append("the normal approximation for the scores of probabilities")
+    if "mae" in with_intervals:
+        methods.append("the normal approximation")
     if methods:
         yield f"The 95% confidence intervals follow {_listed(methods)}."
 
