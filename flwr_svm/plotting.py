@@ -245,7 +245,7 @@ def plot_sites(
     """Draw a forest plot: each site's score with its 95% interval.
 
     A site has a point for each source that the report has: alone, federated, left out,
-    and on its own test rows.
+    on its held-out rows, and on its own test rows.
 
     Parameters
     ----------
@@ -283,7 +283,8 @@ def plot_sites(
     if not any(estimates.values()):
         raise ValueError(
             f"No site in the report has the score {metric!r}. Scores by site need "
-            "validation, or test rows at the sites, in a run without masks."
+            "validation, or test rows at the sites. Masks hide them, unless the sites "
+            "send their own."
         )
     ax = _make_axes(ax, title=None)
     for index, (source, by_site) in enumerate(estimates.items()):

@@ -16,6 +16,7 @@ _MARKER_PATHS = {
     "s": "m-4-4h8v8h-8z",
     "^": "m0-5.5l5.5 9.5h-11z",
     "D": "m0-6l6 6l-6 6l-6-6z",
+    "v": "m0 5.5l5.5-9.5h-11z",
 }
 # The margins around the plotting area. The left one depends on the labels.
 _TOP = 12
@@ -28,7 +29,7 @@ _ROW_HEIGHT = 15  # of one interval in a forest plot
 _SITE_PADDING = 14
 _BAR_HEIGHT = 14
 _BAR_GAP = 6
-_MAX_SITE_LENGTH = 16  # in characters
+_MAX_SITE_LENGTH = 24  # in characters
 _MAX_FEATURE_LENGTH = 24
 _MAX_ROUND_TICKS = 10
 _MAX_TICK_STEPS = 4
@@ -194,9 +195,12 @@ def curve_chart(
 
 
 def forest_plot(
-    label: str, sites: Sequence[str], estimates: Mapping[str, Mapping[int, Estimate]]
+    label: str,
+    sites: Sequence[str],
+    estimates: Mapping[str, Mapping[int, Estimate]],
+    unit: str = "site",
 ) -> Element:
-    """Draw one score at each site, with its interval.
+    """Draw one score at each site or subgroup, with its interval.
 
     Parameters
     ----------
@@ -206,6 +210,8 @@ def forest_plot(
         The sites' names, from top to bottom.
     estimates : dict
         By source, and then by index in `sites`. There must be at least one.
+    unit : str, default="site"
+        What `sites` names, for the title.
 
     Returns
     -------
@@ -217,7 +223,7 @@ def forest_plot(
             values.extend(estimate)
     site_height = _ROW_HEIGHT * len(estimates) + _SITE_PADDING
     height = _TOP + site_height * len(sites) + _BOTTOM
-    axes = _Axes(_ticks(values), (0, 1), width=620, height=height, left=130)
+    axes = _Axes(_ticks(values), (0, 1), width=620, height=height, left=180)
     marks = axes.x_axis(label)
     for index, site in enumerate(sites):
         bottom = _TOP + site_height * (index + 1)
@@ -233,16 +239,16 @@ def forest_plot(
             marks.append(_polyline([(low, y), (high, y)], style.colour))
             marks.append(_marker(style, x, y))
         legend.append(_legend_entry(source, _marker(style, 7, 7), width=14))
-    return axes.figure(f"{label} by site", marks, legend)
+    return axes.figure(f"{label} by {unit}", marks, legend)
 
 
-def bar_chart(title: str, weights: Mapping[str, float]) -> Element:
-    """Draw each feature's weight as a bar from zero, coloured by its sign."""
+def bar_chart(title: str, weights: Mapping[str, float], label: str) -> Element:
+    """Draw each weight or importance as a bar from zero, coloured by its sign."""
     row_height = _BAR_HEIGHT + _BAR_GAP
     height = _TOP + row_height * len(weights) + _BOTTOM
     ticks = _ticks([0, *weights.values()])
     axes = _Axes(ticks, (0, 1), width=440, height=height, left=170)
-    marks = axes.x_axis("Weight")
+    marks = axes.x_axis(label)
     for row, (name, weight) in enumerate(weights.items()):
         middle = _TOP + row_height * (row + 0.5)
         left, right = sorted([axes.x_pixel(0), axes.x_pixel(weight)])

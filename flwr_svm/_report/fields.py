@@ -131,6 +131,7 @@ class ReportFields(Traffic):
     min_count: int | None = None
     epsilon: float | None = None
     delta: float | None = None
+    privacy_unit: str | None = None
     n_landmarks: int | None = None
     kernel_explained: float | None = None
     warnings: list[str] = field(default_factory=list)
@@ -143,6 +144,12 @@ class ReportFields(Traffic):
     curves: dict[str, Any] = field(default_factory=dict)
     weights: dict[str, dict[str, float]] = field(default_factory=dict)
     validation: dict[str, Any] = field(default_factory=dict)
+    folds_by_person: bool | None = None
+    subgroups: dict[str, dict[str, dict[str, Any]]] = field(default_factory=dict)
+    subgroup_source: str | None = None
+    importance: dict[str, float] = field(default_factory=dict)
+    importance_score: str | None = None
+    importance_source: str | None = None
     tuning: TuningReport | None = None
     secure_aggregation: MaskingReport | None = None
     settings: dict[str, Any] = field(default_factory=dict)

@@ -33,15 +33,20 @@ SCORES_OF_A_CLASS = (
     "calibration_intercept",
 )
 _MAIN_SCORES = ("roc_auc", "accuracy", "rmse", "outlier_share")
+_ERRORS = ("mae", "rmse", "brier", "log_loss")  # Lower is better.
 
 # The sources of a site's scores.
 FEDERATED = "Federated"
 OWN = "Alone"
 LEFT_OUT = "Left out"
 TEST_ROWS = "Test rows"
-SOURCES = (FEDERATED, OWN, LEFT_OUT, TEST_ROWS)
+HELD_OUT = "Held-out rows"
+SOURCES = (FEDERATED, OWN, LEFT_OUT, TEST_ROWS, HELD_OUT)
 
-TEST = "test"  # their name beside the kinds of validation
+# The rows that overall scores can come from, by their keys in a report.
+TEST = "test"
+HOLDOUT = "holdout"
+_ROWS = {TEST: "test rows", HOLDOUT: "held-out rows", CV: "out-of-fold values"}
 
 _NO_DECIMALS_FROM = 1000
 _THREE_DECIMALS = (5e-4, 10)  # the sizes for which three decimals are enough
@@ -111,10 +116,13 @@ class ScoreSet:
 
     @classmethod
     def from_validation(cls, source: str, entry: dict[str, Any]) -> "ScoreSet":
-        """Read one entry of `Report.validation`."""
-        metrics = _in_order(entry)
+        """Read one entry of `Report.validation` or `Report.subgroups`."""
         return cls(
-            source, entry["n_rows"], metrics, entry["intervals"], entry["undefined"]
+            source,
+            entry.get("n_rows"),
+            _in_order(entry),
+            entry.get("intervals", {}),
+            entry.get("undefined", {}),
         )
 
     @classmethod
@@ -164,7 +172,7 @@ class ScoreSet:
         ]
 
 
-# By site and then by source.
+# By site, or by subgroup, and then by source.
 SiteScores = Mapping[str, Mapping[str, ScoreSet]]
 
 
@@ -194,6 +202,11 @@ def disclosed_rows(report: ReportFields) -> str:
     share = report.rows_disclosed / report.n_rows
     percentage = "under 1%" if share < 0.01 else f"{share:.0%}"
     return f"{report.rows_disclosed:,} of {report.n_rows:,} rows ({percentage})"
+
+
+def protected_unit(report: ReportFields) -> str:
+    """Say what ε protects: "row" or "person"."""
+    return report.privacy_unit or "row"
 
 
 def positive_label(report: ReportFields) -> str:
@@ -237,14 +250,44 @@ def labelled_curve(report: ReportFields, kind: str) -> Curve:
 
 
 def overall_scores(report: ReportFields) -> list[ScoreSet]:
-    """Return the scores on test rows and by cross-validation, where there are any."""
+    """Return the scores on test rows, on held-out rows and by cross-validation."""
     score_sets = []
     if report.metrics:
         score_sets.append(ScoreSet.from_test_rows(report))
-    if CV in report.validation:
-        entry = report.validation[CV]
-        score_sets.append(ScoreSet.from_validation("Cross-validation", entry))
+    for kind, source in [(HOLDOUT, HELD_OUT), (CV, "Cross-validation")]:
+        if kind in report.validation:
+            score_sets.append(ScoreSet.from_validation(source, report.validation[kind]))
     return score_sets
+
+
+def subgroup_scores(report: ReportFields) -> SiteScores:
+    """Return each subgroup's scores, under a name such as "sex = female"."""
+    sources = {TEST: TEST_ROWS, HOLDOUT: HELD_OUT}
+    source = sources.get(str(report.subgroup_source), FEDERATED)
+    return {
+        f"{column} = {category or '(missing)'}": {
+            source: ScoreSet.from_validation(source, entry)
+        }
+        for column, by_category in report.subgroups.items()
+        for category, entry in by_category.items()
+    }
+
+
+def ranked_importance(report: ReportFields) -> dict[str, float]:
+    """Return the columns' importances, the largest first."""
+    return dict(sorted(report.importance.items(), key=lambda item: -item[1]))
+
+
+def importance_label(report: ReportFields) -> str:
+    """Say what an importance is, as in "Fall in ROC AUC"."""
+    name = str(report.importance_score)
+    change = "Rise" if name in _ERRORS else "Fall"
+    return f"{change} in {SCORE_NAMES.get(name, 'score')}"
+
+
+def rows_of(source: str | None) -> str:
+    """Say which rows a source such as "cv" stands for."""
+    return _ROWS.get(str(source), _ROWS[HOLDOUT])
 
 
 def site_scores(report: ReportFields) -> SiteScores:
@@ -252,13 +295,16 @@ def site_scores(report: ReportFields) -> SiteScores:
     alone = report.validation.get(ALONE, {})
     left_out = report.validation.get(SITE_OUT, {})
     out_of_fold = report.validation.get(CV, {}).get("sites", {})
+    held_out = report.validation.get(HOLDOUT, {}).get("sites", {})
     sites = {}
-    for site, site_report in report.per_site.items():
+    for site in sorted({*report.per_site, *alone, *left_out, *out_of_fold, *held_out}):
+        site_report = report.per_site.get(site, SiteReport())
         own = alone.get(site)
         entries = {
             OWN: own,
             FEDERATED: own["federated"] if own else out_of_fold.get(site),
             LEFT_OUT: left_out.get(site),
+            HELD_OUT: held_out.get(site),
         }
         by_source = {
             source: ScoreSet.from_validation(source, entry)

@@ -40,8 +40,14 @@ def render(report: ReportFields) -> str:
             *html_scores.confusion(report),
         ),
         *section("Who was studied", *cohort(report)),
-        *section("Subgroups and sites", *html_scores.scores_by_site(report)),
-        *section("Importance", *html_scores.weights(report)),
+        *section(
+            "Subgroups and sites",
+            *html_scores.scores_by_subgroup(report),
+            *html_scores.scores_by_site(report),
+        ),
+        *section(
+            "Importance", *html_scores.importance(report), *html_scores.weights(report)
+        ),
         *section("What left the sites", *html_run.disclosure(report)),
         *section("Notes", *_notes(report)),
         *section(

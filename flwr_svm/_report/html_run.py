@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element
 from .charts import line_chart
 from .elements import Content, aside, shaded_cell, table, tag
 from .fields import CandidateReport, ReportFields, RoundReport
-from .findings import SCORE_NAMES, disclosed_rows
+from .findings import SCORE_NAMES, disclosed_rows, protected_unit
 from .text import format_bytes
 
 _SCORES_BY_ROUND = ("accuracy", "f1_macro", "r2", "outlier_share")
@@ -21,7 +21,8 @@ def verdict_on_rows(report: ReportFields, details: str = "") -> Element:
     """Say whether rows left and what is guaranteed. If any left, it is an alert."""
     guarantee = "No privacy is guaranteed."
     if report.epsilon is not None:
-        guarantee = f"Each row is protected at ε = {report.epsilon:.3g}."
+        unit = protected_unit(report)
+        guarantee = f"Each {unit} is protected at ε = {report.epsilon:.3g}."
     if report.rows_disclosed:
         text = f"{disclosed_rows(report)} left their site. {guarantee}"
         return tag("p", tag("b", text), f" {details}", class_="alert")

@@ -10,6 +10,7 @@ from .fields import ReportFields
 from .findings import (
     CURVES,
     FEDERATED,
+    HELD_OUT,
     LEFT_OUT,
     OWN,
     SCORE_NAMES,
@@ -17,15 +18,19 @@ from .findings import (
     ScoreSet,
     curve_kinds,
     format_score,
+    importance_label,
     labelled_curve,
     main_score,
     overall_scores,
     positive_label,
+    ranked_importance,
+    rows_of,
     score_label,
     site_estimates,
     site_reasons,
     site_scores,
     site_table,
+    subgroup_scores,
 )
 
 N_TILES = 4
@@ -39,7 +44,9 @@ _SOURCE_MEANINGS = {
     FEDERATED: "the federation's out-of-fold score on the site's training rows",
     LEFT_OUT: "a model of the other sites' rows, as an estimate for a new site",
     TEST_ROWS: "the final model on the site's own test rows",
+    HELD_OUT: "the final model on the rows that the site kept out of training",
 }
+_SUBGROUP_SCORES = ("sensitivity", "specificity", "mae", "r2")  # beside the main one
 _THRESHOLD_COLUMNS = {
     "probability": "Probability",
     "decision_value": "Decision value",
@@ -57,8 +64,8 @@ def headline(report: ReportFields) -> Iterator[Content]:
     if not score_sets:
         yield tag(
             "p",
-            "There are no overall scores: the run had neither test rows nor "
-            "cross-validation.",
+            "There are no overall scores: the run had neither test rows, held-out rows "
+            "nor cross-validation.",
         )
         return
     first = score_sets[0]
@@ -103,7 +110,7 @@ def curves(report: ReportFields) -> Iterator[Content]:
     kinds = curve_kinds(report)
     if not kinds:
         return
-    source = "test rows" if report.curves["source"] == "test" else "out-of-fold values"
+    source = rows_of(report.curves["source"])
     classes = list(report.curves[kinds[0]])
     if "agreement" in kinds:
         subject = (
@@ -159,6 +166,31 @@ def thresholds(report: ReportFields) -> Iterator[Content]:
     yield table([_THRESHOLD_COLUMNS[key] for key in keys], rows)
 
 
+def scores_by_subgroup(report: ReportFields) -> Iterator[Content]:
+    """Yield the forest plot of the subgroups' main score, and a table with more."""
+    groups = subgroup_scores(report)
+    if not groups:
+        return
+    main = main_score(groups)
+    estimates = site_estimates(groups, main)
+    (source,) = estimates
+    by_group = {group: by_source[source] for group, by_source in groups.items()}
+    defined = {name for own in by_group.values() for name in own.defined}
+    names = [main, *(name for name in _SUBGROUP_SCORES if name in defined)]
+    rows = [
+        [group, f"{own.n_rows:,}" if own.n_rows else "", *map(own.text, names)]
+        for group, own in by_group.items()
+    ]
+    yield tag("h3", "Scores by subgroup")
+    yield aside(f"On {rows_of(report.subgroup_source)}, with 95% intervals.")
+    if len(groups) <= MAX_SITES_DRAWN and estimates[source]:
+        plot = forest_plot(SCORE_NAMES[main], list(groups), estimates, "subgroup")
+        yield tag("div", plot, class_="forest")
+    yield table(["", "n", *(score_label(report, name) for name in names)], rows)
+    for group, own in by_group.items():
+        yield from (aside(f"{group}. {reason}") for reason in own.reasons())
+
+
 def scores_by_site(report: ReportFields) -> Iterator[Content]:
     """Yield the forest plot of the sites' main score, and the same as a table."""
     sites = site_scores(report)
@@ -193,6 +225,24 @@ def confusion(report: ReportFields) -> Iterator[Content]:
     yield table(["True class", *labels], rows, "heat")
 
 
+def importance(report: ReportFields) -> Iterator[Content]:
+    """Yield a bar chart of the most important columns, and a table of all."""
+    if not report.importance:
+        return
+    ranked = ranked_importance(report)
+    label = importance_label(report)
+    largest = dict(list(ranked.items())[:N_WEIGHTS])
+    rows = [[column, format_score(loss)] for column, loss in ranked.items()]
+    yield tag("h3", "Permutation importance")
+    yield aside(
+        f"How much worse the score on {rows_of(report.importance_source)} gets when "
+        "one column is shuffled. It shows what the model uses, and not what causes the "
+        "outcome. Columns that stand in for each other can all seem unimportant."
+    )
+    yield tag("div", bar_chart("Largest importances", largest, label), class_="charts")
+    yield tag("details", tag("summary", "Every column"), table(["Column", label], rows))
+
+
 def weights(report: ReportFields) -> Iterator[Content]:
     """Yield bar charts of a linear model's largest weights."""
     if not report.weights:
@@ -200,7 +250,7 @@ def weights(report: ReportFields) -> Iterator[Content]:
     charts = []
     for title, by_feature in report.weights.items():
         largest = dict(list(by_feature.items())[:N_WEIGHTS])
-        charts.append(bar_chart(title or "Largest weights", largest))
+        charts.append(bar_chart(title or "Largest weights", largest, "Weight"))
     effect = "raises the model's output"
     if any(report.weights):  # Only a classifier's weights have titles.
         effect = "favours the class that the title names first"

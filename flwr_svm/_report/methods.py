@@ -6,7 +6,15 @@ from .._config.options import ALONE, CV, SITE_OUT
 from .._metrics.calibration import N_FOLDS
 from .._svm.params import CLASSIFICATION, NOVELTY, REGRESSION
 from .fields import ReportFields
-from .findings import disclosed_rows, overall_scores, positive_label
+from .findings import (
+    HOLDOUT,
+    SCORE_NAMES,
+    disclosed_rows,
+    overall_scores,
+    positive_label,
+    protected_unit,
+    rows_of,
+)
 
 _MODELS = {
     CLASSIFICATION: "support vector classifier",
@@ -189,8 +197,9 @@ def _disclosure(report: ReportFields) -> Iterator[str]:
     if report.epsilon is None:
         yield "The procedure gives no formal privacy guarantee."
     else:
+        unit = protected_unit(report)
         yield (
-            f"Training was differentially private for each row, with "
+            f"Training was differentially private for each {unit}, with "
             f"ε = {report.epsilon:.4g} and δ = {report.delta:g}."
         )
 
@@ -205,18 +214,47 @@ def _validation(report: ReportFields) -> Iterator[str]:
     ways = []
     if report.metrics:
         ways.append(f"on {_count(report.n_test_rows or 0, 'test row')}")
+    if HOLDOUT in kinds:
+        ways.append(f"on {_held_out_rows(report)} that the sites kept out of training")
     if CV in kinds:
         ways.append(f"by {N_FOLDS}-fold cross-validation")
     if SITE_OUT in kinds:
         ways.append("by leaving out one site at a time")
     if ways:
         yield f"Performance was estimated {_listed(ways)}."
+    if report.folds_by_person:
+        yield "All rows of one person at a site were held out together."
+    elif report.folds_by_person is not None:
+        yield "Rows were held out independently, each taken to be a different person."
     if ALONE in kinds:
         yield "For comparison, each site cross-validated a model of its own rows."
-    if report.tuning and kinds:
-        yield "The search used the same rows as the validation."
+    if report.tuning and kinds.keys() - {HOLDOUT}:
+        yield "The search used the same rows as the cross-validation."
     if ways:
         yield from _scoring(report)
+    yield from _breakdowns(report)
+
+
+def _held_out_rows(report: ReportFields) -> str:
+    n_rows = report.validation[HOLDOUT].get("n_rows")
+    if not n_rows:
+        return "rows"
+    count = _count(n_rows, "row")
+    return count if report.epsilon is None else f"about {count}"
+
+
+def _breakdowns(report: ReportFields) -> Iterator[str]:
+    if report.subgroups:
+        yield (
+            f"Scores were also computed by {_listed(list(report.subgroups))}, on "
+            f"{rows_of(report.subgroup_source)}."
+        )
+    if report.importance:
+        score = SCORE_NAMES.get(str(report.importance_score), "score")
+        yield (
+            f"A column's importance was the worsening of the {score} on "
+            f"{rows_of(report.importance_source)} when each site shuffled it."
+        )
 
 
 def _scoring(report: ReportFields) -> Iterator[str]:
@@ -228,6 +266,12 @@ def _scoring(report: ReportFields) -> Iterator[str]:
         yield f"The positive outcome was {positive_label(report)}."
     elif "sensitivity" in with_intervals:
         yield "Scores of one class against the rest were averaged over the classes."
+    if report.epsilon is not None and HOLDOUT in report.validation:
+        yield (
+            "The held-out scores came from noisy counts, and their 95% confidence "
+            "intervals allow for that noise as well as for sampling."
+        )
+        return
     methods = []
     if "roc_auc" in with_intervals:
         methods.append("Newcombe's score method for the area under the ROC curve")

@@ -63,6 +63,8 @@ class Report(ReportFields):
         The size of the arrays sent to the server, and from it.
     epsilon, delta : float or None
         The differential privacy of the run. None unless a formal guarantee holds.
+    privacy_unit : {"row", "person"} or None
+        What that guarantee protects. None stands for "row".
     warnings : list of str
         Notes on the run, such as on what sites withheld, or on tables that differ.
     metrics : dict of str to float, or None
@@ -84,10 +86,22 @@ class Report(ReportFields):
         Those of "roc", "precision_recall", "calibration" and "agreement" that apply,
         each with lists "x" and "y" by class, and for "calibration" the intervals' "low"
         and "high"; for two classes, "thresholds" and, with probabilities, the lines of
-        "net_benefit"; and "source", which is "test" or "cv".
+        "net_benefit"; and "source", which is "test", "holdout" or "cv".
     validation : dict
         For each kind of `validation`, its scores with "intervals", "undefined" and
-        "n_rows": overall for "cv", and by site for the other kinds.
+        "n_rows": overall for "holdout" and "cv", which have each site's under "sites",
+        and by site for the other kinds.
+    folds_by_person : bool or None
+        Whether a person's rows were kept together, in folds and in the held-out part.
+        None if no rows were held out.
+    subgroups : dict of str to dict
+        By column and then by category, scores in the form of those in `validation`.
+    importance : dict of str to float
+        By column, how much worse `importance_score` gets when the column is shuffled.
+    importance_score : str or None
+        That score's name, such as "roc_auc".
+    subgroup_source, importance_source : {"test", "holdout", "cv"} or None
+        The rows on which `subgroups` and `importance` were measured.
     weights : dict of str to dict
         With the linear kernel, the largest weights by feature, by pair of classes.
     n_landmarks : int or None
@@ -211,7 +225,7 @@ class Report(ReportFields):
             file.write(render(self).encode(errors="replace"))
 
     def to_frame(self) -> "pd.DataFrame":
-        """Return a table with a row for each score, overall and by site.
+        """Return a row for each score: overall, by site and by subgroup.
 
         Returns
         -------
@@ -220,7 +234,8 @@ class Report(ReportFields):
 
             - "source": "test", or a kind of `validation`.
             - "site": the site whose rows were scored.
-            - "score": a name such as "roc_auc".
+            - "column", "category": the subgroup, or the column that was shuffled.
+            - "score": a name such as "roc_auc" or "roc_auc_importance".
             - "positive": the class that the score refers to.
             - "value", "low", "high": the score, and its 95% interval.
             - "n_rows": the number of rows that were scored.

@@ -8,7 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 from .._config.options import ALONE, CV, SITE_OUT
 from .fields import ReportFields
-from .findings import FEDERATED, SCORES_OF_A_CLASS, TEST, ScoreSet, site_scores
+from .findings import (
+    FEDERATED,
+    HELD_OUT,
+    HOLDOUT,
+    SCORES_OF_A_CLASS,
+    TEST,
+    ScoreSet,
+    ranked_importance,
+    site_scores,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -16,6 +25,8 @@ if TYPE_CHECKING:
 _DTYPES = {
     "source": object,
     "site": object,
+    "column": object,
+    "category": object,
     "score": object,
     "positive": object,
     "value": float,
@@ -58,18 +69,35 @@ def _inert(cell: object) -> object:
 
 
 def _records(report: ReportFields) -> Iterator[Record]:
-    """Yield the overall scores, and then each site's."""
-    validation = report.validation
+    """Yield the overall scores, the sites', the subgroups', and the importances."""
     yield from _scores(report, ScoreSet.from_test_rows(report), source=TEST)
-    if CV in validation:
-        yield from _entry(report, validation[CV], source=CV)
+    for kind in (HOLDOUT, CV):
+        yield from _entry(report, report.validation.get(kind, {}), source=kind)
+    yield from _site_records(report)
+    source = report.subgroup_source
+    for column, by_category in report.subgroups.items():
+        for category, entry in by_category.items():
+            yield from _entry(
+                report, entry, source=source, column=column, category=category
+            )
+    for column, loss in ranked_importance(report).items():
+        yield {
+            "source": report.importance_source,
+            "column": column,
+            "score": f"{report.importance_score or 'score'}_importance",
+            "value": loss,
+        }
+
+
+def _site_records(report: ReportFields) -> Iterator[Record]:
     for site, own in report.per_site.items():
         yield from _scores(report, ScoreSet.from_test_rows(own), source=TEST, site=site)
     for site, by_source in site_scores(report).items():
-        if FEDERATED in by_source:
-            yield from _scores(report, by_source[FEDERATED], source=CV, site=site)
+        for kind, source in [(HOLDOUT, HELD_OUT), (CV, FEDERATED)]:
+            if source in by_source:
+                yield from _scores(report, by_source[source], source=kind, site=site)
     for kind in (SITE_OUT, ALONE):
-        for site, entry in validation.get(kind, {}).items():
+        for site, entry in report.validation.get(kind, {}).items():
             yield from _entry(report, entry, source=kind, site=site)
 
 

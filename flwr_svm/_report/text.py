@@ -4,9 +4,14 @@ from .fields import Metrics, ReportFields
 from .findings import (
     TEST_ROWS,
     format_score,
+    importance_label,
     is_unconverged,
+    main_score,
     overall_scores,
+    ranked_importance,
+    rows_of,
     score_label,
+    subgroup_scores,
 )
 
 _SHORT_NAMES = {
@@ -33,6 +38,8 @@ _OWN_LINE = (
     "calibration_slope",
     "calibration_intercept",
 )
+_MAX_SUBGROUPS = 25
+_MAX_IMPORTANCES = 5
 UNCONVERGED = "The model is unfinished, and more training could change every score."
 
 
@@ -72,6 +79,8 @@ def summary(report: ReportFields) -> str:
     if report.tuning:
         lines.append(f"Tuning: {report.tuning}.")
     lines += score_lines(report)
+    lines += _subgroup_lines(report)
+    lines += _importance_lines(report)
     for site, reason in report.failed_sites.items():
         lines.append(f"Site {site!r} failed: {reason}")
     return "\n".join(lines)
@@ -107,6 +116,31 @@ def score_lines(report: ReportFields) -> list[str]:
     if lines and report.positive is not None:
         lines.append(f"The positive class is {report.positive!r}; intervals are 95%.")
     return lines
+
+
+def _subgroup_lines(report: ReportFields) -> list[str]:
+    """List the main score of each subgroup."""
+    groups = subgroup_scores(report)
+    if not groups:
+        return []
+    name = main_score(groups)
+    source = rows_of(report.subgroup_source)
+    lines = [f"{score_label(report, name)} by subgroup, on {source}:"]
+    for group, by_source in list(groups.items())[:_MAX_SUBGROUPS]:
+        (scores,) = by_source.values()
+        lines.append(f"  {group}: {scores.text(name)}")
+    if len(groups) > _MAX_SUBGROUPS:
+        lines.append("  (the other subgroups are in the report)")
+    return lines
+
+
+def _importance_lines(report: ReportFields) -> list[str]:
+    """Name the most important columns in one line, if any were measured."""
+    largest = list(ranked_importance(report).items())[:_MAX_IMPORTANCES]
+    if not largest:
+        return []
+    listed = ", ".join(f"{column} {format_score(loss)}" for column, loss in largest)
+    return [f"{importance_label(report)} when a column is shuffled: {listed}."]
 
 
 def progress_line(report: ReportFields) -> str:
