@@ -157,7 +157,7 @@ def main(grid: Grid, context: Context) -> None:
         logger.info("A new run with this out-dir will resume from %s", checkpoint.name)
     elif is_training:
         checkpoint.unlink(missing_ok=True)
-    files = "report.json and report.html"
+    files = "report.json, report.html and scores.csv"
     if is_training:
         files = f"model.npz, {files}"
     logger.info("Wrote %s to %s", files, out_dir)

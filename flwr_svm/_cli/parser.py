@@ -140,7 +140,7 @@ def _add_evaluate(add_command: _AddCommand) -> None:
     add = command.add_argument
     add("model", type=Path, metavar="MODEL", help="a model.npz")
     add("files", nargs="+", type=Path, metavar="FILE", help="one table for each site")
-    add("--out", type=Path, metavar="DIR", help="for report.json and report.html")
+    add("--out", type=Path, metavar="DIR", help="for the reports and scores.csv")
     _add_flags(command, {"positive": RUN_FLAGS["positive"]})
     _add_reading(command, _LABEL_FLAGS | _TYPE_FLAGS | FILE_FLAGS)
 

@@ -41,7 +41,6 @@ class Handshake:
     key: str = ""
     roster: str = ""
     data_tag: str = ""
-    min_class_rows: int = 1  # Under masks, the server applies it to the totals.
 
     has_test_rows: bool = False
     tests_on_training_rows: bool = False
@@ -56,6 +55,7 @@ class Handshake:
     n_withheld: int = 0
     n_rare_values: int = 0
     n_rare_test_classes: int = 0
+    min_class_rows: int = 5  # of its policy, for masked totals and for the report
     # Whether its figures take in rows of weight zero. Only a checkpoint's can.
     counts_weightless: bool = False
 

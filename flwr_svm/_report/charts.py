@@ -16,6 +16,7 @@ _MARKER_PATHS = {
     "s": "m-4-4h8v8h-8z",
     "^": "m0-5.5l5.5 9.5h-11z",
     "D": "m0-6l6 6l-6 6l-6-6z",
+    "v": "m0 5.5l5.5-9.5h-11z",
 }
 # The margins around the plotting area. The left one depends on the labels.
 _TOP = 12
@@ -28,7 +29,7 @@ _ROW_HEIGHT = 15  # of one interval in a forest plot
 _SITE_PADDING = 14
 _BAR_HEIGHT = 14
 _BAR_GAP = 6
-_MAX_SITE_LENGTH = 16  # in characters
+_MAX_SITE_LENGTH = 24  # in characters
 _MAX_FEATURE_LENGTH = 24
 _MAX_ROUND_TICKS = 10
 _MAX_TICK_STEPS = 4
@@ -79,10 +80,11 @@ class _Axes:
                 marks.append(tag("line", x1=x, x2=x, y1=_TOP, y2=self.bottom))
         return marks
 
-    def y_axis(self, label: str = "") -> list[Element]:
+    def y_axis(self, label: str = "", ticks: Iterable[float] = ()) -> list[Element]:
+        """Draw the y axis, with `ticks` in place of `y_ticks` if they are given."""
         middle = (_TOP + self.bottom) / 2
         marks = [tag("text", label, transform=f"translate(14 {middle}) rotate(-90)")]
-        for tick in self.y_ticks:
+        for tick in ticks or self.y_ticks:
             y = self.y_pixel(tick)
             marks.append(tag("line", x1=self.left, x2=self.right, y1=y, y2=y))
             marks.append(self.y_label(f"{tick:,g}", y))
@@ -102,6 +104,20 @@ class _Axes:
                 for x, y in pixels:
                     marks.append(tag("circle", cx=x, cy=y, r=3, fill=style.colour))
         return marks
+
+    def error_bars(
+        self, line: Mapping[str, list[float]], style: Style
+    ) -> list[Element]:
+        """Draw a bar from "low" to "high" at each "x"."""
+        bars = [
+            f"M{self.x_pixel(x)} {self.y_pixel(low)}V{self.y_pixel(high)}"
+            for x, low, high in zip(line["x"], line["low"], line["high"], strict=True)
+        ]
+        return [tag("path", d="".join(bars), stroke=style.colour, class_="error")]
+
+    def clipped(self, marks: Iterable[Element]) -> Element:
+        """Cut marks off at the bottom of the plotting area."""
+        return tag("svg", *marks, width=self.width, height=self.bottom, class_="clip")
 
     def figure(
         self, title: str, marks: Iterable[Element], legend: Iterable[Element] = ()
@@ -140,20 +156,25 @@ def curve_chart(
     curve : Curve
         The labels and the look.
     series : dict
-        By class, the lists "x" and "y", as in `Report.curves`.
+        By class, the lists "x", "y" and any "low" and "high", as in `Report.curves`.
 
     Returns
     -------
     figure : Element
     """
     lines = [list(zip(line["x"], line["y"], strict=True)) for line in series.values()]
-    if curve.is_of_class:
+    if curve.y_limits:
+        low, high = curve.y_limits
+        ticks = [low, *(tick for tick in _ticks([0, high]) if tick < high), high]
+        axes = _Axes(_SHARE_TICKS, ticks, width=306, height=290, left=54)
+    elif curve.is_of_class:
         axes = _Axes(_SHARE_TICKS, _SHARE_TICKS, width=306, height=290, left=54)
     else:
         values = [value for line in series.values() for value in line["x"] + line["y"]]
         ticks = _ticks(values)
         axes = _Axes(ticks, ticks, width=336, height=290, left=84)
-    marks = axes.x_axis(curve.x_label) + axes.y_axis(curve.y_label)
+    y_ticks = axes.y_ticks[1:-1] if curve.y_limits else axes.y_ticks
+    marks = axes.x_axis(curve.x_label) + axes.y_axis(curve.y_label, y_ticks)
     if curve.has_diagonal:
         marks.append(
             tag(
@@ -165,14 +186,21 @@ def curve_chart(
                 class_="guide",
             )
         )
-    marks += axes.lines(lines, curve.has_markers)
+    for line, style in zip(series.values(), cycle(STYLES)):
+        if "low" in line:
+            marks += axes.error_bars(line, style)
+    drawn = axes.lines(lines, curve.has_markers)
+    marks += [axes.clipped(drawn)] if curve.y_limits else drawn
     return axes.figure(curve.title, marks, _line_legend(list(series)))
 
 
 def forest_plot(
-    label: str, sites: Sequence[str], estimates: Mapping[str, Mapping[int, Estimate]]
+    label: str,
+    sites: Sequence[str],
+    estimates: Mapping[str, Mapping[int, Estimate]],
+    unit: str = "site",
 ) -> Element:
-    """Draw one score at each site, with its interval.
+    """Draw one score at each site or subgroup, with its interval.
 
     Parameters
     ----------
@@ -182,6 +210,8 @@ def forest_plot(
         The sites' names, from top to bottom.
     estimates : dict
         By source, and then by index in `sites`. There must be at least one.
+    unit : str, default="site"
+        What `sites` names, for the title.
 
     Returns
     -------
@@ -193,7 +223,7 @@ def forest_plot(
             values.extend(estimate)
     site_height = _ROW_HEIGHT * len(estimates) + _SITE_PADDING
     height = _TOP + site_height * len(sites) + _BOTTOM
-    axes = _Axes(_ticks(values), (0, 1), width=620, height=height, left=130)
+    axes = _Axes(_ticks(values), (0, 1), width=620, height=height, left=180)
     marks = axes.x_axis(label)
     for index, site in enumerate(sites):
         bottom = _TOP + site_height * (index + 1)
@@ -209,16 +239,16 @@ def forest_plot(
             marks.append(_polyline([(low, y), (high, y)], style.colour))
             marks.append(_marker(style, x, y))
         legend.append(_legend_entry(source, _marker(style, 7, 7), width=14))
-    return axes.figure(f"{label} by site", marks, legend)
+    return axes.figure(f"{label} by {unit}", marks, legend)
 
 
-def bar_chart(title: str, weights: Mapping[str, float]) -> Element:
-    """Draw each feature's weight as a bar from zero, coloured by its sign."""
+def bar_chart(title: str, weights: Mapping[str, float], label: str) -> Element:
+    """Draw each weight or importance as a bar from zero, coloured by its sign."""
     row_height = _BAR_HEIGHT + _BAR_GAP
     height = _TOP + row_height * len(weights) + _BOTTOM
     ticks = _ticks([0, *weights.values()])
     axes = _Axes(ticks, (0, 1), width=440, height=height, left=170)
-    marks = axes.x_axis("Weight")
+    marks = axes.x_axis(label)
     for row, (name, weight) in enumerate(weights.items()):
         middle = _TOP + row_height * (row + 0.5)
         left, right = sorted([axes.x_pixel(0), axes.x_pixel(weight)])

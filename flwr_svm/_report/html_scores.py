@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from typing import Any
 
+from .._config.options import CV
 from .charts import bar_chart, curve_chart, forest_plot
 from .elements import Content, aside, shaded_cell, table, tag
 from .fields import ReportFields
 from .findings import (
     CURVES,
     FEDERATED,
+    HELD_OUT,
     LEFT_OUT,
     OWN,
     SCORE_NAMES,
@@ -16,15 +18,19 @@ from .findings import (
     ScoreSet,
     curve_kinds,
     format_score,
+    importance_label,
     labelled_curve,
     main_score,
     overall_scores,
     positive_label,
+    ranked_importance,
+    rows_of,
     score_label,
     site_estimates,
     site_reasons,
     site_scores,
     site_table,
+    subgroup_scores,
 )
 
 N_TILES = 4
@@ -32,12 +38,15 @@ N_WEIGHTS = 20
 MAX_SITES_DRAWN = 40
 MAX_AXIS_LABEL = 38  # the characters that fit along a curve's axis
 
+_CURVE_LAYOUTS = {1: "charts", 4: "charts square pairs"}  # by the number of charts
 _SOURCE_MEANINGS = {
     OWN: "a model of the site's own rows, cross-validated there",
     FEDERATED: "the federation's out-of-fold score on the site's training rows",
     LEFT_OUT: "a model of the other sites' rows, as an estimate for a new site",
     TEST_ROWS: "the final model on the site's own test rows",
+    HELD_OUT: "the final model on the rows that the site kept out of training",
 }
+_SUBGROUP_SCORES = ("sensitivity", "specificity", "mae", "r2")  # beside the main one
 _THRESHOLD_COLUMNS = {
     "probability": "Probability",
     "decision_value": "Decision value",
@@ -45,6 +54,7 @@ _THRESHOLD_COLUMNS = {
     "specificity": "Specificity",
     "ppv": "Positive predictive value",
     "npv": "Negative predictive value",
+    "net_benefit": "Net benefit",
 }
 
 
@@ -54,8 +64,8 @@ def headline(report: ReportFields) -> Iterator[Content]:
     if not score_sets:
         yield tag(
             "p",
-            "There are no overall scores: the run had neither test rows nor "
-            "cross-validation.",
+            "There are no overall scores: the run had neither test rows, held-out rows "
+            "nor cross-validation.",
         )
         return
     first = score_sets[0]
@@ -80,12 +90,19 @@ def scores(report: ReportFields) -> Iterator[Content]:
     rows = []
     for name in SCORE_NAMES:
         if any(name in score_set.metrics for score_set in score_sets):
-            texts = [score_set.text(name) for score_set in score_sets]
+            texts = [
+                score_set.text(name) if name in score_set.metrics else ""
+                for score_set in score_sets
+            ]
             rows.append([score_label(report, name), *texts])
-    yield tag("h2", "Scores")
     yield table(["", *map(_heading, score_sets)], rows)
     for score_set in score_sets:
         yield from map(aside, score_set.reasons())
+    if any("calibration_slope" in score_set.defined for score_set in score_sets):
+        yield aside(
+            "Calibrated probabilities have a slope of 1 and an intercept of 0. A lower "
+            "slope means that they are too extreme, and a lower intercept too high."
+        )
 
 
 def curves(report: ReportFields) -> Iterator[Content]:
@@ -93,7 +110,7 @@ def curves(report: ReportFields) -> Iterator[Content]:
     kinds = curve_kinds(report)
     if not kinds:
         return
-    source = "test rows" if report.curves["source"] == "test" else "out-of-fold values"
+    source = rows_of(report.curves["source"])
     classes = list(report.curves[kinds[0]])
     if "agreement" in kinds:
         subject = (
@@ -108,11 +125,24 @@ def curves(report: ReportFields) -> Iterator[Content]:
     for kind in kinds:
         curve = labelled_curve(report, kind)
         if max(len(curve.x_label), len(curve.y_label)) > MAX_AXIS_LABEL:
-            curve = CURVES[kind]  # The text above the charts names the class.
+            # The text above the charts names the class.
+            curve = CURVES[kind]._replace(y_limits=curve.y_limits)
         charts.append(curve_chart(curve, report.curves[kind]))
-    yield tag("h2", "Curves")
+    yield tag("h3", "Curves")
     yield aside(f"On {source}: {subject}.")
-    yield tag("div", *charts, class_="charts square" if len(charts) > 1 else "charts")
+    yield tag("div", *charts, class_=_CURVE_LAYOUTS.get(len(charts), "charts square"))
+    if any("low" in line for line in report.curves.get("calibration", {}).values()):
+        yield aside("The calibration curve's bars are 95% intervals.")
+    if "calibration" in kinds and report.curves["source"] == CV:
+        yield aside(
+            "The probabilities were fitted to these same values, which flatters their "
+            "calibration."
+        )
+    if "net_benefit" in kinds:
+        yield aside(
+            "Net benefit is the share of rows that are true positives, less that of "
+            "false positives times the threshold's odds."
+        )
 
 
 def thresholds(report: ReportFields) -> Iterator[Content]:
@@ -122,18 +152,43 @@ def thresholds(report: ReportFields) -> Iterator[Content]:
         return
     keys = [key for key in _THRESHOLD_COLUMNS if key in entries[0]]
     rows = [
-        ["none" if entry[key] is None else f"{entry[key]:.2f}" for key in keys]
+        ["none" if entry[key] is None else f"{entry[key]:z.2f}" for key in keys]
         for entry in entries
     ]
     # Decision values fall down the table if the positive class is the first of the two.
     is_rising = entries[0]["decision_value"] < entries[-1]["decision_value"]
     side = "above" if is_rising else "below"
-    yield tag("h2", "Thresholds")
+    yield tag("h3", "Thresholds")
     yield aside(
         f"A row counts as {positive_label(report)} if its decision value is at or "
         f"{side} the threshold. The model's own threshold is 0."
     )
     yield table([_THRESHOLD_COLUMNS[key] for key in keys], rows)
+
+
+def scores_by_subgroup(report: ReportFields) -> Iterator[Content]:
+    """Yield the forest plot of the subgroups' main score, and a table with more."""
+    groups = subgroup_scores(report)
+    if not groups:
+        return
+    main = main_score(groups)
+    estimates = site_estimates(groups, main)
+    (source,) = estimates
+    by_group = {group: by_source[source] for group, by_source in groups.items()}
+    defined = {name for own in by_group.values() for name in own.defined}
+    names = [main, *(name for name in _SUBGROUP_SCORES if name in defined)]
+    rows = [
+        [group, f"{own.n_rows:,}" if own.n_rows else "", *map(own.text, names)]
+        for group, own in by_group.items()
+    ]
+    yield tag("h3", "Scores by subgroup")
+    yield aside(f"On {rows_of(report.subgroup_source)}, with 95% intervals.")
+    if len(groups) <= MAX_SITES_DRAWN and estimates[source]:
+        plot = forest_plot(SCORE_NAMES[main], list(groups), estimates, "subgroup")
+        yield tag("div", plot, class_="forest")
+    yield table(["", "n", *(score_label(report, name) for name in names)], rows)
+    for group, own in by_group.items():
+        yield from (aside(f"{group}. {reason}") for reason in own.reasons())
 
 
 def scores_by_site(report: ReportFields) -> Iterator[Content]:
@@ -143,7 +198,7 @@ def scores_by_site(report: ReportFields) -> Iterator[Content]:
         return
     name = main_score(sites)
     estimates = site_estimates(sites, name)
-    yield tag("h2", "Scores by site")
+    yield tag("h3", "Scores by site")
     if len(sites) <= MAX_SITES_DRAWN and any(estimates.values()):
         plot = forest_plot(SCORE_NAMES[name], list(sites), estimates)
         yield tag("div", plot, class_="forest")
@@ -165,9 +220,27 @@ def confusion(report: ReportFields) -> Iterator[Content]:
         support = max(1, sum(counts))
         cells = [shaded_cell(f"{count:,}", count / support) for count in counts]
         rows.append([label, *cells])
-    yield tag("h2", "Confusion matrix")
+    yield tag("h3", "Confusion matrix")
     yield aside("Test rows, with true classes down and predicted ones across.")
     yield table(["True class", *labels], rows, "heat")
+
+
+def importance(report: ReportFields) -> Iterator[Content]:
+    """Yield a bar chart of the most important columns, and a table of all."""
+    if not report.importance:
+        return
+    ranked = ranked_importance(report)
+    label = importance_label(report)
+    largest = dict(list(ranked.items())[:N_WEIGHTS])
+    rows = [[column, format_score(loss)] for column, loss in ranked.items()]
+    yield tag("h3", "Permutation importance")
+    yield aside(
+        f"How much worse the score on {rows_of(report.importance_source)} gets when "
+        "one column is shuffled. It shows what the model uses, and not what causes the "
+        "outcome. Columns that stand in for each other can all seem unimportant."
+    )
+    yield tag("div", bar_chart("Largest importances", largest, label), class_="charts")
+    yield tag("details", tag("summary", "Every column"), table(["Column", label], rows))
 
 
 def weights(report: ReportFields) -> Iterator[Content]:
@@ -177,11 +250,11 @@ def weights(report: ReportFields) -> Iterator[Content]:
     charts = []
     for title, by_feature in report.weights.items():
         largest = dict(list(by_feature.items())[:N_WEIGHTS])
-        charts.append(bar_chart(title or "Largest weights", largest))
+        charts.append(bar_chart(title or "Largest weights", largest, "Weight"))
     effect = "raises the model's output"
     if any(report.weights):  # Only a classifier's weights have titles.
         effect = "favours the class that the title names first"
-    yield tag("h2", "Weights of the features")
+    yield tag("h3", "Weights of the features")
     yield aside(f"The largest, after any preprocessing. A positive weight {effect}.")
     yield tag("div", *charts, class_="charts")
 

@@ -4,26 +4,32 @@ import json
 import reprlib
 from dataclasses import asdict
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from .._utils.files import replacing
 from .._utils.typing import StrPath
 from .fields import ReportFields
+from .score_table import score_frame
 from .text import note_lines, summary
 
-FORMAT_VERSION = 2
+if TYPE_CHECKING:
+    import pandas as pd
+
+FORMAT_VERSION = 3
 
 
 class Report(ReportFields):
     """The account of a run: how it ended, what left the sites, and the model's scores.
 
     Estimators and strategies give one as `report_`. It holds no rows, and printing it
-    gives a summary.
+    gives a summary. In a notebook it shows as the page that `save_html` writes.
 
     Attributes
     ----------
     method : str
         The method of training, or "evaluation" if a saved model was only scored.
+    task : {"classification", "regression", "novelty detection"} or None
+        None in a report of format 1 or 2.
     status : str
         A sentence on how the run ended.
     privacy : str
@@ -35,8 +41,20 @@ class Report(ReportFields):
         gives. Only "exact" can be certified.
     rounds : int
         The number of rounds, set-up included.
+    n_sites : int or None
+        The sites that took part in training. None if a saved model was only scored.
     n_rows : int or None
         The training rows of the sites that took part. None with "private".
+    cohort : dict of str to dict
+        For each column of the training rows: "mean" and "std" (with `ddof=1`) of its
+        numbers, or "counts" and "shares" of all rows by category; "n_rows", "n_missing"
+        and "missing_share"; and without masks the same by site, under "sites". A count
+        under `min_count`, besides 0, is None, as is any that would give it by one
+        subtraction. Empty with "private", and if set-up told nothing of single columns.
+    outcome : dict
+        The same for the classes, or for a regressor's target.
+    min_count : int or None
+        The `min_class_rows` by which those two hide small counts.
     rows_disclosed : int
         The distinct rows that left their site, with or without noise.
     rows_sent : int
@@ -45,6 +63,8 @@ class Report(ReportFields):
         The size of the arrays sent to the server, and from it.
     epsilon, delta : float or None
         The differential privacy of the run. None unless a formal guarantee holds.
+    privacy_unit : {"row", "person"} or None
+        What that guarantee protects. None stands for "row".
     warnings : list of str
         Notes on the run, such as on what sites withheld, or on tables that differ.
     metrics : dict of str to float, or None
@@ -64,11 +84,24 @@ class Report(ReportFields):
         (n_classes, n_classes), by true and then predicted class. Both are lists.
     curves : dict
         Those of "roc", "precision_recall", "calibration" and "agreement" that apply,
-        each with lists "x" and "y" by class; for two classes, "thresholds"; and
-        "source", which is "test" or "cv".
+        each with lists "x" and "y" by class, and for "calibration" the intervals' "low"
+        and "high"; for two classes, "thresholds" and, with probabilities, the lines of
+        "net_benefit"; and "source", which is "test", "holdout" or "cv".
     validation : dict
         For each kind of `validation`, its scores with "intervals", "undefined" and
-        "n_rows": overall for "cv", and by site for the other kinds.
+        "n_rows": overall for "holdout" and "cv", which have each site's under "sites",
+        and by site for the other kinds.
+    folds_by_person : bool or None
+        Whether a person's rows were kept together, in folds and in the held-out part.
+        None if no rows were held out.
+    subgroups : dict of str to dict
+        By column and then by category, scores in the form of those in `validation`.
+    importance : dict of str to float
+        By column, how much worse `importance_score` gets when the column is shuffled.
+    importance_score : str or None
+        That score's name, such as "roc_auc".
+    subgroup_source, importance_source : {"test", "holdout", "cv"} or None
+        The rows on which `subgroups` and `importance` were measured.
     weights : dict of str to dict
         With the linear kernel, the largest weights by feature, by pair of classes.
     n_landmarks : int or None
@@ -190,6 +223,41 @@ class Report(ReportFields):
 
         with replacing(path) as file:
             file.write(render(self).encode(errors="replace"))
+
+    def to_frame(self) -> "pd.DataFrame":
+        """Return a row for each score: overall, by site and by subgroup.
+
+        Returns
+        -------
+        scores : DataFrame
+            With these columns, each of which is missing where it does not apply:
+
+            - "source": "test", or a kind of `validation`.
+            - "site": the site whose rows were scored.
+            - "column", "category": the subgroup, or the column that was shuffled.
+            - "score": a name such as "roc_auc" or "roc_auc_importance".
+            - "positive": the class that the score refers to.
+            - "value", "low", "high": the score, and its 95% interval.
+            - "n_rows": the number of rows that were scored.
+            - "undefined": the reason why there is no value.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> from flwr_svm import FederatedSVC
+        >>> X, y = load_iris(return_X_y=True)
+        >>> clf = FederatedSVC(n_sites=3, validation="cv", random_state=0).fit(X, y)
+        >>> scores = clf.report_.to_frame()
+        >>> overall = scores[scores["site"].isna()].set_index("score")
+        >>> bool(overall.loc["accuracy", "low"] > 0.85)
+        True
+        """
+        return score_frame(self)
+
+    def _repr_html_(self) -> str:
+        from .html import render_framed
+
+        return render_framed(self)
 
     def __repr__(self) -> str:
         return "\n".join([summary(self), *note_lines(self)])

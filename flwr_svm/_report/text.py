@@ -1,7 +1,18 @@
 """A report as plain text, for the terminal and the log."""
 
 from .fields import Metrics, ReportFields
-from .findings import TEST_ROWS, format_score, overall_scores, score_label
+from .findings import (
+    TEST_ROWS,
+    format_score,
+    importance_label,
+    is_unconverged,
+    main_score,
+    overall_scores,
+    ranked_importance,
+    rows_of,
+    score_label,
+    subgroup_scores,
+)
 
 _SHORT_NAMES = {
     "accuracy": "accuracy",
@@ -24,7 +35,12 @@ _OWN_LINE = (
     "specificity",
     "brier",
     "log_loss",
+    "calibration_slope",
+    "calibration_intercept",
 )
+_MAX_SUBGROUPS = 25
+_MAX_IMPORTANCES = 5
+UNCONVERGED = "The model is unfinished, and more training could change every score."
 
 
 def format_bytes(count: int) -> str:
@@ -45,8 +61,10 @@ def format_metrics(metrics: Metrics) -> str:
 def summary(report: ReportFields) -> str:
     """Say how the run ended, what left the sites, and how the model scored."""
     of_all = "" if report.n_rows is None else f" of {report.n_rows:,}"
-    lines = [
-        report.status,
+    lines = [report.status]
+    if is_unconverged(report):
+        lines = [f"WARNING: {report.status}", UNCONVERGED, ""]
+    lines += [
         method_line(report),
         f"Rows that left their site: {report.rows_disclosed:,}{of_all}. "
         f"Sent: {format_bytes(report.bytes_up)} up, "
@@ -61,6 +79,8 @@ def summary(report: ReportFields) -> str:
     if report.tuning:
         lines.append(f"Tuning: {report.tuning}.")
     lines += score_lines(report)
+    lines += _subgroup_lines(report)
+    lines += _importance_lines(report)
     for site, reason in report.failed_sites.items():
         lines.append(f"Site {site!r} failed: {reason}")
     return "\n".join(lines)
@@ -96,6 +116,31 @@ def score_lines(report: ReportFields) -> list[str]:
     if lines and report.positive is not None:
         lines.append(f"The positive class is {report.positive!r}; intervals are 95%.")
     return lines
+
+
+def _subgroup_lines(report: ReportFields) -> list[str]:
+    """List the main score of each subgroup."""
+    groups = subgroup_scores(report)
+    if not groups:
+        return []
+    name = main_score(groups)
+    source = rows_of(report.subgroup_source)
+    lines = [f"{score_label(report, name)} by subgroup, on {source}:"]
+    for group, by_source in list(groups.items())[:_MAX_SUBGROUPS]:
+        (scores,) = by_source.values()
+        lines.append(f"  {group}: {scores.text(name)}")
+    if len(groups) > _MAX_SUBGROUPS:
+        lines.append("  (the other subgroups are in the report)")
+    return lines
+
+
+def _importance_lines(report: ReportFields) -> list[str]:
+    """Name the most important columns in one line, if any were measured."""
+    largest = list(ranked_importance(report).items())[:_MAX_IMPORTANCES]
+    if not largest:
+        return []
+    listed = ", ".join(f"{column} {format_score(loss)}" for column, loss in largest)
+    return [f"{importance_label(report)} when a column is shuffled: {listed}."]
 
 
 def progress_line(report: ReportFields) -> str:

@@ -52,7 +52,8 @@ class Evaluation:
         parts = [
             read_sums(scorer.spec, scorer.sums(part)) for part in self._predictions
         ]
-        self._at_server = scorer.evaluate(add_sums(scorer.spec, parts), self._positive)
+        total = add_sums(scorer.spec, parts)
+        self._at_server = scorer.evaluate_unseen(total, self._positive)
         job.history.latest.metrics = self._at_server.metrics
 
     def requests(
@@ -110,9 +111,9 @@ class Evaluation:
             self._notes.append(f"The sites' test rows were not scored. {error}")
             return None
         scorer = self._query(is_dense=sums.keys is not None).scorer
-        self._at_sites = scorer.evaluate(total, self._positive)
+        self._at_sites = scorer.evaluate_unseen(total, self._positive)
         for site, own in sums.by_site.items():
-            self._by_site[site] = scorer.evaluate(own, self._positive)
+            self._by_site[site] = scorer.evaluate_unseen(own, self._positive)
         job.history.latest.metrics = (self._at_server or self._at_sites).metrics
         return self._at_sites
 

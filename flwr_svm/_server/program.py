@@ -16,6 +16,7 @@ from .._algorithms.validation import HeldOutModels, HeldOutOfPool, calibrate, va
 from .._federation.program import BudgetSpentError, OutOfRoundsError, Program
 from .._federation.query import Sends
 from .._federation.request import CALIBRATION, SET_UP, TRAINING, TUNING, VALIDATION
+from .._preprocessing.summary import Summary
 from .._protocol.codec import ArrayOf
 from .._svm.params import Params
 from .._utils.typing import Array
@@ -30,6 +31,7 @@ class State:
     """What must outlive a yield. Its fields are part of the checkpoint's format."""
 
     schema: Schema | None = None
+    columns: Summary | None = None  # of all rows, if set-up was under masks
     notes: list[str] = field(default_factory=list)  # for the report
     tuning: SumsSearchState | ExactSearchState | None = None
     training: ExactState | PoolingState | SumsState | PrivateState | None = None

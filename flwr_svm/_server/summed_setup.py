@@ -42,6 +42,7 @@ def sum_statistics(job: Job) -> Program[None]:
     if any(summary.is_sparse for summary in summaries.values()):
         _drop_padding(by_column)
     summary = Summary(by_column, False, columns.units, columns.conventions)
+    job.state.columns = summary
     if summaries:
         run.sites.preprocessor = agree(
             {_ALL: summary}, {_ALL: statistics.n_rows}, columns.imputes

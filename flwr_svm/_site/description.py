@@ -74,6 +74,7 @@ def describe_rows(
     return replace(
         with_test_rows(handshake, tables, policy),
         has_hook=has_hook,
+        min_class_rows=policy.min_class_rows,
         n_withheld=dataset.left_out["withheld"],
         tests_on_training_rows=_are_equal(tables.all_rows, tables.test_rows),
     )

@@ -171,6 +171,7 @@ class Gate:
             columns = description.describe_columns(
                 tables.all_rows, invitation.preprocess
             )
+            columns = replace(columns, min_class_rows=self._policy.min_class_rows)
             return self._with_key(columns, invitation, tables.digest), 1
         self.check_unchanged(header, tables, sends)
         has_hook = self._dp_hook is not None
