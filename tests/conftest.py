@@ -27,3 +27,11 @@ def noiseless(monkeypatch):
     """Without its noise, "private" has one right model."""
     sampler = "flwr_svm._privacy.mechanism._add_discrete_gaussian"
     monkeypatch.setattr(sampler, lambda steps, _: steps)
+
+
+@pytest.fixture
+def exact_sums(monkeypatch):
+    """Without light noise, "sums" has one optimum however the rows are split."""
+    for module in ("gradient", "class_sums", "preparation"):
+        for name in ("SIGMA", "SEARCH_SIGMA"):
+            monkeypatch.setattr(f"flwr_svm._algorithms.sums.{module}.{name}", 0.0)

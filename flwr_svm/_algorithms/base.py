@@ -110,6 +110,7 @@ class Method(ABC, Generic[State]):
     stopping_rule: ClassVar[str]
     own_options: ClassVar[tuple[str, ...]]  # those that only some methods take
     certifies: ClassVar[bool] = False  # whether it ends at the central model
+    must_converge: ClassVar[bool] = False  # whether to reach `max_rounds` is to fail
     accepts_dp_hook: ClassVar[bool] = False
 
     def __init__(self, options: Options, params: Params) -> None:

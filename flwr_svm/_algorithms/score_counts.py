@@ -10,8 +10,10 @@ from .._metrics.bins import Bins
 from .._metrics.classification import AREAS
 from .._metrics.confusion import Confusion
 from .._protocol.spec import Counts, Reals
+from .._svm.losses import median_deviation
 from .._svm.params import REGRESSION, Params
 from .._tasks.regression import ErrorScorer
+from .._utils.labels import Labels
 from .._utils.typing import Array
 
 N_BINS = 512
@@ -67,6 +69,10 @@ class ScoreCounts(ABC):
     @abstractmethod
     def score(self, by_fold: Array) -> float | None:
         """Return a candidate's score, if it is defined."""
+
+    def term_size(self, y: Labels) -> float:
+        """Return what a typical row with one of these targets adds to an entry."""
+        return 1.0
 
     def on_unit_scale(self, score: float) -> float:
         """Put a score where 1 is perfect, and 0 about as good as a guess."""
@@ -137,11 +143,13 @@ class _RankCounts(ScoreCounts):
 
 @dataclass(frozen=True)
 class _ErrorSums(ScoreCounts):
+    """The sums of 1, y, y², |e| and e², in standardised units. They may have noise."""
+
     scorer: ErrorScorer
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return (8,)
+        return (5,)
 
     def spec(self, n_models: int) -> Counts:
         return Reals((n_models, *self.shape))
@@ -152,17 +160,24 @@ class _ErrorSums(ScoreCounts):
     def count(
         self, rows: Predictions, intercept: Array | float | None, are_votes: bool
     ) -> Array:
-        return self.scorer.error_sums(rows)
+        return self.scorer.error_sums(rows)[:5]
 
     def sizes(self, by_fold: Array) -> Array:
-        return by_fold[:, :1]
+        return np.maximum(np.rint(by_fold[:, :1]), 0)
+
+    def term_size(self, y: Labels) -> float:
+        return max(1.0, median_deviation(y.values()) / self.scorer.deviation) ** 2
 
     def score(self, by_fold: Array) -> float | None:
-        metrics = self.scorer.evaluate({"errors": by_fold.sum(axis=0)}, None).metrics
+        n_rows, y, y2, abs_e, e2 = by_fold.sum(axis=0).tolist()
+        if n_rows < 1:
+            return None
         if self.scoring == "r2":
-            return metrics["r2"]
-        error = metrics["mae" if "absolute" in self.scoring else "rmse"]
-        return -(error or 0.0)
+            total_squares = y2 - y**2 / n_rows
+            return 1 - e2 / total_squares if total_squares > 0 else None
+        if "absolute" in self.scoring:
+            return float(-self.scorer.deviation * abs_e / n_rows)
+        return float(-self.scorer.deviation * np.sqrt(max(e2, 0) / n_rows))
 
     def on_unit_scale(self, score: float) -> float:
         return score if self.scoring == "r2" else 1 + score / self.scorer.deviation

@@ -205,63 +205,59 @@ def _sums(
         return None
 
     scaled = rescaled(sites.total.of_classes(blank.classes), blank.scaling)
-    width = float(saved.get("width", 0))
+    C = blank.params.C or 1.0
     objective = Objective(
-        blank.params, blank.classes, blank.scaling, saved["class_weights"], width
+        blank.params,
+        blank.classes,
+        blank.scaling,
+        saved["class_weights"] / C,
+        float(saved.get("width", 0)) or 1.0,
     )
-    feature_map = FeatureMap(float(blank.params.gamma))
-    synthetic = None
+    family = Family(FeatureMap(float(blank.params.gamma)))
     if len(blank.landmarks):
-        n_directions = int(saved.get("n_directions", 0))
-        feature_map = replace(
-            feature_map, landmarks=blank.landmarks, n_directions=n_directions
-        )
+        family.feature_map = replace(family.feature_map, landmarks=blank.landmarks)
         if is_format_1:
-            synthetic = blind_points(scaled, len(blank.landmarks))
+            family.synthetic = blind_points(scaled, len(blank.landmarks))
         else:
-            synthetic = SyntheticPoints(**section(saved, "stand_ins"))
+            family.synthetic = SyntheticPoints(**section(saved, "stand_ins"))
 
-    if is_format_1:  # It kept its weights in another basis, so only the best carry on.
-        start = saved["basis"] @ saved["search.best"]
-        if synthetic:
-            start = LandmarkBasis(blank.params, feature_map).weights(start)
-        members = [Member(ModelSpec(), Optimizer.at(start))]
-    else:
-        members = [Member(ModelSpec(), _optimizer(section(saved, "search")))]
-        members += _held_out(section(saved, "riders"), sites)
+    start = _weights(section(saved, "search"))
+    if is_format_1:  # It kept its weights in another basis.
+        start = saved["basis"] @ start
+        if family.synthetic:
+            start = LandmarkBasis(blank.params, family.feature_map).weights(start)
+    starts = {ModelSpec(C): start} | _held_out(section(saved, "riders"), sites, C)
+    # Those weights have a column for each class.
+    contrasts = objective.loss.scores(np.eye(objective.loss.n_outputs))
+    family.members = [
+        Member(spec, Optimizer.at(weights @ contrasts.T), is_active=not is_over)
+        for spec, weights in starts.items()
+    ]
     batch = Batch(
         objective,
         scaled,
-        n_folds=N_FOLDS if len(members) > 1 else 0,
-        families=[Family(feature_map, members, synthetic)],
+        n_folds=N_FOLDS if len(starts) > 1 else 0,
+        families=[family],
         sites=saved["heard"].tolist(),
         n_steps=int(saved.get("n_gradients", 0)),
     )
     explained = float(saved["explained"]) if "explained" in saved else None
-    return SumsState(None, batch, bool(saved.get("is_held_back")), explained, is_over)
+    return SumsState(batch, explained=explained)
 
 
-def _held_out(saved: Message, sites: Sites) -> list[Member]:
+def _held_out(saved: Message, sites: Sites, C: float) -> dict[ModelSpec, np.ndarray]:
     if not saved:
-        return []
-    specs = [ModelSpec(site=sites.rank(site)) for site in saved["left_out"].tolist()]
+        return {}
+    ranks = map(sites.rank, saved["left_out"].tolist())
+    specs = [ModelSpec(C, site=rank) for rank in ranks]
     n_models = sum(key.endswith(".trial") for key in saved)
-    specs = [ModelSpec(fold=fold) for fold in range(n_models - len(specs))] + specs
-    return [
-        Member(spec, _optimizer(section(saved, str(n)))) for n, spec in enumerate(specs)
-    ]
+    specs = [ModelSpec(C, fold=fold) for fold in range(n_models - len(specs))] + specs
+    return {spec: _weights(section(saved, str(n))) for n, spec in enumerate(specs)}
 
 
-def _optimizer(saved: Message) -> Optimizer:
-    return Optimizer(
-        saved["trial"],
-        saved["best"],
-        float(saved["caution"]),
-        value=float(saved["value"]) if "value" in saved else None,
-        gradient=saved.get("gradient"),
-        moves=[move for move, _ in saved["pairs"]],
-        changes=[change for _, change in saved["pairs"]],
-    )
+def _weights(saved: Message) -> np.ndarray:
+    """The loss is another now, so only an optimizer's best weights carry on."""
+    return saved["best"] if saved["best"].any() else saved["trial"]
 
 
 def _private(saved: Message) -> private.PrivateState:

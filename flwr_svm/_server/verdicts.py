@@ -45,7 +45,14 @@ def out_of_rounds(job: Job, method: Method[Any]) -> Verdict:
         )
     partial = _partial_sites(job, method)
     gaps = f" Some steps lack {partial}." if partial else ""
-    return Verdict(f"Finished at {limit}{_without(job)}.{gaps} The model {_CAVEAT}.")
+    if not method.must_converge:
+        return Verdict(
+            f"Finished at {limit}{_without(job)}.{gaps} The model {_CAVEAT}."
+        )
+    return not_converged(
+        f"Not converged at {limit}{_without(job)}: the model may be far from the "
+        f"optimum.{gaps} Raise max_rounds."
+    )
 
 
 def not_converged(status: str) -> Verdict:

@@ -11,7 +11,6 @@ from .._protocol.message import Message, RefusalError
 from .._svm.primal import MAX_LANDMARKS
 from .._utils.validation import MAX_CLASSES
 
-MAX_PROBES = 256
 # By an array's name, in any section of a request: what it counts, along which axis,
 # and the most that there may be.
 _LIMITS = {
@@ -22,7 +21,7 @@ _LIMITS = {
     "frequencies": ("landmarks", -1, MAX_LANDMARKS),
     "points": ("synthetic points", 0, 2 * (MAX_LANDMARKS + MAX_CLASSES)),
     "fold_coef": ("further models", 0, N_FOLDS + MAX_SITES_LEFT_OUT),
-    "probes": ("probes", -1, MAX_PROBES),
+    "second_moments": ("features", 0, MAX_LANDMARKS + 1),
     "basis": ("features", -1, MAX_LANDMARKS + 1),
     "gammas": ("candidates", 0, MAX_FITS),
 }

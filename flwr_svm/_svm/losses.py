@@ -5,53 +5,106 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import helmert
 
 from .._utils.labels import Labels
 from .._utils.typing import Array
 
+# Noise in a gradient moves the optimum's scores by up to C times its deviation. C is
+# capped so that this stays within so many margins, or widths of a regressor's corner.
+NOISE_IN_MARGINS = 6.0
+NOISE_IN_WIDTHS = 5.0
+
 
 class Loss(ABC):
-    """A loss for each row, as a function of the model's scores.
+    """A loss for each row, as a function of the model's outputs.
+
+    Its slope is bounded, so that no row weighs much in a gradient.
 
     Attributes
     ----------
+    n_outputs : int
     intercept_slope : float
         The objective has a further term: this times the intercept, times the rows'
         total weight.
     """
 
+    n_outputs = 1
     intercept_slope = 0.0
 
     @abstractmethod
-    def __call__(self, scores: Array, y: Labels) -> tuple[Array, Array, Array]:
+    def __call__(self, outputs: Array, y: Labels) -> tuple[Array, Array, Array]:
         """Evaluate the loss and its derivatives.
 
         Parameters
         ----------
-        scores : ndarray of shape (n_rows, n_classes)
-            The model's scores. A task without classes has one column.
+        outputs : ndarray of shape (n_rows, n_outputs)
         y : Labels
             The rows' targets.
 
         Returns
         -------
         losses : ndarray of shape (n_rows,)
-        gradients : ndarray of shape (n_rows, n_classes)
-            The derivative of each row's loss by each of its scores.
+        gradients : ndarray of shape (n_rows, n_outputs)
+            The derivative of each row's loss by each of its outputs.
         curvatures : ndarray of shape (n_rows,)
             A rough second derivative of each row's loss.
         """
 
+    @property
+    @abstractmethod
+    def max_curvature(self) -> float:
+        """The most that one row adds to the curvature."""
 
-class SquaredHinge(Loss):
-    """The classifier's loss; see `hinge`."""
+    @abstractmethod
+    def bearable(self, C: float, noise: float) -> float:
+        """Return what takes the place of `C`, where gradients have so much noise."""
 
-    def __call__(self, scores: Array, y: Labels) -> tuple[Array, Array, Array]:
-        losses, residuals = hinge(scores, y.codes)
-        n_classes = scores.shape[1]
+    def unit(self, y: Labels) -> float:
+        """Return the size of a typical row's loss, from its targets alone."""
+        return 1.0
+
+    def scores(self, outputs: Array) -> Array:
+        """Turn outputs into a `PrimalModel`'s scores. The map is linear."""
+        return outputs
+
+    def coef(self, coef: Array) -> Array:
+        """Turn the coefficients of the outputs into those of a `PrimalModel`."""
+        return self.scores(coef)
+
+
+class HuberHinge(Loss):
+    """Weston and Watkins's hinge, squared up to a length of 1 and linear beyond.
+
+    Only differences between the classes' scores matter, so the outputs are orthonormal
+    contrasts, of which there is one fewer.
+    """
+
+    def __init__(self, n_classes: int) -> None:
+        self.n_outputs = n_classes - 1
+        self.contrasts: Array = helmert(n_classes)
+
+    def __call__(self, outputs: Array, y: Labels) -> tuple[Array, Array, Array]:
+        squares, residuals = hinge(self.scores(outputs), y.codes)
+        lengths = np.maximum(np.sqrt(squares), 1)
+        losses = squares / lengths - np.minimum(squares, 1) / 2
+        slopes = -(residuals / lengths[:, None]) @ self.contrasts.T
         # Only the margins that a row lies inside add to its curvature.
-        curvatures = (residuals < 0).sum(axis=1) * n_classes / (n_classes - 1)
-        return losses, -2 * residuals, curvatures
+        n_margins = (residuals < 0).sum(axis=1)
+        return losses, slopes, n_margins / lengths / self.n_outputs
+
+    @property
+    def max_curvature(self) -> float:
+        return 1.0
+
+    def bearable(self, C: float, noise: float) -> float:
+        return 1 / (K / C + noise / NOISE_IN_MARGINS)
+
+    def scores(self, outputs: Array) -> Array:
+        return np.asarray(outputs @ self.contrasts)
+
+
+K = 1.0
 
 
 @dataclass
@@ -61,8 +114,8 @@ class RoundedTube(Loss):
     epsilon: float
     width: float
 
-    def __call__(self, scores: Array, y: Labels) -> tuple[Array, Array, Array]:
-        errors = scores - y.values()[:, None]
+    def __call__(self, outputs: Array, y: Labels) -> tuple[Array, Array, Array]:
+        errors = outputs - y.values()[:, None]
         above = _smooth_ramp(errors - self.epsilon, self.width)
         below = _smooth_ramp(-errors - self.epsilon, self.width)
         return (
@@ -70,6 +123,16 @@ class RoundedTube(Loss):
             above.slopes - below.slopes,
             above.curvatures + below.curvatures,
         )
+
+    @property
+    def max_curvature(self) -> float:
+        return 2 / self.width
+
+    def bearable(self, C: float, noise: float) -> float:
+        return 1 / (1 / C + noise / (NOISE_IN_WIDTHS * self.width))
+
+    def unit(self, y: Labels) -> float:
+        return max(self.width, median_deviation(y.values()))
 
 
 @dataclass
@@ -79,9 +142,27 @@ class RoundedHinge(Loss):
     width: float
     intercept_slope: float = 0.0  # nu
 
-    def __call__(self, scores: Array, y: Labels) -> tuple[Array, Array, Array]:
-        ramp = _smooth_ramp(-scores, self.width)
+    def __call__(self, outputs: Array, y: Labels) -> tuple[Array, Array, Array]:
+        ramp = _smooth_ramp(-outputs, self.width)
         return ramp.values, -ramp.slopes, ramp.curvatures
+
+    @property
+    def max_curvature(self) -> float:
+        return 1 / self.width
+
+    def bearable(self, C: float, noise: float) -> float:
+        """C would only scale the model, so a cap gains nothing."""
+        return C
+
+    def unit(self, y: Labels) -> float:
+        return max(1.0, self.width)
+
+
+def median_deviation(values: Array) -> float:
+    """Return the median distance from the median; 0 if there are no values."""
+    if not len(values):
+        return 0.0
+    return float(np.median(np.abs(values - np.median(values))))
 
 
 def hinge(scores: Array, codes: Array) -> tuple[Array, Array]:

@@ -103,7 +103,7 @@ class Task(ABC):
         """
 
     @abstractmethod
-    def loss(self, params: Params, width: float) -> Loss:
+    def loss(self, params: Params, n_classes: int, width: float) -> Loss:
         """Return the loss that "sums" minimises, with corners rounded over `width`."""
 
     @abstractmethod

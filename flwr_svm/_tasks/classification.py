@@ -6,7 +6,7 @@ import numpy as np
 
 from .._metrics.classification import AREAS, SHARES, ClassScorer, bins_for
 from .._svm.dual import DualModel
-from .._svm.losses import Loss, SquaredHinge
+from .._svm.losses import HuberHinge, Loss
 from .._svm.params import CLASSIFICATION, Params
 from .._svm.primal import PrimalModel
 from .._svm.rows import Rows, WeightedRows
@@ -49,8 +49,8 @@ class Classification(Task):
         margins = svm.margins(rows) - slack[rows.y.codes_in(svm.classes)]
         return np.asarray(1 - margins.min(axis=1))
 
-    def loss(self, params: Params, width: float) -> Loss:
-        return SquaredHinge()
+    def loss(self, params: Params, n_classes: int, width: float) -> Loss:
+        return HuberHinge(n_classes)
 
     def predict(self, svm: DualModel | PrimalModel, X: Array) -> Array:
         return Labels(svm.predict_codes(X), svm.classes).values()

@@ -47,7 +47,7 @@ class Novelty(FunctionTask):
             return one_class(n_rows, NO_LABEL)
         return check_labels(y, n_rows, name)
 
-    def loss(self, params: Params, width: float) -> Loss:
+    def loss(self, params: Params, n_classes: int, width: float) -> Loss:
         return RoundedHinge(width, params.nu or 0.0)
 
     def predict(self, svm: DualModel | PrimalModel, X: Array) -> Array:

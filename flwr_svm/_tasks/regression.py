@@ -41,7 +41,7 @@ class Regression(FunctionTask):
     def targets(self, y: Any, n_rows: int, name: str) -> Labels:
         return check_values(y, n_rows, name)
 
-    def loss(self, params: Params, width: float) -> Loss:
+    def loss(self, params: Params, n_classes: int, width: float) -> Loss:
         return RoundedTube(params.epsilon or 0.0, width)
 
     def predict(self, svm: DualModel | PrimalModel, X: Array) -> Array:

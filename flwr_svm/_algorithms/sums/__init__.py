@@ -1,4 +1,4 @@
 """Fitting models from sums: sites send a loss and its gradient, added over their rows.
 
-That is data minimisation, with no guarantee: the sums are equations in the rows.
+The sums are equations in the rows, so they carry light noise. That is no guarantee.
 """

@@ -1,15 +1,14 @@
 """The orthonormal bases in which the server takes its steps.
 
-In those, the squared length of the weights is the SVM's regulariser. Sites see only
-`coef`, the same model over their own features.
+In those, the squared length of the weights is the SVM's regulariser. Sites are sent
+`coef`, the same model over their own features, and return a whitened gradient.
 """
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
-from scipy.linalg import cholesky, eigh, solve_triangular
+from scipy.linalg import eigh, solve_triangular
 from scipy.special import ndtri
 
 from ..._preprocessing.statistics import DataStatistics
@@ -17,10 +16,8 @@ from ..._svm.kernels import blocks
 from ..._svm.params import Params
 from ..._utils.typing import Array
 from .feature_map import FeatureMap, gram_matrix
-from .synthetic import SyntheticPoints, blind_rows
+from .synthetic import blind_rows
 
-RIDGE = 1e-8  # lets landmarks coincide
-N_PROBES = 32  # of each kind
 # A smooth kernel does with the first few frequencies.
 MIN_FREQUENCIES = 128
 MAX_FREQUENCIES = 1024
@@ -29,30 +26,43 @@ PRECONDITIONER_RANK = 32
 
 
 class Basis(ABC):
-    """By default, the sites' features count as orthonormal as they are."""
+    """By default, the sites' features count as orthonormal as they are.
+
+    Attributes
+    ----------
+    n_features : int
+    squared_length : float
+        That of a typical row's whitened features.
+    noise_gain : float
+        How far a unit of noise in each entry of a gradient moves a row's score.
+    """
 
     n_features: int
+    squared_length = 1.0
+    noise_gain = 1.0
 
     def coef(self, weights: Array) -> Array:
         """Turn weights into coefficients of the sites' features."""
         return weights
 
-    def gradient(self, by_coef: Array) -> Array:
-        """Turn a gradient by those coefficients into one by the weights."""
-        return by_coef
+    def gradient(self, whitened: Array) -> Array:
+        """Turn a whitened gradient into one by the weights."""
+        return whitened
 
     @abstractmethod
     def precondition(self, curvature: float, gradient: Array) -> Array:
         """Divide by 1 + `curvature` times a guess at the features' mean square."""
 
 
-class LinearBasis(Basis):
+class DiagonalBasis(Basis):
     """The scaled columns, taken as uncorrelated, so that no matrix is needed."""
 
     def __init__(self, scaled: DataStatistics) -> None:
         self.n_features = scaled.n_features + 1
         self._mean = np.append(scaled.mean, 1)[:, None]
         self._variance = np.append(scaled.variance, 0)[:, None]
+        self.squared_length = float((self._variance + self._mean**2).sum())
+        self.noise_gain = self.squared_length**0.5
 
     def precondition(self, curvature: float, gradient: Array) -> Array:
         """The means add one direction, which Sherman and Morrison's formula takes."""
@@ -60,6 +70,72 @@ class LinearBasis(Basis):
         mean = self._mean / diagonal
         share = curvature / (1 + curvature * np.vdot(mean, self._mean))
         return np.asarray(gradient / diagonal - share * mean * (mean.T @ gradient))
+
+
+class SpectralBasis(Basis, ABC):
+    """Features whose mean square is known as a whole matrix."""
+
+    def _decompose(self, mean_square: Array) -> None:
+        values, self._vectors = eigh(mean_square, driver="evd")
+        self._values = np.maximum(values, 0)[:, None]
+
+    def precondition(self, curvature: float, gradient: Array) -> Array:
+        parts = self._vectors.T @ gradient / (1 + curvature * self._values)
+        return np.asarray(self._vectors @ parts)
+
+
+class CovarianceBasis(SpectralBasis):
+    """The scaled columns, whose second moments are known."""
+
+    def __init__(self, params: Params, feature_map: FeatureMap) -> None:
+        assert feature_map.second_moments is not None
+        self.n_features = len(feature_map.second_moments)
+        self.squared_length = self.n_features
+        self.noise_gain = self.squared_length**-0.5
+        self._factor = feature_map.factor(params)
+        self._decompose(feature_map.second_moments)
+
+    def gradient(self, whitened: Array) -> Array:
+        return np.asarray(self._factor @ whitened)
+
+
+class LandmarkBasis(SpectralBasis):
+    """Nyström's features: the kernel at the landmarks, over its Cholesky factor.
+
+    That factor is unique, so saved weights mean the same on any machine.
+    """
+
+    def __init__(self, params: Params, feature_map: FeatureMap) -> None:
+        self.n_features = feature_map.n_landmarks + 1
+        self._params = replace(params, gamma=feature_map.gamma)
+        self._feature_map = feature_map
+        self._factor = feature_map.factor(params)
+
+    def fit_transform(self, points: Array, weights: Array) -> Array:
+        """Take the mean square from weighted points, and return their features."""
+        to_features = self._feature_map.function(self._params)
+        features = np.empty((len(points), self.n_features))
+        for block in blocks(len(points), max(self.n_features, points.shape[1])):
+            features[block] = to_features(points[block])
+        features = self._solve(features.T, overwrite_b=True).T
+        features[np.abs(features) < 1e-100] = 0  # Products that underflow are slow.
+        scaled = features * np.sqrt(weights / weights.sum())[:, None]
+        self._decompose(scaled.T @ scaled)
+        return features
+
+    def coef(self, weights: Array) -> Array:
+        return self._solve(weights, trans="T")
+
+    def weights(self, coef: Array) -> Array:
+        """Undo `coef`."""
+        assert self._factor is not None
+        return np.asarray(self._factor.T @ coef)
+
+    def _solve(self, values: Array, **options: object) -> Array:
+        solution = solve_triangular(
+            self._factor, values, lower=True, check_finite=False, **options
+        )
+        return np.asarray(solution)
 
 
 class FourierBasis(Basis):
@@ -85,74 +161,6 @@ class FourierBasis(Basis):
         along = 1 + curvature * self._values
         excess = (1 - along[0] / along) * (self._vectors.T @ gradient)
         return np.asarray((gradient - self._vectors @ excess) / along[0])
-
-
-class LandmarkBasis(Basis):
-    """Nyström's features: the kernel at the landmarks, over its Cholesky factor.
-
-    That factor is unique, so saved weights mean the same on any machine.
-    """
-
-    def __init__(self, params: Params, feature_map: FeatureMap) -> None:
-        assert feature_map.landmarks is not None
-        self.n_features = feature_map.n_landmarks + 1
-        self._params = replace(params, gamma=feature_map.gamma)
-        self._feature_map = feature_map
-        kernel = np.eye(self.n_features)
-        kernel[:-1, :-1] = gram_matrix(feature_map.landmarks, self._params)
-        np.fill_diagonal(kernel[:-1], 1 + RIDGE)
-        self._factor = cholesky(kernel, lower=True, overwrite_a=True)
-        self._values = np.empty(0)
-        self._vectors = np.empty((self.n_features, 0))
-
-    def fit_transform(self, synthetic: SyntheticPoints, class_weights: Array) -> Array:
-        """Take the mean square from synthetic points, and return their features."""
-        points = synthetic.points
-        to_features = self._feature_map.function(self._params)
-        features = np.empty((len(points), self.n_features))
-        for block in blocks(len(points), max(self.n_features, points.shape[1])):
-            features[block] = to_features(points[block])
-        features = self._solve(features.T, overwrite_b=True).T
-        features[np.abs(features) < 1e-100] = 0  # Products that underflow are slow.
-        weights = synthetic.weights * class_weights[synthetic.codes]
-        scaled = features * np.sqrt(weights / weights.sum())[:, None]
-        values, self._vectors = eigh(scaled.T @ scaled, overwrite_a=True, driver="evd")
-        self._values = np.maximum(values, 0)
-        return features
-
-    def coef(self, weights: Array) -> Array:
-        return self._solve(weights, trans="T")
-
-    def weights(self, coef: Array) -> Array:
-        """Undo `coef`."""
-        return np.asarray(self._factor.T @ coef)
-
-    def gradient(self, by_coef: Array) -> Array:
-        return self._solve(by_coef)
-
-    def precondition(self, curvature: float, gradient: Array) -> Array:
-        parts = self._vectors.T @ gradient / (1 + curvature * self._values[:, None])
-        return np.asarray(self._vectors @ parts)
-
-    @cached_property
-    def probes(self) -> Array:
-        """Coefficients whose squared scores add up to about |features|².
-
-        The leading directions are taken in full, and random mixtures stand for the rest
-        (Hutchinson's estimator). The exact length would cost a site m² for each row.
-        """
-        if self.n_features <= 2 * N_PROBES:
-            return self.coef(np.eye(self.n_features))
-        leading = self._vectors[:, -N_PROBES:]
-        mixtures = np.random.default_rng(0).choice([-1.0, 1.0], leading.shape)
-        mixtures -= leading @ (leading.T @ mixtures)
-        return self.coef(np.hstack([leading, mixtures / np.sqrt(N_PROBES)]))
-
-    def _solve(self, values: Array, **options: object) -> Array:
-        solution = solve_triangular(
-            self._factor, values, lower=True, check_finite=False, **options
-        )
-        return np.asarray(solution)
 
 
 def draw_frequencies(n_columns: int) -> Array:

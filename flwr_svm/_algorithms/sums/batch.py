@@ -16,10 +16,10 @@ from ..._federation.program import Program, federated_sum
 from ..._federation.query import Folds
 from ..._preprocessing.statistics import DataStatistics
 from ..._protocol.codec import ArrayOf
-from ..._protocol.message import section
+from ..._protocol.message import Message
 from ..._svm.primal import PrimalModel
 from ..._utils.typing import Array
-from .bases import Basis, FourierBasis, LandmarkBasis, LinearBasis
+from .bases import Basis, CovarianceBasis, DiagonalBasis, FourierBasis, LandmarkBasis
 from .feature_map import FeatureMap
 from .gradient import NO_SITE, LossGradient, Objective, Trials
 from .optimizer import Evaluation, Optimizer, penalty
@@ -33,8 +33,8 @@ class ModelSpec:
 
     Parameters
     ----------
-    C : float, default=1.0
-        A factor on the objective's class weights.
+    C : float
+        The estimator's. The noise may cap it; see `Loss.bearable`.
     fold : int, default=NO_FOLD
         The fold that it leaves out.
     site : int, default=NO_SITE
@@ -43,7 +43,7 @@ class ModelSpec:
         In a search, the index of its candidate.
     """
 
-    C: float = 1.0
+    C: float
     fold: int = NO_FOLD
     site: int = NO_SITE
     candidate: int = 0
@@ -58,14 +58,20 @@ class Member:
     counts: Annotated[Array, ArrayOf()] | None = None
     is_active: bool = True  # whether the next step is to evaluate it
 
+    def stop(self) -> None:
+        """Evaluate it no more, and drop what would only swell the checkpoint."""
+        self.is_active = False
+        self.optimizer.moves.clear()
+        self.optimizer.changes.clear()
+
 
 @dataclass
 class Family:
     """The models that share a feature map, and so a pass over the rows."""
 
     feature_map: FeatureMap
-    members: list[Member]
-    synthetic: SyntheticPoints | None = None  # with landmarks
+    synthetic: SyntheticPoints | None = None
+    members: list[Member] = field(default_factory=list)
 
     @property
     def active(self) -> list[Member]:
@@ -87,6 +93,8 @@ class Batch:
     sites : list of str
         Those whose sums were in the latest step.
     n_steps : int
+    n_capped : int
+        The rows whose weight a site has lowered.
     """
 
     objective: Objective
@@ -95,33 +103,34 @@ class Batch:
     families: list[Family] = field(default_factory=list)
     sites: list[str] = field(default_factory=list)
     n_steps: int = 0
+    n_capped: int = 0
 
     @cached_property
     def bases(self) -> list[Basis]:
         """Each family's. They follow from the state, and so are not saved."""
-        return [
-            self.basis_for(family.feature_map, family.synthetic)
-            for family in self.families
-        ]
+        return [self.basis_for(family) for family in self.families]
 
     @property
     def members(self) -> Iterator[Member]:
         for family in self.families:
             yield from family.members
 
-    def basis_for(
-        self, feature_map: FeatureMap, synthetic: SyntheticPoints | None = None
-    ) -> Basis:
-        """Build the basis of a feature map."""
+    def basis_for(self, family: Family) -> Basis:
+        """Build the basis of a family's feature map."""
         objective = self.objective
-        if synthetic is not None:
+        feature_map = family.feature_map
+        if feature_map.landmarks is not None:
+            assert family.synthetic is not None
             basis = LandmarkBasis(objective.params, feature_map)
-            basis.fit_transform(synthetic, objective.class_weights)
+            weights = family.synthetic.weighted_by(objective.class_weights)
+            basis.fit_transform(family.synthetic.points, weights)
             return basis
         if objective.frequencies is not None:
             frequencies = objective.frequencies
             return FourierBasis(objective.params, feature_map, frequencies, self.scaled)
-        return LinearBasis(self.scaled)
+        if feature_map.second_moments is not None:
+            return CovarianceBasis(objective.params, feature_map)
+        return DiagonalBasis(self.scaled)
 
     def add(self, family: Family, basis: Basis) -> None:
         """Add a family, with the basis in which its weights are."""
@@ -134,18 +143,18 @@ class Batch:
         landmarks = self.families[index].feature_map.landmarks
         if landmarks is None:
             landmarks = np.empty((0, self.scaled.n_features))
-        coef = self.bases[index].coef(member.optimizer.result)
+        coef = objective.loss.coef(self.bases[index].coef(member.optimizer.result))
         return PrimalModel(
             objective.params, objective.classes, objective.scaling, landmarks, coef
         )
 
-    def step(self, probes: Array | None = None) -> Program[Mapping[str, Any]]:
+    def step(self, with_lengths: bool = False) -> Program[Mapping[str, Any]]:
         """Have every active model evaluated, and move each on.
 
         Parameters
         ----------
-        probes : ndarray of shape (n_features, n_probes), default=None
-            See `Trials`.
+        with_lengths : bool, default=False
+            See `LossGradient`.
 
         Returns
         -------
@@ -154,72 +163,66 @@ class Batch:
         """
         pairs = zip(self.families, self.bases, strict=True)
         asked = [(family, basis) for family, basis in pairs if family.active]
-        trials = [self._trials(family, basis, probes) for family, basis in asked]
+        trials = [self._trials(family, basis) for family, basis in asked]
         folds = Folds(self.n_folds, self.objective.classes) if self.n_folds else None
-        replies = yield from federated_sum(
-            LossGradient(self.objective, trials, folds=folds)
-        )
+        query = LossGradient(self.objective, trials, with_lengths, folds=folds)
+        replies = yield from federated_sum(query)
 
         if replies.sites != self.sites:  # Other rows make another objective.
             for member in self.members:
-                member.optimizer.value = None
+                member.optimizer.restart()
         self.sites = replies.sites
         self.n_steps += 1
-        for index, (family, basis) in enumerate(asked):
-            totals = section(replies.totals, str(index))
-            self._tell(family.active, basis, totals)
+        self.n_capped = int(replies.totals["n_capped"])
+        results = query.split(replies.totals)
+        for (family, basis), (totals, noise) in zip(asked, results, strict=True):
+            self._tell(family.active, basis, totals, noise)
         return totals
 
-    @property
-    def _omits_last_class(self) -> bool:
-        """Only differences between classes matter, and a search's replies are large."""
-        return bool(self.objective.scoring) and len(self.objective.classes) > 1
+    def retire(self, tolerance: float) -> None:
+        """Stop the models that have converged; see `Optimizer.has_converged`."""
+        for member in self.members:
+            if member.optimizer.has_converged(tolerance):
+                member.stop()
 
-    def _trials(self, family: Family, basis: Basis, probes: Array | None) -> Trials:
+    def _trials(self, family: Family, basis: Basis) -> Trials:
         members = family.active
-        weights = np.array([member.optimizer.trial for member in members])
-        coef = np.array([basis.coef(trial) for trial in weights])
-        if self._omits_last_class:
-            coef = coef[..., :-1] - coef[..., -1:]
+        coef = np.array([basis.coef(member.optimizer.trial) for member in members])
         folds = np.array([member.spec.fold for member in members])
         sites = np.array([member.spec.site for member in members])
         held_out_sites = None if (sites == NO_SITE).all() else sites
-        objective = self.objective
-        bound = gradient_bound(
-            weights, objective.class_weights, self.scaled, objective.params
-        )
-        return Trials(family.feature_map, coef, folds, held_out_sites, bound, probes)
+        bound = gradient_bound(self.objective.class_weights, self.scaled)
+        return Trials(family.feature_map, coef, folds, held_out_sites, bound)
 
     def _tell(
-        self, members: list[Member], basis: Basis, totals: Mapping[str, Array]
+        self, members: list[Member], basis: Basis, totals: Message, noise: Message
     ) -> None:
         """Tell each model its own result, and then any better one from another C."""
         losses = totals["losses"]
-        gradients = totals["gradients"]
-        if self._omits_last_class:
-            last = -gradients.sum(axis=2, keepdims=True)
-            gradients = np.concatenate([gradients, last], axis=2)
-        evaluations = list(
-            map(
-                Evaluation, losses, map(basis.gradient, gradients), totals["curvatures"]
-            )
-        )
+        deviations = float(noise["losses"]), float(noise["gradients"])
+        sums = zip(losses, totals["gradients"], totals["curvatures"], strict=True)
+        evaluations = [
+            Evaluation(loss, basis.gradient(gradient), curvature, *deviations)
+            for loss, gradient, curvature in sums
+        ]
         points = [member.optimizer.trial for member in members]
         penalties = np.array([penalty(point) for point in points])
         held_out = np.array(
             [(member.spec.fold, member.spec.site) for member in members]
         )
 
-        def tell(member: Member, index: int) -> None:
+        def tell(member: Member, C: float, index: int) -> None:
             member.optimizer.trial = points[index]
-            member.optimizer.tell(evaluations[index], member.spec.C, basis)
+            member.optimizer.tell(evaluations[index], C, basis)
             if "counts" in totals and member.optimizer.best is points[index]:
                 member.counts = totals["counts"][index]
 
+        score_noise = float(noise["gradients"]) * basis.noise_gain
         for own, member in enumerate(members):
-            tell(member, own)
+            C = self.objective.loss.bearable(member.spec.C, score_noise)
+            tell(member, C, own)
             has_same_rows = (held_out == held_out[own]).all(axis=1)
-            values = np.where(has_same_rows, penalties + member.spec.C * losses, np.inf)
+            values = np.where(has_same_rows, penalties + C * losses, np.inf)
             best = int(values.argmin())
             if best != own and values[best] < member.optimizer.value:
-                tell(member, best)
+                tell(member, C, best)

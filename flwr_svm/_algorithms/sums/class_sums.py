@@ -1,14 +1,14 @@
 """The two queries that show where the rows of each class lie."""
 
 from abc import ABC
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Annotated
 
 import numpy as np
 
 from ..._federation.local import LocalData
-from ..._federation.query import SumQuery
+from ..._federation.query import PerturbedSumQuery, SumQuery
 from ..._protocol.codec import INLINE, ArrayOf, Floats, Ints, Naturals
 from ..._protocol.message import MalformedError, Message, compose
 from ..._protocol.spec import Reals, Spec
@@ -17,7 +17,16 @@ from ..._svm.params import Params
 from ..._svm.primal import Scaling
 from ..._svm.rows import Rows
 from ..._utils.typing import Array
-from .sizing import PRODUCT_CELLS, ROWS_PER_MEAN, rows_for_covariance
+from .noise import SEARCH_SIGMA, SIGMA
+
+ROWS_PER_MEAN = 5
+ROWS_PER_FEATURE = 1.5  # A covariance of fewer rows than features gives their span.
+PRODUCT_CELLS = 2**21  # the most numbers in one reply's covariances
+
+
+def rows_for_covariance(n_features: int) -> int:
+    """Return the fewest rows of which the server may read a covariance."""
+    return max(2 * ROWS_PER_MEAN, int(np.ceil(ROWS_PER_FEATURE * n_features)))
 
 
 @dataclass(frozen=True)
@@ -25,15 +34,23 @@ class ClassSums(SumQuery, ABC):
     """Sums by class over scaled rows, each entry at most `bound` in size.
 
     A site whose reply can be read alone leaves out what has too few rows. Otherwise it
-    leaves out nothing, as that could leave one site in the total.
+    leaves out nothing, as that could leave one site in the total. With `is_pooled`, the
+    classes count as one.
     """
 
-    classes: Annotated[Array, ArrayOf("n_classes")]
+    classes: Annotated[Array, ArrayOf(None)]
+    is_pooled: bool
     scaling: Annotated[Scaling, INLINE]
     bound: float
 
+    def _check_by_class(self, array: Array) -> None:
+        if len(array) != (1 if self.is_pooled else len(self.classes)):
+            raise MalformedError("its arrays do not match its classes")
+
     def _members(self, rows: Rows) -> list[Array]:
         codes = rows.y.codes_in(self.classes)
+        if self.is_pooled:
+            return [np.flatnonzero(codes >= 0)]
         return [np.flatnonzero(codes == code) for code in range(len(self.classes))]
 
     def _blocks(
@@ -55,9 +72,10 @@ class ClassMoments(ClassSums):
         The index of each class's covariance, or -1.
     """
 
-    groups: Annotated[Array, Ints("n_classes")]
+    groups: Annotated[Array, Ints(None)]
 
     def __post_init__(self) -> None:
+        self._check_by_class(self.groups)
         if self._n_groups * self._n_products > PRODUCT_CELLS:
             raise MalformedError("it asks for too many covariances")
 
@@ -71,8 +89,8 @@ class ClassMoments(ClassSums):
         return n_columns * (n_columns + 1) // 2
 
     def reply_spec(self) -> Spec:
-        by_class = Reals(self.classes.shape, self.bound)
-        by_column = Reals((len(self.classes), len(self.scaling.centre)), self.bound)
+        by_class = Reals(self.groups.shape, self.bound)
+        by_column = Reals((len(self.groups), len(self.scaling.centre)), self.bound)
         spec = {"counts": by_class, "sums": by_column, "squares": by_column}
         if self._n_groups:
             spec["product_counts"] = by_class
@@ -111,7 +129,7 @@ class ClassMoments(ClassSums):
 
 
 @dataclass(frozen=True)
-class KernelSums(ClassSums):
+class KernelSums(ClassSums, PerturbedSumQuery):
     """Asks, for each gamma, for the kernel between each point and its class's rows.
 
     Parameters
@@ -122,29 +140,36 @@ class KernelSums(ClassSums):
         Sorted by class.
     sizes : ndarray of shape (n_classes,)
         The number of points of each class.
-    min_rows : ndarray of shape (n_classes,)
     """
 
     params: Params
     gammas: Annotated[Array, Floats(None)]
     points: Annotated[Array, Floats(None, None)]
-    sizes: Annotated[Array, Naturals("n_classes")]
-    min_rows: Annotated[Array, Naturals("n_classes")]
+    sizes: Annotated[Array, Naturals(None)]
 
     def __post_init__(self) -> None:
+        self._check_by_class(self.sizes)
+        if self.params.kernel != "rbf":
+            raise MalformedError("it asks for sums of a kernel that has no bound")
         if self.points.shape != (self.sizes.sum(), len(self.scaling.centre)):
             raise MalformedError("the array 'points' does not match 'sizes'")
 
     def reply_spec(self) -> Spec:
         shape = len(self.gammas), len(self.points)
-        return {"kernel_sums": Reals(shape, self.bound, is_signed=False)}
+        return {
+            "kernel_sums": Reals(shape, self.bound),
+            "variances": Reals((1,), is_signed=False),
+        }
+
+    def deviations(self, data: LocalData) -> Mapping[str, float]:
+        return {"kernel_sums": SEARCH_SIGMA if len(self.gammas) > 1 else SIGMA}
 
     def compute(self, data: LocalData) -> Message:
         sums = np.zeros((len(self.gammas), len(self.points)))
         ends = self.sizes.cumsum()
         for code, members in enumerate(self._members(data.rows)):
-            min_rows = self.min_rows[code] if data.is_seen_alone else 0
-            if not self.sizes[code] or len(members) < max(min_rows, 1):
+            min_rows = ROWS_PER_MEAN if data.is_seen_alone else 1
+            if not self.sizes[code] or len(members) < min_rows:
                 continue
             own = slice(ends[code] - self.sizes[code], ends[code])
             points = self.points[own]

@@ -6,15 +6,14 @@ from functools import lru_cache, partial
 from typing import Annotated
 
 import numpy as np
+from scipy.linalg import cholesky, solve_triangular
 
 from ..._protocol.codec import Floats
-from ..._protocol.message import MalformedError
 from ..._svm.kernels import kernel_against
 from ..._svm.params import Params
 from ..._utils.typing import Array
-from .sizing import MOST_LANDMARKS
 
-NEEDED_SHARE = 0.95  # of the landmarks' kernel; below it, accuracy falls
+RIDGE = 1e-8  # lets landmarks coincide
 
 
 @dataclass(frozen=True)
@@ -27,52 +26,59 @@ class FeatureMap:
     ----------
     gamma : float
     landmarks : ndarray of shape (n_landmarks, n_columns), default=None
-    n_directions : int, default=0
-        If not 0, the kernel values are projected on so many leading directions of the
-        landmarks' span, as in kernel PCA. A small site's gradient then holds only so
-        many equations. All sites must use the same number: the model would otherwise
-        learn to tell their rows apart by what the projection took away.
     n_frequencies : int, default=0
         How many of a batch's frequencies to use. Each gives a sine and a cosine.
+    second_moments : ndarray of shape (n_columns + 1, n_columns + 1), default=None
+        For the rows themselves: the mean product of each two features, if it is known.
     """
 
     gamma: float
     landmarks: Annotated[Array, Floats(None, None)] | None = None
-    n_directions: int = 0
     n_frequencies: int = 0
-
-    def __post_init__(self) -> None:
-        if self.n_directions and not 0 < self.n_landmarks <= MOST_LANDMARKS:
-            raise MalformedError("it asks to project on no landmarks, or too many")
+    second_moments: Annotated[Array, Floats("n_terms", "n_terms")] | None = None
 
     @property
     def n_landmarks(self) -> int:
         return 0 if self.landmarks is None else len(self.landmarks)
 
+    @property
+    def is_linear(self) -> bool:
+        """Whether the features are the rows, whose length has no bound."""
+        return self.landmarks is None and not self.n_frequencies
+
     def function(
         self, params: Params, frequencies: Array | None = None
     ) -> Callable[[Array], Array]:
         """Return the function from scaled rows to their features."""
-        if frequencies is not None:
-            used = np.sqrt(2 * self.gamma) * frequencies[:, : self.n_frequencies]
-            return partial(_fourier_features, used.T.astype(np.float32))
-        if self.landmarks is None:
+        if self.is_linear:
             return _with_constant
-        params = replace(params, gamma=self.gamma)
-        kernel = kernel_against(self.landmarks, params)
-        if not self.n_directions:
+        if self.landmarks is not None:
+            kernel = kernel_against(self.landmarks, replace(params, gamma=self.gamma))
             return lambda Z: _with_constant(kernel(Z))
-        leading = _eigenpairs(self.landmarks, params)[1][:, : self.n_directions]
-        return lambda Z: _with_constant(kernel(Z) @ leading @ leading.T)
+        assert frequencies is not None
+        used = np.sqrt(2 * self.gamma) * frequencies[:, : self.n_frequencies]
+        return partial(_fourier_features, used.T.astype(np.float32))
 
+    def factor(self, params: Params) -> Array | None:
+        """Return the Cholesky factor that whitens the features, if they need one.
 
-def count_directions(landmarks: Array, params: Params, allowed: int) -> int:
-    """Return `allowed`, or more if the kernel needs them; or 0, which means all."""
-    if allowed >= len(landmarks):
-        return 0
-    values, _ = _eigenpairs(landmarks, params)
-    needed = int(values.cumsum().searchsorted(NEEDED_SHARE * values.sum())) + 1
-    return max(allowed, needed) if needed < len(landmarks) else 0
+        At landmarks it gives Nyström's features, whose length is at most 1.
+        """
+        if self.landmarks is not None:
+            kernel = replace(params, gamma=self.gamma).to_json()
+            return _kernel_factor(self.landmarks.tobytes(), self.n_landmarks, kernel)
+        if self.second_moments is not None:
+            return np.asarray(cholesky(self.second_moments, lower=True))
+        return None
+
+    def whiten(self, params: Params, columns: Array) -> Array:
+        """Whiten each column of an array of shape (n_features, n_columns)."""
+        factor = self.factor(params)
+        if factor is None:
+            return columns
+        return np.asarray(
+            solve_triangular(factor, columns, lower=True, check_finite=False)
+        )
 
 
 def gram_matrix(points: Array, params: Params) -> Array:
@@ -98,13 +104,12 @@ def _fourier_features(frequencies: Array, Z: Array) -> Array:
     return features.T
 
 
-def _eigenpairs(landmarks: Array, params: Params) -> tuple[Array, Array]:
-    """Return the values and vectors of the landmarks' kernel, the largest first."""
-    return _eigh(landmarks.tobytes(), len(landmarks), params.to_json())
-
-
-@lru_cache(maxsize=1)  # Every round, and every site in one process, asks the same.
-def _eigh(cells: bytes, n_landmarks: int, params: str) -> tuple[Array, Array]:
+@lru_cache(maxsize=4)  # Every round, and every site in one process, asks the same.
+def _kernel_factor(cells: bytes, n_landmarks: int, params: str) -> Array:
     landmarks = np.frombuffer(cells).reshape(n_landmarks, -1)
-    values, vectors = np.linalg.eigh(gram_matrix(landmarks, Params.from_json(params)))
-    return values[::-1], np.asfortranarray(vectors[:, ::-1])
+    kernel = np.eye(n_landmarks + 1)
+    kernel[:-1, :-1] = gram_matrix(landmarks, Params.from_json(params))
+    np.fill_diagonal(kernel[:-1], 1 + RIDGE)
+    factor: Array = cholesky(kernel, lower=True, overwrite_a=True)
+    factor[np.abs(factor) < 1e-100] = 0  # Products that underflow are slow.
+    return factor

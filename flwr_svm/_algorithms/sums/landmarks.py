@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.linalg.lapack import dpstrf
 
+from ..._preprocessing.statistics import DataStatistics
 from ..._svm.params import Params
 from ..._utils.typing import Array
 from .feature_map import gram_matrix
@@ -16,6 +17,16 @@ from .synthetic import SyntheticPoints
 TO_NEIGHBOURS = 0.4
 TO_CLASS = 0.8
 N_MATCHINGS = 30
+FEWEST_LANDMARKS = 64
+MOST_LANDMARKS = 2048
+LANDMARK_CELLS = 2**22  # the most numbers in the landmarks
+
+
+def count_landmarks(statistics: DataStatistics) -> int:
+    """Return how many landmarks the rows can need, as far as memory holds them."""
+    needed = 2 * max(statistics.n_rows, statistics.n_features)
+    affordable = min(MOST_LANDMARKS, LANDMARK_CELLS // statistics.n_features)
+    return max(FEWEST_LANDMARKS, min(needed, affordable))
 
 
 def place_landmarks(

@@ -7,10 +7,11 @@ import numpy as np
 from ..._preprocessing.preprocessor import Preprocessor
 from ..._preprocessing.sparse_scaler import SparseScaler
 from ..._preprocessing.statistics import MAX_FEATURES, DataStatistics, standard_scale
-from ..._svm.params import Params
 from ..._svm.primal import UNBOUNDED, Scaling
 from ..._utils.matrices import NARROW
 from ..._utils.typing import Array
+
+MAX_WHITENING = 1e3  # the most by which it stretches a row
 
 
 def standardised(
@@ -50,37 +51,8 @@ def moment_bound(scaled: DataStatistics) -> float:
     return float(2 * scaled.n_rows * (1 + (scaled.variance + scaled.mean**2).max()))
 
 
-def gradient_bound(
-    weights: Array, class_weights: Array, scaled: DataStatistics, params: Params
-) -> float:
-    """Bound each entry of any rows' gradient, by Cauchy and Schwarz.
-
-    Parameters
-    ----------
-    weights : ndarray of shape (n_models, n_features, n_classes)
-        The points at which the gradient is taken, in an orthonormal basis.
-    class_weights : ndarray of shape (n_classes,)
-    scaled : DataStatistics
-    params : Params
-
-    Returns
-    -------
-    bound : float
-    """
-    length = _feature_length(scaled, params)
-    bound = 2 * class_weights.max() * scaled.totals.sum() * length
-    n_rivals = weights.shape[-1] - 1
-    if not n_rivals:  # The slope of such a loss is at most 1, and so is nu.
-        return float(bound)
-    score = length * np.linalg.norm(weights, axis=-2).max()
-    return float(bound * n_rivals * (1 + np.sqrt(2) * score))
-
-
-def _feature_length(scaled: DataStatistics, params: Params) -> float:
-    """Bound the root mean square length of the rows' orthonormal features."""
-    if params.kernel == "rbf":
-        return float(np.sqrt(2))
-    square = 1 + (scaled.variance + scaled.mean**2).sum()
-    if scaled.weights is not None:  # The longest row may bear all the weight.
-        square *= scaled.n_rows
-    return float(np.sqrt(square))
+def gradient_bound(class_weights: Array, scaled: DataStatistics) -> float:
+    """Bound each entry of any rows' whitened gradient, and its noise, loosely."""
+    longest_row = np.sqrt(moment_bound(scaled) * scaled.n_features)
+    total_weight = class_weights.max() * (1 + scaled.totals.sum())
+    return float(MAX_WHITENING * longest_row * len(scaled.classes) * total_weight)

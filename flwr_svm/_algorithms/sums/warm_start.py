@@ -3,81 +3,53 @@
 import numpy as np
 
 from ..._svm.losses import Loss
-from ..._svm.params import NOVELTY, Params
-from ..._tasks import task_of
 from ..._utils.labels import Labels
 from ..._utils.typing import Array
 from .bases import Basis
 from .optimizer import Evaluation, Optimizer
-from .synthetic import SyntheticPoints
 
 N_STEPS = 15
-# A corner is rounded over this share of the target's deviation, or of the offset.
-TARGET_SHARE = 0.2
-OFFSET_SHARE = 0.1
-
-
-def cold_start(params: Params, n_features: int, n_classes: int) -> Array:
-    """Return the weights of the model that knows nothing but the target's mean."""
-    weights = np.zeros((n_features, n_classes))
-    weights[-1] = params.target[0] if params.target else 0
-    return weights
-
-
-def corner_width(params: Params) -> float:
-    """Return over how much to round off the loss, where the target tells."""
-    return TARGET_SHARE * params.target[1] if params.target else 0.0
+OFFSET_SHARE = 0.1  # A novelty detector's corner is rounded over this much.
 
 
 def warm_start(
-    params: Params,
-    basis: Basis,
-    features: Array,
-    synthetic: SyntheticPoints,
-    class_weights: Array,
-) -> tuple[Array, float]:
-    """Fit a model to synthetic points, unless they lack the class or the target.
+    loss: Loss, basis: Basis, features: Array, y: Labels, weights: Array, start: Array
+) -> Array:
+    """Fit a model to synthetic points.
 
     Parameters
     ----------
-    params : Params
+    loss : Loss
     basis : Basis
     features : ndarray of shape (n_points, n_features)
         Those of the points, in that basis.
-    synthetic : SyntheticPoints
-    class_weights : ndarray of shape (n_classes,)
+    y : Labels
+    weights : ndarray of shape (n_points,)
         With the factor C.
+    start : ndarray of shape (n_features, n_outputs)
 
     Returns
     -------
-    weights : ndarray of shape (n_features, n_classes)
-    width : float
-        Over how much to round off the loss's corner.
+    weights : ndarray of shape (n_features, n_outputs)
     """
-    start = cold_start(params, basis.n_features, len(class_weights))
-    width = corner_width(params)
-    sample_weight = synthetic.weights * class_weights[synthetic.codes]
-    y = Labels(synthetic.codes, np.arange(len(class_weights)))
-    task = task_of(params)
+    optimizer = Optimizer.at(start)
+    for _ in range(N_STEPS):
+        evaluation = _evaluate(loss, features, optimizer.trial, y, weights)
+        optimizer.tell(evaluation, 1.0, basis)
+    return optimizer.best
 
-    def fitted(start: Array, width: float) -> Array:
-        optimizer = Optimizer.at(start)
-        loss = task.loss(params, width)
-        for _ in range(N_STEPS):
-            evaluation = _evaluate(loss, features, optimizer.trial, y, sample_weight)
-            optimizer.tell(evaluation, 1.0, basis)
-        return optimizer.best
 
-    if params.task == NOVELTY:  # Start from the density, whose scale is about right.
-        assert params.nu is not None
-        start[:-1, 0] = params.nu * sample_weight @ features[:, :-1]
-        start[-1] = -np.quantile(features @ start, params.nu)
-        for _ in range(2):
-            width = OFFSET_SHARE * abs(start[-1, 0]) + 1e-9
-            start = fitted(start, width)
-    elif task.has_classes and synthetic.has_classes:
-        start = fitted(start, width)
-    return start, width
+def density_start(nu: float, features: Array, weights: Array) -> Array:
+    """Return the points' kernel density as a novelty detector, on about its scale."""
+    start = np.zeros((features.shape[1], 1))
+    start[:-1, 0] = nu * weights @ features[:, :-1]
+    start[-1] = -np.quantile(features @ start, nu)
+    return start
+
+
+def offset_width(start: Array) -> float:
+    """Return over how much to round off the corner of a novelty detector's loss."""
+    return OFFSET_SHARE * abs(float(start[-1, 0])) + 1e-9
 
 
 def _evaluate(

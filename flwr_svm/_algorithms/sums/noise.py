@@ -1,0 +1,31 @@
+"""How much light noise a sum needs, so that rows cannot be fitted to it.
+
+`benchmarks/rebuild.py` is the attack against which these were chosen.
+"""
+
+import numpy as np
+
+from ..._utils.typing import Array
+
+# The deviation in each entry, where a row's term has a length of 1.
+SIGMA = 0.1
+SEARCH_SIGMA = 0.3  # A search's many models all see the same rows.
+MAX_WEIGHT = 4  # times the mean
+N_HEAVIEST = 5
+
+
+def capped_weights(weights: Array) -> Array:
+    """Lower the few weights that would make their rows stand out of the noise.
+
+    A weight that several rows reach, as in a sampled stratum, stays as it is.
+    """
+    if not len(weights):
+        return weights
+    n_lighter = max(0, len(weights) - N_HEAVIEST)
+    shared = np.partition(weights, n_lighter)[n_lighter]
+    return np.asarray(np.minimum(weights, max(shared, MAX_WEIGHT * weights.mean())))
+
+
+def root_mean_square(weights: Array) -> float:
+    """Return that of the weights; 1 if there are none."""
+    return float(np.sqrt(np.mean(weights**2))) if len(weights) else 1.0
