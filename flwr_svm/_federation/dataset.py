@@ -8,6 +8,7 @@ import numpy as np
 
 from .._preprocessing.checksum import checksum, digest
 from .._preprocessing.class_spellings import labels_like
+from .._preprocessing.people import person_codes
 from .._preprocessing.preprocessor import Preprocessor, as_table, plain_matrix
 from .._preprocessing.sparse_scaler import SparseScaler
 from .._preprocessing.table import MISSING, Categories, Column, Table
@@ -31,6 +32,8 @@ class Dataset:
         Counts of what the site has left out, by reason.
     min_value_rows : int, default=1
         With preprocessing, a category or column of fewer cells counts as missing.
+    ids : ndarray of shape (n_samples,), default=None
+        Each row's person, as text that must not leave. An empty id is nobody else's.
     """
 
     X: Table | Array
@@ -39,6 +42,7 @@ class Dataset:
     weights: Array | None = None
     left_out: Mapping[str, int] = field(default_factory=dict)
     min_value_rows: int = 1
+    ids: Array | None = None
     # Where each distinct row first stands.
     _firsts: Array = field(default_factory=lambda: np.empty(0, np.int64), init=False)
     _prepared: tuple[object, Rows] | None = field(default=None, init=False)
@@ -70,6 +74,11 @@ class Dataset:
         return columns + [array for array in others if array is not None]
 
     @cached_property
+    def groups(self) -> Array | None:
+        """A code from 0 for each row's person; None if the rows have no ids."""
+        return None if self.ids is None else person_codes(self.ids)
+
+    @cached_property
     def checksum(self) -> int:
         return checksum(self.cells, self.y)
 
@@ -95,7 +104,9 @@ class Dataset:
             return self
         rows = np.flatnonzero(is_kept)
         weights = None if self.weights is None else self.weights[rows]
-        return replace(self, X=self.X[rows], y=self.y[rows].present(), weights=weights)
+        ids = None if self.ids is None else self.ids[rows]
+        y = self.y[rows].present()
+        return replace(self, X=self.X[rows], y=y, weights=weights, ids=ids)
 
     def without_classes(self, classes: Array | None) -> "Dataset":
         """Return the rows of all other classes."""

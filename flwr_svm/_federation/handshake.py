@@ -42,6 +42,7 @@ class Handshake:
     roster: str = ""
     data_tag: str = ""
 
+    has_groups: bool = False  # whether it knows whose each training row is
     has_test_rows: bool = False
     tests_on_training_rows: bool = False
     is_validator: bool = False  # whether it has nothing but test rows

@@ -30,6 +30,7 @@ class Header:
     masks: KeyList | None = None  # the sites whose masks are to cancel
     # Under masks: the classes that have too few rows over all sites.
     rare_classes: Annotated[Array, ArrayOf(None)] | None = None
+    holds_out: bool = False  # whether a fifth of the people is kept out of training
 
     # For noisy sums: the run's id, each sum's mu squared, and whether no more follow.
     run: str = ""

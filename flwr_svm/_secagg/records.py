@@ -21,7 +21,8 @@ class TableRecord:
 
     Parameters
     ----------
-    group : {"training", "test"}
+    group : {"training", "test", "retained", "held-out"}
+        The last two are the parts of a table that is split for a holdout.
     reading : str
         A tag of the columns, and of the settings under which the table was read.
     content : str

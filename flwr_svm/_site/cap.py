@@ -58,6 +58,7 @@ def count_against_cap(
 def _check_same_columns(memory: Message, header: Header) -> None:
     """Refuse other columns, which would merge other rows, and reuse the counted ids."""
     preprocessor = header.preprocessor.to_json() if header.preprocessor else ""
-    columns = np.array(header.study + header.task + preprocessor)
+    part = "holdout" if header.holds_out else ""
+    columns = np.array(header.study + header.task + preprocessor + part)
     if memory.setdefault("preprocessor", columns) != columns:
         raise RefusalError("the run's preprocessing changed after rows had left")

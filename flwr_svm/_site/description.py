@@ -73,6 +73,7 @@ def describe_rows(
         handshake = replace(handshake, checksum=dataset.checksum, notes=notes)
     return replace(
         with_test_rows(handshake, tables, policy),
+        has_groups=dataset.ids is not None,
         has_hook=has_hook,
         min_class_rows=policy.min_class_rows,
         n_withheld=dataset.left_out["withheld"],

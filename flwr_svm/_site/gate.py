@@ -171,7 +171,7 @@ class Gate:
             columns = description.describe_columns(
                 tables.all_rows, invitation.preprocess
             )
-            columns = replace(columns, min_class_rows=self._policy.min_class_rows)
+            columns = replace(columns, has_groups=tables.all_rows.ids is not None)
             return self._with_key(columns, invitation, tables.digest), 1
         self.check_unchanged(header, tables, sends)
         has_hook = self._dp_hook is not None
@@ -218,7 +218,9 @@ class Gate:
     ) -> Outgoing:
         """Let out exact sums: counted against any cap, and masked if need be."""
         self._permit_query(query.sends, header, query)
-        self._check_listed(tables, query.group)
+        if query.group == "holdout":  # These are rows of the table that a hook guards.
+            self.permit(Sends.SUMS, header.purpose, accepts_dp_hook=False)
+        self._check_listed(tables, _roster_group(query))
         if self.masking:
             return self._release_masked(header, query, tables)
         dataset = self._dataset_for(query, tables)
@@ -290,13 +292,14 @@ class Gate:
         assert self._masks is not None
         if not query.is_maskable:
             raise RefusalError("under masks it gives no figure about itself alone")
-        self._masks.check_roster(query.group)
+        self._masks.check_roster(_roster_group(query))
         spec = query.reply_spec()
         # With these the server could move a cap, and find the site's size by bisection.
         header = replace(header, disclosed=None, in_sums=0.0)
         try:
             dataset = self._dataset_for(query, tables)
-            self.masking.commit_to_table(dataset, query.group)
+            for group, table in tables.summed_tables(query.group, dataset).items():
+                self.masking.commit_to_table(table, group)
             dataset = dataset.without_classes(header.rare_classes)
             data = self._local_data(header, query, tables, dataset, query.sends)
             sums = self._counted_sums(header, query, tables, data)
@@ -347,11 +350,13 @@ class Gate:
         """Return the rows that a query may sum."""
         if query.group == "training":
             return tables.training(query.sends)
+        if query.group == "holdout":  # The split leaves no class too few rows.
+            return tables.held_out_rows or _no_dataset()
         test_rows = tables.test_rows
         if self.masking:  # Masks hide small counts, so every listed row is in.
             if test_rows and self._site in self.masking.identity.roster.groups["test"]:
                 return test_rows
-            return Dataset(np.empty((0, 0)), no_rows(0, np.empty(0)).y, "")
+            return _no_dataset()
         if test_rows is None:
             raise RefusalError("it has no test rows")
         shown = test_rows.without_rare(fewest_in_a_count(self._policy), 1)
@@ -425,6 +430,15 @@ class Gate:
     def _ledger(self) -> Ledger:
         path = fspath(self._policy.ledger or IN_MEMORY)
         return Ledger(path, self.memory, partial(check_spend, self._policy))
+
+
+def _roster_group(query: SumQuery) -> str:
+    """Return which of the roster's sites have the rows that a query is about."""
+    return "test" if query.group == "test" else "training"
+
+
+def _no_dataset() -> Dataset:
+    return Dataset(np.empty((0, 0)), no_rows(0, np.empty(0)).y, "")
 
 
 def _check_classes_listed(tables: SiteTables) -> None:

@@ -65,6 +65,7 @@ class Site:
         model_path: StrPath | None = None,
         keeps_memory: bool = True,
         sample_weight: Any = None,
+        groups: Any = None,
     ) -> None:
         _check_arguments(name, policy, dp_hook)
         if X is None and y is None:
@@ -82,7 +83,7 @@ class Site:
         self._policy = policy
         self._model_path = model_path
         self._keeps_memory = keeps_memory
-        given = GivenData(X, y, eval_set, sample_weight)
+        given = GivenData(X, y, eval_set, sample_weight, groups)
         self._tables = SiteTables(name, given, self._study, policy)
         # With a privacy budget even failing must not depend on a row, so the data
         # are checked only once a method without a guarantee is allowed to see them.
@@ -179,7 +180,7 @@ class Site:
         """Read the data for the run. A site with no study file takes the server's."""
         study = self._study or _served_study(header.study)
         self._tables = self._tables.under(study, _find(TASKS, header.task))
-        return self._tables
+        return self._tables.split if header.holds_out else self._tables
 
     def _keep(self, header: Header, final: FinalModel) -> None:
         if self._model_path is None:

@@ -16,14 +16,17 @@ from .._federation.dataset import Dataset
 from .._federation.query import Sends
 from .._preprocessing.class_spellings import labels_like
 from .._preprocessing.eval_set import check_eval_set
+from .._preprocessing.people import check_groups, person_keys
 from .._preprocessing.preprocessor import as_table, is_table
 from .._preprocessing.table import Table
-from .._protocol.message import RefusalError
+from .._protocol.message import MalformedError, RefusalError
 from .._svm.params import CLASSIFICATION, NOVELTY, REGRESSION
 from .._tasks import TASKS, Task
 from .._tasks.novelty import NO_LABEL
 from .._utils.labels import Labels, Values, as_cells
+from .._utils.typing import Array
 from .._utils.validation import MAX_CLASSES, NO_WEIGHTS, check_features, check_weights
+from .holdout import PUBLIC_SEED, toss_coins, without_small_parts
 from .per_record import PerRecordData
 
 
@@ -35,6 +38,7 @@ class GivenData:
     y: Any
     eval_set: Any = None
     sample_weight: Any = None
+    groups: Any = None
 
 
 class SiteTables:
@@ -104,6 +108,20 @@ class SiteTables:
         return replace(dataset, y=dataset.y.present(), left_out=left_out)
 
     @cached_property
+    def split(self) -> "SplitTables":
+        """The same data, with a fifth of the people kept out of training."""
+        return SplitTables(self)
+
+    @property
+    def held_out_rows(self) -> Dataset:
+        """The rows that are kept out of training."""
+        raise MalformedError("it asks about held-out rows, but holds none out")
+
+    def summed_tables(self, group: str, dataset: Dataset) -> dict[str, Dataset]:
+        """Return what a masking site must record before it sums over `dataset`."""
+        return {group: dataset}
+
+    @cached_property
     def per_record(self) -> PerRecordData:
         """The training rows for noisy sums, where no row may fail or affect another."""
         if self._weights is not None:
@@ -163,8 +181,54 @@ class SiteTables:
         y = self.task.targets(y, len(X), f"y at site {self._site!r}")
         name = f"sample_weight at site {self._site!r}"
         weights = check_weights(self._weights, len(X), name)
-        dataset = Dataset(X, y, self._source, weights)
+        dataset = Dataset(X, y, self._source, weights, ids=self._ids(len(X)))
         return dataset if weights is None else dataset.subset(weights > 0)
+
+    def _ids(self, n_samples: int) -> Array | None:
+        name = f"groups at site {self._site!r}"
+        return check_groups(self._given.groups, n_samples, name)
+
+
+class SplitTables(SiteTables):
+    """A site's data, whose training rows are those of four fifths of the people."""
+
+    def __init__(self, whole: SiteTables) -> None:
+        super().__init__(
+            whole._site, whole._given, whole.study, whole._policy, whole.task
+        )
+        self._whole = whole
+
+    @cached_property
+    def all_rows(self) -> Dataset:
+        return self._whole.all_rows.subset(~self._is_held_out)
+
+    @cached_property
+    def held_out_rows(self) -> Dataset:
+        return self._whole.all_rows.subset(self._is_held_out)
+
+    @cached_property
+    def digest(self) -> bytes:
+        return hashlib.sha256(self._whole.digest + self.all_rows.digest).digest()
+
+    def summed_tables(self, group: str, dataset: Dataset) -> dict[str, Dataset]:
+        if group == "test":
+            return {group: dataset}
+        # A change that is large enough in the whole may be too small in one part.
+        return {
+            "training": self._whole.training(Sends.SUMS),
+            "retained": self.training(Sends.SUMS),
+            "held-out": self.held_out_rows,
+        }
+
+    @cached_property
+    def _is_held_out(self) -> Array:
+        dataset = self._whole.all_rows
+        keys = person_keys(dataset.X, dataset.y.values(), dataset.ids)
+        is_held_out = toss_coins(keys, PUBLIC_SEED)
+        if self._policy.identity_key is not None:  # Masks hide small counts.
+            return is_held_out
+        min_rows = fewest_in_a_count(self._policy)
+        return without_small_parts(is_held_out, dataset, min_rows)
 
 
 def _likely_task(given: GivenData) -> str:
