@@ -100,7 +100,9 @@ def _site_policy(args: Namespace, privacy: Privacy | None) -> SitePolicy:
         raise ValueError(
             "--min-class-rows applies only to --method sums. Leave it out."
         )
-    return SitePolicy(allow_sums=True, min_class_rows=args.min_class_rows)
+    return SitePolicy(
+        allow_sums=True, allow_site_scores=True, min_class_rows=args.min_class_rows
+    )
 
 
 def _check_n_sites(args: Namespace) -> None:

@@ -17,7 +17,8 @@ AUTO = "auto"
 CV = "cv"
 SITE_OUT = "leave-one-site-out"
 ALONE = "each-site-alone"
-VALIDATIONS = (CV, SITE_OUT, ALONE)
+HOLDOUT = "holdout"
+VALIDATIONS = (CV, HOLDOUT, SITE_OUT, ALONE)
 MAX_SITES_LEFT_OUT = 100  # Each costs a fit.
 
 
@@ -146,8 +147,24 @@ class Options:
         None,
         """str or list of str, default=None
     Scores from the training rows, for `report_.validation`: any of "cv" (five folds),
-    "leave-one-site-out" and "each-site-alone". They cost no further row.""",
-        Flag(list, "any of cv, leave-one-site-out, each-site-alone", "KINDS"),
+    "leave-one-site-out", "each-site-alone" and "holdout", with which each site keeps a
+    fifth of its people out of the training. They cost no further row.""",
+        Flag(list, "any of cv, holdout, leave-one-site-out, each-site-alone", "KINDS"),
+    )
+    subgroups: Any = _option(
+        None,
+        """str or list of str, default=None
+    Categorical columns, for each of whose values `report_.subgroups` gives the scores.
+    They come from "holdout" or else "cv", one of which `validation` must name, unless
+    there are test rows.""",
+        Flag(list, "categorical columns, whose values are scored apart", "A,B"),
+    )
+    importance: bool = _option(
+        False,
+        """bool, default=False
+    Whether `report_.importance` gives the loss of score when each column is shuffled,
+    on the same rows as `subgroups`.""",
+        Flag(bool, "measure the loss of score when each column is shuffled"),
     )
     positive: Any = _option(
         None,

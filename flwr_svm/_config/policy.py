@@ -28,6 +28,10 @@ class SitePolicy:
         Whether sums without noise may leave, without limit, as the method "sums", the
         search by sums and confusion counts need. A dishonest server can rebuild rows
         from them.
+    allow_site_scores : bool, default=False
+        Whether, under masks, the scores on the site's own rows may leave unmasked, with
+        their intervals and the number of rows. Otherwise they go only to its own log.
+        It needs sums or rows to be allowed, and "private" never sends them.
     max_row_share : float, default=1.0
         The largest share of its rows that the site discloses in a run, from 0 to 1.
         It refuses any request that would take it further. Without `allow_sums`, sums
@@ -86,6 +90,7 @@ class SitePolicy:
 
     allow_raw_rows: bool = False
     allow_sums: bool = False
+    allow_site_scores: bool = False
     max_row_share: float = 1.0
     min_class_rows: int = 5
     max_epsilon: float | None = None
@@ -97,10 +102,16 @@ class SitePolicy:
     max_colluding: int = 1
 
     def __post_init__(self) -> None:
-        for name in ("allow_raw_rows", "allow_sums"):
+        for name in ("allow_raw_rows", "allow_sums", "allow_site_scores"):
             value = getattr(self, name)
             if not isinstance(value, bool):  # The text "false" would count as true.
                 raise ValueError(f"{name} must be True or False; got {value!r}.")
+        if self.allow_site_scores and not allows_sums(self):
+            raise ValueError(
+                "allow_site_scores=True needs allow_sums or allow_raw_rows: a site's "
+                "own scores have no noise, so method='private' never sends them. Allow "
+                "sums, or leave it out."
+            )
         check_fraction(self.max_row_share, "max_row_share")
         if not isinstance(self.send_log, str | PathLike | None) or self.send_log == "":
             raise ValueError(f"send_log must be a path or None; got {self.send_log!r}.")
@@ -135,8 +146,13 @@ def _check_ledger_path(ledger: object) -> str:
     return path
 
 
+def allows_sums(policy: SitePolicy) -> bool:
+    """Return whether sums without noise may leave, as they may wherever rows do."""
+    return policy.allow_sums or policy.allow_raw_rows
+
+
 # For simulated sites, where one person owns all the data.
-UNRESTRICTED = SitePolicy(allow_raw_rows=True)
+UNRESTRICTED = SitePolicy(allow_raw_rows=True, allow_site_scores=True)
 
 
 def in_force(policy: SitePolicy) -> str:
@@ -149,7 +165,9 @@ def within_study(policy: SitePolicy, study: Study) -> SitePolicy:
     """Return the policy for training rows: under a study's budget, only noisy sums."""
     if not study.has_budget:
         return policy
-    return replace(policy, allow_raw_rows=False, allow_sums=False)
+    return replace(
+        policy, allow_raw_rows=False, allow_sums=False, allow_site_scores=False
+    )
 
 
 def check_method_allowed(study: Study, method: str) -> None:
@@ -212,11 +230,6 @@ def check_row_share(policy: SitePolicy, share: float, counts_sums: bool) -> None
 def fewest_in_a_count(policy: SitePolicy) -> int:
     """Return how many rows a category or a class of test rows needs to be shown."""
     return 1 if policy.allow_raw_rows else policy.min_class_rows
-
-
-def allows_sums(policy: SitePolicy) -> bool:
-    """Return whether sums without noise may leave, as they may wherever rows do."""
-    return policy.allow_sums or policy.allow_raw_rows
 
 
 def allows_all_rows(policy: SitePolicy) -> bool:

@@ -83,6 +83,8 @@ class BaseFederatedSVM(BaseEstimator):  # type: ignore[misc]
         secure_aggregation: bool | Literal["auto"] = "auto",
         probability: bool = False,
         validation: str | Sequence[str] | None = None,
+        subgroups: str | Sequence[str] | None = None,
+        importance: bool = False,
         positive: Any = None,
         dp_hook: DPHook | None = None,
         policy: SitePolicy | None = None,
@@ -102,6 +104,8 @@ class BaseFederatedSVM(BaseEstimator):  # type: ignore[misc]
         self.secure_aggregation = secure_aggregation
         self.probability = probability
         self.validation = validation
+        self.subgroups = subgroups
+        self.importance = importance
         self.positive = positive
         self.dp_hook = dp_hook
         self.policy = policy

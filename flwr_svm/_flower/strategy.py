@@ -104,6 +104,8 @@ class FedSVM(StrategyBase, Strategy):
         secure_aggregation: bool | Literal["auto"] = "auto",
         probability: bool = False,
         validation: str | Sequence[str] | None = None,
+        subgroups: str | Sequence[str] | None = None,
+        importance: bool = False,
         positive: Any = None,
         eval_set: Any = None,
         checkpoint: StrPath | None = None,

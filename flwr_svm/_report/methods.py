@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from .._config.options import ALONE, CV, SITE_OUT
+from .._config.options import ALONE, CV, HOLDOUT, SITE_OUT
 from .._metrics.calibration import N_FOLDS
 from .._svm.params import CLASSIFICATION, NOVELTY, REGRESSION
 from .fields import ReportFields
 from .findings import (
-    HOLDOUT,
     SCORE_NAMES,
     disclosed_rows,
     overall_scores,

@@ -6,12 +6,11 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from .._config.options import ALONE, CV, SITE_OUT
+from .._config.options import ALONE, CV, HOLDOUT, SITE_OUT
 from .fields import ReportFields
 from .findings import (
     FEDERATED,
     HELD_OUT,
-    HOLDOUT,
     SCORES_OF_A_CLASS,
     TEST,
     ScoreSet,
