@@ -42,6 +42,8 @@ class LocalData:
         Whether the server can read this site's reply by itself.
     allows_histograms : bool
         Whether the policy lets histograms of scores out.
+    min_count : int, default=1
+        The fewest rows of a class in any figure that the server can read by itself.
     """
 
     dataset: Dataset
@@ -53,6 +55,7 @@ class LocalData:
     first_folds: Array | int
     is_seen_alone: bool
     allows_histograms: bool
+    min_count: int = 1
 
     @property
     def rows(self) -> Rows:

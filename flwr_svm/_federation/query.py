@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Annotated, Any, ClassVar
 
+from .._metrics.base import Scores
 from .._protocol.codec import ArrayOf
 from .._protocol.message import MalformedError, Message, RefusalError
 from .._protocol.spec import Spec
@@ -101,6 +102,14 @@ class SumQuery(Query, ABC):
     def metrics(self, sums: Message) -> tuple[float, dict[str, float]]:
         """Return a loss and scores for Flower's history, from unmasked sums alone."""
         return 0.0, {}
+
+    def own_scores(self, data: LocalData) -> dict[str, Scores]:
+        """Return the scores on this site's rows alone, by source, such as "cv".
+
+        The gate asks for them under masks, where the server cannot work them out. It
+        logs them, and lets them out only with `allow_site_scores`.
+        """
+        return {}
 
 
 @dataclass(frozen=True)

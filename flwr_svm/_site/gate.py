@@ -24,6 +24,7 @@ from .._config.study import Study
 from .._federation.dataset import Dataset
 from .._federation.handshake import Handshake, Invitation
 from .._federation.local import LocalData
+from .._federation.own_scores import describe_scores, write_own_scores
 from .._federation.query import (
     NoisySumQuery,
     PerturbedSumQuery,
@@ -304,12 +305,30 @@ class Gate:
             data = self._local_data(header, query, tables, dataset, query.sends)
             sums = self._counted_sums(header, query, tables, data)
             values = self._masks.encode_exact(spec, sums)
+            own_scores = self._own_scores(query, data)
         except OtherStudyError:
             raise
         except Exception as error:
             message = self._masks.mask_exact(self._masks.encode_exact(spec, None))
             return Outgoing(message, n_examples=1, error=error)
-        return Outgoing(self._masks.mask_exact(values), n_examples=1)
+        return Outgoing(self._masks.mask_exact(values) | own_scores, n_examples=1)
+
+    def _own_scores(self, query: SumQuery, data: LocalData) -> Message:
+        """Log the site's own scores, and return what of them may leave unmasked."""
+        assert self.masking is not None
+        by_source = query.own_scores(data)
+        if not self.masking.identity.is_made_up:
+            for source, scores in by_source.items():
+                logger.info(
+                    "Site %r has these scores on %d of its own rows (%s): %s.",
+                    self._site,
+                    scores.n_rows,
+                    source,
+                    describe_scores(scores),
+                )
+        if by_source and self._policy.allow_site_scores:
+            return write_own_scores(by_source)
+        return {}
 
     def _counted_sums(
         self, header: Header, query: SumQuery, tables: SiteTables, data: LocalData
@@ -389,6 +408,7 @@ class Gate:
             first_folds=first_folds,
             is_seen_alone=self._masks is None,
             allows_histograms=allows_histograms(self._policy),
+            min_count=fewest_in_a_count(self._policy),
         )
 
     def _check_maskable(self, tables: SiteTables) -> None:
