@@ -1,7 +1,7 @@
 """What the algorithms that pool rows have in common."""
 
 from abc import ABC
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated
 
 import numpy as np
@@ -116,6 +116,18 @@ class NewRows(RowQuery, ABC):
         is_unsent[self.known[self.known < n_rows]] = False
         rng = np.random.default_rng(self.seed)
         return np.asarray(rng.permutation(np.flatnonzero(is_unsent)))
+
+
+def outside_fold(rows: Rows, shares: Array) -> Rows:
+    """Return what is left of each row once its share in a fold is taken out."""
+    remains = 1 - np.minimum(shares, 1)
+    kept = np.flatnonzero(remains > 0)
+    rows = rows[kept]
+    multiplicity = np.maximum(1, np.rint(rows.multiplicity * remains[kept]))
+    if rows.sample_weight is None:
+        return replace(rows, multiplicity=multiplicity)
+    weights = rows.sample_weight * remains[kept]
+    return replace(rows, multiplicity=multiplicity, sample_weight=weights)
 
 
 def check_range(params: Params, rows: Rows) -> None:

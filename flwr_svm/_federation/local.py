@@ -1,6 +1,7 @@
 """What a query can read at a site."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -8,13 +9,15 @@ import numpy as np
 from .._config.study import Study
 from .._preprocessing.preprocessor import Preprocessor
 from .._svm.rows import Rows
+from .._utils.matrices import row_keys
 from .._utils.typing import Array
 from .dataset import Dataset
+from .folds import NO_FOLD, assign_folds
 
 if TYPE_CHECKING:
     from .query import Folds
 
-NO_FOLD = -1
+__all__ = ["NO_FOLD", "LocalData"]
 
 
 @dataclass(frozen=True)
@@ -62,37 +65,54 @@ class LocalData:
         """The rows as the run trains on them."""
         return self.dataset.rows(self.preprocessor, self.is_distinct)
 
+    @cached_property
+    def single_rows(self) -> Rows:
+        """One for each row of the table, even where `rows` merges equal ones."""
+        if len(self.rows) == len(self.dataset):
+            return self.rows
+        return self.dataset.rows(self.preprocessor, is_distinct=False)
+
+    @property
+    def min_count_in_sums(self) -> int:
+        """The fewest rows of a class in a sum. Masks hide small counts."""
+        return self.min_count if self.is_seen_alone else 1
+
     def assign_folds(self, folds: "Folds") -> Array:
-        """Return the fold of each of `rows`, or `NO_FOLD` for an unknown class."""
-        codes = self.rows.y.codes_in(folds.classes)
+        """Return the fold of each of `single_rows`; `NO_FOLD` for an unknown class."""
+        codes = self.single_rows.y.codes_in(folds.classes)
         first_folds = np.broadcast_to(self.first_folds, folds.classes.shape)
-        return assign_folds(codes, folds.n_folds, first_folds, self.min_fold_rows)
+        return assign_folds(
+            codes, folds.n_folds, first_folds, self.min_fold_rows, self.dataset.groups
+        )
 
+    def fold_shares(self, folds: "Folds") -> Array:
+        """Return the share of each of `rows` that is in each fold, by weight.
 
-def assign_folds(
-    codes: Array, n_folds: int, first_folds: Array, min_rows: int = 1
-) -> Array:
-    """Assign each sample to a stratified fold.
+        A row that stands for several people's equal rows may be in several folds.
 
-    Parameters
-    ----------
-    codes : ndarray of shape (n_samples,)
-        Class indices; -1 for a sample that belongs in no fold.
-    n_folds : int
-        Number of folds.
-    first_folds : ndarray of shape (n_classes,)
-        Fold at which each class starts.
-    min_rows : int, default=1
-        A class is spread over only as many folds as can have so many of its samples.
+        Parameters
+        ----------
+        folds : Folds
 
-    Returns
-    -------
-    folds : ndarray of shape (n_samples,)
-    """
-    folds = np.full(len(codes), NO_FOLD)
-    rng = np.random.default_rng(0)
-    for code, first_fold in enumerate(first_folds):
-        members = rng.permutation(np.flatnonzero(codes == code))
-        n_used = int(np.clip(len(members) // min_rows, 1, n_folds))
-        folds[members] = (first_fold + np.arange(len(members)) % n_used) % n_folds
-    return folds
+        Returns
+        -------
+        shares : ndarray of shape (n_rows, n_folds)
+        """
+        assigned = self.assign_folds(folds)
+        has_fold = assigned != NO_FOLD
+        weights = np.zeros((len(self.rows), folds.n_folds))
+        cells = self._places[has_fold], assigned[has_fold]
+        np.add.at(weights, cells, self.single_rows.weights[has_fold])
+        totals = weights.sum(axis=1, keepdims=True)
+        return np.asarray(weights / np.where(totals > 0, totals, 1))
+
+    @cached_property
+    def _places(self) -> Array:
+        """For each of `single_rows`, the index of the equal one among `rows`."""
+        single = self.single_rows
+        if len(single) == len(self.rows):
+            return np.arange(len(single))
+        # `rows` are in the order of their first occurrence.
+        place_of: dict[tuple[bytes, float], int] = {}
+        keys = zip(row_keys(single.X), single.y.keys().tolist(), strict=True)
+        return np.array([place_of.setdefault(key, len(place_of)) for key in keys])

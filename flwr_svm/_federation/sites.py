@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from .._metrics.base import Scores
 from .._preprocessing.preprocessor import Preprocessor
 from .._preprocessing.statistics import DataStatistics
 from .._utils.typing import Array
@@ -27,6 +28,10 @@ class Sites:
     preprocessor : Preprocessor or None
     withholding_histograms : set of str
         The sites whose policy lets no histograms of scores out.
+    min_count : int
+        The smallest count that the report may show.
+    own_scores : dict of str to dict
+        Under masks: by site, the scores that it chose to show, by their source.
     """
 
     def __init__(self, sizes_are_secret: bool) -> None:
@@ -35,6 +40,8 @@ class Sites:
         self.summed: DataStatistics | None = None
         self.preprocessor: Preprocessor | None = None
         self.withholding_histograms: set[str] = set()
+        self.min_count = 1
+        self.own_scores: dict[str, dict[str, Scores]] = {}
         self._total: DataStatistics | None = None
 
     def enter(self, site: str, statistics: DataStatistics) -> None:
@@ -65,6 +72,19 @@ class Sites:
     def have_rows(self, sites: Iterable[str]) -> bool:
         """Tell whether any of these sites may have rows."""
         return any(self.sizes_are_secret or self.statistics[s].n_rows for s in sites)
+
+    def own_scores_on(self, source: str) -> dict[str, Scores]:
+        """Return, by site, those of `own_scores` from one source that have any rows."""
+        return {
+            site: by_source[source]
+            for site, by_source in self.own_scores.items()
+            if source in by_source and by_source[source].n_rows
+        }
+
+    def take_own_scores(self, by_site: dict[str, dict[str, Scores]]) -> None:
+        """Add those of one exchange to `own_scores`."""
+        for site, by_source in by_site.items():
+            self.own_scores.setdefault(site, {}).update(by_source)
 
     def rank(self, site: str) -> int:
         """Return the number of sites that joined before this one."""

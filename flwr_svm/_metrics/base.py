@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,6 @@ from .._protocol.message import Message
 from .._protocol.spec import Spec
 from .._svm.dual import DualModel
 from .._svm.primal import PrimalModel
-from .._svm.rows import Rows
 from .._utils.labels import Labels
 from .._utils.typing import Array
 from .bins import n_value_columns
@@ -34,6 +33,8 @@ class Predictions:
         The number of equal rows that each stands for.
     sample_weight : ndarray of shape (n_rows,) or None
         The user's weights. Calibration uses them, but scores do not.
+    groups : ndarray of shape (n_rows,) or None
+        Each row's person, if that is known.
     """
 
     y: Labels
@@ -41,6 +42,7 @@ class Predictions:
     values: Array
     multiplicity: Array
     sample_weight: Array | None = None
+    groups: Array | None = None
 
     @classmethod
     def by(
@@ -76,12 +78,6 @@ class Predictions:
             values = np.empty((0, n_value_columns(len(svm.classes))))
         return cls(y, predicted, values, multiplicity)
 
-    @classmethod
-    def of_rows(cls, svm: DualModel | PrimalModel, rows: Rows) -> "Predictions":
-        """Apply a model to training rows, keeping their multiplicities and weights."""
-        predictions = cls.by(svm, rows.X, rows.y, rows.multiplicity)
-        return replace(predictions, sample_weight=rows.sample_weight)
-
     @property
     def weights(self) -> Array:
         """The user's weights or, if there are none, the multiplicities."""
@@ -94,11 +90,8 @@ class Predictions:
             self.values[index],
             self.multiplicity[index],
             self.weights[index],
+            None if self.groups is None else self.groups[index],
         )
-
-    def put(self, index: Array, svm: DualModel | PrimalModel, X: Array) -> None:
-        """Replace the output for `X[index]` by that of a model of the same classes."""
-        self.predicted[index], self.values[index] = svm.predict_with_values(X[index])
 
 
 class Scorer(ABC):
@@ -149,6 +142,10 @@ class Scorer(ABC):
         -------
         scores : Scores
         """
+
+    def coarse(self) -> "Scorer":
+        """Return a scorer with shorter sums, for when there are many sets of them."""
+        return self
 
     def evaluate_unseen(
         self, total: Mapping[str, Any], positive: int | None

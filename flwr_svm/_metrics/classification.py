@@ -29,6 +29,7 @@ LOSSES = ("brier", "log_loss")
 NOT_ALLOWED = "no site's policy lets histograms of its scores out; they need allow_sums"
 # -log(eps) of float64: scikit-learn's `log_loss` clips probabilities at eps.
 _MAX_LOG_LOSS = 36.04365
+_COARSE_BINS = 4096
 
 
 def plain_bins_for(svm: DualModel | PrimalModel) -> Bins:
@@ -95,6 +96,10 @@ class ClassScorer(Scorer):
             spec["groups"] = Reals((self.bins.n_columns, 3, N_GROUPS), is_signed=False)
         return spec
 
+    def coarse(self) -> "ClassScorer":
+        n_bins = min(self.bins.n_bins, _COARSE_BINS)
+        return replace(self, bins=replace(self.bins, n_bins=n_bins))
+
     def sums(
         self, rows: Predictions, has_curves: bool = True, n_lacking: int = 0
     ) -> Message:
@@ -113,7 +118,7 @@ class ClassScorer(Scorer):
 
     def evaluate(self, total: Mapping[str, Any], positive: int | None) -> Scores:
         confusion, labels, counts = self._read_confusion(total)
-        scores = Scores(n_rows=int(counts.sum()))
+        scores = Scores(n_rows=round(counts.sum()))
         if not scores.n_rows:
             return scores
         scores.n_lacking = int(total["lacking"])

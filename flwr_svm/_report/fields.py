@@ -35,7 +35,7 @@ class RoundReport(Traffic):
     """One round, with the evaluation that followed it."""
 
     round: int
-    stage: str  # "set-up", "tuning", "training", "calibration" or "validation"
+    stage: str  # a phase, such as "set-up", "tuning", "training" or "validation"
     pool_size: int = 0
     n_support: int = 0
     loss: float | None = None  # what "sums" minimises
@@ -97,13 +97,17 @@ class MaskingReport:
     n_sites: int
     max_colluding: int = 0
     roster: str = ""  # the roster's fingerprint
+    own_scores: list[str] = field(default_factory=list)  # the sites that showed theirs
 
     def __str__(self) -> str:
-        return (
+        text = (
             f"The sums of {', '.join(self.masked)} were masked: the server saw only "
             f"totals over {self.n_sites} sites, even if {self.max_colluding} of them "
             "sided with it."
         )
+        if self.own_scores:
+            text += f" {len(self.own_scores)} site(s) also sent their own scores."
+        return text
 
 
 @dataclass(kw_only=True, repr=False)
@@ -144,6 +148,8 @@ class ReportFields(Traffic):
     curves: dict[str, Any] = field(default_factory=dict)
     weights: dict[str, dict[str, float]] = field(default_factory=dict)
     validation: dict[str, Any] = field(default_factory=dict)
+    n_folds: int | None = None
+    is_nested: bool = False
     folds_by_person: bool | None = None
     subgroups: dict[str, dict[str, dict[str, Any]]] = field(default_factory=dict)
     subgroup_source: str | None = None

@@ -193,6 +193,8 @@ def _disclosure(report: ReportFields) -> Iterator[str]:
             f"{_listed(masks.masked)} only as totals over at least {masks.n_sites} "
             f"sites, provided that at most {masks.max_colluding} colluded with it."
         )
+    if masks and masks.own_scores:
+        yield f"Besides, {_count(len(masks.own_scores), 'site')} sent summary scores."
     if report.epsilon is None:
         yield "The procedure gives no formal privacy guarantee."
     else:
@@ -216,7 +218,7 @@ def _validation(report: ReportFields) -> Iterator[str]:
     if HOLDOUT in kinds:
         ways.append(f"on {_held_out_rows(report)} that the sites kept out of training")
     if CV in kinds:
-        ways.append(f"by {N_FOLDS}-fold cross-validation")
+        ways.append(f"by {report.n_folds or N_FOLDS}-fold cross-validation")
     if SITE_OUT in kinds:
         ways.append("by leaving out one site at a time")
     if ways:
@@ -227,7 +229,12 @@ def _validation(report: ReportFields) -> Iterator[str]:
         yield "Rows were held out independently, each taken to be a different person."
     if ALONE in kinds:
         yield "For comparison, each site cross-validated a model of its own rows."
-    if report.tuning and kinds.keys() - {HOLDOUT}:
+    if report.is_nested:
+        yield (
+            "The folds were those of the search, and each was scored with the settings "
+            "that were best on the others."
+        )
+    elif report.tuning and kinds.keys() - {HOLDOUT}:
         yield "The search used the same rows as the cross-validation."
     if ways:
         yield from _scoring(report)
@@ -282,6 +289,8 @@ def _scoring(report: ReportFields) -> Iterator[str]:
         methods.append("the normal approximation")
     if methods:
         yield f"The 95% confidence intervals follow {_listed(methods)}."
+    if methods and report.folds_by_person:
+        yield "On held-out rows they were widened by Kish's design effect for people."
 
 
 def _software(report: ReportFields) -> Iterator[str]:

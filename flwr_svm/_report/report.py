@@ -91,6 +91,11 @@ class Report(ReportFields):
         For each kind of `validation`, its scores with "intervals", "undefined" and
         "n_rows": overall for "holdout" and "cv", which have each site's under "sites",
         and by site for the other kinds.
+    n_folds : int or None
+        The number of folds of any cross-validation.
+    is_nested : bool
+        Whether, after a search, each fold was scored with the candidate that was best
+        on the other folds.
     folds_by_person : bool or None
         Whether a person's rows were kept together, in folds and in the held-out part.
         None if no rows were held out.
@@ -112,8 +117,8 @@ class Report(ReportFields):
         The search, with `method`, `scoring`, `cv`, `best_params`, `best_score` and
         `candidates`. Each candidate has `params`, `score` and `pruned_in`.
     secure_aggregation : object or None
-        What was `masked`, with `n_sites`, `max_colluding` and the `roster`'s
-        fingerprint.
+        What was `masked`, with `n_sites`, `max_colluding`, the `roster`'s
+        fingerprint, and the sites that sent their `own_scores`.
     settings, versions : dict
         The options and the versions of packages, to repeat the run.
     failed_sites : dict of str to str

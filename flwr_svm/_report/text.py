@@ -158,7 +158,7 @@ def progress_line(report: ReportFields) -> str:
         parts.append(f"{format_bytes(last.bytes_up)} up, no rows")
     else:
         parts.append(f"{report.rows_disclosed:,} rows out (+{last.rows_disclosed:,})")
-    if last.stage in ("calibration", "validation"):
+    if last.stage in ("folds", "calibration", "validation", "holdout"):
         parts.append(last.stage)
     if last.stage == "tuning":
         parts.append(f"tuning: {report.tuning}")

@@ -2,10 +2,12 @@
 
 from typing import Any, cast
 
+from .._metrics.base import Scores
 from .._protocol.message import MalformedError, Message
 from .._protocol.spec import DenseSpec, Spec, add_sums, read_sums
 from .._secagg.fixed_point import Integers
 from .._secagg.keys import KeyList
+from .replies import read_shown_scores
 
 
 class Aggregator:
@@ -17,6 +19,8 @@ class Aggregator:
         Those that have answered.
     by_site : dict of str to dict
         Their own sums, if these can be read.
+    own_scores : dict of str to dict
+        Under masks: by site, the scores that it chose to show, by their source.
     lacking : set of str
         The sites without which there is no total at all.
     keys : KeyList or None
@@ -29,6 +33,7 @@ class Aggregator:
         self._spec = spec
         self.sites: set[str] = set()
         self.by_site: dict[str, dict[str, Any]] = {}
+        self.own_scores: dict[str, dict[str, Scores]] = {}
         self.lacking: set[str] = set()
         self.keys: KeyList | None = None
         self.n_sharing = 1
@@ -64,7 +69,10 @@ class MaskedAggregator(Aggregator):
     def add(self, site: str, reply: Message) -> None:
         if site not in self.lacking:
             raise MalformedError("it was not asked for masked sums")
+        own_scores = read_shown_scores(reply)
         self._total.add_message(reply)
+        if own_scores:
+            self.own_scores[site] = own_scores
         self.lacking.remove(site)
         self.sites.add(site)
 

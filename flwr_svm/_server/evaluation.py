@@ -1,18 +1,24 @@
 """Scoring on test rows, and handing the last model to the sites."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
+from typing import Any
 
-from .._algorithms.evaluation import FinalModel, FinalScores
+from .._algorithms.evaluation import TEST, FinalModel, FinalScores
 from .._federation.request import SCORES
 from .._metrics.base import Predictions, Scores
+from .._metrics.breakdown import BreakdownScores
+from .._metrics.scored_rows import ScoredRows
 from .._protocol.message import Message
 from .._protocol.spec import add_sums, read_sums
 from .._report.fields import SiteReport
 from .._report.report import Report
 from .._secagg.fixed_point import WrongTotalError
+from .._svm.rows import single_rows
 from .._utils.typing import Array
 from .aggregator import Aggregator
+from .breakdown import AT_SERVER, AT_SITES, breakdown_on
+from .cohort import smallest_count
 from .envelope import Envelope
 from .exchange import Exchange
 from .headers import RequestWriter
@@ -23,9 +29,15 @@ class Evaluation:
     """The server's test rows score every round's model, and the sites' the last one.
 
     An exchange with real sites takes seconds, whatever it carries.
+
+    Attributes
+    ----------
+    breakdown : BreakdownScores or None
+        The last model's subgroups and importance, if they come from test rows.
     """
 
     def __init__(self, job: Job, exchange: Exchange) -> None:
+        self.breakdown: BreakdownScores | None = None
         self._job = job
         self._exchange = exchange
         self._scored_svm: object = None
@@ -55,6 +67,8 @@ class Evaluation:
         total = add_sums(scorer.spec, parts)
         self._at_server = scorer.evaluate_unseen(total, self._positive)
         job.history.latest.metrics = self._at_server.metrics
+        if job.is_finished:
+            self._break_down_at_server()
 
     def requests(
         self, nodes: Collection[str], sample: Collection[str]
@@ -110,8 +124,13 @@ class Evaluation:
         except WrongTotalError as error:  # The model is sound, and must not be lost.
             self._notes.append(f"The sites' test rows were not scored. {error}")
             return None
-        scorer = self._query(is_dense=sums.keys is not None).scorer
+        query = self._query(is_dense=sums.keys is not None)
+        scorer = query.scorer
         self._at_sites = scorer.evaluate_unseen(total, self._positive)
+        if query.breakdown:
+            self._break_down(query, total)
+        job.run.sites.take_own_scores(sums.own_scores)
+        self._by_site = job.run.sites.own_scores_on(TEST)
         for site, own in sums.by_site.items():
             self._by_site[site] = scorer.evaluate_unseen(own, self._positive)
         job.history.latest.metrics = (self._at_server or self._at_sites).metrics
@@ -147,7 +166,33 @@ class Evaluation:
         model = self._job.model
         positive = self._job.run.options.positive
         named = "" if positive is None else str(positive)
-        return FinalScores(model._svm, model._sigmoids, model._facts, named, is_dense)
+        return FinalScores(
+            model._svm,
+            model._sigmoids,
+            model._facts,
+            named,
+            is_dense,
+            self._positive,
+            breakdown_on(self._job, AT_SITES),
+        )
+
+    def _break_down_at_server(self) -> None:
+        breakdown = breakdown_on(self._job, AT_SERVER)
+        if not breakdown:
+            return
+        query = replace(self._query(is_dense=True), breakdown=breakdown)
+        spec = breakdown.spec(query.dense_scorer)
+        parts = []
+        for X, y in self._job.test_rows.values():
+            scored = ScoredRows(single_rows(X, y), query.svm)
+            sums = breakdown.sums(query.dense_scorer, scored, min_count=1)
+            parts.append(read_sums(spec, sums))
+        self._break_down(query, add_sums(spec, parts))
+
+    def _break_down(self, query: FinalScores, total: Mapping[str, Any]) -> None:
+        self.breakdown = query.breakdown.evaluate(
+            query.dense_scorer, total, self._positive, smallest_count(self._job)
+        )
 
     def _read(self, node: str, reply: Message) -> None:
         if node in self._asked:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from .._config.options import HOLDOUT
 from .._federation.handshake import Invitation
 from .._federation.query import Query
 from .._federation.request import SET_UP, Header, encode_request
@@ -21,7 +22,13 @@ class RequestWriter:
         self._first_folds: dict[str, Array] = {}
         # With masks or noise, a site goes by its own study file alone.
         study = "{}" if job.run.sites.sizes_are_secret else job.study.about_tables()
-        self.header = Header(job.run.options.method, SET_UP, job.run.task.name, study)
+        self.header = Header(
+            job.run.options.method,
+            SET_UP,
+            job.run.task.name,
+            study,
+            holds_out=HOLDOUT in (job.run.options.validation or ()),
+        )
 
     def write(self, header: Header, query: Query) -> Message:
         """Return one request."""

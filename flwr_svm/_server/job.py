@@ -69,6 +69,8 @@ class Job:
         The same as features and labels, by a name for messages.
     notes : list of str
         For the report. Unlike those of `state`, a resumed run finds them again.
+    is_finished : bool
+        Whether the program has returned, so that the model is the last one.
     """
 
     run: Run
@@ -86,6 +88,7 @@ class Job:
     notes: list[str] = field(default_factory=list)
     history: History = field(default_factory=History)
     verdict: Verdict | None = None
+    is_finished: bool = False
     validation: Validation = field(default_factory=Validation)
 
     @cached_property

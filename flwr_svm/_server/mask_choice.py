@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._algorithms import METHODS
-from .._config.options import AUTO, CV, Options
+from .._config.options import AUTO, CV, SITE_OUT, Options
 from .._config.study import Study
 from .._federation.query import Sends
 from .._secagg.keys import MAX_MASKED_FOLDS, MIN_HONEST_SITES
@@ -156,11 +156,10 @@ def _obstacle_in(options: Options) -> tuple[str, str] | None:
             f"{MAX_MASKED_FOLDS} folds",
             "Use fewer",
         )
-    by_site = [kind for kind in options.validation if kind != CV]
-    if by_site:
+    if SITE_OUT in options.validation:
         return (
-            f"validation={by_site[0]!r} gives figures about single sites, which masks "
-            "are there to hide",
+            f"validation={SITE_OUT!r} takes sums without single sites, which masks are "
+            "there to hide",
             f"Use {CV!r}",
         )
     return None

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._algorithms import METHODS, SEARCHES
 from .._algorithms.base import Method, Progress, Run
-from .._config.options import VALIDATIONS, Options
+from .._config.options import HOLDOUT, VALIDATIONS, Options
 from .._config.privacy import Privacy
 from .._config.study import Study, unused_budget_note
 from .._config.tuning import as_tuning, fitted_to
@@ -17,7 +17,9 @@ from .._preprocessing.eval_set import EvalSets, check_eval_set
 from .._report.fields import as_plain_json
 from .._svm.params import REGRESSION, Params, asks_for_probabilities
 from .._tasks import TASKS, task_of
+from .._utils.labels import Labels
 from .._utils.validation import check_count
+from .breakdown import checked_subgroups, plan_breakdown, with_rows_to_score
 from .budget import Budget
 from .job import Job
 from .mask_choice import Consortium, choose_masks, choose_masks_for_scores
@@ -39,6 +41,8 @@ def plan(
     options = checked_options(options)
     study = options.study
     params = Params.from_estimator(options.estimator)
+    eval_sets = _checked_eval_sets(eval_set, params)
+    options = with_rows_to_score(options, bool(eval_sets or study.test_sites))
     consortium = Consortium.of(study, task_of(params).has_classes)
     choice = choose_masks(options, consortium, was_masked)
     options = replace(options, secure_aggregation=choice.is_masked)
@@ -66,10 +70,7 @@ def plan(
             "weight classes."
         )
     job.notes += choice.notes
-    for pair in eval_set if isinstance(eval_set, EvalSets) else [eval_set]:
-        rows = check_eval_set(pair, job.run.task.test_targets)
-        if rows:
-            job.eval_sets.append(rows)
+    job.eval_sets = eval_sets
     if job.sums_statistics and job.run.task.has_classes and not study.classes:
         raise ValueError(
             "Under masks no site names its classes, so secure_aggregation needs a "
@@ -96,6 +97,7 @@ def plan_evaluation(options: Options, model: Model) -> Job:
     study = Study.of(options.study)
     choice = choose_masks_for_scores(options, Consortium.of(study, needs_classes=False))
     options = replace(options, privacy=None, secure_aggregation=choice.is_masked)
+    options = replace(options, validation=[], subgroups=checked_subgroups(options))
     if options.positive is None and "positive" in model._facts:
         options = replace(options, positive=str(model._facts["positive"]))
     job = _new_job(options, model._svm.params, study, may_lose_sites=False)
@@ -108,7 +110,14 @@ def plan_evaluation(options: Options, model: Model) -> Job:
     )
     job.run.sites.preprocessor = model._preprocessor
     check_positive(job, model._svm.classes)
+    plan_breakdown(job, model._svm.n_features, len(model._svm.classes))
     return job
+
+
+def _checked_eval_sets(eval_set: Any, params: Params) -> list[tuple[Any, Labels]]:
+    pairs = eval_set if isinstance(eval_set, EvalSets) else [eval_set]
+    checked = [check_eval_set(pair, task_of(params).test_targets) for pair in pairs]
+    return [rows for rows in checked if rows]
 
 
 def _new_job(
@@ -134,6 +143,8 @@ def _settings(options: Options, params: Params, method: Method[Any]) -> dict[str
         settings["n_landmarks"] = options.n_landmarks
     if options.secure_aggregation:
         settings["secure_aggregation"] = options.secure_aggregation
+    if HOLDOUT in options.validation:
+        settings["holdout"] = True
     plain: dict[str, Any] = as_plain_json(settings)
     return plain
 
@@ -179,7 +190,7 @@ def _checked(options: Options, study: Study) -> Options:
                 f"{option} applies only to method={' or '.join(map(repr, owners))}; "
                 f"got method={name!r}. Change the method, or leave it out."
             )
-    for option in ("preprocess", "probability"):
+    for option in ("preprocess", "probability", "importance"):
         value = getattr(options, option)
         if not isinstance(value, bool | np.bool_):
             raise ValueError(f"{option} must be True or False; got {value!r}.")
@@ -197,6 +208,7 @@ def _checked(options: Options, study: Study) -> Options:
         tune=tune,
         probability=options.probability or asks_for_probabilities(options.estimator),
         validation=_validations(options),
+        subgroups=checked_subgroups(options),
         max_rounds=check_count(max_rounds, "max_rounds"),
     )
 

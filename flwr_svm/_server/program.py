@@ -11,8 +11,17 @@ from .._algorithms.sums.method import SumsState
 from .._algorithms.tuning.base import Search
 from .._algorithms.tuning.by_exact import ExactSearchState
 from .._algorithms.tuning.by_sums import SumsSearchState
+from .._algorithms.tuning.fold_winners import FoldWinners
 from .._algorithms.tuning.scoreboard import MAX_STEPS
-from .._algorithms.validation import HeldOutModels, HeldOutOfPool, calibrate, validate
+from .._algorithms.validation import (
+    FOLDS,
+    HeldOutModels,
+    HeldOutOfPool,
+    calibrate,
+    score_holdout,
+    validate,
+)
+from .._config.options import ALONE, CV, HOLDOUT
 from .._federation.program import BudgetSpentError, OutOfRoundsError, Program
 from .._federation.query import Sends
 from .._federation.request import CALIBRATION, SET_UP, TRAINING, TUNING, VALIDATION
@@ -21,6 +30,8 @@ from .._protocol.codec import ArrayOf
 from .._svm.params import Params
 from .._utils.typing import Array
 from . import verdicts
+from .breakdown import breakdown_on
+from .cohort import smallest_count
 from .job import Job, Schema, Verdict
 from .roster import PATIENCE
 from .setup import set_up
@@ -36,12 +47,13 @@ class State:
     tuning: SumsSearchState | ExactSearchState | None = None
     training: ExactState | PoolingState | SumsState | PrivateState | None = None
     rare_classes: Annotated[Array, ArrayOf(None)] | None = None  # left out under masks
+    fold_winners: FoldWinners | None = None  # of the search, for cross-validation
 
 
 def fit(job: Job) -> Program[None]:
     """Train from `job.state` on, once the sites have shaken hands.
 
-    Calibration and validation take one step each, and are not saved: a resumed run may
+    Calibration and validation are not saved: a resumed run may
     have more sites, and so another model.
     """
     run = job.run
@@ -53,19 +65,9 @@ def fit(job: Job) -> Program[None]:
         run.params = yield from _tune(job, job.search)
     run.phase = TRAINING
     job.verdict = yield from _train(job, job.method)
-    if run.progress.svm is None:
-        return
-
-    kind = HeldOutOfPool if job.method.sends is Sends.ROWS else HeldOutModels
-    held_out = kind(run)
-    if job.calibrates:
-        run.phase = CALIBRATION
-        sigmoids = yield from calibrate(run, held_out)
-        run.progress = replace(run.progress, sigmoids=sigmoids)
-    if run.options.validation:
-        run.phase = VALIDATION
-        job.validation = yield from validate(run, held_out)
-    job.notes += held_out.notes
+    if run.progress.svm is not None:
+        yield from _assess(job, job.method)
+    job.is_finished = True
 
 
 def rounds_by_phase(job: Job, n_steps_done: int = 0) -> dict[str, int]:
@@ -80,8 +82,10 @@ def rounds_by_phase(job: Job, n_steps_done: int = 0) -> dict[str, int]:
         SET_UP: 2 * one_step if job.sums_statistics else 0,
         TUNING: MAX_STEPS if job.search else 0,
         TRAINING: tries * ((options.max_rounds or 0) - n_steps_done),
+        FOLDS: one_step if _folds_its_pool(job) else 0,
         CALIBRATION: one_step if job.calibrates else 0,
-        VALIDATION: one_step if options.validation else 0,
+        VALIDATION: one_step if _validates_on_training_rows(job) else 0,
+        HOLDOUT: one_step if HOLDOUT in options.validation else 0,
     }
 
 
@@ -98,10 +102,19 @@ def publish_saved_model(job: Job) -> None:
 def _tune(job: Job, search: Search[Any]) -> Program[Params]:
     if job.state.tuning is None:
         job.state.tuning = search.start(job.run)
+    state = job.state.tuning
+    # A search drops its models at its end, but they score the folds of "sums".
+    batch = state.batch if isinstance(state, SumsSearchState) else None
     try:
-        return (yield from search.tune(job.run, job.state.tuning))
+        params = yield from search.tune(job.run, state)
     except ValueError as error:
         raise ValueError(f"{error}{job.roster.missing_text()}") from None
+    if job.state.fold_winners is None and {CV, ALONE} & {*job.run.options.validation}:
+        is_for_sums = job.run.options.method == "sums"
+        job.state.fold_winners = FoldWinners.of(
+            state.board, batch if is_for_sums else None
+        )
+    return params
 
 
 def _train(job: Job, method: Method[Any]) -> Program[Verdict]:
@@ -114,3 +127,37 @@ def _train(job: Job, method: Method[Any]) -> Program[Verdict]:
     except BudgetSpentError:
         outcome = Outcome()
     return verdicts.finished(job, method, outcome)
+
+
+def _assess(job: Job, method: Method[Any]) -> Program[None]:
+    """Calibrate and validate the trained model."""
+    run = job.run
+    run.sites.min_count = smallest_count(job)
+    kind = HeldOutOfPool if method.sends is Sends.ROWS else HeldOutModels
+    held_out = kind(run, job.state.fold_winners)
+    if _folds_its_pool(job):
+        run.phase = FOLDS
+        yield from held_out.learn_folds()
+    if job.calibrates:
+        run.phase = CALIBRATION
+        sigmoids = yield from calibrate(run, held_out)
+        run.progress = replace(run.progress, sigmoids=sigmoids)
+    if _validates_on_training_rows(job):
+        run.phase = VALIDATION
+        yield from validate(run, held_out, breakdown_on(job, CV), job.validation)
+    if HOLDOUT in run.options.validation:
+        run.phase = HOLDOUT
+        breakdown = breakdown_on(job, HOLDOUT)
+        yield from score_holdout(run, held_out, breakdown, job.validation)
+    job.notes += held_out.notes
+    if run.options.validation and run.sites.total.weights is not None:
+        job.notes.append("The scores count each row once, whatever its weight.")
+
+
+def _folds_its_pool(job: Job) -> bool:
+    assert job.method is not None
+    return job.method.sends is Sends.ROWS and job.run.options.needs_folds
+
+
+def _validates_on_training_rows(job: Job) -> bool:
+    return any(kind != HOLDOUT for kind in job.run.options.validation)

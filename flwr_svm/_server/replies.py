@@ -1,11 +1,13 @@
-"""Reading and checking the replies that hold no sums: handshakes and rows."""
+"""Reading and checking the replies that are no sums: handshakes, rows and scores."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from .._federation.handshake import Handshake
+from .._federation.own_scores import read_own_scores
 from .._federation.query import RowQuery, Upload
+from .._metrics.base import Scores
 from .._preprocessing.statistics import DataStatistics
 from .._preprocessing.table import MAX_NOTES
 from .._protocol.codec import decode
@@ -17,6 +19,7 @@ from .._protocol.message import (
     take_matrix,
 )
 from .._protocol.spec import read_sums
+from .._report.findings import SCORE_NAMES
 from .._secagg.keys import SignedKey
 from .._svm.rows import Rows, take_weights
 from .._utils.typing import Array
@@ -36,6 +39,18 @@ def read_handshake(reply: Message) -> Handshake:
         roster=one_line(handshake.roster),
         data_tag=one_line(handshake.data_tag),
     )
+
+
+def read_shown_scores(reply: Message) -> dict[str, Scores]:
+    """Return any scores beside a site's masked sums, with its words made safe."""
+    by_source = read_own_scores(reply)
+    for scores in by_source.values():
+        if scores.metrics.keys() - SCORE_NAMES.keys():
+            raise MalformedError("it names an unknown score")
+        scores.undefined = {
+            name: one_line(reason) for name, reason in scores.undefined.items()
+        }
+    return by_source
 
 
 def read_upload(

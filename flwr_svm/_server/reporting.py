@@ -1,16 +1,19 @@
 """From what the server holds to the report."""
 
+from dataclasses import replace
 from typing import Any
 
 from .._algorithms.base import Method
+from .._algorithms.evaluation import TEST
 from .._algorithms.tuning.base import Search
 from .._algorithms.tuning.scoreboard import Scoreboard
-from .._config.options import CV
+from .._metrics.breakdown import BreakdownScores
 from .._model.attributes import largest_weights
 from .._preprocessing.statistics import DataStatistics
 from .._report.fields import CandidateReport, SiteReport, TuningReport, versions
 from .._report.report import Report
 from .._svm.dual import DualModel
+from .breakdown import source_of
 from .budget import Budget
 from .cohort import describe_columns, describe_outcome, smallest_count
 from .evaluation import Evaluation
@@ -61,10 +64,15 @@ def build_report(job: Job, status: str, evaluation: Evaluation) -> Report:
         report.privacy = _privacy(job, job.method)
     if job.budget:
         _add_budget(report, job, job.budget)
-    report.validation = job.validation.results
-    if job.validation.curves:
-        report.curves = {"source": CV} | job.validation.curves
+    _add_validation(report, job)
     evaluation.fill(report)
+    if evaluation.breakdown:
+        _add_breakdown(report, evaluation.breakdown, TEST)
+    elif job.validation.breakdown:
+        _add_breakdown(report, job.validation.breakdown, source_of(job))
+    if report.secure_aggregation:
+        shown = sorted(job.run.sites.own_scores)
+        report.secure_aggregation = replace(report.secure_aggregation, own_scores=shown)
     job.history.fill(report, job.roster.name_of)
     return report
 
@@ -151,6 +159,37 @@ def _add_training(report: Report, job: Job, method: Method[Any]) -> None:
             "still hold the rows or sums that came from there. To withdraw a site, "
             "delete the checkpoint and train anew."
         )
+
+
+def _add_validation(report: Report, job: Job) -> None:
+    validation = job.validation
+    report.validation = validation.results
+    report.curves = dict(validation.curves)
+    report.n_folds = validation.n_folds
+    report.is_nested = validation.is_nested
+    if not validation.results:
+        return
+    handshakes = job.roster.handshakes
+    trainers = _trainers(job)
+    by_row = [site for site in trainers if not handshakes[site].has_groups]
+    by_row = [site for site in by_row if site not in job.study.validators]
+    report.folds_by_person = not by_row
+    if by_row and any(handshakes[site].has_groups for site in trainers):
+        report.warnings.append(
+            f"The sites {by_row} have no `groups`, so each of their rows was taken for "
+            "another person. If one person has several, the scores are optimistic."
+        )
+
+
+def _add_breakdown(report: Report, found: BreakdownScores, source: str | None) -> None:
+    report.warnings += found.notes
+    if found.subgroups:
+        report.subgroups = found.subgroups
+        report.subgroup_source = source
+    if found.importance:
+        report.importance = found.importance
+        report.importance_score = found.importance_score
+        report.importance_source = source
 
 
 def _add_budget(report: Report, job: Job, budget: Budget) -> None:

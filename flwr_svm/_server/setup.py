@@ -8,6 +8,7 @@ from .._preprocessing.preprocessor import to_features
 from .._preprocessing.table import Table, collected_notes
 from .._utils.labels import Labels
 from .._utils.typing import Array
+from .breakdown import check_source, plan_breakdown
 from .job import Job, Schema
 from .notes import withholding_notes
 from .summed_setup import sum_statistics
@@ -53,6 +54,8 @@ def set_up(job: Job) -> Program[None]:
     if clashes and not is_resumed:
         raise ValueError("\n".join(clashes))
     check_positive(job, state.schema.classes)
+    plan_breakdown(job, state.schema.n_features, len(state.schema.classes))
+    check_source(job)
     if job.calibrates or job.run.options.validation:
         _check_folds(job)
 

@@ -85,6 +85,7 @@ class OpenStep:
     def replies(self, is_complete: bool) -> Replies:
         """Return what has come in."""
         sums = self.sums
+        self._sites.take_own_scores(sums.own_scores)
         uploads = dict(sorted(self._uploads.items()))
         return Replies(
             sorted(sums.sites), sums.total(), sums.by_site, uploads, is_complete

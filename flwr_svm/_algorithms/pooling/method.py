@@ -7,7 +7,7 @@ from typing import Annotated
 
 import numpy as np
 
-from ..._config.options import Options
+from ..._config.options import SITE_OUT, Options
 from ..._federation.program import Program, gather
 from ..._federation.query import Sends, Upload
 from ..._preprocessing.statistics import DataStatistics
@@ -61,7 +61,7 @@ class Pooling(Method[PoolingState]):
         self._limit = options.max_pool_size
         self.settings = {"max_pool_size": self._limit}
         # Folds need all the rows that have left, each with its site.
-        self._keeps_rows = options.probability or bool(options.validation)
+        self._keeps_rows = options.needs_folds or SITE_OUT in options.validation
         if self._keeps_rows:
             self.settings["keeps_rows"] = True
 

@@ -20,7 +20,7 @@ from ..._utils.typing import Array
 from ..base import Progress, Run
 from ..exact.problem import Problem
 from ..exact.quotas import MIN_QUOTA, SEED_ROWS
-from ..pool import MAX_POOL_SIZE
+from ..pool import MAX_POOL_SIZE, outside_fold
 from ..score_counts import ScoreCounts
 from .base import Search, SearchState
 from .fold_violators import FoldViolators
@@ -47,8 +47,10 @@ class ExactSearchState(SearchState):
     ----------
     fits : list of FoldFit
     counts : ndarray of shape (n_candidates, n_folds, ...) or None
-    folds : dict of str to ndarray
-        By site: the fold of each of its pooled rows.
+    shares : dict of str to ndarray of shape (n_pooled, n_folds)
+        By site: the share of each of its pooled rows that is in each fold.
+    folds : dict of str to ndarray of shape (n_pooled,)
+        The same as an earlier format of checkpoint has it: one fold for each row.
     sizes : dict of str to ndarray of shape (n_folds, n_classes)
         By site: the weight of all its rows.
     is_cut : bool
@@ -57,6 +59,9 @@ class ExactSearchState(SearchState):
 
     fits: list[FoldFit] = field(default_factory=list)
     counts: Annotated[Array, ArrayOf()] | None = None
+    shares: dict[str, Annotated[Array, Floats(None, None)]] = field(
+        default_factory=dict
+    )
     folds: dict[str, Annotated[Array, Naturals(None)]] = field(default_factory=dict)
     sizes: dict[str, Annotated[Array, Floats(None, None)]] = field(default_factory=dict)
     is_cut: bool = False
@@ -100,6 +105,8 @@ class SearchByExact(Search[ExactSearchState]):
         score_counts = ScoreCounts.of(self.tuning.scoring, params, len(board.classes))
         if state.counts is None:
             state.counts = score_counts.zeros(len(board.candidates), self.tuning.cv)
+        for site in list(state.folds):
+            state.shares[site] = np.eye(self.tuning.cv)[state.folds.pop(site)]
         grid = [candidate.applied_to(run.params) for candidate in board.candidates]
         problems = [
             (fit, Problem.of(grid[fit.candidate], fit.earlier)) for fit in state.fits
@@ -130,6 +137,7 @@ class SearchByExact(Search[ExactSearchState]):
     def _discard_models(self, state: ExactSearchState) -> None:
         state.fits = []
         state.counts = None
+        state.shares = {}
         state.folds = {}
         state.sizes = {}
 
@@ -168,7 +176,7 @@ class SearchByExact(Search[ExactSearchState]):
         )
         weight = upload.figures["sizes"].sum()
         is_too_heavy = weight > statistics.totals.sum() * (1 + 1e-9)
-        if is_too_heavy or (upload.figures["row_folds"] >= self.tuning.cv).any():
+        if is_too_heavy or (upload.figures["shares"] > 1).any():
             raise MalformedError("its folds do not match its rows")
 
     def _add_to_pool(
@@ -176,8 +184,8 @@ class SearchByExact(Search[ExactSearchState]):
     ) -> None:
         for site, upload in uploads.items():
             run.pool.add(site, upload.ids, upload.rows)
-            folds = upload.figures["row_folds"]
-            state.folds[site] = np.append(state.folds.get(site, folds[:0]), folds)
+            shares = upload.figures["shares"].reshape(-1, self.tuning.cv)
+            state.shares[site] = np.vstack([state.shares.get(site, shares[:0]), shares])
             state.sizes[site] = upload.figures["sizes"].reshape(self.tuning.cv, -1)
             state.is_cut |= bool(upload.figures["backlog"])
 
@@ -199,7 +207,7 @@ class SearchByExact(Search[ExactSearchState]):
     def _solve(self, run: Run, state: ExactSearchState, problems: Problems) -> None:
         sites = sorted(run.pool.by_site)
         rows = run.pool.rows()
-        folds = np.concatenate([state.folds[site] for site in sites])
+        shares = np.vstack([state.shares[site] for site in sites])
         sizes = np.sum([state.sizes[site] for site in sites], axis=0)
         pooled = DataStatistics.total(run.sites.statistics[site] for site in sites)
         for fold in range(self.tuning.cv):
@@ -210,8 +218,8 @@ class SearchByExact(Search[ExactSearchState]):
             if pooled.weights is not None:
                 counts = pooled.of_classes(classes).counts
             statistics = replace(pooled, classes=classes, counts=counts, weights=totals)
-            is_training = (folds != fold) & (rows.y.codes_in(classes) >= 0)
-            training, _ = merge_repeats(rows[is_training])
+            others = outside_fold(rows, shares[:, fold])
+            training, _ = merge_repeats(others[others.y.codes_in(classes) >= 0])
             for fit, problem in problems:
                 if fit.fold == fold:
                     problem.fit(training, statistics)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import numpy as np
 
-from ..._federation.local import NO_FOLD, LocalData
+from ..._federation.local import LocalData
 from ..._federation.query import Folds, Selection
 from ..._metrics.base import Predictions
 from ..._metrics.classification import AREAS, plain_bins_for
@@ -51,6 +51,8 @@ class FoldViolators(NewRows):
     def __post_init__(self) -> None:
         if self.folds is None or len(self.models) != len(self.held_out_folds):
             raise MalformedError("it must name the folds, and one for each model")
+        if (self.held_out_folds >= self.folds.n_folds).any():
+            raise MalformedError("it holds out a fold that there is not")
 
     @property
     def _folds(self) -> Folds:
@@ -74,7 +76,7 @@ class FoldViolators(NewRows):
             "wanted": Counts((len(self.models),)),  # the rows that would change each
             "counts": self._score_counts.spec(len(self.models)),
             "sizes": Reals((n_cells,), is_signed=False),  # of each fold's classes
-            "row_folds": Counts((n_ids,)),
+            "shares": Reals((n_ids * self._folds.n_folds,), is_signed=False),
             "backlog": Counts(()),  # the rows for which there was no room
         }
 
@@ -82,15 +84,17 @@ class FoldViolators(NewRows):
         rows = data.rows
         codes = rows.y.codes_in(self._folds.classes)
         folds = data.assign_folds(self._folds)
+        shares = data.fold_shares(self._folds)
         unsent = self.unsent(len(rows))
-        chosen = self._seeds(unsent, codes * self._folds.n_folds + folds)
+        strata = codes * self._folds.n_folds + shares.argmax(axis=1)
+        chosen = self._seeds(unsent, strata)
         wanted = np.zeros(len(self.models), np.int64)
         counts = self._score_counts.zeros(len(self.models))
         for index, model in enumerate(self.models if rows else []):
-            is_held_out = folds == self.held_out_folds[index]
-            counts[index] = self._count(model.svm, rows[is_held_out])
+            fold = self.held_out_folds[index]
+            counts[index] = self._count(model.svm, data.single_rows[folds == fold])
             is_known = rows.y.codes_in(model.svm.classes) >= 0
-            others = unsent[(is_known & ~is_held_out)[unsent]]
+            others = unsent[(is_known & (shares[:, fold] < 1))[unsent]]
             violators, backlog = model.violators(rows[others], max(0, self.quota))
             chosen.append(others[violators])
             wanted[index] = len(violators) + backlog
@@ -99,14 +103,13 @@ class FoldViolators(NewRows):
         n_left_out = max(0, len(ids) - self.room)
         if n_left_out:
             ids = _in_turns(unsent[np.isin(unsent, ids)], codes)[:-n_left_out]
-        sizes = np.zeros((self._folds.n_folds, len(self._folds.classes)))
-        has_fold = folds != NO_FOLD
-        np.add.at(sizes, (folds[has_fold], codes[has_fold]), rows.weights[has_fold])
+        sizes = np.zeros((len(self._folds.classes), self._folds.n_folds))
+        np.add.at(sizes, codes, shares * rows.weights[:, None])
         figures = compose(
             wanted=wanted,
             counts=counts,
-            sizes=sizes.ravel(),
-            row_folds=np.maximum(folds[ids], 0),
+            sizes=sizes.T.ravel(),
+            shares=shares[ids].ravel(),
             backlog=n_left_out,
         )
         return Selection(ids, figures)

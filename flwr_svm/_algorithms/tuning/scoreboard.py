@@ -7,7 +7,7 @@ import numpy as np
 
 from ..._config.tuning import Tuning, candidates
 from ..._preprocessing.statistics import DataStatistics
-from ..._protocol.codec import ArrayOf
+from ..._protocol.codec import ArrayOf, Floats
 from ..._svm.params import Params
 from ..._tasks import task_of
 from ..._utils.typing import Array
@@ -19,11 +19,24 @@ FIRST_PRUNING = 4
 
 @dataclass
 class Candidate:
-    """One cell of the grid."""
+    """One cell of the grid.
+
+    Attributes
+    ----------
+    values : dict of str to float
+    score : float or None
+    pruned_in : int
+        A step of the search, or 0.
+    scores_without : ndarray of shape (n_folds,) or None
+        For each fold, the score on all the others.
+    """
 
     values: dict[str, float]
     score: float | None = None
-    pruned_in: int = 0  # a step of the search, or 0
+    pruned_in: int = 0
+    scores_without: Annotated[Array, Floats(None)] | None = field(
+        default=None, compare=False
+    )
 
     def applied_to(self, params: Params) -> Params:
         """Return the user's parameters with this candidate's values."""
@@ -83,6 +96,19 @@ class Scoreboard:
         return max(scored, key=lambda candidate: candidate.score or 0.0, default=None)
 
     @property
+    def fold_winners(self) -> list[int]:
+        """For each fold, the index of the candidate that is best on the others."""
+        scores = {
+            index: candidate.scores_without
+            for index, candidate in enumerate(self.candidates)
+            if not candidate.pruned_in and candidate.scores_without is not None
+        }
+        if not scores:
+            return []
+        indices = list(scores)
+        return [indices[best] for best in np.argmax(list(scores.values()), axis=0)]
+
+    @property
     def is_open(self) -> bool:
         """Whether a further step could change the winner, and may be taken."""
         is_decided = self.best is not None and len(self.alive) == 1
@@ -117,6 +143,7 @@ class Scoreboard:
         for candidate, by_fold in zip(self.candidates, counts, strict=True):
             if not candidate.pruned_in and by_fold.any():
                 candidate.score = score_counts.score(by_fold) or 0.0
+                candidate.scores_without = _scores_without(score_counts, by_fold)
         best = self.best
         if age < FIRST_PRUNING or best is None or best.score is None:
             return
@@ -134,3 +161,13 @@ class Scoreboard:
                 continue
             if score_counts.on_unit_scale(candidate.score) < top - gap:
                 self.prune(candidate)
+
+
+def _scores_without(score_counts: ScoreCounts, by_fold: Array) -> Array:
+    """Score all folds but one, in turn. An undefined score counts as 0."""
+    scores = []
+    for fold in range(len(by_fold)):
+        others = np.delete(by_fold, fold, axis=0)
+        score = score_counts.score(others) if others.any() else None
+        scores.append(score or 0.0)
+    return np.array(scores, np.float64)

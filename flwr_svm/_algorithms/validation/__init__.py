@@ -1,12 +1,21 @@
 """Calibration and validation: sums over the values of models that never saw the row.
 
-The methods that pool rows refit the pool without a fold or a site. A row that never
-left its site is no support vector, so leaving it out changes nothing, and the model's
-own value stands. "sums" trains the folds' models beside the main one.
+Each site deals its people into folds, and scores its own rows with the folds' models.
+The methods that pool rows fit those on the pool, and "sums" beside the main model.
 """
 
 from .calibration import calibrate
-from .held_out import HeldOutModels, HeldOutOfPool
-from .scores import Validation, validate
+from .held_out import FOLDS, HeldOutModels, HeldOutOfPool
+from .holdout import score_holdout
+from .results import Validation
+from .scores import validate
 
-__all__ = ["HeldOutModels", "HeldOutOfPool", "Validation", "calibrate", "validate"]
+__all__ = [
+    "FOLDS",
+    "HeldOutModels",
+    "HeldOutOfPool",
+    "Validation",
+    "calibrate",
+    "score_holdout",
+    "validate",
+]

@@ -1,6 +1,7 @@
 """The program that fits Platt's sigmoids to out-of-fold decision values."""
 
-from ..._federation.program import Program, gather
+from ..._federation.program import Program, federated_sum
+from ..._federation.query import Folds
 from ..._metrics.calibration import fit_sigmoids
 from ..._utils.typing import Array
 from ..base import Run
@@ -10,16 +11,13 @@ from .queries import CalibrationHistograms
 
 def calibrate(run: Run, held_out: HeldOutModels) -> Program[Array]:
     """Return the slope and offset of each sigmoid, of shape (n_columns, 2)."""
-    bound = 2 * float(run.sites.total.totals.sum())
-    queries = {
-        site: CalibrationHistograms(**held_out.fields_for(site), bound=bound)
-        for site in held_out.willing_sites
-    }
-    replies = yield from gather(queries)
-    query = queries[replies.sites[0]]
-    total = replies.totals["histograms"]
-    for site, predictions in held_out.pooled.items():
-        if site in replies.sites:  # Its rows in the pool alone are the hardest ones.
-            total = total + query.histograms(predictions)
+    models = held_out.for_calibration()
+    query = CalibrationHistograms(
+        held_out.svm,
+        models,
+        bound=2 * float(run.sites.total.totals.sum()),
+        folds=Folds(len(models), held_out.svm.classes),
+    )
+    replies = yield from federated_sum(query, sites=held_out.willing_sites)
     held_out.note_absent(replies.sites)
-    return fit_sigmoids(query.bins, total)
+    return fit_sigmoids(query.bins, replies.totals["histograms"])

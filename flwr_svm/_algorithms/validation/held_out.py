@@ -1,26 +1,42 @@
-"""The models without a fold or a site, and the values of the pool's own rows."""
+"""The models without a fold or a site."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from ..._federation.local import NO_FOLD
+from ..._federation.program import Program, gather
 from ..._federation.query import Folds
-from ..._metrics.base import Predictions
 from ..._metrics.calibration import N_FOLDS
 from ..._preprocessing.statistics import DataStatistics
 from ..._svm.dual import DualModel
+from ..._svm.params import Params
 from ..._svm.primal import PrimalModel
 from ..._svm.rows import Rows, merge_repeats
+from ..._utils.typing import Array
 from ..base import Run
 from ..exact.problem import Problem
-from .local import stratified_folds
+from ..pool import outside_fold
+from ..tuning.fold_winners import FoldWinners
+from .queries import PoolFolds
+
+FOLDS = "folds"  # the phase in which the server learns the folds of its pool
+NO_FOLD_MODEL = (
+    "Some folds gave no model, so their rows were judged by the model that was trained "
+    "on them, which flatters it."
+)
+
+Models = list[DualModel | PrimalModel]
 
 
 class HeldOutModels:
-    """Those that were trained beside the model of a finished run.
+    """Those that were trained beside the model of a finished run, or by its search.
+
+    Parameters
+    ----------
+    run : Run
+    winners : FoldWinners or None
+        After a search, what is to score each of its folds.
 
     Attributes
     ----------
@@ -29,11 +45,18 @@ class HeldOutModels:
         For the report.
     """
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, winners: FoldWinners | None) -> None:
         assert run.progress.svm is not None
         self.svm = run.progress.svm
         self.notes: list[str] = []
         self._run = run
+        self._winners = winners
+
+    @property
+    def is_nested(self) -> bool:
+        """Whether `for_validation` gives the models of the folds' own winners."""
+        models = self._winners.models if self._winners else []
+        return bool(models) and np.array_equal(models[0].classes, self.svm.classes)
 
     @property
     def willing_sites(self) -> list[str]:
@@ -43,20 +66,19 @@ class HeldOutModels:
             site for site in sites.with_rows if site not in sites.withholding_histograms
         ]
 
-    def fields_for(self, site: str) -> dict[str, Any]:
-        """Return the fields of an `OutOfFold` query."""
-        folds = Folds(N_FOLDS, self.svm.classes)
-        return {
-            "svm": self.svm,
-            "known": None,
-            "fold_coef": self._fold_coef,
-            "folds": folds,
-        }
+    def learn_folds(self) -> Program[None]:
+        """Ask the sites for whatever the folds' models need."""
+        yield from ()
 
-    @cached_property
-    def pooled(self) -> dict[str, Predictions]:
-        """By site: the out-of-fold values of the rows that the server holds."""
-        return {}
+    def for_calibration(self) -> Models:
+        """Return the model without each fold, with the run's own parameters."""
+        return list(self._run.progress.fold_models)
+
+    def for_validation(self) -> Models:
+        """Return a model for each fold, whose parameters that fold did not choose."""
+        if self._winners and self.is_nested:
+            return list(self._winners.models)
+        return self.for_calibration()
 
     def without(self, site: str) -> DualModel | PrimalModel | None:
         """Return the model of all other sites, if they have every class."""
@@ -71,11 +93,6 @@ class HeldOutModels:
                 "answer, or have max_row_share without allow_sums."
             )
 
-    @cached_property
-    def _fold_coef(self) -> np.ndarray | None:
-        models = self._run.progress.fold_models
-        return np.array([model.coef for model in models]) if models else None
-
     def _others(self, site: str) -> DataStatistics | None:
         statistics = self._run.sites.statistics
         others = DataStatistics.total(
@@ -87,52 +104,107 @@ class HeldOutModels:
 class HeldOutOfPool(HeldOutModels):
     """Those that the server fits on its pool."""
 
-    def fields_for(self, site: str) -> dict[str, Any]:
-        return {"svm": self.svm, "known": self._run.pool.ids(site), "fold_coef": None}
+    def __init__(self, run: Run, winners: FoldWinners | None) -> None:
+        super().__init__(run, winners)
+        assert isinstance(self.svm, DualModel)
+        self._params = replace(run.params, gamma=self.svm.params.gamma)
+        # By the number of folds, and by site: each pooled row's share in each fold.
+        self._shares: dict[int, dict[str, Array]] = {}
+        self._plain_models: Models = []
 
-    @cached_property
-    def pooled(self) -> dict[str, Predictions]:
-        pool = self._run.pool
-        rows = pool.rows()
-        total = self._run.sites.total.of_classes(self.svm.classes)
-        absent = total.totals - rows.class_totals()[2]
-        predictions = Predictions.of_rows(self.svm, rows)
-        folds = stratified_folds(rows.y, N_FOLDS)
-        lacks_models = False
-        for fold in np.unique(folds[folds != NO_FOLD]):
-            others = rows[folds != fold]
-            totals = others.class_totals()[2] + absent * (1 - 1 / N_FOLDS)
-            counts = totals if total.weights is None else total.counts
-            model = self._fit(others, replace(total, counts=counts, weights=totals))
-            if model:
-                predictions.put(folds == fold, model, rows.X)
-            else:
-                lacks_models = True
-        if lacks_models:
-            self.notes.append(
-                "Some folds gave no model, so their rows were judged by the model "
-                "that was trained on them, which flatters it."
-            )
-        sites = sorted(pool.by_site)
-        ends = np.cumsum([len(pool.ids(site)) for site in sites])
-        parts = np.split(np.arange(len(rows)), ends[:-1])
-        return {
-            site: predictions[part] for site, part in zip(sites, parts, strict=True)
+    @property
+    def is_nested(self) -> bool:
+        return self._winners is not None
+
+    @property
+    def willing_sites(self) -> list[str]:
+        """A site whose folds are unknown has its rows in all the folds' models."""
+        return [
+            site
+            for site in super().willing_sites
+            if all(site in by_site for by_site in self._shares.values())
+        ]
+
+    def learn_folds(self) -> Program[None]:
+        run = self._run
+        fold_counts = set()
+        if run.options.probability or not self._winners:
+            fold_counts.add(N_FOLDS)
+        if self._winners:
+            fold_counts.add(len(self._winners.candidates))
+        counts = np.array(sorted(fold_counts))
+        folds = Folds(N_FOLDS, self.svm.classes)
+        queries = {
+            site: PoolFolds(run.pool.ids(site), counts, folds=folds)
+            for site in self.willing_sites
         }
+        replies = yield from gather(queries)
+        for n_folds in fold_counts:
+            self._shares[n_folds] = {
+                site: upload.figures[f"shares.{n_folds}"].reshape(-1, n_folds)
+                for site, upload in replies.uploads.items()
+            }
+
+    def for_calibration(self) -> Models:
+        if not self._plain_models:
+            self._plain_models = self._fit_folds([self._params] * N_FOLDS)
+        return self._plain_models
+
+    def for_validation(self) -> Models:
+        if self._winners is None:
+            return self.for_calibration()
+        candidates = self._winners.candidates
+        return self._fit_folds([each.applied_to(self._params) for each in candidates])
 
     def without(self, site: str) -> DualModel | None:
         pool = self._run.pool
         others = self._others(site)
         if others is None or pool.by_site.keys() <= {site}:
             return None
-        return self._fit(pool.rows(without=site), others)
+        return self._fit(self._params, pool.rows(without=site), others)
 
-    def _fit(self, rows: Rows, statistics: DataStatistics) -> DualModel | None:
+    def _fit_folds(self, fold_params: Sequence[Params]) -> Models:
+        """Fit the pool without each fold, with that fold's parameters."""
+        n_folds = len(fold_params)
+        pool = self._run.pool
+        rows = pool.rows()
+        known = self._shares[n_folds]
+        shares = np.vstack(
+            [
+                known.get(site, np.zeros((len(pool.ids(site)), n_folds)))
+                for site in sorted(pool.by_site)
+            ]
+        )
+        total = self._run.sites.total.of_classes(self.svm.classes)
+        unpooled = total.totals - _class_totals(rows, self.svm.classes)
+        models: Models = []
+        for fold, params in enumerate(fold_params):
+            others = outside_fold(rows, shares[:, fold])
+            totals = _class_totals(others, self.svm.classes)
+            totals += unpooled * (1 - 1 / n_folds)
+            counts = totals if total.weights is None else total.counts
+            statistics = replace(total, counts=counts, weights=totals)
+            model = self._fit(params, others, statistics) if others else None
+            if model is None and NO_FOLD_MODEL not in self.notes:
+                self.notes.append(NO_FOLD_MODEL)
+            models.append(model or self.svm)
+        return models
+
+    def _fit(
+        self, params: Params, rows: Rows, statistics: DataStatistics
+    ) -> DualModel | None:
         assert isinstance(self.svm, DualModel)
-        params = replace(self._run.params, gamma=self.svm.params.gamma)
         problem = Problem.of(params, earlier=self.svm)
         problem.fit(merge_repeats(rows)[0], statistics)
         if problem.solution is None:
             return None
         model = problem.solution.svm
-        return model if len(model.classes) == len(self.svm.classes) else None
+        return (
+            model.shortened() if len(model.classes) == len(self.svm.classes) else None
+        )
+
+
+def _class_totals(rows: Rows, classes: Array) -> Array:
+    codes = rows.y.codes_in(classes)
+    totals = np.bincount(codes[codes >= 0], rows.weights[codes >= 0], len(classes))
+    return totals.astype(np.float64)

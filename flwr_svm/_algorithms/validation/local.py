@@ -4,11 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..._federation.local import NO_FOLD
-from ..._metrics.base import Predictions, Scorer
+from ..._federation.folds import assign_folds
+from ..._metrics.base import Predictions
 from ..._metrics.bins import Bins
 from ..._metrics.calibration import N_FOLDS
 from ..._metrics.classification import ClassScorer
+from ..._metrics.people import PersonScorer
 from ..._svm.dual import DualModel
 from ..._svm.params import Params
 from ..._svm.primal import PrimalModel
@@ -23,12 +24,16 @@ MAX_OWN_ROWS = 10_000  # A site's own models take a sample of no more.
 NO_VOTES = -0.5  # the value of a class that the site lacks
 
 
-def cross_val_predict(rows: Rows, params: Params, classes: Array) -> Predictions | None:
+def cross_val_predict(
+    rows: Rows, groups: Array | None, params: Params, classes: Array
+) -> Predictions | None:
     """Predict each row by a model of the other folds.
 
     Parameters
     ----------
     rows : Rows
+    groups : ndarray of shape (n_rows,) or None
+        Each row's person.
     params : Params
     classes : ndarray of shape (n_classes,)
         Those of the federation, by which the predictions are coded.
@@ -44,9 +49,10 @@ def cross_val_predict(rows: Rows, params: Params, classes: Array) -> Predictions
     if np.bincount(codes, rows.multiplicity).min() < N_FOLDS:
         return None
     own_codes = Labels.of(own_classes).codes_in(classes)
-    folds = stratified_folds(rows.y, N_FOLDS)
-    if (folds == NO_FOLD).any() or (own_codes < 0).any():
+    if (own_codes < 0).any():
         return None
+    first_folds = np.arange(len(own_classes))
+    folds = assign_folds(codes, N_FOLDS, first_folds, groups=groups)
     is_multiclass = len(classes) > 2
     columns = own_codes if is_multiclass else np.zeros(1, np.int64)
     predicted = np.zeros(len(rows), np.int64)
@@ -65,28 +71,21 @@ def cross_val_predict(rows: Rows, params: Params, classes: Array) -> Predictions
             fold_values = _as_votes(fold_values)
         predicted[held_out] = own_codes[fold_codes]
         values[np.ix_(held_out, columns)] = fold_values
-    return Predictions(rows.y, predicted, values, rows.multiplicity)
+    return Predictions(rows.y, predicted, values, rows.multiplicity, groups=groups)
 
 
 def local_scorer(
     svm: DualModel | PrimalModel, own: Predictions | None = None
-) -> Scorer:
+) -> PersonScorer:
     """Score what `cross_val_predict` gives. Only the order of its bins counts."""
     task = task_of(svm.params)
     if not task.has_classes:
-        return task.scorer(svm)
+        return PersonScorer(task.scorer(svm), svm.classes)
     n_classes = len(svm.classes)
     bins = Bins.fine(n_classes, n_classes > 2, None)
-    return ClassScorer(svm.classes, bins.around(own.values) if own else bins)
-
-
-def stratified_folds(y: Labels, n_folds: int) -> Array:
-    """Shuffle each class evenly into folds. A class's only row gets `NO_FOLD`."""
-    order = np.random.default_rng(0).permutation(len(y))
-    order = order[np.argsort(y.codes[order], kind="stable")]
-    folds = np.empty(len(y), np.int64)
-    folds[order] = np.arange(len(y)) % n_folds
-    return np.where(y.counts[y.codes] > 1, folds, NO_FOLD)
+    if own:
+        bins = bins.around(own.values)
+    return PersonScorer(ClassScorer(svm.classes, bins), svm.classes)
 
 
 def _as_votes(values: Array) -> Array:

@@ -7,21 +7,69 @@ from typing import Annotated
 
 import numpy as np
 
-from ..._federation.local import NO_FOLD, LocalData
-from ..._federation.query import Sends, SiteQuery, SumQuery
-from ..._metrics.base import Predictions, Scorer
+from ..._config.options import ALONE, CV, HOLDOUT
+from ..._federation.local import LocalData
+from ..._federation.query import Folds, RowQuery, Selection, Sends, SiteQuery, SumQuery
+from ..._metrics.base import Predictions, Scores
 from ..._metrics.bins import Bins
+from ..._metrics.breakdown import Breakdown
 from ..._metrics.classification import calibration_bins_for
+from ..._metrics.people import PersonScorer
+from ..._metrics.scored_rows import ScoredRows
+from ..._preprocessing.table import collected_notes
 from ..._protocol.codec import Floats, Naturals
-from ..._protocol.message import Message, compose, nest
+from ..._protocol.message import MalformedError, Message, compose, nest
 from ..._protocol.spec import Reals, Spec, nested
 from ..._svm.dual import DualModel
 from ..._svm.params import Params
 from ..._svm.primal import PrimalModel
-from ..._tasks import task_of
 from ..._utils.typing import Array
-from ..evaluation import no_predictions
+from ..evaluation import no_predictions, person_scorer
 from .local import cross_val_predict, local_scorer
+
+MAX_FOLD_COUNTS = 2  # that of the calibration, and that of a search
+
+
+@dataclass(frozen=True)
+class PoolFolds(RowQuery):
+    """Asks for no row, but for the folds of those that the server has.
+
+    Parameters
+    ----------
+    known : ndarray of shape (n_known,)
+        The indices of those rows.
+    fold_counts : ndarray of shape (n_counts,)
+        The numbers of folds for which to deal them; see `LocalData.fold_shares`.
+    """
+
+    known: Annotated[Array, Naturals(None)]
+    fold_counts: Annotated[Array, Naturals(None)]
+
+    def __post_init__(self) -> None:
+        if self.folds is None or len(self.fold_counts) > MAX_FOLD_COUNTS:
+            raise MalformedError("it must name the folds, in at most two numbers")
+
+    @property
+    def sends_histograms(self) -> bool:
+        """The folds go by the rows' classes, and a cap cannot count them either."""
+        return True
+
+    def max_rows(self, n_ids: int) -> int:
+        return 0
+
+    def reply_spec(self, n_ids: int) -> Spec:
+        return {
+            f"shares.{n_folds}": Reals((len(self.known) * n_folds,), is_signed=False)
+            for n_folds in self.fold_counts.tolist()
+        }
+
+    def select(self, data: LocalData) -> Selection:
+        assert self.folds is not None
+        figures = {}
+        for n_folds in self.fold_counts.tolist():
+            shares = data.fold_shares(Folds(n_folds, self.folds.classes))
+            figures[f"shares.{n_folds}"] = shares[self.known].ravel()
+        return Selection(np.empty(0, np.int64), figures)
 
 
 @dataclass(frozen=True)
@@ -31,43 +79,32 @@ class OutOfFold(SumQuery, ABC):
     Parameters
     ----------
     svm : DualModel or PrimalModel
-    known : ndarray of shape (n_known,) or None
-        The rows that the server holds, and so judges itself. To leave out all but one
-        would show it, so only a site that allows rows takes this.
-    fold_coef : ndarray of shape (n_folds, n_terms, n_classes) or None
-        The coefficients of a `PrimalModel` without each fold.
+    fold_models : list of DualModel or PrimalModel
+        The model without each of `folds`.
     """
 
     svm: DualModel | PrimalModel
-    known: Annotated[Array, Naturals(None)] | None
-    fold_coef: Annotated[Array, Floats(None, None, None)] | None
+    fold_models: list[DualModel | PrimalModel]
 
     is_capped = False
 
+    def __post_init__(self) -> None:
+        if len(self.fold_models) != (self.folds.n_folds if self.folds else 0):
+            raise MalformedError("it must have a model for each fold")
+
     @property
     def sends(self) -> Sends:
-        return Sends.SUMS if self.known is None else Sends.ROWS
+        """The folds must be dealt over the rows that the method trained on."""
+        return Sends.ROWS if isinstance(self.svm, DualModel) else Sends.SUMS
 
     @property
     def sends_histograms(self) -> bool:
         return True
 
-    def _out_of_fold(self, data: LocalData) -> Predictions:
-        rows = data.rows
-        if self.known is not None:
-            rows = rows[~np.isin(np.arange(len(rows)), self.known)]
-            return Predictions.of_rows(self.svm, rows)
-        predictions = Predictions.of_rows(self.svm, rows)
-        if (
-            self.folds
-            and self.fold_coef is not None
-            and isinstance(self.svm, PrimalModel)
-        ):
-            folds = data.assign_folds(self.folds)
-            for fold in np.unique(folds[folds != NO_FOLD]):
-                model = replace(self.svm, coef=self.fold_coef[fold])
-                predictions.put(folds == fold, model, rows.X)
-        return predictions
+    def _out_of_fold(self, data: LocalData) -> ScoredRows:
+        folds = data.assign_folds(self.folds) if self.folds else None
+        groups = data.dataset.groups
+        return ScoredRows(data.single_rows, self.svm, groups, self.fold_models, folds)
 
 
 @dataclass(frozen=True)
@@ -85,59 +122,90 @@ class CalibrationHistograms(OutOfFold):
         return {"histograms": Reals(shape, self.bound, is_signed=False)}
 
     def compute(self, data: LocalData) -> Message:
-        return compose(histograms=self.histograms(self._out_of_fold(data)))
-
-    def histograms(self, predictions: Predictions) -> Array:
-        """Return those of the rows whose class the model has."""
+        predictions = self._out_of_fold(data).predictions
         codes = predictions.y.codes_in(self.svm.classes)
         known = predictions[codes >= 0]
-        return self.bins.histograms(known.values, codes[codes >= 0], known.weights)
+        histograms = self.bins.histograms(
+            known.values, codes[codes >= 0], known.weights
+        )
+        return compose(histograms=histograms)
 
 
 @dataclass(frozen=True)
 class FoldScores(OutOfFold):
-    """Asks for the sums from which cross-validated scores follow."""
+    """Asks for the sums from which cross-validated scores follow.
+
+    Parameters
+    ----------
+    sigmoids : ndarray of shape (n_columns, 2) or None
+    positive : int or None
+        The index of the class of interest.
+    breakdown : Breakdown
+    own_params : Params or None
+        With these, the site cross-validates a model of its own rows too.
+    """
 
     sigmoids: Annotated[Array, Floats(None, 2)] | None
+    positive: int | None
+    breakdown: Breakdown
+    own_params: Params | None
 
     @cached_property
-    def scorer(self) -> Scorer:
-        return task_of(self.svm.params).scorer(self.svm, self.sigmoids)
+    def scorer(self) -> PersonScorer:
+        return person_scorer(self.svm, self.sigmoids)
 
     def reply_spec(self) -> Spec:
-        return nested("cv", self.scorer.spec)
+        return {**nested(CV, self.scorer.spec), **self.breakdown.spec(self.scorer)}
 
     def compute(self, data: LocalData) -> Message:
-        return nest("cv", self.scorer.sums(self._out_of_fold(data)))
+        scored = self._out_of_fold(data)
+        sums = nest(CV, self.scorer.sums(scored.predictions))
+        return sums | self.breakdown.sums(self.scorer, scored, data.min_count_in_sums)
+
+    def own_scores(self, data: LocalData) -> dict[str, Scores]:
+        scored = self._out_of_fold(data).without_small_classes(data.min_count)
+        totals = self.scorer.totals(scored.predictions)
+        by_source = {CV: self.scorer.evaluate(totals, self.positive)}
+        if self.own_params:
+            own = self._alone(scored, self.own_params)
+            scorer = local_scorer(self.svm, own)
+            totals = scorer.totals(own or no_predictions(self.svm))
+            by_source[ALONE] = scorer.evaluate(totals, self.positive)
+        return by_source
+
+    def _alone(self, scored: ScoredRows, params: Params) -> Predictions | None:
+        rows = scored.rows
+        if not rows:
+            return None
+        if isinstance(self.svm, PrimalModel):
+            rows = replace(rows, X=self.svm.scaling(rows.X))
+        return cross_val_predict(rows, scored.groups, params, self.svm.classes)
 
 
 @dataclass(frozen=True)
 class SiteScores(FoldScores, SiteQuery):
-    """Asks for any of three sets of scores on one site's rows.
+    """Asks for the sums of up to three sets of scores on one site's rows.
+
+    They are those of `FoldScores`, if there are `folds`; of `others`; and, with
+    `own_params`, of the site's own model.
 
     Parameters
     ----------
-    with_folds : bool
-        Whether to send those of `FoldScores`.
     with_others : bool
         Whether to send those of `others`.
     others : DualModel, PrimalModel or None
         The model of all other sites. Without one, the sums are zero.
-    own_params : Params or None
-        With these, it cross-validates a model of its own rows.
     """
 
-    with_folds: bool
     with_others: bool
     others: DualModel | PrimalModel | None
-    own_params: Params | None
 
     @cached_property
-    def scorer_of_others(self) -> Scorer:
-        return task_of(self.svm.params).scorer(self.others or self.svm)
+    def scorer_of_others(self) -> PersonScorer:
+        return person_scorer(self.others or self.svm)
 
     def reply_spec(self) -> Spec:
-        spec = dict(super().reply_spec()) if self.with_folds else {}
+        spec = dict(super().reply_spec()) if self.folds else {}
         if self.with_others:
             spec |= nested("others", self.scorer_of_others.spec)
         if self.own_params:
@@ -145,17 +213,56 @@ class SiteScores(FoldScores, SiteQuery):
         return spec
 
     def compute(self, data: LocalData) -> Message:
-        sums = super().compute(data) if self.with_folds else {}
-        rows = data.rows
+        sums = super().compute(data) if self.folds else {}
+        scored = ScoredRows(data.single_rows, self.svm, data.dataset.groups)
         if self.with_others:
             predictions = no_predictions(self.svm)
             if self.others:
-                predictions = Predictions.of_rows(self.others, rows)
+                predictions = replace(scored, svm=self.others).predictions
             sums |= nest("others", self.scorer_of_others.sums(predictions))
         if self.own_params:
-            if isinstance(self.svm, PrimalModel) and rows:
-                rows = replace(rows, X=self.svm.scaling(rows.X))
-            own = cross_val_predict(rows, self.own_params, self.svm.classes)
+            own = self._alone(scored, self.own_params)
             scorer = local_scorer(self.svm, own)
             sums |= nest("alone", scorer.sums(own or no_predictions(self.svm)))
         return sums
+
+
+@dataclass(frozen=True)
+class HoldoutScores(SumQuery):
+    """Asks for the sums over the rows that were kept out of training.
+
+    The parameters are as for `FoldScores`.
+    """
+
+    svm: DualModel | PrimalModel
+    sigmoids: Annotated[Array, Floats(None, 2)] | None
+    positive: int | None
+    breakdown: Breakdown
+
+    group = "holdout"
+    is_capped = False
+
+    @property
+    def sends_histograms(self) -> bool:
+        return True
+
+    @cached_property
+    def scorer(self) -> PersonScorer:
+        return person_scorer(self.svm, self.sigmoids)
+
+    def reply_spec(self) -> Spec:
+        return {**nested(HOLDOUT, self.scorer.spec), **self.breakdown.spec(self.scorer)}
+
+    def compute(self, data: LocalData) -> Message:
+        scored = self._held_out(data)
+        sums = nest(HOLDOUT, self.scorer.sums(scored.predictions))
+        return sums | self.breakdown.sums(self.scorer, scored, data.min_count_in_sums)
+
+    def own_scores(self, data: LocalData) -> dict[str, Scores]:
+        scored = self._held_out(data).without_small_classes(data.min_count)
+        totals = self.scorer.totals(scored.predictions)
+        return {HOLDOUT: self.scorer.evaluate_unseen(totals, self.positive)}
+
+    def _held_out(self, data: LocalData) -> ScoredRows:
+        with collected_notes():  # Some categories are bound to be new to the model.
+            return ScoredRows(data.single_rows, self.svm, data.dataset.groups)
