@@ -18,6 +18,7 @@ from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import StandardScaler
 
 from .._config.options import ESTIMATOR_FLAGS
+from .._config.privacy import listed_names
 from .._config.settings import Config, check_choice, estimator_name, given
 from .._config.study import Study
 from .._flower import logger
@@ -25,6 +26,7 @@ from .._preprocessing.eval_set import EvalSets
 from .._preprocessing.table import Table
 from .._protocol.message import RefusalError
 from .._simulation.splits import (
+    by_person,
     dirichlet_split,
     file_site_names,
     iid_split,
@@ -33,7 +35,7 @@ from .._simulation.splits import (
 )
 from .._utils.typing import Array
 from .._utils.validation import check_count
-from .config import number_from, paths_from, reader_from, study_from
+from .config import number_from, paths_from, privacy_from, reader_from, study_from
 
 if TYPE_CHECKING:
     from .._simulation.transport import Part
@@ -112,7 +114,9 @@ def load_site_rows(
         )
     else:
         X, _, y, _ = _load_dataset(dataset, seed)
-    rows = np.flatnonzero(_split(config, y, n_sites, seed) == index)
+    ids = X.ids if isinstance(X, Table) else None
+    sites = by_person(ids, len(y), lambda rows: _split(config, y[rows], n_sites, seed))
+    rows = np.flatnonzero(sites == index)
     return X[rows], y[rows], site_name(index, n_sites)
 
 
@@ -121,7 +125,8 @@ def _read_table(
 ) -> tuple[Table, Array]:
     reader = reader_from(config, log)
     if config["method"] == "private":
-        return reader.per_record_rows(path)
+        privacy = privacy_from(config)
+        return reader.per_record_rows(path, listed_names(privacy) if privacy else ())
     X, y, _ = reader.training_rows(path)
     return X, y
 
@@ -137,9 +142,11 @@ def _split(config: Config, y: Array, n_sites: int, seed: int) -> Array:
 
 def simulated_parts(config: Config, n_sites: int) -> Iterator["Part"]:
     """Yield each simulated site's name and data. The sites log the notes on them."""
+    from .._simulation.transport import Part
+
     for index in range(n_sites):
         X, y, name = load_site_rows(config, index, n_sites, log=lambda line: None)
-        yield name, X, y, None
+        yield Part(name, X, y)
 
 
 def simulated_study(config: Config, n_sites: int) -> Study:

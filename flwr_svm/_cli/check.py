@@ -153,14 +153,16 @@ def _show_private_columns(
 ) -> None:
     """Print which columns a private run uses. The study, not the data, types them."""
     assert site.data_path is not None
-    table, _ = reader.per_record_rows(site.data_path)
+    table, _ = reader.per_record_rows(site.data_path, site.study.feature_names)
     X, _, _ = site.rows(run_config, _ignore)
     kept = (X or table).columns
-    listed = [*site.study.categories, *site.study.bounds_by_column]
+    listed = site.study.feature_names
     used = {table.spelling(name) for name in listed}
     rows = [("column", "read as"), (reader.label, "label")]
     for name in table.columns:
-        if name not in kept:
+        if table.people and name == table.people.column:
+            role = "each row's person"
+        elif name not in kept:
             role = "left out (dropped)"
         elif not listed:
             role = "used if a run lists it"
@@ -171,6 +173,8 @@ def _show_private_columns(
         rows.append((name, role))
     show(f"\nTable {site.data_path}: {len(table):,} rows")
     show_table(rows)
+    if table.people is None:
+        show("  Epsilon is for each row. If a person can have several, set group.")
 
 
 def _show_ledger(site: NodeConfig) -> None:

@@ -13,7 +13,7 @@ from typing import TypeAlias
 import numpy as np
 
 from .._config.policy import SitePolicy, simulated_policy
-from .._config.privacy import Privacy, public_columns
+from .._config.privacy import Privacy, listed_names
 from .._config.settings import options_from, reader_from, study_path
 from .._config.study import Study, read_privacy, unused_budget_note
 from .._io.reader import Reader
@@ -24,7 +24,8 @@ from .._report.report import Report
 from .._report.results import prepare_folder, save_results
 from .._report.text import summary
 from .._simulation.in_process import simulate
-from .._simulation.splits import file_site_names, iid_split, site_name
+from .._simulation.splits import file_site_names, iid_split_by_person, site_name
+from .._simulation.transport import Part
 from .._tasks import task_of
 from .._utils.typing import Array
 from .._utils.validation import check_count
@@ -56,7 +57,7 @@ def run(args: Namespace) -> None:
     _check_n_sites(args)
     names = file_site_names(args.files)
 
-    tables, eval_sets, drop_notes = _read(args, reader, is_private=privacy is not None)
+    tables, eval_sets, drop_notes = _read(args, reader, privacy)
     notes += drop_notes
     if privacy:  # The server cannot compare such sites.
         notes += _compare_files(args.files, args.test)
@@ -82,10 +83,7 @@ def _read_privacy(args: Namespace) -> Privacy | None:
 
 def _check_none_dropped(privacy: Privacy, drops: Sequence[str]) -> None:
     """Raise if a column to drop is one that the private run is told to use."""
-    columns = public_columns(privacy)
-    if not columns:
-        return
-    both = match_names(drops, columns.names)
+    both = match_names(drops, listed_names(privacy))
     if both:
         raise ValueError(
             f"--drop names {min(both)!r}, but the privacy file lists it, and that file "
@@ -118,7 +116,7 @@ def _check_n_sites(args: Namespace) -> None:
 
 
 def _read(
-    args: Namespace, reader: Reader, is_private: bool
+    args: Namespace, reader: Reader, privacy: Privacy | None
 ) -> tuple[list[_Rows], list[_Rows], list[str]]:
     """Return the training rows, the test rows, and notes on the columns to drop.
 
@@ -128,8 +126,8 @@ def _read(
 
     def training_rows(path: Path) -> _Rows:
         say(f"reading {path}")
-        if is_private:  # The privacy file chooses the columns, so drops do not matter.
-            return reader.per_record_rows(path)
+        if privacy:  # The privacy file chooses the columns, so drops do not matter.
+            return reader.per_record_rows(path, listed_names(privacy))
         table, y, dropped = reader.training_rows(path)
         drops_by_table.append((table, dropped))
         return table, y
@@ -138,7 +136,7 @@ def _read(
     jobs += [partial(reader.test_rows, path) for path in args.test]
     rows = reader.each(call, jobs)
     notes = []
-    if not is_private:
+    if not privacy:
         notes = check_drops(reader.drop, args.drop or (), drops_by_table)
     n_files = len(args.files)
     return rows[:n_files], rows[n_files:], notes
@@ -170,20 +168,19 @@ def _table_notes(names: list[str], tables: list[_Rows]) -> list[str]:
     ]
 
 
-def _parts(
-    args: Namespace, names: list[str], tables: list[_Rows]
-) -> Iterator[tuple[str, Table, Array, None]]:
-    """Yield each site's name, features, labels and weights, for `simulate`."""
+def _parts(args: Namespace, names: list[str], tables: list[_Rows]) -> Iterator[Part]:
+    """Yield each site's name and data, for `simulate`."""
     if args.sites is None:
         for name, (table, y) in zip(names, tables, strict=True):
-            yield name, table, y, None
+            yield Part(name, table, y)
         return
     table, y = tables[0]
     table = replace(table, is_part=True)
-    sites = iid_split(len(y), args.sites, check_count(args.seed, "--seed", least=0))
+    seed = check_count(args.seed, "--seed", least=0)
+    sites = iid_split_by_person(table.ids, len(y), args.sites, seed)
     for index in range(args.sites):
         rows = np.flatnonzero(sites == index)
-        yield site_name(index, args.sites), table[rows], y[rows], None
+        yield Part(site_name(index, args.sites), table[rows], y[rows])
 
 
 def _summarise(model: Model, report: Report, out: Path) -> None:
@@ -191,7 +188,9 @@ def _summarise(model: Model, report: Report, out: Path) -> None:
     show(f"\n{summary(report)}")
     if not report.metrics and not report.validation:
         advice = "give --test FILE for them"
-        if not report.epsilon and "validation" in task.options:
+        if report.epsilon:
+            advice += ", or --validation holdout, which costs no further epsilon"
+        elif "validation" in task.options:
             advice += ", or --validation cv, which needs no test rows"
         print(f"No scores: {advice}.")
     show_site_scores(report)

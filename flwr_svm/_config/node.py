@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from .._io.reader import Reader
+from .._preprocessing.conventions import Conventions
+from .._preprocessing.ids import is_person_id
 from .._preprocessing.table import Table, is_implied, match_names, tidy
 from .._protocol.message import RefusalError
 from .._utils.typing import Array
@@ -81,11 +83,16 @@ class NodeConfig:
             self.policy = within_study(self.policy, self.study)
         self.label: str = self._own_options.get("label") or self.study.label
         self.own_drops: list[str] = self._own_options.get("drop", [])
-        if self.study.label and not _same_column(self.label, self.study.label):
-            raise RefusalError(
-                f"its node config has the label {self.label!r}, but its study file "
-                f"{self.study.label!r}; change one of the two"
-            )
+        self._group: str = self._own_options.get("group") or self.study.group
+        for role, own, agreed in (
+            ("label", self.label, self.study.label),
+            ("group", self._group, self.study.group),
+        ):
+            if agreed and not _same_column(own, agreed):
+                raise RefusalError(
+                    f"its node config has the {role} {own!r}, but its study file "
+                    f"{agreed!r}; change one of the two"
+                )
 
     def reader(self, run: Config, log: Callable[[str], None]) -> Reader:
         """Build the reader of the site's files. Its own settings override the run's.
@@ -111,6 +118,7 @@ class NodeConfig:
         reader_from(self._own_options, files)
         options = self._accepted_options(asked) | self._own_options
         options |= {"label": label, "estimator": estimator}
+        options["group"] = self._choose_group(asked.get("group", ""), run)
         reader = reader_from(options, files, self.study, has_all_files=False)
         if match_names([label], reader.drop):
             raise RefusalError(f"its node config drops {label!r}, the run's label")
@@ -165,7 +173,7 @@ class NodeConfig:
             if self.test_path:
                 eval_set = self._test_rows(reader, self.test_path)
         else:
-            X, y = reader.per_record_rows(self.data_path)
+            X, y = reader.per_record_rows(self.data_path, self.study.feature_names)
             dropped = {
                 name
                 for name in reader.drop
@@ -221,6 +229,29 @@ class NodeConfig:
         if estimator == "OneClassSVM":  # It needs no label, so the default will do.
             return "label"
         raise RefusalError("it has a table of its own, so run config must set label")
+
+    def _choose_group(self, asked: str, run: Config) -> str:
+        """Return the column of people's ids: the site's own, and else the run's.
+
+        By another column, a server could have rows summed by a value that the site
+        drops, or take away a person's protection under "private".
+        """
+        if not asked or _same_column(asked, self._group):
+            return self._group
+        if self._group:
+            raise RefusalError(
+                f"it pins group to {self._group!r}, but the run has {asked!r}; change "
+                "one of the two"
+            )
+        drops = [*self.own_drops, *self.study.reading.get("drop", [])]
+        rules = Conventions.from_options(self.study.reading)
+        is_dropped = match_names(rules.with_aliases([asked]), rules.with_aliases(drops))
+        if not self.checks_rows(run) or (is_dropped and not is_person_id(asked)):
+            raise RefusalError(
+                f"the run groups rows by {asked!r}, so its node config or its study "
+                "file must set group to that column"
+            )
+        return asked
 
     def _check_weight(self, asked: str) -> None:
         """Refuse a weight column of the server's choice, which it would get summed."""

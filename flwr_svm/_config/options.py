@@ -242,6 +242,7 @@ PER_FILE = ("encoding", "decimal", "sheet")  # These can be given as FILE=VALUE.
 COLUMN_FLAGS = {
     "label": Flag(str, "the class or target (default: label)", "COLUMN"),
     "weight": Flag(str, "each row's sample weight", "COLUMN"),
+    "group": Flag(str, "each row's person (default: by the heading)", "COLUMN"),
     "drop": Flag(list, "columns to leave out", "A,B"),
     "categorical": Flag(list, "columns whose values are codes", "A,B"),
     "numeric": Flag(list, "columns of numbers; their other cells are missing", "A,B"),

@@ -36,7 +36,8 @@ class Privacy:
     Parameters
     ----------
     epsilon : float
-        The run is (epsilon, delta)-differentially private for each row at each site.
+        The run is (epsilon, delta)-differentially private for each person at each
+        site that knows its people by `groups`, and else for each row.
         From 0.001 to 100; a smaller value gives more privacy, and more noise.
     delta : float
         At least 1e-15 and below 1. It should be well below `1 / n_samples`.
@@ -125,6 +126,12 @@ def public_columns(privacy: Privacy) -> Preprocessor | None:
     if not isinstance(privacy.bounds, Mapping) and not privacy.categories:
         return None
     return listed_columns(privacy.bounds or {}, privacy.categories or {})
+
+
+def listed_names(privacy: Privacy) -> list[str]:
+    """Return the names of the columns that are used; none if the data are arrays."""
+    columns = public_columns(privacy)
+    return columns.names if columns else []
 
 
 def listed_columns(bounds: Any, categories: Any) -> Preprocessor:

@@ -185,9 +185,9 @@ def reader_from(
     study_options = study.reading if study else {}
     for name, agreed in study_options.items():
         own = reading.get(name, agreed)
-        if name == "label" and not match_names([tidy(own)], [agreed]):
+        if name in ("label", "group") and not match_names([tidy(own)], [agreed]):
             raise ValueError(
-                f"The option `label` is {own!r}, but the study file has {agreed!r}. "
+                f"The option `{name}` is {own!r}, but the study file has {agreed!r}. "
                 "Leave the option out, or change the file."
             )
         if isinstance(own, list):

@@ -32,6 +32,7 @@ _LIST_KEYS = {"classes", "drop", "missing", "test_sites", "validators"}
 # The keys that a site needs in order to read its table.
 _READING_KEYS = (
     "label",
+    "group",
     "classes",
     "drop",
     "missing",
@@ -49,6 +50,8 @@ class Study:
     ----------
     label : str
         The column that holds the class or the target.
+    group : str
+        The column that says whose each row is.
     classes : list
         Every class.
     drop : list
@@ -74,6 +77,7 @@ class Study:
     """
 
     label: str = ""
+    group: str = ""
     classes: list[_Value] = field(default_factory=list)
     drop: list[_Value] = field(default_factory=list)
     missing: list[_Value] = field(default_factory=list)
@@ -144,6 +148,7 @@ class Study:
         """The fields of `Reader` that the file sets."""
         options = {
             "label": tidy(self.label),
+            "group": tidy(self.group),
             "drop": [tidy(name) for name in self.drop],
             "missing": [tidy(mark) for mark in self.missing],
             "categorical": [tidy(name) for name in self.categories],
@@ -156,6 +161,11 @@ class Study:
     def bounds_by_column(self) -> dict[str, Any]:
         """`bounds` if they name their columns, and else an empty dict."""
         return self.bounds if isinstance(self.bounds, dict) else {}
+
+    @property
+    def feature_names(self) -> list[str]:
+        """The names of the columns that have bounds or categories."""
+        return [*self.categories, *self.bounds_by_column]
 
     @cached_property
     def listed_columns(self) -> tuple[Feature, ...]:
@@ -231,8 +241,13 @@ class Study:
         self._check_sites()
 
     def _check_drop(self) -> None:
-        """Raise if the study drops a column that it uses."""
-        used = [self.label, *self.categories, *self.bounds_by_column]
+        """Raise if the study drops, or groups by, a column that it uses."""
+        used = [self.label, *self.feature_names]
+        if self.group and _casefold(self.group) in map(_casefold, used):
+            raise ValueError(
+                f"group is {self.group!r}, which the study uses as the label or a "
+                "feature. Name the column of people's ids."
+            )
         both = set(map(_casefold, self.drop)) & set(map(_casefold, used))
         both.discard("")
         if both:

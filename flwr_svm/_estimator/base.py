@@ -17,9 +17,11 @@ from sklearn.utils.validation import (
 
 from .._config.options import Options
 from .._config.policy import SitePolicy, simulated_policy
-from .._config.privacy import Privacy, public_columns, with_named_bounds
+from .._config.privacy import Privacy, listed_names, public_columns, with_named_bounds
 from .._config.study import Study
-from .._federation.study_rules import categorical_in, respelt_by
+from .._federation.study_rules import categorical_in, people_in, respelt_by
+from .._preprocessing.group_column import guess_notes, if_plausible, notes_on_repeats
+from .._preprocessing.people import check_groups
 from .._preprocessing.preprocessor import as_table, is_table, plain_matrix
 from .._preprocessing.table import Table, tidy
 from .._privacy.ledger import IN_MEMORY
@@ -35,7 +37,7 @@ from .._utils.validation import (
     check_features,
     check_weights,
 )
-from .sites import assign_sites, split_by_site
+from .sites import assign_sites, n_people_at_several_sites, split_by_site
 from .support import Support
 
 
@@ -119,6 +121,7 @@ class BaseFederatedSVM(BaseEstimator):  # type: ignore[misc]
         sites: Any = None,
         eval_set: Any = None,
         sample_weight: Any = None,
+        groups: Any = None,
     ) -> Self:
         """Split the rows among the sites, and train across them.
 
@@ -138,6 +141,10 @@ class BaseFederatedSVM(BaseEstimator):  # type: ignore[misc]
             Each row's factor on `C`. A row of weight zero counts as absent: it has no
             effect on the types of columns, on preprocessing or on the model. Not for
             `method="private"`.
+        groups : array-like of shape (n_samples,), default=None
+            The id of each row's person. A person's rows share a fold and, in a random
+            split, a site; "private" then protects the person. With None, the ids are
+            in the study's `group` column, or else in one whose heading names a person.
 
         Returns
         -------
@@ -157,12 +164,23 @@ class BaseFederatedSVM(BaseEstimator):  # type: ignore[misc]
 
         if y is not None and self._task != NOVELTY:
             column_or_1d(as_cells(y), warn=True)
+        notes: list[str] = []
+        if groups is None:
+            groups, notes = self._find_groups(X, study, privacy)
         if privacy is None:
             X, y = self._validate_training_data(X, y, study)
         else:
             X, y = self._wrap_private_data(X, y, study)
         weights = check_weights(sample_weight, len(X))
-        row_sites = assign_sites(sites, len(X), self.n_sites, self.random_state)
+        ids = check_groups(groups, len(X))
+        row_sites = assign_sites(sites, len(X), self.n_sites, self.random_state, ids)
+        n_spread = n_people_at_several_sites(ids, row_sites)
+        if n_spread:
+            notes.append(
+                f"{n_spread:,} id(s) occur at several sites, and count as another "
+                "person at each, in folds and for epsilon. If they are the same "
+                "people, put each one's rows at one site."
+            )
 
         # Rows of weight zero go before their cells can decide the type of a column.
         positions = np.arange(len(X))
@@ -171,17 +189,19 @@ class BaseFederatedSVM(BaseEstimator):  # type: ignore[misc]
             X = X[positions]
             y = y[positions]
             weights = weights[positions]
+            ids = None if ids is None else ids[positions]
             row_sites = row_sites[positions]
         if privacy is None and isinstance(X, Table):
             X = self._infer_column_types(X, study)
 
         resolved = {"estimator": estimator, "privacy": privacy, "study": study}
         options = Options.among(vars(self) | resolved)
-        parts = split_by_site(X, y, weights, row_sites)
+        parts = split_by_site(X, y, weights, ids, row_sites)
         log = print if self.verbose else None
         driver = simulate(options, parts, eval_set, policy, self.dp_hook, log)
         self.model_ = driver.model
         self.report_ = driver.report
+        self.report_.warnings += notes
         self._support: Support | None = Support.find(
             self.model_, X, y, weights, positions
         )
@@ -291,6 +311,20 @@ class BaseFederatedSVM(BaseEstimator):  # type: ignore[misc]
                 f"ledger={IN_MEMORY!r}."
             )
         return policy
+
+    def _find_groups(
+        self, X: Any, study: Study, privacy: Privacy | None
+    ) -> tuple[Array | None, list[str]]:
+        """Return the ids in a column of `X`, and a note if that column is a guess."""
+        if not is_table(X):
+            return None, []
+        if isinstance(privacy, Privacy):
+            people = people_in(study, X, "X", listed_names(privacy))
+            notes = guess_notes(as_table(X, "X"), people)
+        else:
+            people = if_plausible(people_in(study, X, "X"))
+            notes = notes_on_repeats(as_table(X, "X"), people)
+        return people.ids if people else None, [note.text for note in notes]
 
     def _needs_tables(self, privacy: Privacy | None, study: Study) -> bool:
         """Tell whether rows must reach the model as named columns, not as a matrix."""

@@ -120,8 +120,9 @@ class FederatedSVC(ClassifierMixin, BaseFederatedSVM):  # type: ignore[misc]
         sites: Any = None,
         eval_set: Any = None,
         sample_weight: Any = None,
+        groups: Any = None,
     ) -> Self:
-        super().fit(X, y, sites, eval_set, sample_weight)
+        super().fit(X, y, sites, eval_set, sample_weight, groups)
         # A model holds labels in a native dtype. `SVC` keeps the dtype of `y`.
         has_objects = not isinstance(y, list | tuple) and as_cells(y).dtype == object
         classes = self.model_.classes_
@@ -328,6 +329,7 @@ class FederatedOneClassSVM(OutlierMixin, BaseFederatedSVM):  # type: ignore[misc
         sites: Any = None,
         eval_set: Any = None,
         sample_weight: Any = None,
+        groups: Any = None,
     ) -> Self:
         """Split the rows among the sites, and train on them without labels.
 
@@ -345,13 +347,15 @@ class FederatedOneClassSVM(OutlierMixin, BaseFederatedSVM):  # type: ignore[misc
             outliers, as `positive` describes, and may be None.
         sample_weight : array-like of shape (n_samples,), default=None
             The weight of each row. A row of weight zero counts as absent.
+        groups : array-like of shape (n_samples,), default=None
+            The id of each row's person, whose rows share a site in a random split.
 
         Returns
         -------
         self : object
             The fitted estimator.
         """
-        return super().fit(X, None, sites, eval_set, sample_weight)
+        return super().fit(X, None, sites, eval_set, sample_weight, groups)
 
     def decision_function(self, X: Any) -> Array:
         """Compute the signed distance of each row from the boundary.

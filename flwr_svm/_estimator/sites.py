@@ -4,8 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from .._preprocessing.people import person_codes
 from .._preprocessing.table import Table
-from .._simulation.splits import iid_split, site_name
+from .._simulation.splits import iid_split_by_person, site_name
+from .._simulation.transport import Part
 from .._utils.labels import Labels
 from .._utils.typing import Array
 from .._utils.validation import check_count
@@ -14,8 +16,10 @@ from .._utils.validation import check_count
 _MISSING_NAMES = {"nan", "None", "<NA>", "NaT", ""}
 
 
-def assign_sites(sites: Any, n_rows: int, n_sites: Any, random_state: Any) -> Labels:
-    """Check the user's `sites`, or else draw a site for each row.
+def assign_sites(
+    sites: Any, n_rows: int, n_sites: Any, random_state: Any, ids: Array | None
+) -> Labels:
+    """Check the user's `sites`, or else draw a site for each person.
 
     Parameters
     ----------
@@ -27,6 +31,8 @@ def assign_sites(sites: Any, n_rows: int, n_sites: Any, random_state: Any) -> La
         The number of sites to draw from, if `sites` is None.
     random_state : int, RandomState instance or None
         Controls the draw.
+    ids : ndarray of shape (n_rows,) or None
+        Each row's person.
 
     Returns
     -------
@@ -36,7 +42,8 @@ def assign_sites(sites: Any, n_rows: int, n_sites: Any, random_state: Any) -> La
     if sites is None:
         n_sites = check_count(n_sites, "n_sites")
         names = [site_name(index, n_sites) for index in range(n_sites)]
-        return Labels(iid_split(n_rows, n_sites, random_state), np.array(names))
+        codes = iid_split_by_person(ids, n_rows, n_sites, random_state)
+        return Labels(codes, np.array(names))
 
     sites = np.asarray(sites)
     if sites.shape != (n_rows,):
@@ -61,8 +68,12 @@ def assign_sites(sites: Any, n_rows: int, n_sites: Any, random_state: Any) -> La
 
 
 def split_by_site(
-    X: Table | Array, y: Any, weights: Array | None, row_sites: Labels
-) -> list[tuple[str, Any, Any, Array | None]]:
+    X: Table | Array,
+    y: Any,
+    weights: Array | None,
+    ids: Array | None,
+    row_sites: Labels,
+) -> list[Part]:
     """Give each site its rows, in their original order.
 
     Parameters
@@ -73,17 +84,31 @@ def split_by_site(
         Their targets.
     weights : ndarray of shape (n_rows,) or None
         Their sample weights.
+    ids : ndarray of shape (n_rows,) or None
+        Their people.
     row_sites : Labels
         The result of `assign_sites`.
 
     Returns
     -------
-    parts : list of tuples (name, X, y, weights)
+    parts : list of Part
         One for each site, even if it has no rows.
     """
     order = np.argsort(row_sites.codes, kind="stable")
-    groups = np.split(order, np.cumsum(row_sites.counts)[:-1])
+    shares = np.split(order, np.cumsum(row_sites.counts)[:-1])
     return [
-        (name, X[rows], y[rows], None if weights is None else weights[rows])
-        for name, rows in zip(row_sites.classes.tolist(), groups, strict=True)
+        Part(name, X[rows], y[rows], _take(weights, rows), _take(ids, rows))
+        for name, rows in zip(row_sites.classes.tolist(), shares, strict=True)
     ]
+
+
+def n_people_at_several_sites(ids: Array | None, row_sites: Labels) -> int:
+    """Count the ids that occur at more than one site."""
+    if ids is None:
+        return 0
+    pairs = np.unique([person_codes(ids), row_sites.codes], axis=1)
+    return int(np.sum(np.bincount(pairs[0]) > 1))
+
+
+def _take(values: Array | None, rows: Array) -> Array | None:
+    return None if values is None else values[rows]

@@ -1,7 +1,7 @@
 """A site's table and labels, brought into line with a study file."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -9,16 +9,21 @@ import numpy as np
 
 from .._config.study import Study
 from .._preprocessing.conventions import Conventions
+from .._preprocessing.group_column import find_people
+from .._preprocessing.ids import names_a_person
 from .._preprocessing.preprocessor import Feature, as_table, is_table
 from .._preprocessing.spelling import category_for
 from .._preprocessing.table import (
     MISSING,
     Categories,
+    Column,
+    People,
     Table,
     TableError,
     check_marked_columns,
     match_names,
     renamed,
+    tidy,
 )
 from .._protocol.message import RefusalError
 from .._utils.labels import Labels, Values, as_cells
@@ -56,6 +61,52 @@ def respelt_by(study: Study, X: Any, y: Any, source: str) -> tuple[Any, Any]:
     return X, y
 
 
+def people_in(
+    study: Study, X: Any, source: str, features: Collection[str] = ()
+) -> People | None:
+    """Find whose each row is, by the headings alone.
+
+    Parameters
+    ----------
+    study : Study
+    X : Table, DataFrame or array-like of shape (n_samples, n_features)
+        As it was given, before `respelt_by`.
+    source : str
+        What to call `X` in messages.
+    features : collection of str, default=()
+        Columns that the owner of `X` uses, besides those of the study.
+
+    Returns
+    -------
+    people : People or None
+    """
+    if not is_table(X):
+        return None
+    rules = Conventions.from_options(study.reading)
+    groups = rules.with_aliases([tidy(study.group)]) if study.group else []
+    if not isinstance(X, Table):
+        table = renamed(_id_columns(X, groups, source), rules)
+        used = [study.label, *study.feature_names, *features]
+        return find_people(table, study.group, used)
+    # A reader has been through it, but perhaps without the study.
+    people = X.people
+    if people and (not people.is_assumed or match_names(groups, [people.column])):
+        return people
+    return find_people(renamed(X, rules), study.group) if groups else people
+
+
+def _id_columns(frame: Any, groups: list[str], source: str) -> Table:
+    """Wrap a DataFrame, and keep every digit in the columns that may hold ids."""
+    table = as_table(frame, source)
+    named = match_names(groups, table.columns).values()
+    exact: dict[str, Column] = {
+        name: frame.iloc[:, index].to_numpy(object)
+        for index, name in enumerate(table.columns)
+        if name in named or names_a_person(name)
+    }
+    return replace(table, columns=table.columns | exact)
+
+
 def _respelt_table(study: Study, X: Any, source: str) -> Table:
     from .._preprocessing.distinct import respelt
 
@@ -67,7 +118,8 @@ def _respelt_table(study: Study, X: Any, source: str) -> Table:
         check_marked_columns(table, drops)
     if table.conventions != given.conventions:
         table = respelt(replace(table, is_typed=False))
-    found = match_names([*drops, study.reading.get("label", "")], table.columns)
+    roles = [study.reading.get(role, "") for role in ("label", "group")]
+    found = match_names([*drops, *roles], table.columns)
     table = table.without(found.values()).zeroed(drops)
     if not is_from_reader:
         _check_absent_drops(table, set(drops) - set(found))

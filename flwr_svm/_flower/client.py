@@ -53,6 +53,10 @@ class SVMClient(NumPyClient):
     sample_weight : array-like of shape (n_samples,), default=None
         As in scikit-learn. A row's weight leaves with it, and a row of weight zero
         counts as absent: nothing of it leaves. Not for "private".
+    groups : array-like of shape (n_samples,), default=None
+        The id of each row's person, which never leaves the site. A person's rows are
+        held out together, and "private" then protects the person. With None, the ids
+        are in the study's `group` column, or else in one whose heading names a person.
     run_config : dict, default=None
         Flower's `context.run_config`, which the masks cover, since it may affect how a
         site reads its data. A site with an identity key refuses to mask without it.
@@ -91,6 +95,7 @@ class SVMClient(NumPyClient):
         policy: SitePolicy | None = None,
         model_path: StrPath | None = None,
         sample_weight: Any = None,
+        groups: Any = None,
         run_config: Mapping[str, Any] | None = None,
     ) -> None:
         if dp_hook is not None and state is None:
@@ -112,6 +117,7 @@ class SVMClient(NumPyClient):
                 model_path=model_path,
                 keeps_memory=state is not None,
                 sample_weight=sample_weight,
+                groups=groups,
             )
         except DataError as error:  # Flower sends an exception's text to the server.
             tell_operator(site, error)

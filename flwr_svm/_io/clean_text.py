@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .._preprocessing.ids import names_a_person
 from .._preprocessing.spelling import DECIMAL_MARKS, MISSING_MARKS, parse
 from .._preprocessing.table import UNNAMED, Column, Table, TableError
 from .._utils.typing import Array
@@ -89,7 +90,8 @@ class CleanText:
 
         marks = {}
         for index, (name, cells) in enumerate(text_columns(sample).items()):
-            if name.casefold() in as_text or index in scan.zero_padded:
+            is_text = name.casefold() in as_text or names_a_person(name)
+            if is_text or index in scan.zero_padded:
                 continue
             fitting = self._fitting_marks(cells.tolist())
             if fitting:

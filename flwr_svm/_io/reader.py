@@ -8,9 +8,16 @@ from typing import TypeAlias, TypeVar
 from .._preprocessing.cells import as_categories
 from .._preprocessing.conventions import Conventions, split_at_each_equals_sign
 from .._preprocessing.distinct import respelt
+from .._preprocessing.group_column import (
+    find_people,
+    guess_notes,
+    if_plausible,
+    notes_on_repeats,
+)
 from .._preprocessing.preprocessor import Preprocessor
 from .._preprocessing.problems import joined
 from .._preprocessing.table import (
+    People,
     Table,
     TableError,
     check_marked_columns,
@@ -60,6 +67,9 @@ class Reader:
         Whether the server's study file may yet settle ambiguous columns.
     weight : str, default=""
         Name of the column of sample weights, if there is one.
+    group : str, default=""
+        Name of the column of people's ids. Without it, a column serves whose heading
+        names a person.
     estimator : str, default="SVC"
         Name of the scikit-learn class, which decides what kind of label there is.
     aliases : mapping, default={}
@@ -82,6 +92,7 @@ class Reader:
     skip_unlabelled: bool = False
     awaits_study: bool = False
     weight: str = ""
+    group: str = ""
     estimator: str = "SVC"
     aliases: Mapping[str, Sequence[str]] = field(default_factory=dict)
     values: Mapping[str, Mapping[str, Sequence[str]]] = field(default_factory=dict)
@@ -123,13 +134,16 @@ class Reader:
     def examine(self, path: Path) -> Examined:
         """Read a file as for training, but return its columns' problems."""
         self._check_roles()
-        as_text = [self.label, self.weight, *self.categorical]
+        as_text = [self.label, self.weight, self.group, *self.categorical]
         table = self._read(path, self._header_words, as_text)
         weight = table.spelling(self.weight) if self.weight else None
         if weight is not None and weight in map(table.spelling, self.drop):
             text = f"{self.weight!r} holds the weights, so it cannot be dropped"
             raise TableError(f"{text}.", text)
-        table = replace(table, is_pending=self.awaits_study)
+        features = [self.label, self.weight, *self.categorical, *self.numeric]
+        people = if_plausible(self._people(table, features))
+        table = replace(table, is_pending=self.awaits_study, people=people)
+        table = table.noting(notes_on_repeats(table, people))
         return examine(table, self._target, self.drop, self.categorical)
 
     def test_rows(self, path: Path) -> tuple[Table, Array]:
@@ -139,17 +153,22 @@ class Reader:
         self._log_and_check(found)
         return found.table, found.y
 
-    def per_record_rows(self, path: Path) -> tuple[Table, Array]:
+    def per_record_rows(
+        self, path: Path, features: Collection[str] = ()
+    ) -> tuple[Table, Array]:
         """Read a file for the private method, where no cell may cause an error.
 
         Parameters
         ----------
         path : Path
+        features : collection of str, default=()
+            The columns that the file's owner has listed for use. A server must have no
+            say in them, since they are not taken for people's ids.
 
         Returns
         -------
         X : Table
-            The other columns, untyped. It has no notes, since those tell of rows.
+            The other columns, untyped. It has no note that tells of rows.
         y : ndarray of shape (n_samples,)
             The labels as text.
         """
@@ -159,13 +178,17 @@ class Reader:
         table = self._with_options(table, path)
         check_marked_columns(table, self.drop)
         label = table.find(self.label, "to use as the label")
+        if self.trusts_label:
+            features = [label, *features]
+        people = self._people(table, features)
         # A mark for all columns, such as 0, must not take a class away in silence.
         rules = replace(table.conventions, missing=())
         alone = replace(table, columns={label: table.columns[label]}, conventions=rules)
         labels = as_categories(respelt(alone).columns[label])
         table = respelt(table.without({label}))
-        self._log_notes(table)
-        return replace(table, notes=()), labels.as_text()
+        notes = tuple(guess_notes(table, people))
+        self._log_notes(table.noting(notes))
+        return replace(table, notes=notes, people=people), labels.as_text()
 
     def read(
         self,
@@ -220,6 +243,12 @@ class Reader:
     @property
     def _header_words(self) -> list[str]:
         return [self.label] if self.trusts_label else []
+
+    def _people(self, table: Table, features: Collection[str]) -> People | None:
+        if self.group and match_names([self.label], [self.group]):
+            text = f"{self.label!r} is the label, so it cannot be the `group`"
+            raise TableError(f"{text}. Name the column of people's ids.", text)
+        return find_people(table, self.group, features)
 
     def _check_roles(self) -> None:
         """Refuse options that give one column two roles."""

@@ -37,6 +37,7 @@ from .labels import (
     label_cells,
 )
 
+_PERSON = "each row's person"
 _MAX_STRAY_SHARE = 0.2  # of rows, that a nameless column of mere notes fills
 
 
@@ -179,6 +180,9 @@ def examine(
         _read_weights(found, target.weight)
     _leave_out_dropped(found, table, drop)
     _leave_out_unnamed(found)
+    people = table.people
+    if people and not people.is_assumed:
+        found.left_out[people.column] = _PERSON
 
     texts = _find_columns(found, table, categorical, "categorical")
     numbers = _find_columns(found, table, table.conventions.numeric, "numeric")
@@ -188,6 +192,8 @@ def examine(
     found.problems += problems
     if not table.is_sparse:
         _sort_out_ids(found, texts | numbers)
+    if people and people.column not in {found.label, *texts, *numbers}:
+        found.left_out.setdefault(people.column, _PERSON)
 
     features = found.table.without(found.left_out)
     if not len(features):  # All rows have the weight zero.

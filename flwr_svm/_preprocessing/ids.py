@@ -35,6 +35,26 @@ _PERHAPS_ID = re.compile(
     rf"|{_UNIT}|no|nr|lfd nr|number|index|idx|key|seqn|obs"
     r"|id(?:no|nr|num|number|code|key)|(?:sample code|hospital) number|"
 )
+_PERSON = r"(?:pat|patient|patienten|pt|person|subj|subject|participant|respondent)"
+_QUALIFIER = r"(?:(?:study|unique|anon|anonymous|hospital|local|global|master) )?"
+_PERSON_ID = re.compile(
+    rf"{_QUALIFIER}(?:u?{_PERSON} ?(?:s )?(?:id|identifier)|id {_PERSON}|mrn)"
+)
+# These also head counts, flags and categories.
+_PERHAPS_PERSON_ID = re.compile(
+    rf"{_QUALIFIER}{_PERSON} ?(?:no|nr|nbr|num|number|nummer|code|key)"
+    r"|patient|person|subject|participant|respondent"
+)
+
+
+def is_person_id(name: str) -> bool:
+    """Tell whether a heading can only be that of people's ids."""
+    return bool(_PERSON_ID.fullmatch(_words(name)))
+
+
+def names_a_person(name: str) -> bool:
+    """Tell whether a heading names the person that a row is about."""
+    return is_person_id(name) or bool(_PERHAPS_PERSON_ID.fullmatch(_words(name)))
 
 
 def is_numeric_id(name: str, numbers: Array) -> bool:

@@ -180,6 +180,28 @@ Column: TypeAlias = Array | Categories
 
 
 @dataclass(frozen=True)
+class People:
+    """Whose each row of a table is.
+
+    Attributes
+    ----------
+    ids : ndarray of shape (n_samples,)
+        As text, which must not leave the site. An empty one is nobody else's.
+    column : str
+        The column that they come from.
+    is_assumed : bool
+        Whether that was chosen by its heading, and not by the user.
+    """
+
+    ids: Array
+    column: str
+    is_assumed: bool
+
+    def __getitem__(self, rows: Array) -> Self:
+        return replace(self, ids=self.ids[rows])
+
+
+@dataclass(frozen=True)
 class Table:
     """Named columns from a file or a DataFrame.
 
@@ -217,6 +239,8 @@ class Table:
         The sample weights, if a column gave them.
     matrix : sparse matrix of shape (n_samples, n_features) or None
         The features of a LIBSVM file that is too wide for `columns`.
+    people : People or None
+        Whose each row is, if a column told.
     """
 
     source: str
@@ -237,6 +261,7 @@ class Table:
     notes: tuple[Note, ...] = ()
     weights: Array | None = None
     matrix: Any = None
+    people: People | None = None
 
     def __len__(self) -> int:
         return len(self.row_numbers)
@@ -251,7 +276,13 @@ class Table:
             row_numbers=self.row_numbers[rows],
             weights=None if self.weights is None else self.weights[rows],
             matrix=None if self.matrix is None else self.matrix[rows],
+            people=None if self.people is None else self.people[rows],
         )
+
+    @property
+    def ids(self) -> Array | None:
+        """Each row's person, if a column told."""
+        return None if self.people is None else self.people.ids
 
     def noting(self, notes: Iterable[Note]) -> "Table":
         """Return the table with these notes added."""

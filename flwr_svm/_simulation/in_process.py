@@ -25,8 +25,8 @@ def simulate(
     Parameters
     ----------
     options : Options
-    parts : sequence of tuple (name, X, y, sample_weight)
-        One for each site. The weights may be None.
+    parts : sequence of Part
+        One for each site.
     eval_set : tuple (X_test, y_test), EvalSets or None
         Test rows on the server.
     policy : SitePolicy

@@ -40,7 +40,7 @@ def with_masks_chosen(
     ----------
     options : Options
         The user's.
-    parts : iterable of tuple (name, X, y, sample_weight)
+    parts : iterable of Part
         One for each site. They are read only if the options allow masks.
     eval_set : tuple (X_test, y_test), EvalSets or None
         Test rows on the server.
@@ -78,7 +78,7 @@ def _rehearsed(
     if not choice.is_masked:
         return replace(options, secure_aggregation=choice)
     study = Study.of(options.study)
-    names = [name for name, *_ in parts]
+    names = [part.name for part in parts]
     if options.method == "private":  # It may take no fact from the data.
         study = made_up_study(study, names)
         return replace(options, study=study, secure_aggregation=choice)
@@ -87,7 +87,7 @@ def _rehearsed(
     plain = _set_up(
         replace(options, secure_aggregation=False), parts, eval_set, lenient
     )
-    tables = (_weighted(X, y, weights) for _, X, y, weights in parts)
+    tables = (_weighted(part.X, part.y, part.sample_weight) for part in parts)
     study = made_up_study(study, names, tables, options.estimator)
     choice = MaskChoice(True, tuple(plain.differences))
     masked = replace(options, study=study, secure_aggregation=choice)
@@ -106,7 +106,7 @@ def _choice(
     policy: SitePolicy,
     checkpoint: StrPath | None,
 ) -> MaskChoice:
-    n_with_rows = sum(len(y) > 0 for _, _, y, _ in parts)
+    n_with_rows = sum(len(part.y) > 0 for part in parts)
     consortium = Consortium(n_with_rows, max_colluding=policy.max_colluding)
     earlier = was_masked(checkpoint)
     choice = choose_masks(options, consortium, earlier)

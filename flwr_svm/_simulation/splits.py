@@ -1,12 +1,13 @@
 """Ways to split one table's rows between sites, and names for those sites."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from sklearn.utils import check_random_state
 
+from .._preprocessing.people import person_codes
 from .._utils.typing import Array
 
 _N_SEEDS = 2**31
@@ -85,6 +86,38 @@ def one_class_split(y: Array, n_sites: int, random_state: Any) -> Array:
         n_rows = int(np.sum(y == label))
         sites[y == label] = owners[iid_split(n_rows, len(owners), random_state)]
     return sites
+
+
+def by_person(ids: Array | None, n_rows: int, split: Callable[[Array], Array]) -> Array:
+    """Split people instead of rows, so that a person's rows share a site.
+
+    Parameters
+    ----------
+    ids : ndarray of shape (n_rows,) or None
+        Each row's person. With None, every row is one.
+    n_rows : int
+    split : callable
+        Given the position of each person's first row, it returns their sites.
+
+    Returns
+    -------
+    sites : ndarray of shape (n_rows,)
+        The index of each row's site.
+    """
+    if ids is None:
+        return split(np.arange(n_rows))
+    codes = person_codes(ids)
+    _, first_rows = np.unique(codes, return_index=True)
+    return np.asarray(split(first_rows)[codes])
+
+
+def iid_split_by_person(
+    ids: Array | None, n_rows: int, n_sites: int, random_state: Any
+) -> Array:
+    """Do as `iid_split`, with people in place of rows; see `by_person`."""
+    return by_person(
+        ids, n_rows, lambda rows: iid_split(len(rows), n_sites, random_state)
+    )
 
 
 def site_name(index: int, n_sites: int) -> str:

@@ -1,7 +1,7 @@
 """The transport between a driver and sites that are objects in one process."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple
 
 from .._config.policy import SitePolicy
 from .._protocol.message import RefusalError, wire_size
@@ -11,7 +11,15 @@ from .._site.site import Site
 from .._utils.typing import Array, DPHook
 from .._utils.validation import DataError
 
-Part: TypeAlias = tuple[str, Any, Any, Any]  # a site's name, X, y and sample_weight
+
+class Part(NamedTuple):
+    """One simulated site's name and data, as `SVMClient` takes them."""
+
+    name: str
+    X: Any
+    y: Any
+    sample_weight: Any = None
+    groups: Any = None
 
 
 def build_sites(
@@ -21,13 +29,21 @@ def build_sites(
     dp_hook: DPHook | None = None,
 ) -> Iterator[Site]:
     """Yield a site for each part of the data; for a masked run, with a made-up key."""
-    for name, X, y, weights in parts:
+    for name, X, y, weights, groups in parts:
         own_policy = policy
         if driver.is_masked:
             from .made_up import made_up_policy  # Most runs need no cryptography.
 
             own_policy = made_up_policy(policy, driver.study, name)
-        yield Site(X, y, name, own_policy, dp_hook=dp_hook, sample_weight=weights)
+        yield Site(
+            X,
+            y,
+            name,
+            own_policy,
+            dp_hook=dp_hook,
+            sample_weight=weights,
+            groups=groups,
+        )
 
 
 def run_in_process(driver: Driver, sites: Iterable[Site]) -> None:

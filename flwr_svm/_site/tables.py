@@ -16,9 +16,10 @@ from .._federation.dataset import Dataset
 from .._federation.query import Sends
 from .._preprocessing.class_spellings import labels_like
 from .._preprocessing.eval_set import check_eval_set
+from .._preprocessing.group_column import if_plausible, notes_on_repeats
 from .._preprocessing.people import check_groups, person_keys
 from .._preprocessing.preprocessor import as_table, is_table
-from .._preprocessing.table import Table
+from .._preprocessing.table import People, Table
 from .._protocol.message import MalformedError, RefusalError
 from .._svm.params import CLASSIFICATION, NOVELTY, REGRESSION
 from .._tasks import TASKS, Task
@@ -181,10 +182,21 @@ class SiteTables:
         y = self.task.targets(y, len(X), f"y at site {self._site!r}")
         name = f"sample_weight at site {self._site!r}"
         weights = check_weights(self._weights, len(X), name)
-        dataset = Dataset(X, y, self._source, weights, ids=self._ids(len(X)))
+        people = if_plausible(self._people())
+        if isinstance(X, Table) and not isinstance(self._given.X, Table):
+            X = X.noting(notes_on_repeats(X, people))  # No reader has done so.
+        dataset = Dataset(X, y, self._source, weights, ids=self._ids(people, len(X)))
         return dataset if weights is None else dataset.subset(weights > 0)
 
-    def _ids(self, n_samples: int) -> Array | None:
+    def _people(self) -> People | None:
+        """Look for a column of ids, unless the owner has passed `groups`."""
+        if self._given.groups is not None:
+            return None
+        return study_rules.people_in(self.study, self._given.X, self._source)
+
+    def _ids(self, people: People | None, n_samples: int) -> Array | None:
+        if people:
+            return people.ids
         name = f"groups at site {self._site!r}"
         return check_groups(self._given.groups, n_samples, name)
 
