@@ -11,7 +11,6 @@ from .._algorithms.sums.method import SumsState
 from .._algorithms.tuning.base import Search
 from .._algorithms.tuning.by_exact import ExactSearchState
 from .._algorithms.tuning.by_sums import SumsSearchState
-from .._algorithms.tuning.fold_winners import FoldWinners
 from .._algorithms.tuning.scoreboard import MAX_STEPS
 from .._algorithms.validation import (
     FOLDS,
@@ -47,7 +46,6 @@ class State:
     tuning: SumsSearchState | ExactSearchState | None = None
     training: ExactState | PoolingState | SumsState | PrivateState | None = None
     rare_classes: Annotated[Array, ArrayOf(None)] | None = None  # left out under masks
-    fold_winners: FoldWinners | None = None  # of the search, for cross-validation
 
 
 def fit(job: Job) -> Program[None]:
@@ -82,7 +80,7 @@ def rounds_by_phase(job: Job, n_steps_done: int = 0) -> dict[str, int]:
         SET_UP: 2 * one_step if job.sums_statistics else 0,
         TUNING: MAX_STEPS if job.search else 0,
         TRAINING: tries * ((options.max_rounds or 0) - n_steps_done),
-        FOLDS: one_step if _folds_its_pool(job) else 0,
+        FOLDS: _rounds_for_folds(job, job.method, one_step),
         CALIBRATION: one_step if job.calibrates else 0,
         VALIDATION: one_step if _validates_on_training_rows(job) else 0,
         HOLDOUT: one_step if HOLDOUT in options.validation else 0,
@@ -102,19 +100,10 @@ def publish_saved_model(job: Job) -> None:
 def _tune(job: Job, search: Search[Any]) -> Program[Params]:
     if job.state.tuning is None:
         job.state.tuning = search.start(job.run)
-    state = job.state.tuning
-    # A search drops its models at its end, but they score the folds of "sums".
-    batch = state.batch if isinstance(state, SumsSearchState) else None
     try:
-        params = yield from search.tune(job.run, state)
+        return (yield from search.tune(job.run, job.state.tuning))
     except ValueError as error:
         raise ValueError(f"{error}{job.roster.missing_text()}") from None
-    if job.state.fold_winners is None and {CV, ALONE} & {*job.run.options.validation}:
-        is_for_sums = job.run.options.method == "sums"
-        job.state.fold_winners = FoldWinners.of(
-            state.board, batch if is_for_sums else None
-        )
-    return params
 
 
 def _train(job: Job, method: Method[Any]) -> Program[Verdict]:
@@ -134,10 +123,13 @@ def _assess(job: Job, method: Method[Any]) -> Program[None]:
     run = job.run
     run.sites.min_count = smallest_count(job)
     kind = HeldOutOfPool if method.sends is Sends.ROWS else HeldOutModels
-    held_out = kind(run, job.state.fold_winners)
-    if _folds_its_pool(job):
+    winners = []
+    if job.state.tuning and _nests_its_search(job):
+        winners = job.state.tuning.board.fold_winners
+    held_out = kind(run, winners)
+    if run.options.needs_folds:
         run.phase = FOLDS
-        yield from held_out.learn_folds()
+        yield from held_out.prepare_folds()
     if job.calibrates:
         run.phase = CALIBRATION
         sigmoids = yield from calibrate(run, held_out)
@@ -154,9 +146,20 @@ def _assess(job: Job, method: Method[Any]) -> Program[None]:
         job.notes.append("The scores count each row once, whatever its weight.")
 
 
-def _folds_its_pool(job: Job) -> bool:
-    assert job.method is not None
-    return job.method.sends is Sends.ROWS and job.run.options.needs_folds
+def _rounds_for_folds(job: Job, method: Method[Any], one_step: int) -> int:
+    options = job.run.options
+    if method.sends is Sends.ROWS:
+        return one_step if options.needs_folds else 0
+    if not _nests_its_search(job):
+        return 0
+    # At worst, each fold has a winner of its own to train.
+    n_trainings: int = options.tune.cv + PATIENCE
+    return n_trainings * (options.max_rounds or 0) + one_step
+
+
+def _nests_its_search(job: Job) -> bool:
+    kinds = job.run.options.validation
+    return job.search is not None and (CV in kinds or ALONE in kinds)
 
 
 def _validates_on_training_rows(job: Job) -> bool:

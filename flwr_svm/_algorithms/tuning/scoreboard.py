@@ -96,17 +96,17 @@ class Scoreboard:
         return max(scored, key=lambda candidate: candidate.score or 0.0, default=None)
 
     @property
-    def fold_winners(self) -> list[int]:
-        """For each fold, the index of the candidate that is best on the others."""
-        scores = {
-            index: candidate.scores_without
-            for index, candidate in enumerate(self.candidates)
-            if not candidate.pruned_in and candidate.scores_without is not None
-        }
-        if not scores:
+    def fold_winners(self) -> list[Candidate]:
+        """For each fold, the candidate that is best on the others.
+
+        The overall winner was chosen for its score on every fold, which flatters that
+        score. A board from an earlier format of checkpoint gives none.
+        """
+        scored = [each for each in self.alive if each.scores_without is not None]
+        if not scored:
             return []
-        indices = list(scores)
-        return [indices[best] for best in np.argmax(list(scores.values()), axis=0)]
+        scores = np.array([each.scores_without for each in scored])
+        return [scored[best] for best in scores.argmax(axis=0)]
 
     @property
     def is_open(self) -> bool:

@@ -17,10 +17,11 @@ from ..._utils.typing import Array
 from ..base import Run
 from ..exact.problem import Problem
 from ..pool import outside_fold
-from ..tuning.fold_winners import FoldWinners
+from ..tuning.scoreboard import Candidate
+from .nested import fit_by_sums
 from .queries import PoolFolds
 
-FOLDS = "folds"  # the phase in which the server learns the folds of its pool
+FOLDS = "folds"  # the phase for whatever the folds' models need
 NO_FOLD_MODEL = (
     "Some folds gave no model, so their rows were judged by the model that was trained "
     "on them, which flatters it."
@@ -30,33 +31,32 @@ Models = list[DualModel | PrimalModel]
 
 
 class HeldOutModels:
-    """Those that were trained beside the model of a finished run, or by its search.
+    """Those of a finished run of "sums".
 
     Parameters
     ----------
     run : Run
-    winners : FoldWinners or None
-        After a search, what is to score each of its folds.
+    winners : list of Candidate
+        For each fold of a search, the candidate that is to score it. Empty if there was
+        no search, or is no cross-validation.
 
     Attributes
     ----------
     svm : DualModel or PrimalModel
+    is_nested : bool
+        Whether `for_validation` gives the models of `winners`.
     notes : list of str
         For the report.
     """
 
-    def __init__(self, run: Run, winners: FoldWinners | None) -> None:
+    def __init__(self, run: Run, winners: list[Candidate]) -> None:
         assert run.progress.svm is not None
         self.svm = run.progress.svm
+        self.is_nested = bool(winners)
         self.notes: list[str] = []
         self._run = run
         self._winners = winners
-
-    @property
-    def is_nested(self) -> bool:
-        """Whether `for_validation` gives the models of the folds' own winners."""
-        models = self._winners.models if self._winners else []
-        return bool(models) and np.array_equal(models[0].classes, self.svm.classes)
+        self._nested_models: Models = []
 
     @property
     def willing_sites(self) -> list[str]:
@@ -66,9 +66,13 @@ class HeldOutModels:
             site for site in sites.with_rows if site not in sites.withholding_histograms
         ]
 
-    def learn_folds(self) -> Program[None]:
+    def prepare_folds(self) -> Program[None]:
         """Ask the sites for whatever the folds' models need."""
-        yield from ()
+        # A site that joined late may have a class that the model lacks.
+        self.is_nested &= np.array_equal(self._run.sites.total.classes, self.svm.classes)
+        if self.is_nested:
+            models = yield from fit_by_sums(self._run, self._winners)
+            self._nested_models = list(models)
 
     def for_calibration(self) -> Models:
         """Return the model without each fold, with the run's own parameters."""
@@ -76,9 +80,7 @@ class HeldOutModels:
 
     def for_validation(self) -> Models:
         """Return a model for each fold, whose parameters that fold did not choose."""
-        if self._winners and self.is_nested:
-            return list(self._winners.models)
-        return self.for_calibration()
+        return self._nested_models or self.for_calibration()
 
     def without(self, site: str) -> DualModel | PrimalModel | None:
         """Return the model of all other sites, if they have every class."""
@@ -104,17 +106,13 @@ class HeldOutModels:
 class HeldOutOfPool(HeldOutModels):
     """Those that the server fits on its pool."""
 
-    def __init__(self, run: Run, winners: FoldWinners | None) -> None:
+    def __init__(self, run: Run, winners: list[Candidate]) -> None:
         super().__init__(run, winners)
         assert isinstance(self.svm, DualModel)
         self._params = replace(run.params, gamma=self.svm.params.gamma)
         # By the number of folds, and by site: each pooled row's share in each fold.
         self._shares: dict[int, dict[str, Array]] = {}
         self._plain_models: Models = []
-
-    @property
-    def is_nested(self) -> bool:
-        return self._winners is not None
 
     @property
     def willing_sites(self) -> list[str]:
@@ -125,13 +123,13 @@ class HeldOutOfPool(HeldOutModels):
             if all(site in by_site for by_site in self._shares.values())
         ]
 
-    def learn_folds(self) -> Program[None]:
+    def prepare_folds(self) -> Program[None]:
         run = self._run
         fold_counts = set()
-        if run.options.probability or not self._winners:
+        if run.options.probability or not self.is_nested:
             fold_counts.add(N_FOLDS)
-        if self._winners:
-            fold_counts.add(len(self._winners.candidates))
+        if self.is_nested:
+            fold_counts.add(len(self._winners))
         counts = np.array(sorted(fold_counts))
         folds = Folds(N_FOLDS, self.svm.classes)
         queries = {
@@ -151,10 +149,9 @@ class HeldOutOfPool(HeldOutModels):
         return self._plain_models
 
     def for_validation(self) -> Models:
-        if self._winners is None:
+        if not self.is_nested:
             return self.for_calibration()
-        candidates = self._winners.candidates
-        return self._fit_folds([each.applied_to(self._params) for each in candidates])
+        return self._fit_folds([each.applied_to(self._params) for each in self._winners])
 
     def without(self, site: str) -> DualModel | None:
         pool = self._run.pool
