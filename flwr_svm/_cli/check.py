@@ -14,7 +14,7 @@ from .._privacy.accounting import affordable_cost, epsilon_of
 from .._privacy.ledger import Ledger
 from .._protocol.message import RefusalError
 from .._secagg.identity import Identity
-from .columns import show_columns
+from .columns import show_columns, show_outside
 from .dry_run import spent, verdicts
 from .terminal import show, show_table, typed_options
 
@@ -138,6 +138,7 @@ def _show_data(site: NodeConfig, run_config: Mapping[str, str]) -> None:
         examined = reader.examine(site.data_path)
         show(f"\nTable {site.data_path}: {len(examined.table):,} rows")
         show_columns(examined)
+        show_outside(examined.table, site.study)
         if "an id" in examined.left_out.values():
             show("  A run can ask for an id to be kept. To rule that out, drop it.")
         _, _, eval_set = site.rows(run_config, _ignore)
@@ -173,6 +174,7 @@ def _show_private_columns(
         rows.append((name, role))
     show(f"\nTable {site.data_path}: {len(table):,} rows")
     show_table(rows)
+    show_outside(table, site.study)
     if table.people is None:
         show("  Epsilon is for each row. If a person can have several, set group.")
 

@@ -3,11 +3,18 @@
 import difflib
 from collections.abc import Collection, Sequence
 
+from .._algorithms.private.bounds import MAX_SHARE_OUTSIDE
+from .._config.study import Study
+from .._io.bounds import Outside, cells_outside
 from .._io.inspection import describe_columns
 from .._io.roles import Examined
 from .._preprocessing.table import Table, suggest
 from .terminal import show, show_table
 
+_STOPS_A_RUN = (
+    "A private run stops if that holds for most rows of all sites. Check the units, "
+    "and correct the column or its bounds."
+)
 _MISSPELLING_CUTOFF = 0.85  # the similarity from which a name counts as a column's
 
 
@@ -22,6 +29,17 @@ def show_columns(examined: Examined) -> None:
     show_table(rows, right_aligned=[1])
     for note in examined.table.notes:
         show(f"  note: {note.text}")
+
+
+def show_outside(table: Table, study: Study) -> list[Outside]:
+    """Print and return the columns that have cells outside the study's bounds."""
+    found = cells_outside(table, study.bounds_by_column)
+    for outside in found:
+        if outside.n_cells > MAX_SHARE_OUTSIDE * outside.n_rows:
+            show(f"  warning: {outside}. {_STOPS_A_RUN}")
+        else:
+            show(f"  note: {outside}. The method 'private' clips them.")
+    return found
 
 
 def check_drops(

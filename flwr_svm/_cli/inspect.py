@@ -1,9 +1,11 @@
 """`flwr-svm inspect`: show how files will be read, and where the sites differ."""
 
 from argparse import Namespace
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 
+from .._algorithms.private.bounds import MAX_SHARE_OUTSIDE
 from .._config.policy import UNRESTRICTED
 from .._config.settings import reader_from
 from .._config.study import Study
@@ -18,7 +20,7 @@ from .._svm.params import TASK_OF
 from .._tasks import TASKS
 from .._utils.labels import Labels, check_labels, label_type
 from .._utils.validation import DataError
-from .columns import check_drops, show_columns
+from .columns import check_drops, show_columns, show_outside
 from .terminal import show, typed_options
 
 
@@ -28,12 +30,15 @@ def run(args: Namespace) -> None:
     reader = reader_from(typed_options(args), args.files, study)
     names = dict(zip(args.files, file_site_names(args.files), strict=True))
     sites: dict[str, Examined] = {}
+    n_outside: Counter[str] = Counter()
 
     def read(path: Path) -> None:
         examined = reader.examine(path)
         sites[names[path]] = examined
         show(f"{path}: {len(examined.table):,} rows")
         show_columns(examined)
+        for outside in show_outside(examined.table, study):
+            n_outside[outside.column] += outside.n_cells
         show("")
         if examined.problems:
             raise TableError("", parts=examined.problems)
@@ -52,6 +57,13 @@ def run(args: Namespace) -> None:
     for note in check_drops(reader.drop, args.drop or (), tables):
         show(f"note: {note}")
     _compare(sites, study, are_complete=True)
+    n_rows = sum(len(examined.table) for examined in sites.values())
+    missed = [name for name, n in n_outside.items() if n > MAX_SHARE_OUTSIDE * n_rows]
+    if missed and study.has_budget:
+        raise ValueError(
+            f"Most cells of {missed} lie outside the study's bounds, so a private run "
+            "would stop. Check the units, and correct the columns or their bounds."
+        )
 
 
 def _apply_study(examined: Examined, site: str, study: Study, estimator: str) -> None:

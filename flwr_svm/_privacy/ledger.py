@@ -3,6 +3,10 @@
 The table `releases` has a row for each noisy reply. The table `seal` holds the end of a
 hash chain over those rows, so that a lost or changed row cannot lower the total
 unnoticed. All costs are values of mu²; see `accounting`.
+
+A release may be about one part of a table that a secret seed has split in two. Nobody
+is in both parts, so the releases under one seed cost the larger of the two parts'
+totals (parallel composition). The seed is sealed with each of them.
 """
 
 import hashlib
@@ -11,6 +15,7 @@ import os
 import secrets
 import sqlite3
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from datetime import UTC, datetime
@@ -21,11 +26,18 @@ import numpy as np
 
 from .._protocol.message import Message, RefusalError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 IN_MEMORY = ":memory:"
+RETAINED, HELD_OUT = "retained", "held out"
 
-_SCHEMA = f"""
-PRAGMA user_version = {FORMAT_VERSION};
+# The columns of `releases` that each format added. A ledger takes format 3 only with
+# its first release on a part, which an older flwr-svm would not know how to count.
+_ADDED_COLUMNS = {
+    2: {"alone": "REAL"},
+    3: {"split": "TEXT", "seed": "TEXT", "part": "TEXT"},
+}
+_SCHEMA = """
+PRAGMA user_version = 2;
 CREATE TABLE releases (
     request TEXT UNIQUE, cost REAL, digest TEXT, reply BLOB, alone REAL
 );
@@ -46,6 +58,22 @@ _NEGLIGIBLE_COST = 1e-13  # what rounding leaves of a reservation that is used u
 CheckTotal = Callable[[float], None]
 
 
+class Charge(NamedTuple):
+    """What a release costs, and who pays; see `Ledger.release`."""
+
+    run: str
+    cost: float
+    is_last: bool
+    n_sharing: int = 1
+
+
+class TablePart(NamedTuple):
+    """One side of a split. Each name of a split has a seed of its own."""
+
+    split: str
+    side: str  # RETAINED or HELD_OUT
+
+
 class _Entry(NamedTuple):
     """The sealed columns of one row of `releases`."""
 
@@ -53,6 +81,10 @@ class _Entry(NamedTuple):
     cost: float
     digest: str  # of the reply
     alone: float | None  # the cost if the masks failed; None if no noise was shared
+    # These are None for a release on the whole table.
+    split: str | None = None
+    seed: str | None = None
+    part: str | None = None
 
 
 class Ledger:
@@ -99,6 +131,13 @@ class Ledger:
                 [run, cost, time.time() + SETUP_SECONDS],
             )
 
+    def cancel(self, run: str) -> None:
+        """Free what is left of a run's reservation."""
+        with self._transaction() as database:
+            _verified_entries(database)
+            database.execute(_RESERVATIONS)
+            database.execute("DELETE FROM reservations WHERE run = ?", [run])
+
     def release(
         self,
         run: str,
@@ -132,21 +171,57 @@ class Ledger:
         -------
         reply : dict of str to ndarray
         """
+        charge = Charge(run, cost, is_last, n_sharing)
+        return self._release(charge, request, None, lambda seed: make_reply())
+
+    def release_on_part(
+        self,
+        charge: Charge,
+        request: Message,
+        part: TablePart,
+        make_reply: Callable[[bytes], Message],
+    ) -> Message:
+        """Do as `release`, for sums over one part of a split table.
+
+        The held-out part gives one release, and a second is refused.
+
+        Parameters
+        ----------
+        charge : Charge
+        request : dict of str to ndarray
+        part : TablePart
+        make_reply : callable
+            Called with the split's seed, which is drawn at its first release.
+
+        Returns
+        -------
+        reply : dict of str to ndarray
+        """
+        return self._release(charge, request, part, make_reply)
+
+    def _release(
+        self,
+        charge: Charge,
+        request: Message,
+        part: TablePart | None,
+        make_reply: Callable[[bytes], Message],
+    ) -> Message:
         fingerprint = _fingerprint(request)
         with self._transaction() as database:
             entries, seal = _verified_entries(database)
             reply = _stored_reply(database, fingerprint)
             if reply is None:
-                self._check_affordable(database, run, _total_cost(entries) + cost)
-                reply = _to_bytes(make_reply())
-                alone = float(cost * n_sharing) if n_sharing > 1 else None
-                entry = _Entry(fingerprint, float(cost), _digest(reply), alone)
+                entry = _new_entry(fingerprint, charge, part, entries)
+                total = _total_cost([*entries, entry])
+                self._check_affordable(database, charge.run, total)
+                reply = _to_bytes(make_reply(bytes.fromhex(entry.seed or "")))
+                entry = entry._replace(digest=_digest(reply))
                 _insert(database, entry, reply)
                 database.execute("UPDATE seal SET digest = ?", [_chain(seal, entry)])
-                until = 0 if is_last else time.time() + RELEASE_SECONDS
+                until = 0 if charge.is_last else time.time() + RELEASE_SECONDS
                 database.execute(
                     "UPDATE reservations SET cost = cost - ?, until = ? WHERE run = ?",
-                    [float(cost), until, run],
+                    [total - _total_cost(entries), until, charge.run],
                 )
         with np.load(io.BytesIO(reply)) as archive:
             return dict(archive)
@@ -243,8 +318,11 @@ def _format_version(database: sqlite3.Connection) -> int:
 
 def _verified_entries(database: sqlite3.Connection) -> tuple[list[_Entry], str]:
     """Return the entries and their seal, or raise if the stored seal is another."""
-    alone = "alone" if _format_version(database) > 1 else "NULL"
-    query = f"SELECT request, cost, digest, {alone} FROM releases ORDER BY rowid"
+    version = _format_version(database)
+    columns = ["request", "cost", "digest"]
+    for since, added in _ADDED_COLUMNS.items():
+        columns += [name if version >= since else "NULL" for name in added]
+    query = f"SELECT {', '.join(columns)} FROM releases ORDER BY rowid"
     entries = [_Entry(*row) for row in database.execute(query)]
     seal = ""
     for entry in entries:
@@ -255,10 +333,31 @@ def _verified_entries(database: sqlite3.Connection) -> tuple[list[_Entry], str]:
 
 
 def _total_cost(entries: list[_Entry], if_masks_fail: bool = False) -> float:
-    return sum(
-        entry.alone if if_masks_fail and entry.alone is not None else entry.cost
-        for entry in entries
-    )
+    """Add up the dearer part of each split. The whole table is a split of one part."""
+    by_split: dict[str | None, dict[str | None, float]] = defaultdict(dict)
+    for entry in entries:
+        cost = entry.alone if if_masks_fail and entry.alone is not None else entry.cost
+        parts = by_split[entry.seed]
+        parts[entry.part] = parts.get(entry.part, 0.0) + cost
+    return sum(max(parts.values()) for parts in by_split.values())
+
+
+def _new_entry(
+    fingerprint: str, charge: Charge, part: TablePart | None, entries: list[_Entry]
+) -> _Entry:
+    """Return the entry of a release, as yet without the digest of its reply."""
+    cost = float(charge.cost)
+    alone = cost * charge.n_sharing if charge.n_sharing > 1 else None
+    if part is None:
+        return _Entry(fingerprint, cost, "", alone)
+    earlier = [entry for entry in entries if entry.split == part.split]
+    if part.side == HELD_OUT and any(entry.part == HELD_OUT for entry in earlier):
+        raise RefusalError(
+            "it has already scored this run's held-out rows, for another model or "
+            "among other sites, and to do so again would cost further epsilon"
+        )
+    seed = earlier[0].seed if earlier else secrets.token_hex(32)
+    return _Entry(fingerprint, cost, "", alone, part.split, seed, part.side)
 
 
 def _stored_reply(database: sqlite3.Connection, fingerprint: str) -> bytes | None:
@@ -274,25 +373,31 @@ def _stored_reply(database: sqlite3.Connection, fingerprint: str) -> bytes | Non
 
 
 def _insert(database: sqlite3.Connection, entry: _Entry, reply: bytes) -> None:
-    """Add a release. A ledger of format 1 first gains the column that it lacks."""
-    if _format_version(database) == 1:
-        database.execute("ALTER TABLE releases ADD COLUMN alone REAL")
-        database.execute("PRAGMA user_version = 2")
+    """Add a release. An older ledger first gains the columns that this needs."""
+    needed = 2 if entry.split is None else 3
+    for version in range(_format_version(database) + 1, needed + 1):
+        for name, kind in _ADDED_COLUMNS[version].items():
+            database.execute(f"ALTER TABLE releases ADD COLUMN {name} {kind}")
+        database.execute(f"PRAGMA user_version = {version}")
+    row = {name: cell for name, cell in entry._asdict().items() if cell is not None}
+    row["reply"] = reply
+    places = ", ".join("?" * len(row))
     database.execute(
-        "INSERT INTO releases (request, cost, digest, alone, reply) "
-        "VALUES (?, ?, ?, ?, ?)",
-        (*entry, reply),
+        f"INSERT INTO releases ({', '.join(row)}) VALUES ({places})", [*row.values()]
     )
 
 
 def _chain(seal: str, entry: _Entry) -> str:
     """Return the seal after one more entry.
 
-    An empty `alone` is not hashed, so entries of format 1 keep their seal in format 2.
+    Empty columns are not hashed, so entries keep their seal in a later format.
     """
     sealed = [seal, entry.request, entry.cost, entry.digest]
     if entry.alone is not None:
         sealed.append(entry.alone)
+    about_part = [entry.split, entry.seed, entry.part]
+    if about_part != [None] * 3:
+        sealed += about_part
     return _digest(repr(tuple(sealed)).encode())
 
 

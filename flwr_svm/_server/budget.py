@@ -3,12 +3,13 @@
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from math import ceil, sqrt
+from math import ceil, floor, sqrt
 
 import numpy as np
 
 from .._config.privacy import Privacy, public_columns
-from .._federation.program import Replies
+from .._federation.held_out import NoisyHoldoutQuery
+from .._federation.program import Replies, Step
 from .._privacy.accounting import affordable_cost, epsilon_of
 from .._utils.typing import Array
 
@@ -37,6 +38,8 @@ class Spending:
     is_repeatable : bool
         Whether a resumed run asks for the open step in the same bytes, which a site's
         ledger answers at no cost.
+    holdout_sites : list of str
+        The sites among which the held-out people's counts were first masked.
     """
 
     run: str = field(default_factory=lambda: secrets.token_hex(16))
@@ -46,10 +49,14 @@ class Spending:
     budget_scale: float = 1.0
     n_sites: int = 0
     is_repeatable: bool = True
+    holdout_sites: list[str] = field(default_factory=list)
 
 
 class Budget:
     """Turns a program's shares into costs, and makes up for steps that are lost.
+
+    The held-out people have a whole budget of their own, for one step. A site answers
+    that step once and replays its answer, so it is never lost.
 
     Parameters
     ----------
@@ -67,11 +74,13 @@ class Budget:
         self.column_names = list(columns.names) if columns else []
         self._is_asked = False  # whether the open step has gone out
         self._may_be_paid = True  # whether a site may have paid for it as it now is
+        self._is_holdout = False  # whether the open step is about the held-out people
+        self._holdout_cost = 0.0
 
     @property
     def is_spent(self) -> bool:
         """Whether steps that were lost have left too little for the others."""
-        return self.spending.budget_scale < MIN_SCALE
+        return self.spending.budget_scale < MIN_SCALE and not self._is_holdout
 
     @property
     def has_lost_steps(self) -> bool:
@@ -79,7 +88,8 @@ class Budget:
 
     @property
     def is_last_step(self) -> bool:
-        return self.spending.share_left - self.spending.open_share < _ROUNDING
+        share_to_come = self.spending.share_left - self.spending.open_share
+        return self._is_holdout or share_to_come < _ROUNDING
 
     @property
     def reservation(self) -> float:
@@ -91,20 +101,42 @@ class Budget:
     @property
     def epsilon(self) -> float:
         """The most that any site has spent, at the run's delta."""
-        cost = self.spending.mu_squared
-        if self._is_asked:  # A site may have answered even if nothing arrived.
-            cost += self._cost(self.spending.open_share)
+        cost = self._spent
         epsilon = ceil(epsilon_of(cost, self.privacy.delta) * 1e6) / 1e6
         if cost <= self.total * (1 + 1e-12):
             return min(epsilon, self.privacy.epsilon)
         return epsilon
 
-    def open(self, shares: Sequence[float]) -> None:
+    @property
+    def balance(self) -> str:
+        """A sentence on what a run that stops here has spent, and what is left."""
+        left = epsilon_of(max(0.0, self.total - self._spent), self.privacy.delta)
+        return (
+            f"The run spent epsilon={ceil(self.epsilon * 1000) / 1000:g}; of its "
+            f"{self.privacy.epsilon:g}, that leaves {floor(left * 1000) / 1000:g} for "
+            "another."
+        )
+
+    def open(self, step: Step) -> None:
         """Note the step that a program has yielded."""
-        self.spending.open_share = sum(shares)
+        if self._is_asked:  # The program has given up the step before.
+            self.lose_step()
+        self._is_holdout = isinstance(step.queries, NoisyHoldoutQuery)
+        self.spending.open_share = 0.0 if self._is_holdout else sum(step.shares)
+
+    def admits_holdout(self, sites: list[str]) -> bool:
+        """Tell whether the held-out counts may be masked among these sites.
+
+        The first list is kept. Among other sites, the counts would need new noise.
+        """
+        self.spending.holdout_sites = self.spending.holdout_sites or sites
+        return sites == self.spending.holdout_sites
 
     def charge(self, shares: Sequence[float]) -> Array:
         """Return the cost of each sum of the open step, which is about to go out."""
+        if self._is_holdout:
+            self._holdout_cost = self.total * sum(shares)
+            return np.array([self.total * share for share in shares])
         self._is_asked = True
         self._may_be_paid = True
         return np.array([self._cost(share) for share in shares])
@@ -125,6 +157,8 @@ class Budget:
         """
         spending = self.spending
         n_sites = len(replies.sites)
+        if self._is_holdout:
+            return replace(replies, noise=sqrt(n_sites / n_sharing / self.total))
         spending.n_sites = spending.n_sites or n_sites
         spending.mu_squared += self._cost(spending.open_share)
         spending.share_left -= spending.open_share
@@ -137,6 +171,8 @@ class Budget:
 
     def lose_step(self) -> None:
         """Count the open step as paid, and share the rest among it and later ones."""
+        if self._is_holdout:
+            return
         spending = self.spending
         spending.mu_squared += self._cost(spending.open_share)
         self._is_asked = False
@@ -149,6 +185,13 @@ class Budget:
         self.spending = replace(spending, is_repeatable=self.spending.is_repeatable)
         if spending.open_share and not spending.is_repeatable and not self.is_spent:
             self.lose_step()
+
+    @property
+    def _spent(self) -> float:
+        cost = self.spending.mu_squared
+        if self._is_asked:  # A site may have answered even if nothing arrived.
+            cost += self._cost(self.spending.open_share)
+        return max(cost, self._holdout_cost)
 
     def _cost(self, share: float) -> float:
         return self.total * self.spending.budget_scale * share

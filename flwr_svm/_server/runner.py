@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from functools import partial
 
+from .._algorithms.private.bounds import MissedBoundsError
+from .._federation.held_out import NoisyHoldoutQuery
 from .._federation.program import (
     BudgetSpentError,
     OutOfRoundsError,
@@ -142,10 +144,22 @@ class Runner:
             has_steps = phase != TRAINING or self._training_steps_left > 0
             if job.budget and job.budget.is_spent:
                 error = BudgetSpentError()
-            elif has_steps and self._rounds_left[phase] > 0:
+            elif has_steps and self._rounds_left[phase] > 0 and self._is_paid_for():
                 return
             self._up_to_date = set()
             self._resume(partial(self._program.throw, error))
+
+    def _is_paid_for(self) -> bool:
+        """Tell whether the budget covers the open step, among the sites of today."""
+        job = self._job
+        open_step = self.open_step
+        assert open_step is not None
+        if job.budget is None or job.keyring is None:
+            return True
+        if not isinstance(open_step.step.queries, NoisyHoldoutQuery):
+            return True
+        assert open_step.sums.keys is not None
+        return job.budget.admits_holdout(open_step.sums.keys.sites)
 
     def _resume(self, advance: Callable[[], Step]) -> None:
         job = self._job
@@ -154,6 +168,9 @@ class Runner:
         except StopIteration:
             self.open_step = None
             return
+        except MissedBoundsError as error:
+            assert job.budget is not None
+            raise ValueError(f"{error} {job.budget.balance}") from None
         except OutOfRoundsError:
             raise ValueError(
                 f"The sites did not answer for the {job.run.phase}. Run again; a run "
@@ -161,4 +178,4 @@ class Runner:
             ) from None
         self.open_step = OpenStep(step, job.run.phase, job.run.sites, job.aggregation)
         if job.budget:
-            job.budget.open(step.shares)
+            job.budget.open(step)

@@ -23,6 +23,7 @@ from .._config.policy import (
 from .._config.study import Study
 from .._federation.dataset import Dataset
 from .._federation.handshake import Handshake, Invitation
+from .._federation.held_out import NoisyHoldoutQuery
 from .._federation.local import LocalData
 from .._federation.own_scores import describe_scores, write_own_scores
 from .._federation.query import (
@@ -33,9 +34,9 @@ from .._federation.query import (
     Sends,
     SumQuery,
 )
-from .._federation.request import Header
+from .._federation.request import Header, encode_request
 from .._federation.study_rules import OtherStudyError, check_classes, check_columns
-from .._privacy.ledger import IN_MEMORY, Ledger
+from .._privacy.ledger import HELD_OUT, IN_MEMORY, RETAINED, Charge, Ledger, TablePart
 from .._privacy.mechanism import Release, check_sampler
 from .._protocol.codec import encode
 from .._protocol.message import (
@@ -43,6 +44,7 @@ from .._protocol.message import (
     Message,
     RefusalError,
     compose,
+    digest,
     n_floats,
     write_labels,
     write_matrix,
@@ -50,9 +52,10 @@ from .._protocol.message import (
 from .._protocol.spec import GRID
 from .._secagg.keys import MAX_MASKED_FOLDS
 from .._svm.rows import stack, write_weights
-from .._utils.typing import DPHook
+from .._utils.typing import Array, DPHook
 from . import description
 from .cap import count_against_cap
+from .holdout import toss_coins
 from .hook import hooked_rows
 from .light_noise import perturb
 from .outgoing import ChangedDataError, Outgoing, logger
@@ -166,7 +169,9 @@ class Gate:
         if sends is Sends.NOISY_SUMS:
             width = tables.per_record.count_columns(invitation.names)
             self._reserve(header.run, invitation.cost)
-            return self._with_key(description.only_width(width), invitation, None), 1
+            has_groups = tables.per_record.ids is not None
+            handshake = replace(description.only_width(width), has_groups=has_groups)
+            return self._with_key(handshake, invitation, None), 1
         if self.masking:
             self._check_maskable(tables)
             columns = description.describe_columns(
@@ -260,30 +265,65 @@ class Gate:
         if header.preprocessor:
             check_columns(tables.study, header.preprocessor.features, with_bounds=True)
         data.check(header.preprocessor, query.classes, query.n_features)
+        if isinstance(query, NoisyHoldoutQuery) and not header.holds_out:
+            raise MalformedError("it asks about held-out rows, but holds none out")
         releases = _blank_releases(query, header)
         masks = self._masks
         n_sharing = masks.keys.n_honest if masks else 1
 
-        def noised_sums() -> Message:
+        def noised_steps(is_wanted: Array | bool) -> Message:
             sums = {name: release.values for name, release in releases.items()}
-            chunks = data.chunks(header.preprocessor, query.classes, query.n_features)
-            for rows in chunks:
+            for rows in data.chunks(
+                header.preprocessor, query.classes, query.n_features, is_wanted
+            ):
                 sums = {k: sums[k] + part for k, part in query.compute(rows).items()}
-            steps = {
+            return {
                 name: replace(release, values=sums[name]).noised(n_sharing)
                 for name, release in releases.items()
             }
-            if masks:
-                return masks.mask_noisy(steps)
-            return {name: values * GRID for name, values in steps.items()}
 
+        ledger = self._ledger()
         cost = sum(release.cost for release in releases.values())
+        charge = Charge(header.run, cost, header.is_last, n_sharing)
         # New masks need new noise, which is charged: the server may hold the old reply.
         key = compose(binding=masks.binding.hex()) if masks else request
-        sums = self._ledger().release(
-            header.run, key, cost, noised_sums, header.is_last, n_sharing
-        )
-        return Outgoing(sums, n_examples=1)
+        if not releases:
+            ledger.cancel(header.run)
+            reply = self._for_the_wire({})
+        elif isinstance(query, NoisyHoldoutQuery):
+            # It could not be paid for twice, so the ledger keeps it without its masks.
+            steps = ledger.release_on_part(
+                charge,
+                _whatever_the_keys(header, query),
+                TablePart(_split_name(header, tables), HELD_OUT),
+                lambda seed: noised_steps(toss_coins(data.keys, seed)),
+            )
+            reply = self._for_the_wire(steps)
+        elif header.holds_out:
+            reply = ledger.release_on_part(
+                charge,
+                key,
+                TablePart(_split_name(header, tables), RETAINED),
+                lambda seed: self._for_the_wire(
+                    noised_steps(~toss_coins(data.keys, seed))
+                ),
+            )
+        else:
+            reply = ledger.release(
+                header.run,
+                key,
+                cost,
+                lambda: self._for_the_wire(noised_steps(True)),
+                header.is_last,
+                n_sharing,
+            )
+        return Outgoing(reply, n_examples=1)
+
+    def _for_the_wire(self, steps: Message) -> Message:
+        """Return noised steps as they travel: under masks, or else as numbers."""
+        if self._masks:
+            return self._masks.mask_noisy(steps)
+        return {name: values * GRID for name, values in steps.items()}
 
     def _release_masked(
         self, header: Header, query: SumQuery, tables: SiteTables
@@ -433,13 +473,13 @@ class Gate:
             )
 
     def _with_key(
-        self, handshake: Handshake, invitation: Invitation, digest: bytes | None
+        self, handshake: Handshake, invitation: Invitation, data: bytes | None
     ) -> Handshake:
         if self.masking is None:
             return handshake
         if not invitation.masks_run:
             raise RefusalError(_ONLY_MASKED)
-        return self.masking.offer_key(handshake, invitation, self.memory, digest)
+        return self.masking.offer_key(handshake, invitation, self.memory, data)
 
     def _reserve(self, run: str, cost: float) -> None:
         if not 0 <= cost < MAX_RUN_COST:
@@ -464,6 +504,24 @@ def _no_dataset() -> Dataset:
 def _check_classes_listed(tables: SiteTables) -> None:
     if tables.task.has_classes and not tables.study.classes:
         raise RefusalError("under masks its study file must list the classes")
+
+
+def _split_name(header: Header, tables: SiteTables) -> str:
+    """Name all that could move a person to the other part, were the seed the same."""
+    reading = tables.per_record.reading
+    return digest(header.run, tables.study.about_tables(), reading).hex()
+
+
+def _whatever_the_keys(header: Header, query: Query) -> Message:
+    """Return a request with the sites' names in place of their keys for the run.
+
+    The same noisy sums, masked anew among the same sites, give only the same total.
+    """
+    request = encode_request(replace(header, masks=None), query)
+    keys = header.masks
+    if keys is None:
+        return request
+    return request | compose(sites=keys.sites, max_colluding=keys.max_colluding)
 
 
 def _blank_releases(query: NoisySumQuery, header: Header) -> dict[str, Release]:

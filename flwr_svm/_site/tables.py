@@ -127,7 +127,9 @@ class SiteTables:
         """The training rows for noisy sums, where no row may fail or affect another."""
         if self._weights is not None:
             raise RefusalError(NO_WEIGHTS)
-        return PerRecordData(*self._respelt(), self._site)
+        people = self._people()
+        groups = people.ids if people else self._given.groups
+        return PerRecordData(*self._respelt(), self._site, groups)
 
     @cached_property
     def test_rows(self) -> Dataset | None:

@@ -103,7 +103,7 @@ def test_a_named_column_wins_and_is_no_feature(tmp_path):
     ):
         assert tables.all_rows.groups.max() == 14
         assert "family" not in tables.all_rows.table.columns
-    with pytest.raises(ValueError, match="no column 'famly'.*Did you mean 'family'"):
+    with pytest.raises(ValueError, match=r"no column 'famly'.*Did you mean 'family'"):
         Reader("outcome", group="famly").training_rows(tmp_path / "a.csv")
 
 

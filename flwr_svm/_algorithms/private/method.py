@@ -1,5 +1,6 @@
 """The program of "private". All that it does is post-processing of noised sums."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Annotated
 
@@ -13,7 +14,12 @@ from ..._config.privacy import (
     public_bounds,
     public_columns,
 )
-from ..._federation.program import Program, federated_sum
+from ..._federation.program import (
+    BudgetSpentError,
+    OutOfRoundsError,
+    Program,
+    federated_sum,
+)
 from ..._federation.query import Sends
 from ..._metrics.bins import Bins
 from ..._metrics.calibration import fit_sigmoid
@@ -24,8 +30,10 @@ from ..._svm.primal import PrimalModel, Scaling, check_params, orthonormal_basis
 from ..._utils.typing import Array
 from ..base import Method, Outcome, Progress, Run
 from .arithmetic import unfold_triangle
+from .bounds import MissedBoundsError, missed_features
 from .queries import (
     N_BINS,
+    Cancellation,
     NoisyCentre,
     NoisyGradient,
     NoisyGram,
@@ -40,11 +48,13 @@ MAX_LANDMARKS = 256
 MIN_GRAM_SIZE = 96
 MOMENTUM = 0.8
 # Shares of the budget. The gradients divide what is left.
-COUNTS_SHARE = 0.02
-CENTRE_SHARE = 0.04
+COUNTS_SHARE = 0.015
+CENTRE_SHARE = 0.03
+OUTSIDE_SHARE = 0.015
 SPREAD_SHARE = 0.04
 GRAM_SHARE = 0.10
 CALIBRATION_SHARE = 0.08  # It takes the place of one gradient.
+FIRST_SHARES = COUNTS_SHARE, CENTRE_SHARE, OUTSIDE_SHARE
 N_PREPARING_STEPS = 3
 # A class drowns below this many times the noise that the whole budget would add.
 SMALL_CLASS = 50
@@ -70,6 +80,8 @@ class PrivateState:
     iterates : list of ndarray of shape (n_features, n_classes)
     sigmoids : ndarray or None
     notes : list of str
+    missed : list of int
+        The features whose bounds miss the data. With any, the run stops.
     """
 
     scaling: Scaling
@@ -83,6 +95,7 @@ class PrivateState:
     iterates: list[Matrix] = field(default_factory=list)
     sigmoids: Matrix | None = None
     notes: list[str] = field(default_factory=list)
+    missed: list[int] = field(default_factory=list)
 
 
 class Private(Method[PrivateState]):
@@ -114,7 +127,7 @@ class Private(Method[PrivateState]):
                 f"method='private' needs max_rounds of {n_other_steps + 1} or "
                 f"more; got {options.max_rounds}."
             )
-        others = COUNTS_SHARE + CENTRE_SHARE + SPREAD_SHARE + GRAM_SHARE
+        others = sum(FIRST_SHARES) + SPREAD_SHARE + GRAM_SHARE
         if options.probability:
             others += CALIBRATION_SHARE
         self.gradient_share = (1 - others) / self._n_gradients
@@ -154,6 +167,8 @@ class Private(Method[PrivateState]):
         if state.class_weights is None:
             yield from self._centre(state)
             run.progress = self._progress(state)
+        if state.missed:
+            yield from self._stop(state)
         if state.projection is None:
             yield from self._spread(state)
         if state.velocity is None:
@@ -172,15 +187,18 @@ class Private(Method[PrivateState]):
         return low, high
 
     def _centre(self, state: PrivateState) -> Program[None]:
-        """Centre the columns, and weigh the classes."""
+        """Check the bounds, centre the columns, and weigh the classes."""
         old = state.scaling
         replies = yield from federated_sum(
-            NoisyCentre(self._classes, old), shares=[COUNTS_SHARE, CENTRE_SHARE]
+            NoisyCentre(self._classes, old), shares=FIRST_SHARES
         )
         noise = replies.noise
         counts = replies.totals["counts"]
         total = replies.totals["total"]
         state.n_rows = max(counts.sum(), 10 * noise)
+        state.missed = missed_features(
+            replies.totals["outside"], state.n_rows, noise / np.sqrt(OUTSIDE_SHARE)
+        )
         deviation = noise * np.sqrt(len(total) / CENTRE_SHARE)
         mean = np.clip(_shrunk(total, deviation) / state.n_rows, -1, 1)
         state.scaling = Scaling(
@@ -201,6 +219,16 @@ class Private(Method[PrivateState]):
                 "the noise. Add rows, merge sites or classes, raise epsilon, or try "
                 "the linear kernel."
             )
+
+    def _stop(self, state: PrivateState) -> Program[None]:
+        """Let the sites free the rest of the budget, and name the columns at fault."""
+        with suppress(OutOfRoundsError, BudgetSpentError):
+            yield from federated_sum(Cancellation(self._classes, state.scaling))
+        names = [f"x{index}" for index in range(len(state.scaling.centre))]
+        if self._columns:
+            columns = self._columns.in_output_order
+            names = [column.name for column in columns for _ in range(column.width)]
+        raise MissedBoundsError.about([names[index] for index in state.missed])
 
     def _spread(self, state: PrivateState) -> Program[None]:
         """Scale the columns, and draw as many landmarks as the noise allows."""

@@ -2,26 +2,29 @@
 
 Each row's term is a function of that row and the query alone, and is cut to its bound
 last of all. So whatever a server puts in a query, adding or removing a row moves a sum
-by at most the sensitivity stated here.
+by at most the sensitivity stated here. Each term is multiplied by its row's
+multiplicity, and those of one person add up to at most 1, so the same holds for adding
+or removing a person.
 
 A row of none of the classes has a multiplicity of zero, and takes as much work as any
 other, so that the time does not count the rows of a class.
 """
 
-from abc import ABC
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 import numpy as np
 
+from ..._federation.held_out import NoisyHoldoutQuery
 from ..._federation.query import NoisySumQuery
 from ..._metrics.bins import Bins
 from ..._protocol.codec import INLINE, Floats
 from ..._protocol.message import MalformedError, Message, compose
 from ..._protocol.spec import Noisy, Spec
 from ..._svm.losses import hinge
-from ..._svm.primal import Scaling
+from ..._svm.primal import Scaling, codes_and_values
 from ..._svm.rows import Rows
 from ..._utils.typing import Array
 from .arithmetic import (
@@ -32,7 +35,8 @@ from .arithmetic import (
     scaled_blocks,
 )
 
-N_BINS = 16  # for probabilities; each bin adds noise
+N_BINS = 16  # for probabilities and scores; each bin adds noise
+_OUTSIDE = 1 + 1e-9  # Scaling may round a cell on its bound to just beyond 1.
 
 
 @dataclass(frozen=True)
@@ -48,22 +52,51 @@ class ScaledSums(NoisySumQuery, ABC):
 
 @dataclass(frozen=True)
 class NoisyCentre(ScaledSums):
-    """Asks for the size of each class, and the total of each column."""
+    """Asks for the size of each class, and the total of each column.
+
+    "outside" counts each column's cells beyond its bounds, which `scaling` maps to -1
+    and 1. A row's flags are scaled to a length of at most 1.
+    """
 
     is_first = True
 
     def reply_spec(self) -> Spec:
-        return {"counts": Noisy(self.classes.shape), "total": Noisy((self.n_features,))}
+        by_feature = Noisy((self.n_features,))
+        return {
+            "counts": Noisy(self.classes.shape),
+            "total": by_feature,
+            "outside": by_feature,
+        }
 
     def sensitivities(self) -> Mapping[str, float]:
-        return {"counts": 1.0, "total": float(np.sqrt(self.n_features))}
+        return {"counts": 1.0, "total": float(np.sqrt(self.n_features)), "outside": 1.0}
 
     def compute(self, rows: Rows) -> Message:
         counts = np.bincount(rows.y.codes, rows.multiplicity, len(self.classes))
         total = np.zeros(self.n_features)
         for block, Z in scaled_blocks(rows.X, self.scaling, self.n_features):
             total += rows.multiplicity[block] @ np.clip(Z, -1, 1)
-        return compose(counts=counts.astype(np.float64), total=total)
+        outside = np.zeros(self.n_features)
+        limits = np.full(self.n_features, 2.0)
+        wider = replace(self.scaling, low=-limits, high=limits)
+        for block, Z in scaled_blocks(rows.X, wider, self.n_features):
+            flags = 1.0 * (np.abs(Z) > _OUTSIDE)
+            outside += rows.multiplicity[block] @ clip_lengths(flags, 1)
+        return compose(counts=counts.astype(np.float64), total=total, outside=outside)
+
+
+@dataclass(frozen=True)
+class Cancellation(ScaledSums):
+    """Asks for no sum, and so ends the run: a site frees what it had reserved."""
+
+    def reply_spec(self) -> Spec:
+        return {}
+
+    def sensitivities(self) -> Mapping[str, float]:
+        return {}
+
+    def compute(self, rows: Rows) -> Message:
+        return {}
 
 
 @dataclass(frozen=True)
@@ -179,18 +212,22 @@ class NoisyGradient(FeatureSums):
 
 
 @dataclass(frozen=True)
-class NoisyHistograms(ProjectedSums):
-    """Asks for decision values by bin: those of a row's own class, and of the others.
-
-    The projection's basis is the model's coefficients. A row adds one to a single bin
-    or, with several classes, one to its own class's histogram and one in all to the
-    others'.
-    """
+class ModelSums(ProjectedSums, ABC):
+    """Sums over a model's scores. The projection's basis is its coefficients."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.projection.basis.shape[1] != len(self.classes):
             raise MalformedError("its model does not match its classes")
+
+
+@dataclass(frozen=True)
+class NoisyHistograms(ModelSums):
+    """Asks for decision values by bin: those of a row's own class, and of the others.
+
+    A row adds one to a single bin or, with several classes, one to its own class's
+    histogram and one in all to the others'.
+    """
 
     def reply_spec(self) -> Spec:
         return {"histograms": Noisy((2, N_BINS))}
@@ -211,3 +248,61 @@ class NoisyHistograms(ProjectedSums):
             shares = rows.multiplicity[block, None] / np.where(is_own, 1, n_classes - 1)
             np.add.at(total, (is_own.astype(np.int64), bins.bins(values)), shares)
         return compose(histograms=total)
+
+
+@dataclass(frozen=True)
+class HeldOutCounts(ModelSums, NoisyHoldoutQuery, ABC):
+    """Counts of held-out rows by class, in which each row falls in a single cell."""
+
+    @property
+    @abstractmethod
+    def n_cells(self) -> int:
+        """The number of cells for each class."""
+
+    @abstractmethod
+    def cells(self, scores: Array) -> Array:
+        """Return each row's cell, given scores of shape (n_rows, n_classes)."""
+
+    def reply_spec(self) -> Spec:
+        return {"counts": Noisy((len(self.classes), self.n_cells))}
+
+    def sensitivities(self) -> Mapping[str, float]:
+        return {"counts": 1.0}
+
+    def compute(self, rows: Rows) -> Message:
+        n_classes = len(self.classes)
+        counts = np.zeros((n_classes, self.n_cells))
+        for block, scores in self.projection.blocks(rows, self.scaling, n_classes):
+            places = rows.y.codes[block], self.cells(scores)
+            np.add.at(counts, places, rows.multiplicity[block])
+        return compose(counts=counts)
+
+
+@dataclass(frozen=True)
+class NoisyConfusion(HeldOutCounts):
+    """Asks for the confusion matrix of the held-out rows."""
+
+    @property
+    def n_cells(self) -> int:
+        return len(self.classes)
+
+    def cells(self, scores: Array) -> Array:
+        return np.asarray(scores.argmax(axis=1))
+
+
+@dataclass(frozen=True)
+class NoisyRanks(HeldOutCounts):
+    """Asks for two classes' histograms of held-out decision values.
+
+    A value's bin is the number of `edges` that lie below it.
+    """
+
+    edges: Annotated[Array, Floats(N_BINS - 1)]
+
+    @property
+    def n_cells(self) -> int:
+        return len(self.edges) + 1
+
+    def cells(self, scores: Array) -> Array:
+        _, values = codes_and_values(scores)
+        return np.asarray(np.sum(values[:, :1] > self.edges, axis=1))
