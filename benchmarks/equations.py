@@ -4,11 +4,11 @@ Each `misfit(Z, floor)` returns the squared error of the rows `Z`, and its gradi
 """
 
 import numpy as np
-from sklearn.metrics.pairwise import rbf_kernel
 
-from flwr_svm._svm.losses import hinge
+from flwr_svm._svm.losses import HuberHinge, hinge
 
 N_DRAWS = 1200
+MISFIT = 0.05  # the share of a sum's variance that a good guess leaves unexplained
 
 
 class MomentEquations:
@@ -40,22 +40,32 @@ class MomentEquations:
 class _AtLandmarks:
     """Equations in the kernel between the rows and some landmarks.
 
-    Errors are whitened, since nearby landmarks give nearly the same kernel. If the sums
-    were projected, `basis` spans the directions that they kept.
+    Errors are weighed along the features' principal axes, since nearby landmarks give
+    nearly the same kernel. An axis whose variance is below the noise counts for little.
+
+    Parameters
+    ----------
+    landmarks : ndarray of shape (n_landmarks, n_columns)
+    gamma : float
+    whiten : callable
+        Maps columns of kernel values to the space in which the sums are.
+    noise : float
+        The variance of the noise in a sum, for each row in it.
     """
 
-    def __init__(self, landmarks, gamma, basis=None):
+    def __init__(self, landmarks, gamma, whiten, noise):
         self._landmarks = landmarks
         self._gamma = gamma
-        if basis is None:
-            basis = np.eye(len(landmarks))
+        self._least_floor = noise / MISFIT
         size = N_DRAWS, landmarks.shape[1]
-        features = self.features(np.random.default_rng(1).normal(size=size))
-        _, roots, directions = np.linalg.svd(features @ basis, full_matrices=False)
-        self._directions = directions @ basis.T
-        self._variances = roots[:, None] ** 2 / N_DRAWS
+        features = whiten(self.kernel(np.random.default_rng(1).normal(size=size)).T)
+        axes, roots, _ = np.linalg.svd(features, full_matrices=False)
+        is_heard = roots**2 / N_DRAWS > self._least_floor / 1000
+        self._axes = axes[:, is_heard]
+        self._variances = roots[is_heard, None] ** 2 / N_DRAWS
+        self._to_axes = whiten(np.eye(len(landmarks))).T @ self._axes
 
-    def features(self, Z):
+    def kernel(self, Z):
         """Return the kernel between each row and each landmark."""
         landmarks = self._landmarks
         squares = (landmarks**2).sum(axis=1)
@@ -63,83 +73,93 @@ class _AtLandmarks:
         right = np.column_stack([landmarks, np.ones(len(landmarks)), squares])
         return np.exp(self._gamma * left @ right.T)
 
-    def by_rows(self, Z, features, by_features):
-        """Turn a gradient by the features, which is overwritten, into one by rows."""
-        by_features *= features
-        totals = by_features.sum(axis=1, keepdims=True)
-        return 2 * self._gamma * (by_features @ self._landmarks - totals * Z)
+    def by_rows(self, Z, kernel, by_kernel):
+        """Turn a gradient by the kernel, which is overwritten, into one by rows."""
+        by_kernel *= kernel
+        totals = by_kernel.sum(axis=1, keepdims=True)
+        return 2 * self._gamma * (by_kernel @ self._landmarks - totals * Z)
 
-    def whitened(self, errors, floor):
-        """Return the whitened errors' squared length, and its gradient."""
-        parts = self._directions @ errors
-        scaled = parts / (self._variances + floor * len(self._landmarks))
-        return np.vdot(parts, scaled), 2 * self._directions.T @ scaled
+    def weighed(self, errors, floor):
+        """Return the weighted square of errors along the axes, and its gradient."""
+        floor = max(floor * self._variances.sum(), self._least_floor)
+        scaled = errors / (self._variances + floor)
+        return np.vdot(errors, scaled), 2 * scaled
 
 
 class KernelSumEquations(_AtLandmarks):
     """The kernel at some synthetic points, summed over the rows that `is_counted`."""
 
-    def __init__(self, points, gamma, is_counted, sums):
-        super().__init__(points, gamma)
+    def __init__(self, points, gamma, is_counted, sums, variance):
+        super().__init__(points, gamma, np.asarray, variance / is_counted.sum())
         self._is_counted = is_counted
-        self._sums = sums
+        self._sums = sums @ self._axes
 
     def misfit(self, Z, floor):
         own = Z[self._is_counted]
-        features = self.features(own)
-        errors = features.sum(axis=0) - self._sums
-        value, slope = self.whitened(errors[:, None], floor)
-        by_features = np.tile(slope.T, (len(own), 1))
+        kernel = self.kernel(own)
+        errors = kernel.sum(axis=0) @ self._to_axes - self._sums
+        value, slope = self.weighed(errors[:, None], floor)
+        by_kernel = np.tile((self._to_axes @ slope).T, (len(own), 1))
         gradient = np.zeros_like(Z)
-        gradient[self._is_counted] = self.by_rows(own, features, by_features)
+        gradient[self._is_counted] = self.by_rows(own, kernel, by_kernel)
         return value, gradient
 
 
 class GradientEquations(_AtLandmarks):
-    """The loss's gradient at several models that share a feature map.
+    """The loss's whitened gradient at several models that share a feature map.
 
     Parameters
     ----------
     feature_map : FeatureMap
         One with landmarks.
+    params : Params
     codes : ndarray of shape (n_rows,)
         Class indices.
     weights : ndarray of shape (n_rows, n_models)
         Each row's weight in each model's loss.
-    coef, sums : ndarray of shape (n_models, n_landmarks + 1, n_classes)
+    coef, sums : ndarray of shape (n_models, n_landmarks + 1, n_classes - 1)
         The models, and the gradients that came back.
+    variance : float
+        That of the noise in each entry of a gradient.
     """
 
-    def __init__(self, feature_map, codes, weights, coef, sums):
-        landmarks = feature_map.landmarks
-        basis = None
-        if feature_map.n_directions:
-            _, vectors = np.linalg.eigh(rbf_kernel(landmarks, gamma=feature_map.gamma))
-            basis = vectors[:, -feature_map.n_directions :]
-            coef = coef.copy()
-            coef[:, :-1] = basis @ (basis.T @ coef[:, :-1])
-        super().__init__(landmarks, feature_map.gamma, basis)
+    def __init__(self, feature_map, params, codes, weights, coef, sums, variance):
+        def whiten(kernel):
+            return feature_map.whiten(params, np.pad(kernel, ((0, 1), (0, 0))))[:-1]
+
+        noise = variance / weights.sum()
+        super().__init__(feature_map.landmarks, feature_map.gamma, whiten, noise)
         self._codes = np.repeat(codes, len(coef))
-        self._n_classes = coef.shape[2]
-        unit = -2 * weights.max() * np.sqrt(len(coef))
-        self._weights = -2 * weights.reshape(-1, 1) / unit
+        self._contrasts = HuberHinge(coef.shape[2] + 1).contrasts
+        unit = np.sqrt(len(coef))
+        self._weights = -weights.reshape(-1, 1) / unit
         self._coef = np.hstack(list(coef))
-        self._sums = np.hstack(list(sums))[:-1] / unit
+        self._sums = self._axes.T @ np.hstack(list(sums))[:-1] / unit
 
     def misfit(self, Z, floor):
-        by_class = (-1, self._n_classes)
-        features = self.features(Z)
-        scores = features @ self._coef[:-1] + self._coef[-1]
-        residuals = hinge(scores.reshape(by_class), self._codes)[1]
-        weighted = (self._weights * residuals).reshape(len(Z), -1)
-        value, slope = self.whitened(features.T @ weighted - self._sums, floor)
-        # The residuals move with the scores wherever a row is inside a margin.
-        by_residuals = self._weights * (features @ slope).reshape(by_class)
+        kernel = self.kernel(Z)
+        features = kernel @ self._to_axes
+        outputs = kernel @ self._coef[:-1] + self._coef[-1]
+        squares, residuals = hinge(self._by_class(outputs), self._codes)
+        lengths = np.maximum(np.sqrt(squares), 1)[:, None]
+        slopes = self._by_output(self._weights / lengths * residuals, len(Z))
+        value, slope = self.weighed(features.T @ slopes - self._sums, floor)
+
+        # The residuals move with the scores wherever a row is inside a margin, and
+        # beyond a length of 1 only their direction counts.
+        by_residuals = self._weights / lengths * self._by_class(features @ slope)
         own = np.arange(len(by_residuals)), self._codes
-        by_scores = (residuals < 0) * (by_residuals[own][:, None] - by_residuals) / 2
+        by_scores = (residuals < 0) * (by_residuals[own][:, None] - by_residuals) / -2
         by_scores[own] = -by_scores.sum(axis=1)
-        by_features = (
-            np.hstack([weighted, by_scores.reshape(len(Z), -1)])
-            @ np.hstack([slope, self._coef[:-1]]).T
-        )
-        return value, self.by_rows(Z, features, by_features)
+        along = (by_residuals * residuals).sum(axis=1, keepdims=True)
+        by_scores = (lengths > 1) * along / lengths**2 * residuals - by_scores
+        by_kernel = slopes @ slope.T @ self._to_axes.T
+        by_kernel += self._by_output(by_scores, len(Z)) @ self._coef[:-1].T
+        return value, self.by_rows(Z, kernel, by_kernel)
+
+    def _by_class(self, outputs):
+        """Give a row for each row and model, and a column for each class."""
+        return outputs.reshape(-1, len(self._contrasts)) @ self._contrasts
+
+    def _by_output(self, scores, n_rows):
+        return (scores @ self._contrasts.T).reshape(n_rows, -1)

@@ -1,16 +1,18 @@
 """The share of rows that an honest but curious server rebuilds from an ordinary run.
 
-Usage: python benchmarks/rebuild.py FOLDER [heart | SET:ROWS ...]
+Usage: python benchmarks/rebuild.py FOLDER [--no-noise] [CASE[:MODE] ...]
 
-SET:ROWS stands for three sites of so many rows each. The server keeps what it is sent,
-and fits made-up rows to it by least squares: those of the smallest site or, under
-masks, those of all. A better attack may rebuild more. "By chance" counts the smallest
-site's rows that lie as near to a row of another site. Three sites of 100 rows take
-minutes, and larger ones far longer.
+A CASE is a set, of which three sites get 100 rows each, or heart, with its four
+hospitals. A MODE is one of sums, masked, search and masked-search; the default is all.
+The server keeps all that it is sent, and fits made-up rows to it by least squares:
+those of the smallest site or, under masks, those of all. A better attack may rebuild
+more. "By chance" counts the rows that lie as near to another real row. A fit takes
+from seconds to several minutes.
 """
 
 import sys
 import warnings
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from unittest.mock import patch
@@ -25,18 +27,21 @@ from sklearn.svm import SVC
 from threadpoolctl import threadpool_limits
 
 from flwr_svm import FederatedSVC, SitePolicy
-from flwr_svm._algorithms.sums import batch, selection
+from flwr_svm._algorithms.sums import batch, density
 from flwr_svm._algorithms.sums.class_sums import ClassMoments, KernelSums
 from flwr_svm._federation.program import federated_sum
 from flwr_svm._federation.query import SumQuery
+from flwr_svm._site import gate
 
 NEAR = 0.05  # the root mean square error of a rebuilt row, in standard deviations
 # The fit goes from coarse to fine: each floor lets in fainter directions of the sums.
-FLOORS = (1e-3, 1e-5, 1e-7, 1e-9, 1e-11)
-N_ITERATIONS = 400
-N_STARTS = 3  # What one finds varies threefold. A row counts if any finds it.
+FLOORS = (1e-2, 1e-4, 1e-6, 1e-8)
+N_ITERATIONS = 250
+N_STARTS = 2  # A row counts if any finds it.
 N_SITES = 3
-CASES = ["magic:100", "phoneme:100"]
+N_ROWS = 100
+CASES = ["phoneme", "magic", "pendigits", "heart"]
+MODES = ["sums", "masked", "search", "masked-search"]
 
 
 @dataclass
@@ -57,9 +62,8 @@ def sites_of(folder, case):
         X = table.fillna(table.median()).to_numpy(float)
         sites = np.repeat(range(len(tables)), list(map(len, tables)))
     else:
-        name, _, n_rows = case.partition(":")
-        sites = np.repeat(range(N_SITES), int(n_rows))
-        X, _, y, _ = (part[: len(sites)] for part in load(folder, name))
+        sites = np.repeat(range(N_SITES), N_ROWS)
+        X, _, y, _ = (part[: len(sites)] for part in load(folder, case))
     return (X - X.mean(axis=0)) / X.std(axis=0), np.unique_inverse(y)[1], sites
 
 
@@ -77,7 +81,7 @@ def recorded(X, y, sites, is_tuned, is_masked):
         SVC(), method="sums", tune=is_tuned, secure_aggregation=is_masked
     )
     with (
-        patch.object(selection, "federated_sum", recording_sum),
+        patch.object(density, "federated_sum", recording_sum),
         patch.object(batch, "federated_sum", recording_sum),
     ):
         clf.fit(X, y, sites.astype(str))
@@ -87,66 +91,69 @@ def recorded(X, y, sites, is_tuned, is_masked):
 def equations_of(exchanges, codes):
     """Turn the sums into equations in rows of these classes."""
     equations = []
-    training = []
+    steps = defaultdict(list)  # by phase and gamma
+    folds = None
     for exchange in exchanges:
         query = exchange.query
         if isinstance(query, ClassMoments):
-            equations.append(MomentEquations(query.groups, exchange.sums, codes))
+            own = codes * (not query.is_pooled)
+            equations.append(MomentEquations(query.groups, exchange.sums, own))
         elif isinstance(query, KernelSums):
-            equations += _kernel_sum_equations(exchange, codes)
-        elif query.objective.scoring:  # Later rounds of a search add little but time.
-            return equations + _search_equations(exchange, codes)
+            equations += _kernel_sum_equations(exchange, codes * (not query.is_pooled))
         else:
-            training.append(exchange)
-    return [*equations, _training_equations(training, codes)]
+            if folds is None:
+                folds = _folds(exchange, codes)
+            replies = query.split(exchange.sums)
+            for trials, reply in zip(query.trials, replies, strict=True):
+                key = query.objective.scoring, trials.feature_map.gamma
+                steps[key].append((query.objective, trials, *reply))
+    return equations + [
+        _gradient_equations(own, codes, folds) for own in steps.values()
+    ]
 
 
 def _kernel_sum_equations(exchange, codes):
     """Return equations for each gamma and each class that has kernel sums."""
     query = exchange.query
+    variance = exchange.sums["variances"][0]
     point_codes = np.repeat(range(len(query.sizes)), query.sizes)
     equations = []
     for gamma, sums in zip(query.gammas, exchange.sums["kernel_sums"], strict=True):
-        for code in np.unique(point_codes):
+        for code in np.intersect1d(point_codes, codes):
             own = point_codes == code
-            if sums[own].any():
-                points = query.points[own]
-                equations.append(
-                    KernelSumEquations(points, gamma, codes == code, sums[own])
+            equations.append(
+                KernelSumEquations(
+                    query.points[own], gamma, codes == code, sums[own], variance
                 )
+            )
     return equations
 
 
-def _training_equations(exchanges, codes):
-    """Return the equations of all the steps of one model."""
-    query = exchanges[0].query
-    coef = np.concatenate([step.query.trials[0].coef for step in exchanges])
-    sums = np.concatenate([step.sums["0.gradients"] for step in exchanges])
-    weights = np.tile(query.objective.class_weights[codes, None], len(coef))
-    return GradientEquations(query.trials[0].feature_map, codes, weights, coef, sums)
+def _folds(exchange, codes):
+    """A search's confusion counts tell how many rows of each class each fold has."""
+    folds = np.zeros(len(codes), int)
+    if exchange.query.folds:
+        n_folds = exchange.query.folds.n_folds
+        fold_sizes = exchange.sums["0.counts"][:n_folds].sum(axis=2).T
+        for code, sizes in enumerate(fold_sizes):
+            folds[codes == code] = np.repeat(range(n_folds), sizes)
+    return folds
 
 
-def _search_equations(exchange, codes):
-    """Return the equations of one step of a search, for each gamma."""
-    query = exchange.query
-    n_folds = query.folds.n_folds
-    # The confusion counts tell how many rows of each class are in each fold.
-    fold_sizes = exchange.sums["0.counts"][:n_folds].sum(axis=2).T
-    folds = np.empty(len(codes), int)
-    for code, sizes in enumerate(fold_sizes):
-        folds[codes == code] = np.repeat(range(n_folds), sizes)
-    equations = []
-    for index, trials in enumerate(query.trials):
-        # A search leaves out the last class, which follows from the others.
-        sums = exchange.sums[f"{index}.gradients"]
-        coef = np.concatenate([trials.coef, np.zeros_like(sums[..., :1])], axis=2)
-        sums = np.concatenate([sums, -sums.sum(axis=2, keepdims=True)], axis=2)
-        is_trained_on = folds[:, None] != trials.held_out_folds
-        weights = query.objective.class_weights[codes, None] * is_trained_on
-        equations.append(
-            GradientEquations(trials.feature_map, codes, weights, coef, sums)
-        )
-    return equations
+def _gradient_equations(steps, codes, folds):
+    """Return the equations of all the steps of all the models of one feature map."""
+    objectives, trials, sums, deviations = zip(*steps, strict=True)
+    held_out = np.concatenate([step.held_out_folds for step in trials])
+    weights = objectives[0].class_weights[codes, None] * (folds[:, None] != held_out)
+    return GradientEquations(
+        trials[0].feature_map,
+        objectives[0].params,
+        codes,
+        weights,
+        np.concatenate([step.coef for step in trials]),
+        np.concatenate([step["gradients"] for step in sums]),
+        deviations[0]["gradients"] ** 2,
+    )
 
 
 def fitted_rows(equations, start):
@@ -174,35 +181,44 @@ def count_rebuilt(X, y, exchanges):
     equations = equations_of(exchanges, np.sort(y))
     starts = rng.normal(X.mean(axis=0), X.std(axis=0) / 2, (N_STARTS, *X.shape))
     guesses = np.vstack([fitted_rows(equations, start) for start in starts])
-    return count_near(X, guesses)
+    return count_near(cdist(X, guesses), X.shape[1])
 
 
-def count_near(X, others):
-    """Count the rows of `X` that lie near one of `others`."""
-    return int((cdist(X, others).min(axis=1) < NEAR * np.sqrt(X.shape[1])).sum())
+def count_near(distances, n_columns):
+    """Count the rows of a table of distances that have a small one."""
+    return int((distances.min(axis=1) < NEAR * np.sqrt(n_columns)).sum())
 
 
-def measure(folder, case):
+def measure(folder, case, mode):
     X, y, sites = sites_of(folder, case)
+    is_masked = "masked" in mode
+    exchanges = recorded(X, y, sites, "search" in mode, is_masked)
     sizes = pd.Series(y).groupby([sites, y]).transform("size").to_numpy()
-    is_sent = sizes >= SitePolicy().min_class_rows
-    cells = []
-    for is_tuned in (False, True):
-        for is_masked in (False, True):
-            exchanges = recorded(X, y, sites, is_tuned, is_masked)
-            is_seen = is_sent & ((sites == 0) | is_masked)
-            n_rebuilt = count_rebuilt(X[is_seen], y[is_seen], exchanges)
-            cells.append(f"{n_rebuilt} of {is_seen.sum():,}")
-    cells.append(str(count_near(X[sites == 0], X[sites > 0])))
-    print(f"| {case} | {' | '.join(cells)} |", flush=True)
+    is_seen = is_masked | (sites == 0) & (sizes >= SitePolicy().min_class_rows)
+    n_rebuilt = count_rebuilt(X[is_seen], y[is_seen], exchanges)
+    distances = cdist(X, X) + np.diag(np.full(len(X), np.inf))
+    by_chance = count_near(distances[is_seen], X.shape[1])
+    print(
+        f"| {case} | {mode} | {is_seen.sum()} | {n_rebuilt} | {by_chance} |", flush=True
+    )
+
+
+def without_noise(self, query, sums, data):
+    """Stand in for the gate's last step."""
+    return sums | {"variances": np.zeros(len(query.deviations(data)))}
 
 
 if __name__ == "__main__":
     if len(sys.argv) < 2:
         sys.exit(__doc__)
     warnings.simplefilter("ignore")
-    print("| Sites | sums | sums, masked | search | search, masked | By chance |")
-    print("|---" * 6 + "|")
+    folder, *arguments = sys.argv[1:]
+    if "--no-noise" in arguments:
+        arguments.remove("--no-noise")
+        patch.object(gate.Gate, "_perturbed", without_noise).start()
+    print("| Set | Run | Rows | Rebuilt | By chance |\n" + "|---" * 5 + "|")
     with threadpool_limits(1):
-        for case in sys.argv[2:] or CASES:
-            measure(sys.argv[1], case)
+        for argument in arguments or CASES:
+            case, _, mode = argument.partition(":")
+            for own_mode in [mode] if mode else MODES:
+                measure(folder, case, own_mode)

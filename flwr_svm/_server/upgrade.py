@@ -227,6 +227,9 @@ def _sums(
         if family.synthetic:
             start = LandmarkBasis(blank.params, family.feature_map).weights(start)
     starts = {ModelSpec(C): start} | _held_out(section(saved, "riders"), sites, C)
+    if family.synthetic is None:  # The linear kernel's columns are centred now.
+        for weights in starts.values():
+            weights[-1] += scaled.mean @ weights[:-1]
     # Those weights have a column for each class.
     contrasts = objective.loss.scores(np.eye(objective.loss.n_outputs))
     family.members = [
@@ -257,7 +260,7 @@ def _held_out(saved: Message, sites: Sites, C: float) -> dict[ModelSpec, np.ndar
 
 def _weights(saved: Message) -> np.ndarray:
     """The loss is another now, so only an optimizer's best weights carry on."""
-    return saved["best"] if saved["best"].any() else saved["trial"]
+    return np.array(saved["best"] if saved["best"].any() else saved["trial"])
 
 
 def _private(saved: Message) -> private.PrivateState:

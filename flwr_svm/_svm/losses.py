@@ -98,13 +98,11 @@ class HuberHinge(Loss):
         return 1.0
 
     def bearable(self, C: float, noise: float) -> float:
-        return 1 / (K / C + noise / NOISE_IN_MARGINS)
+        """Twice C makes the squared part that of `LinearSVC`'s loss."""
+        return 1 / (0.5 / C + noise / NOISE_IN_MARGINS)
 
     def scores(self, outputs: Array) -> Array:
         return np.asarray(outputs @ self.contrasts)
-
-
-K = 1.0
 
 
 @dataclass
@@ -156,6 +154,14 @@ class RoundedHinge(Loss):
 
     def unit(self, y: Labels) -> float:
         return max(1.0, self.width)
+
+    def coef(self, coef: Array) -> Array:
+        """Keep a row that is far from all others an outlier.
+
+        Where the landmarks miss more than a share nu of the rows, the optimum's offset
+        falls to zero or, by the rounding, below it.
+        """
+        return np.vstack([coef[:-1], np.minimum(coef[-1], -self.width / 10)])
 
 
 def median_deviation(values: Array) -> float:

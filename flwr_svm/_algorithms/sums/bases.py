@@ -4,7 +4,6 @@ In those, the squared length of the weights is the SVM's regulariser. Sites are 
 `coef`, the same model over their own features, and return a whitened gradient.
 """
 
-from abc import ABC, abstractmethod
 from dataclasses import replace
 
 import numpy as np
@@ -25,19 +24,25 @@ PRECONDITIONER_ROWS = 256
 PRECONDITIONER_RANK = 32
 
 
-class Basis(ABC):
-    """By default, the sites' features count as orthonormal as they are.
+class Basis:
+    """By default, the sites' features count as orthonormal and uncorrelated.
 
     Attributes
     ----------
     n_features : int
+    mean_squares : ndarray of shape (n_components, 1)
+        A guess at the features' mean square along each of their principal axes.
+    noise_variances : ndarray of shape (n_components, 1) or float
+        Along each, that of a gradient whose whitened entries have unit noise.
     squared_length : float
         That of a typical row's whitened features.
     noise_gain : float
-        How far a unit of noise in each entry of a gradient moves a row's score.
+        How far such noise moves a row's score.
     """
 
     n_features: int
+    mean_squares: Array
+    noise_variances: Array | float = 1.0
     squared_length = 1.0
     noise_gain = 1.0
 
@@ -49,39 +54,51 @@ class Basis(ABC):
         """Turn a whitened gradient into one by the weights."""
         return whitened
 
-    @abstractmethod
-    def precondition(self, curvature: float, gradient: Array) -> Array:
-        """Divide by 1 + `curvature` times a guess at the features' mean square."""
+    def features(self, Z: Array) -> Array:
+        """For the linear kernel: return the features by which the weights go."""
+        return np.column_stack([Z, np.ones(len(Z))])
+
+    def components(self, vectors: Array) -> Array:
+        """Resolve each column along the principal axes."""
+        return vectors
+
+    def combine(self, components: Array) -> Array:
+        """Undo `components`."""
+        return components
 
 
 class DiagonalBasis(Basis):
-    """The scaled columns, taken as uncorrelated, so that no matrix is needed."""
+    """The centred columns, taken as uncorrelated, so that no matrix is needed."""
 
     def __init__(self, scaled: DataStatistics) -> None:
         self.n_features = scaled.n_features + 1
-        self._mean = np.append(scaled.mean, 1)[:, None]
-        self._variance = np.append(scaled.variance, 0)[:, None]
-        self.squared_length = float((self._variance + self._mean**2).sum())
+        self.mean_squares = np.append(scaled.variance, 1)[:, None]
+        self.squared_length = float(1 + (scaled.variance + scaled.mean**2).sum())
         self.noise_gain = self.squared_length**0.5
+        self._mean = np.append(scaled.mean, 0)
 
-    def precondition(self, curvature: float, gradient: Array) -> Array:
-        """The means add one direction, which Sherman and Morrison's formula takes."""
-        diagonal = 1 + curvature * self._variance
-        mean = self._mean / diagonal
-        share = curvature / (1 + curvature * np.vdot(mean, self._mean))
-        return np.asarray(gradient / diagonal - share * mean * (mean.T @ gradient))
+    def coef(self, weights: Array) -> Array:
+        return np.vstack([weights[:-1], weights[-1] - self._mean @ weights])
+
+    def gradient(self, whitened: Array) -> Array:
+        return np.asarray(whitened - np.outer(self._mean, whitened[-1]))
+
+    def features(self, Z: Array) -> Array:
+        return np.asarray(super().features(Z) - self._mean)
 
 
-class SpectralBasis(Basis, ABC):
+class SpectralBasis(Basis):
     """Features whose mean square is known as a whole matrix."""
 
-    def _decompose(self, mean_square: Array) -> None:
-        values, self._vectors = eigh(mean_square, driver="evd")
-        self._values = np.maximum(values, 0)[:, None]
+    def components(self, vectors: Array) -> Array:
+        return np.asarray(self._axes.T @ vectors)
 
-    def precondition(self, curvature: float, gradient: Array) -> Array:
-        parts = self._vectors.T @ gradient / (1 + curvature * self._values)
-        return np.asarray(self._vectors @ parts)
+    def combine(self, components: Array) -> Array:
+        return np.asarray(self._axes @ components)
+
+    def _decompose(self, mean_square: Array) -> None:
+        values, self._axes = eigh(mean_square, driver="evd")
+        self.mean_squares = np.maximum(values, 0)[:, None]
 
 
 class CovarianceBasis(SpectralBasis):
@@ -94,6 +111,7 @@ class CovarianceBasis(SpectralBasis):
         self.noise_gain = self.squared_length**-0.5
         self._factor = feature_map.factor(params)
         self._decompose(feature_map.second_moments)
+        self.noise_variances = self.mean_squares
 
     def gradient(self, whitened: Array) -> Array:
         return np.asarray(self._factor @ whitened)
@@ -153,14 +171,18 @@ class FourierBasis(Basis):
         features = feature_map.function(params, frequencies)(sample).astype(np.float64)
         values, mixes = np.linalg.eigh(features @ features.T)
         kept = np.flatnonzero(values > 1e-12 * values[-1])[-PRECONDITIONER_RANK:]
-        self._values = values[kept, None] / len(features)
-        self._vectors = features.T @ mixes[:, kept] / np.sqrt(values[kept])
+        self._axes = features.T @ mixes[:, kept] / np.sqrt(values[kept])
+        # All that those leave over takes the mean square of the least of them.
+        leading = values[kept] / len(features)
+        self.mean_squares = np.pad(leading, (self.n_features, 0), "edge")[:, None]
 
-    def precondition(self, curvature: float, gradient: Array) -> Array:
-        """Beyond the leading directions, take the curvature of the least of them."""
-        along = 1 + curvature * self._values
-        excess = (1 - along[0] / along) * (self._vectors.T @ gradient)
-        return np.asarray((gradient - self._vectors @ excess) / along[0])
+    def components(self, vectors: Array) -> Array:
+        leading = self._axes.T @ vectors
+        return np.vstack([vectors - self._axes @ leading, leading])
+
+    def combine(self, components: Array) -> Array:
+        rest, leading = np.split(components, [self.n_features])
+        return np.asarray(rest + self._axes @ leading)
 
 
 def draw_frequencies(n_columns: int) -> Array:

@@ -3,7 +3,6 @@
 SciPy's version calls the objective itself, and takes no preconditioner.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Annotated, NamedTuple, TypeAlias
 
@@ -16,9 +15,9 @@ from .bases import Basis
 Weights: TypeAlias = Annotated[Array, Floats("n_features", "n_outputs")]
 
 MEMORY = 30
-WINDOW = 3  # accepted steps, over which the gain is judged
+WINDOW = 4  # accepted steps, over which the gain is judged
 MAX_REJECTED = 5
-N_NOISE_PROBES = 4
+MIN_SIGNAL_SHARE = 0.02
 
 
 class Evaluation(NamedTuple):
@@ -40,13 +39,13 @@ class Optimizer:
     trial : ndarray of shape (n_features, n_outputs)
     best : ndarray of shape (n_features, n_outputs)
     caution : float
-        A factor on the preconditioner.
+        A factor on the first step.
     values : list of float
         The objective at each accepted step. With none, the next is taken on trust.
     noise : float
         The deviation of each.
     n_rejected : int
-        The steps in a row that did not lower the objective.
+        The steps in a row that raised the objective by more than its noise.
     gradient : ndarray of shape (n_features, n_outputs) or None
         Its gradient at `best`.
     moves, changes : list of ndarray
@@ -90,7 +89,7 @@ class Optimizer:
         value = self.values[-1]
         scale = min(self.values[0] - value, abs(value))
         gain = self.values[-1 - WINDOW] - value
-        return gain < max(tolerance * scale, WINDOW * self.noise)
+        return gain < max(tolerance * scale, 3 * self.noise)
 
     def restart(self) -> None:
         """Forget the values so far, as the objective has changed."""
@@ -104,22 +103,16 @@ class Optimizer:
         self.noise = C * evaluation.loss_noise
         if self.values and self.gradient is not None:
             self._remember(self.trial - self.best, gradient - self.gradient)
-        if not self.values or value < self.values[-1]:
+        if not self.values or value < self.values[-1] + self.noise:
             self.best = self.trial
             self.values.append(value)
             self.gradient = gradient
             self.n_rejected = 0
         else:  # An overshoot still taught the curvature.
             self.n_rejected += 1
-        assert self.gradient is not None
-
-        def precondition(vector: Array) -> Array:
-            curvature = C * max(0.0, evaluation.curvature)
-            return self.caution * basis.precondition(curvature, vector)
-
-        noise = _expected_square(basis, precondition) * gradient.shape[1]
-        noise *= (C * evaluation.gradient_noise) ** 2
-        direction = self._newton_step(self.gradient, precondition, noise)
+        curvature = C * max(0.0, evaluation.curvature)
+        variances = (C * evaluation.gradient_noise) ** 2 * basis.noise_variances
+        direction = self._newton_step(basis, curvature, variances)
         self.trial = self.best - direction / 2**self.n_rejected
 
     def _remember(self, move: Array, change: Array) -> None:
@@ -128,25 +121,41 @@ class Optimizer:
             self.changes = [*self.changes, change][-MEMORY:]
 
     def _newton_step(
-        self, gradient: Array, precondition: Callable[[Array], Array], noise: float
+        self, basis: Basis, curvature: float, variances: Array | float
     ) -> Array:
         """Apply the estimated inverse Hessian, by the two-loop recursion."""
+        assert self.gradient is not None
         pairs = list(zip(self.moves, self.changes, strict=True))
-        step = gradient
+        step = self.gradient
         shares = []
         for move, change in reversed(pairs):
             shares.append(np.vdot(move, step) / np.vdot(move, change))
             step = step - shares[-1] * change
-        step = precondition(step)
-        if pairs:
-            move, change = pairs[-1]
-            square = np.vdot(change, precondition(change))
-            # The noise of two gradients swells the change, and would shorten the step.
-            step *= np.vdot(move, change) / max(square - 2 * noise, square / 4)
+        step = self._preconditioned(step, basis, curvature, variances)
         for (move, change), share in zip(pairs, reversed(shares), strict=True):
             correction = np.vdot(change, step) / np.vdot(move, change)
             step = step + (share - correction) * move
         return np.asarray(step)
+
+    def _preconditioned(
+        self, step: Array, basis: Basis, curvature: float, variances: Array | float
+    ) -> Array:
+        """Divide by the guessed curvature, and damp the axes that hold mostly noise."""
+        assert self.gradient is not None
+        stacked = np.hstack([step, self.gradient, *self.changes[-1:]])
+        step, gradient, *changes = np.hsplit(
+            basis.components(stacked), stacked.shape[1] // step.shape[1]
+        )
+        factors = 1 / (1 + curvature * basis.mean_squares)
+        scale = self.caution
+        if changes:
+            square = (factors * changes[0] ** 2).sum()
+            # The noise of two gradients swells the change, and would shorten the step.
+            noise = 2 * step.shape[1] * (factors * variances).sum()
+            agreement = float(np.vdot(self.moves[-1], self.changes[-1]))
+            scale = agreement / max(square - noise, square / 4)
+        shares = _signal_shares(gradient, variances, basis.mean_squares)
+        return basis.combine(scale * shares * factors * step)
 
 
 def penalty(weights: Array) -> float:
@@ -159,8 +168,13 @@ def _penalised(weights: Array) -> Array:
     return np.vstack([weights[:-1], np.zeros_like(weights[-1])])
 
 
-def _expected_square(basis: Basis, precondition: Callable[[Array], Array]) -> float:
-    """Return the preconditioned square of unit noise, by Hutchinson's estimator."""
-    size = basis.n_features, N_NOISE_PROBES
-    probes = basis.gradient(np.random.default_rng(0).choice([-1.0, 1.0], size))
-    return float(np.vdot(probes, precondition(probes))) / N_NOISE_PROBES
+def _signal_shares(
+    gradient: Array, variances: Array | float, mean_squares: Array
+) -> Array:
+    """Return Wiener's filter for each axis, from all axes of about its mean square."""
+    octaves = np.frexp(np.maximum(mean_squares[:, 0], 1e-12))[1]
+    bands = (octaves - octaves.min()) // 2
+    power = np.bincount(bands, (gradient**2).mean(axis=1))
+    noise = np.bincount(bands, np.broadcast_to(variances, mean_squares.shape)[:, 0])
+    shares = 1 - noise / np.maximum(power, np.finfo(float).eps * noise + 1e-300)
+    return np.asarray(np.maximum(shares, MIN_SIGNAL_SHARE)[bands, None])

@@ -97,8 +97,8 @@ class Preparation:
             feature_map = FeatureMap(gamma, second_moments=self.density.second_moments)
             synthetic = self.density.points()
             family = Family(feature_map, synthetic)
-            features = feature_map.function(params)(synthetic.points)
-            return family, batch.basis_for(family), features
+            basis = batch.basis_for(family)
+            return family, basis, basis.features(synthetic.points)
 
         synthetic, landmarks = self.density.landmarks(params)
         if not self.keeps_landmarks:
@@ -106,9 +106,9 @@ class Preparation:
             penalty = total_weight * max(spec.C for spec in specs)
             landmarks = needed_landmarks(landmarks, params, penalty)
         family = Family(FeatureMap(gamma, landmarks), synthetic)
-        basis = LandmarkBasis(params, family.feature_map)
+        nystroem = LandmarkBasis(params, family.feature_map)
         weights = synthetic.weighted_by(objective.class_weights)
-        return family, basis, basis.fit_transform(synthetic.points, weights)
+        return family, nystroem, nystroem.fit_transform(synthetic.points, weights)
 
 
 def _classifier_start(
