@@ -69,7 +69,9 @@ class HeldOutModels:
     def prepare_folds(self) -> Program[None]:
         """Ask the sites for whatever the folds' models need."""
         # A site that joined late may have a class that the model lacks.
-        self.is_nested &= np.array_equal(self._run.sites.total.classes, self.svm.classes)
+        self.is_nested &= np.array_equal(
+            self._run.sites.total.classes, self.svm.classes
+        )
         if self.is_nested:
             models = yield from fit_by_sums(self._run, self._winners)
             self._nested_models = list(models)
@@ -151,7 +153,9 @@ class HeldOutOfPool(HeldOutModels):
     def for_validation(self) -> Models:
         if not self.is_nested:
             return self.for_calibration()
-        return self._fit_folds([each.applied_to(self._params) for each in self._winners])
+        return self._fit_folds(
+            [each.applied_to(self._params) for each in self._winners]
+        )
 
     def without(self, site: str) -> DualModel | None:
         pool = self._run.pool

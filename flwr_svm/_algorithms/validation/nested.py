@@ -6,11 +6,8 @@ second gamma in the training's batch would raise the noise of the model itself.
 
 from dataclasses import replace
 
-import numpy as np
-
 from ..._federation.program import Program
 from ..._svm.primal import PrimalModel
-from ..._utils.typing import Array
 from ..base import Run
 from ..sums.batch import ModelSpec
 from ..sums.method import TOL_FACTOR, Sums
