@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 import numpy as np
+from scipy.sparse import issparse
 
 from .._protocol.codec import Naturals
 from .._protocol.message import MalformedError, Message, compose
@@ -24,6 +25,7 @@ MAX_COLUMNS = 500
 # again, until it has scored so many or has done so `MAX_REPEATS` times.
 N_ROWS_SCORED = 2000
 MAX_REPEATS = 10
+_TOO_MANY = "it asks for the importance of too many columns"
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class Importance:
 
     def __post_init__(self) -> None:
         if not len(self.widths) == len(self.columns) <= MAX_COLUMNS:
-            raise MalformedError("it asks for the importance of too many columns")
+            raise MalformedError(_TOO_MANY)
 
     @property
     def scores(self) -> list[str]:
@@ -88,6 +90,8 @@ class Importance:
         n_repeats = min(MAX_REPEATS, N_ROWS_SCORED // len(sample))
         orders = [rng.permutation(len(sample)) for _ in range(n_repeats)]
         classes = sample.svm.classes
+        if issparse(sample.rows.X) and sample.rows.X.shape[1] > MAX_COLUMNS:
+            raise MalformedError(_TOO_MANY)
         X = dense(sample.rows.X)
         ends = np.cumsum(self.widths)
         shuffled = X.copy()
