@@ -243,10 +243,10 @@ def _validations(options: Options) -> list[str]:
     kinds = [given] if is_one else list(given)
     if any(kind not in VALIDATIONS for kind in kinds):
         raise ValueError(f"validation takes any of {list(VALIDATIONS)}; got {given!r}.")
-    if kinds and METHODS[options.method].sends is Sends.NOISY_SUMS:
+    if set(kinds) - {HOLDOUT} and METHODS[options.method].sends is Sends.NOISY_SUMS:
         raise ValueError(
-            "validation is refused with method='private': it would send figures about "
-            "single sites, or the training rows' scores, without noise. Score on test "
-            "rows at the server or at an outside validator."
+            f"This validation is refused with method='private'; got {given!r}. It "
+            "would send figures about single sites, or the training rows' scores, "
+            "without noise. Use validation='holdout', which costs no further epsilon."
         )
     return kinds

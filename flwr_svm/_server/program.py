@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from .._algorithms.base import Method, Outcome
 from .._algorithms.exact.method import ExactState
 from .._algorithms.pooling.method import PoolingState
+from .._algorithms.private.holdout import score_privately
 from .._algorithms.private.method import PrivateState
 from .._algorithms.sums.method import SumsState
 from .._algorithms.tuning.base import Search
@@ -132,6 +133,11 @@ def _train(job: Job, method: Method[Any]) -> Program[Verdict]:
 def _assess(job: Job, method: Method[Any]) -> Program[None]:
     """Calibrate and validate the trained model."""
     run = job.run
+    if job.budget:  # "private" has calibrated, and can pay only for the holdout.
+        if HOLDOUT in run.options.validation:
+            run.phase = HOLDOUT
+            job.validation.enter(HOLDOUT, (yield from score_privately(run)), {})
+        return
     run.sites.min_count = smallest_count(job)
     kind = HeldOutOfPool if method.sends is Sends.ROWS else HeldOutModels
     held_out = kind(run, job.state.fold_winners)

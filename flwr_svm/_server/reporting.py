@@ -195,6 +195,7 @@ def _add_breakdown(report: Report, found: BreakdownScores, source: str | None) -
 def _add_budget(report: Report, job: Job, budget: Budget) -> None:
     report.epsilon = budget.epsilon
     report.delta = budget.privacy.delta
+    report.privacy_unit = _privacy_unit(job)
     if budget.has_lost_steps:
         report.warnings.append(LOST_STEP)
     if (
@@ -205,6 +206,13 @@ def _add_budget(report: Report, job: Job, budget: Budget) -> None:
         report.warnings.append(
             "The model has no probabilities: the budget for them was lost."
         )
+
+
+def _privacy_unit(job: Job) -> str:
+    """Return "person" only if every site that trains knows its people."""
+    handshakes = job.roster.handshakes
+    have_groups = {handshakes[site].has_groups for site in job.run.sites.with_rows}
+    return "person" if have_groups == {True} else "row"
 
 
 def _privacy(job: Job, method: Method[Any]) -> str:
@@ -220,8 +228,8 @@ def _privacy(job: Job, method: Method[Any]) -> str:
         asked = job.budget.privacy
         epsilon = max(job.budget.epsilon, asked.epsilon)
         sentences.append(
-            f"Each row has differential privacy at epsilon={epsilon:.4g}, "
-            f"delta={asked.delta:g} or better in this run."
+            f"Each {_privacy_unit(job)} has differential privacy at "
+            f"epsilon={epsilon:.4g}, delta={asked.delta:g} or better in this run."
         )
     if job.search:
         sentences.append(job.search.privacy)

@@ -2,16 +2,14 @@
 
 import numpy as np
 
-from ..._config.options import HOLDOUT
 from ..._federation.program import OutOfRoundsError, Program, federated_sum
 from ..._metrics.base import Scores
 from ..._privacy.mechanism import ROUNDING
 from ..._svm.primal import PrimalModel
 from ..._utils.typing import Array
 from ..base import Run
-from ..validation import Validation
 from .noisy_scores import scores_from_confusion, scores_from_histograms
-from .queries import N_BINS, NoisyConfusion, NoisyRanks, Projection
+from .queries import N_BINS, HeldOutCounts, NoisyConfusion, NoisyRanks, Projection
 
 _N_PROBES = 500
 _NO_TOTAL = (
@@ -20,7 +18,7 @@ _NO_TOTAL = (
 )
 
 
-def validate_privately(run: Run) -> Program[Validation]:
+def score_privately(run: Run) -> Program[Scores]:
     """Spend the held-out people's whole budget on one table of counts."""
     svm = run.progress.svm
     assert isinstance(svm, PrimalModel)
@@ -30,19 +28,23 @@ def validate_privately(run: Run) -> Program[Validation]:
     except OutOfRoundsError:
         scores = Scores()
         scores.leave_out(_NO_TOTAL, *run.task.scores)
-        return Validation({HOLDOUT: scores.as_dict()})
-    counts = replies.totals["counts"]
+        return scores
     deviation = ROUNDING * replies.noise
     positive = run.positive_among(svm.classes)
+    return scores_from(query, replies.totals["counts"], deviation, positive)
+
+
+def scores_from(
+    query: HeldOutCounts, counts: Array, deviation: float, positive: int | None
+) -> Scores:
+    """Return the scores from a query's total, whose noise has this deviation."""
     if isinstance(query, NoisyRanks):
         n_negative_bins = int(np.sum(query.edges <= 0))
-        scores = scores_from_histograms(counts, n_negative_bins, deviation, positive)
-    else:
-        scores = scores_from_confusion(counts, deviation, positive)
-    return Validation({HOLDOUT: scores.as_dict()})
+        return scores_from_histograms(counts, n_negative_bins, deviation, positive)
+    return scores_from_confusion(counts, deviation, positive)
 
 
-def holdout_query(svm: PrimalModel) -> NoisyRanks | NoisyConfusion:
+def holdout_query(svm: PrimalModel) -> HeldOutCounts:
     """Return the query for a model. It follows from the model alone."""
     projection = Projection(svm.landmarks, float(svm.params.gamma), svm.coef)
     if len(svm.classes) > 2:
