@@ -26,6 +26,16 @@ def load(folder, name, seed=0):
     return train_test_split(X, y, test_size=0.2, random_state=seed, stratify=y)
 
 
+def heart(folder):
+    """Return the hospitals' rows, their classes and sites; the smallest site is 0."""
+    paths = sorted(Path(folder, "heart").glob("*.csv"))
+    tables = sorted((pd.read_csv(path, na_values="?") for path in paths), key=len)
+    table = pd.concat(tables)
+    y = table.pop("label").to_numpy()
+    sites = np.repeat(range(len(tables)), list(map(len, tables)))
+    return table.fillna(table.median()).to_numpy(float), y, sites
+
+
 def load_scaled(folder, name):
     """Return what `load` does, with all but the one-hot columns standardised."""
     X, T, y, truth = load(folder, name)

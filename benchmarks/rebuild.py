@@ -14,12 +14,11 @@ import sys
 import warnings
 from collections import defaultdict
 from dataclasses import dataclass
-from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
-from common import load
+from common import heart, load
 from equations import GradientEquations, KernelSumEquations, MomentEquations
 from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
@@ -35,8 +34,8 @@ from flwr_svm._site import gate
 
 NEAR = 0.05  # the root mean square error of a rebuilt row, in standard deviations
 # The fit goes from coarse to fine: each floor lets in fainter directions of the sums.
-FLOORS = (1e-2, 1e-4, 1e-6, 1e-8)
-N_ITERATIONS = 250
+FLOORS = (1e-1, 1e-2, 1e-3, 1e-4, 1e-6)
+N_ITERATIONS = 300
 N_STARTS = 2  # A row counts if any finds it.
 N_SITES = 3
 N_ROWS = 100
@@ -55,12 +54,7 @@ class Exchange:
 def sites_of(folder, case):
     """Return standardised rows, their classes and their sites, the smallest being 0."""
     if case == "heart":
-        paths = Path(folder, "heart").glob("*.csv")
-        tables = sorted((pd.read_csv(path, na_values="?") for path in paths), key=len)
-        table = pd.concat(tables)
-        y = table.pop("label").to_numpy()
-        X = table.fillna(table.median()).to_numpy(float)
-        sites = np.repeat(range(len(tables)), list(map(len, tables)))
+        X, y, sites = heart(folder)
     else:
         sites = np.repeat(range(N_SITES), N_ROWS)
         X, _, y, _ = (part[: len(sites)] for part in load(folder, case))

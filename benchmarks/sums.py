@@ -4,18 +4,19 @@ Usage: python benchmarks/sums.py accuracy FOLDER [SET ...]
        python benchmarks/sums.py growth
        python benchmarks/sums.py wide
 
-Accuracy is the mean over three 80/20 splits, on 5 sites of equal size, at SVC's default
-settings and at tuned ones.
+Accuracy is at SVC's default settings and at tuned ones. Each way of dealing the rows to
+sites gets an 80/20 split of its own.
 """
 
 import multiprocessing
 import sys
 import time
+import warnings
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
-from common import load, peak_bytes
-from sklearn.datasets import load_digits, make_classification
+from common import heart, load, peak_bytes
+from sklearn.datasets import load_breast_cancer, load_digits, make_classification
 from sklearn.model_selection import train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -23,6 +24,7 @@ from sklearn.svm import SVC
 from threadpoolctl import threadpool_limits
 
 from flwr_svm import FederatedSVC
+from flwr_svm._simulation.splits import iid_split
 
 # C, and gamma times the number of features.
 TUNED = {
@@ -34,7 +36,12 @@ TUNED = {
     "embeddings": (10, 1),
     "wide": (1, 1),
     "26-classes": (10, 1),
+    "heart": (1, 0.25),
+    "cancer": (10, 0.25),
 }
+# The number of sites, and whether the rows are sorted by class before they are dealt.
+MASKED = [(5, False), (5, True), (20, False), (20, True)]
+UNMASKED = MASKED[:2]
 
 
 def shifted(n_rows, n_features, seed):
@@ -49,6 +56,10 @@ def rows(folder, name, seed):
     test_size = 1000 if name in ("embeddings", "wide") else 0.2
     if name == "digits":
         X, y = load_digits(return_X_y=True)
+    elif name == "cancer":
+        X, y = load_breast_cancer(return_X_y=True)
+    elif name == "heart":
+        X, y, _ = heart(folder)
     elif name == "wide":
         X, y = shifted(1200, 2000, seed)
     elif name == "embeddings":
@@ -62,36 +73,39 @@ def rows(folder, name, seed):
     return train_test_split(X, y, test_size=test_size, random_state=seed, stratify=y)
 
 
-def compared(estimator, X, T, y, truth, seed):
-    """Return the central, masked and unmasked accuracy, and the masked run's report."""
-    options = {"method": "sums", "n_sites": 5, "random_state": seed}
-    fits = [
-        make_pipeline(StandardScaler(), estimator),
-        FederatedSVC(estimator, secure_aggregation=True, **options),
-        FederatedSVC(estimator, **options),
-    ]
-    scores = [clf.fit(X, y).score(T, truth) for clf in fits]
-    report = fits[1].report_
-    return *scores, report.n_landmarks, report.kernel_explained, report.rounds
+def gap(estimator, split, dealing, is_masked, central, seed):
+    """Return the accuracy less the central one, and the rounds of descent."""
+    X, T, y, truth = split
+    n_sites, is_by_class = dealing
+    sites = iid_split(len(y), n_sites, seed)
+    if is_by_class:
+        sites[np.argsort(y, kind="stable")] = np.sort(sites)
+    clf = FederatedSVC(estimator, method="sums", secure_aggregation=is_masked)
+    clf.fit(X, y, sites)
+    n_steps = clf.n_iter_.max() if clf.report_.converged else np.inf
+    return clf.score(T, truth) - central, n_steps
 
 
 def accuracy(folder, *names):
-    print("| Set | C, gamma × d | Central | Masked | Unmasked ", end="")
-    print("| Landmarks | Explained | Rounds |\n" + "|---" * 8 + "|")
+    print("| Set | C, gamma × d | Central | Masked | Worst | Rounds ", end="")
+    print("| Unmasked | Worst | Rounds |\n" + "|---" * 9 + "|")
     for name in names or TUNED:
-        splits = [rows(folder, name, seed) for seed in range(3)]
+        splits = [rows(folder, name, seed) for seed in range(len(MASKED))]
         for C, gamma in dict.fromkeys([(1, 1), TUNED.get(name, (1, 1))]):
             estimator = SVC(C=C, gamma=gamma / splits[0][0].shape[1])
-            figures = [
-                compared(estimator, *split, seed) for seed, split in enumerate(splits)
-            ]
-            *scores, n_landmarks, explained, n_rounds = np.mean(figures, axis=0)
-            cells = " | ".join(f"{score:.3f}" for score in scores)
-            print(
-                f"| {name} | {C}, {gamma} | {cells} "
-                f"| {n_landmarks:,.0f} | {explained:.0%} | {n_rounds:.0f} |",
-                flush=True,
-            )
+            pipeline = make_pipeline(StandardScaler(), estimator)
+            central = [pipeline.fit(X, y).score(T, truth) for X, T, y, truth in splits]
+            cells = [name, f"{C}, {gamma}", f"{np.mean(central):.3f}"]
+            for is_masked, dealings in [(True, MASKED), (False, UNMASKED)]:
+                gaps, n_steps = np.transpose(
+                    [
+                        gap(estimator, splits[i], dealing, is_masked, central[i], i)
+                        for i, dealing in enumerate(dealings)
+                    ]
+                )
+                cells += [f"{gaps.mean():+.3f}", f"{gaps.min():+.3f}"]
+                cells.append(f"{n_steps.min():.0f} to {n_steps.max():.0f}")
+            print(f"| {' | '.join(cells)} |", flush=True)
 
 
 def growth():
@@ -138,5 +152,5 @@ if __name__ == "__main__":
     part, *arguments = sys.argv[1:] or ["growth"]
     if part not in parts or (part == "accuracy") != bool(arguments):
         sys.exit(__doc__)
-    with threadpool_limits(1):
+    with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
         parts[part](*arguments)

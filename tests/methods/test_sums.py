@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-from flwr.common import parameters_to_ndarrays
 from helpers import (
     DATA,
     SPLITS,
@@ -15,85 +14,181 @@ from helpers import (
     nodes_of,
     run,
 )
-from sklearn.metrics.pairwise import rbf_kernel
+from scipy.optimize import minimize
+from scipy.special import huber
+from scipy.stats import ortho_group
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.svm import SVC, LinearSVC, NuSVC
+from sklearn.svm import SVC, SVR, NuSVC, OneClassSVM
+from sklearn.utils.class_weight import compute_sample_weight
 from tables import central_pipeline, patients
 
-from flwr_svm import FederatedSVC, FedSVM, SitePolicy, load_model
-from flwr_svm._algorithms.sums import feature_map
+from flwr_svm import (
+    FederatedOneClassSVM,
+    FederatedSVC,
+    FederatedSVR,
+    FedSVM,
+    SitePolicy,
+    load_model,
+)
+from flwr_svm._algorithms.sums.noise import capped_weights
 
 EVERY_ROW = SitePolicy(allow_sums=True, min_class_rows=1)
 
 
-def test_two_classes_and_a_linear_kernel_solve_liblinears_problem():
+@pytest.mark.parametrize("n_sites", [1, 60], ids=["covariance", "diagonal"])
+def test_without_noise_a_linear_model_is_the_optimum(n_sites, exact_sums):
     X, y = blobs(500, weights=[0.7])
     X = X * [1, 10, 100, 1] + 5
-    estimator = SVC(kernel="linear", C=0.5, class_weight="balanced")
-    clf = FederatedSVC(estimator, method="sums", max_rounds=50, random_state=0).fit(
-        X, y
+    Z = StandardScaler().fit_transform(X)
+    weights = compute_sample_weight("balanced", y)
+
+    def objective(w):
+        gaps = np.maximum(0, 1 - (2 * y - 1) * (Z @ w[:-1] + w[-1]))
+        return w[:-1] @ w[:-1] / 2 + 2 * 0.5 * weights @ huber(1, gaps)
+
+    optimum = minimize(objective, np.zeros(5)).x
+    estimator = SVC(kernel="linear", C=0.5, class_weight="balanced", tol=1e-6)
+    clf = FederatedSVC(
+        estimator, method="sums", secure_aggregation=False, policy=EVERY_ROW
     )
-    central = make_pipeline(
-        StandardScaler(), LinearSVC(C=0.5, class_weight="balanced", tol=1e-8)
-    )
+    clf.fit(X, y, sites=np.arange(len(y)) % n_sites)
     assert clf.report_.converged
-    assert_same_model(clf, central.fit(X, y), X, atol=0.05)
-
-
-@pytest.mark.parametrize("split", SPLITS)
-def test_the_split_and_the_transport_do_not_matter(split, tmp_path, monkeypatch):
-    monkeypatch.setattr(feature_map, "NEEDED_SHARE", 2)  # No site projects its rows.
-    X, y = blobs(600, 3)
-    nodes, strategy = nodes_of(X, y, 6, split, policy=EVERY_ROW), FedSVM(method="sums")
-    run(strategy, [*nodes, Node([], [], "empty")])
-    strategy.model_.save(tmp_path / "model.npz")
-    one_site = FederatedSVC(method="sums", n_sites=1).fit(X, y)
-    assert_same_model(load_model(tmp_path / "model.npz"), one_site, X, atol=1e-4)
-    assert one_site.score(X, y) >= SVC().fit(X, y).score(X, y) - 0.02
-    report = strategy.report_
-    assert (report.rows_disclosed, report.epsilon, report.certified) == (0, None, False)
-    assert report.rounds <= 15
-    assert not report.failed_sites
-
-
-def test_replies_have_one_size_and_hold_no_row_or_gram_matrix():
-    X, y = blobs(2200)
-    nodes = [Node(X[:200], y[:200], "small"), Node(X[200:], y[200:], "large")]
-    run(FedSVM(method="sums"), nodes)
-    sizes = [
-        [
-            sum(a.size for a in parameters_to_ndarrays(r.parameters))
-            for _, r in n.fits.values()
-        ]
-        for n in nodes
-    ]
-    assert sizes[0] == sizes[1]
-    assert max(sizes[0]) < 513 * 2 + 10
-
-
-def test_a_small_sites_gradients_hold_only_the_leading_directions():
-    X, y = blobs(2200)
-    nodes = [Node(X[:200], y[:200], "small"), Node(X[200:], y[200:], "large")]
-    run(strategy := FedSVM(method="sums"), nodes)
-    landmarks = nodes[0].requests()[-1]["trials.0.landmarks"]
-    _, vectors = np.linalg.eigh(rbf_kernel(landmarks, gamma=1 / 4))
-    others = vectors[:, : -X[:200].size // 8]
-    replies = nodes[0].replies()[1:]
-    gradients = np.hstack([reply["0.gradients"][0, :-1] for reply in replies])
-    assert np.abs(others.T @ gradients).max() < 1e-8 < 1 < np.abs(gradients).max()
-    assert "which masks (secure aggregation" in strategy.report_.warnings[-1]
+    expected = Z @ optimum[:-1] + optimum[-1]
+    np.testing.assert_allclose(clf.decision_function(X), expected, atol=0.01)
 
 
 @pytest.mark.parametrize("split", SPLITS)
 @pytest.mark.parametrize("svc", [SVC(), SVC(C=10, gamma=2)], ids=str)
-def test_small_sites_get_nearly_the_model_of_one_large_site(split, svc):
-    X, y = blobs(600, 3)
-    strategy = FedSVM(svc, method="sums")
-    run(strategy, nodes_of(X, y, 6, split, policy=EVERY_ROW))
-    one_site = FederatedSVC(svc, method="sums", n_sites=1).fit(X, y)
-    assert np.mean(strategy.model_.predict(X) == one_site.predict(X)) > 0.95
+def test_small_unmasked_sites_get_nearly_the_central_model(split, svc, tmp_path):
+    X, T, y, truth = train_test_split(*blobs(2600, 3), train_size=600, random_state=0)
+    nodes = nodes_of(X, y, 6, split, policy=EVERY_ROW)
+    run(strategy := FedSVM(svc, method="sums"), [*nodes, Node([], [], "empty")])
+    strategy.model_.save(tmp_path / "model.npz")
+    accuracy = np.mean(load_model(tmp_path / "model.npz").predict(T) == truth)
+    central = make_pipeline(StandardScaler(), svc).fit(X, y)
+    assert accuracy > central.score(T, truth) - 0.02
+    report = strategy.report_
+    assert (report.rows_disclosed, report.epsilon, report.certified) == (0, None, False)
+    assert report.status.startswith("Converged")
+    assert not report.failed_sites
+
+
+def test_the_same_data_and_seed_give_the_same_model():
+    X, y = blobs(200)
+    first, second, other = (
+        FederatedSVC(method="sums", random_state=seed).fit(X, y) for seed in (0, 0, 1)
+    )
+    assert_same_model(first, second, X, atol=0)
+    assert (first.decision_function(X) != other.decision_function(X)).all()
+
+
+def test_a_run_that_reaches_its_limit_is_plainly_not_converged(tmp_path):
+    clf = FederatedSVC(method="sums", max_rounds=4, random_state=0)
+    with pytest.warns(ConvergenceWarning, match="Not converged at max_rounds=4"):
+        report = clf.fit(*blobs(200)).report_
+    assert not report.converged
+    assert "Not converged" in str(report).splitlines()[0]
+    report.save_html(tmp_path / "report.html")
+    body = (tmp_path / "report.html").read_text(encoding="utf-8").split("<body")[1]
+    assert body.index("Not converged") < body.index("<h1")
+
+
+def test_replies_have_one_size_and_hold_no_row_or_gram_matrix():
+    X, y = blobs(1100)
+    nodes = [Node(X[:100], y[:100], "small"), Node(X[100:], y[100:], "large")]
+    run(FedSVM(method="sums", n_landmarks=100), nodes)
+    small, large = (
+        [sum(array.size for array in reply.values()) for reply in node.replies()]
+        for node in nodes
+    )
+    assert small == large
+    assert max(small) < 4 * 100 + 10
+
+
+def curve(n_rows, seed=0):
+    rng = np.random.default_rng(seed)
+    X = rng.uniform(-2, 2, (n_rows, 2))
+    return X, np.cos(2 * X[:, 0]) * X[:, 1] + rng.normal(0, 0.2, n_rows)
+
+
+@pytest.mark.parametrize("wild", [-1e3, 1e7])
+def test_a_wild_target_does_not_spoil_a_regression(wild):
+    (X, y), (T, truth) = curve(400), curve(1000, seed=1)
+    y = np.append(wild, y[1:] + 50)
+    ours = FederatedSVR(method="sums", random_state=0).fit(X, y)
+    central = make_pipeline(StandardScaler(), SVR()).fit(X, y)
+    assert ours.score(T, truth + 50) > central.score(T, truth + 50) - 0.02
+
+
+def test_a_target_that_is_nearly_always_zero_keeps_its_deviation():
+    X, y = curve(400)
+    y = np.where(X[:, 0] > 1.85, 5.0, 0)
+    ours = FederatedSVR(SVR(C=10), method="sums", random_state=0).fit(X, y)
+    central = make_pipeline(StandardScaler(), SVR(C=10)).fit(X, y)
+    assert ours.score(X, y) > central.score(X, y) - 0.1
+
+
+def test_very_uneven_weights_are_capped_and_the_report_says_so():
+    (X, y), (T, truth) = curve(500), curve(1000, seed=1)
+    weights = np.random.default_rng(2).lognormal(1, 2, len(y))
+    ours = FederatedSVR(method="sums", random_state=0).fit(X, y, sample_weight=weights)
+    central = SVR(gamma=0.5 / X.var()).fit(X, y, sample_weight=weights)
+    assert ours.score(T, truth) > central.score(T, truth) - 0.03
+    assert any("lowered the weights" in note for note in ours.report_.warnings)
+
+
+def test_the_weights_of_a_sampled_stratum_are_not_capped():
+    weights = np.array([30.0] * 5 + [1] * 195)
+    np.testing.assert_array_equal(capped_weights(weights), weights)
+    assert capped_weights(weights[1:]).max() == 4 * weights[1:].mean()
+
+
+def test_a_linear_model_finds_a_signal_in_the_faintest_directions():
+    rng = np.random.default_rng(3)
+    hidden = rng.normal(size=(2500, 12))
+    X = (hidden * np.logspace(0, -2, 12)) @ ortho_group.rvs(12, random_state=0)
+    y = hidden[:, 8:].sum(axis=1) > 0
+    svc = SVC(kernel="linear", C=10)
+    ours = FederatedSVC(svc, method="sums", random_state=0).fit(X[:1500], y[:1500])
+    central = make_pipeline(StandardScaler(), svc).fit(X[:1500], y[:1500])
+    assert ours.score(X[1500:], y[1500:]) > central.score(X[1500:], y[1500:]) - 0.02
+
+
+def test_noise_stays_out_of_a_wide_linear_model():
+    X = np.random.default_rng(0).normal(size=(700, 1500))
+    y = np.arange(700) % 2
+    X[y == 1, :50] += 1
+    svc = SVC(kernel="linear")
+    ours = FederatedSVC(svc, method="sums", random_state=0).fit(X[:150], y[:150])
+    central = make_pipeline(StandardScaler(), svc).fit(X[:150], y[:150])
+    assert ours.score(X[150:], y[150:]) > central.score(X[150:], y[150:]) - 0.02
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_far_row_is_an_outlier_however_small_nu_is(seed):
+    X = np.random.default_rng(seed).standard_cauchy((300, 3))
+    detector = FederatedOneClassSVM(
+        OneClassSVM(nu=0.005), method="sums", n_landmarks=64, random_state=0
+    )
+    assert detector.fit(X).predict([[1e9] * 3]) == -1
+    assert np.mean(detector.predict(X) == -1) < 0.05
+
+
+def test_landmarks_know_no_label_where_few_rows_are_held_out():
+    X, y = blobs(240)
+
+    def landmarks(labels, **options):
+        nodes = [Node(X[i::2], labels[i::2], f"s{i}") for i in (0, 1)]
+        run(FedSVM(method="sums", n_landmarks=20, **options), nodes)
+        return nodes[0].requests()[3]["trials.0.landmarks"]
+
+    assert not np.allclose(landmarks(y), landmarks(y[::-1]))
+    np.testing.assert_allclose(
+        landmarks(y, validation="cv"), landmarks(y[::-1], validation="cv"), atol=0.3
+    )
 
 
 def test_a_class_that_only_small_sites_hold_is_not_lost():
@@ -109,17 +204,7 @@ def test_a_class_that_only_small_sites_hold_is_not_lost():
     assert recall == pytest.approx(expected, abs=0.05)
 
 
-def test_landmarks_that_the_user_chose_are_used_in_full():
-    def is_projected(**options):
-        nodes = nodes_of(*blobs(300))
-        run(FedSVM(method="sums", **options), nodes)
-        return any("trials.0.n_directions" in sent for sent in nodes[0].requests())
-
-    assert is_projected()
-    assert not is_projected(n_landmarks=200)
-
-
-def test_tables_in_any_column_order():
+def test_tables_in_any_column_order(exact_sums):
     X = patients(400)
     y = X.pop("outcome").to_numpy()
     strategy = FedSVM(method="sums", preprocess=True)
@@ -137,7 +222,9 @@ def test_tables_in_any_column_order():
         strategy,
         [Node(A[:200], y[:200], "a"), Node(A[200:].iloc[:, ::-1], y[200:], "b")],
     )
-    in_order = FederatedSVC(method="sums").fit(A, y, np.arange(400) // 200)
+    in_order = FederatedSVC(method="sums", secure_aggregation=False).fit(
+        A, y, np.arange(400) // 200
+    )
     assert_same_model(strategy.model_, in_order, A)
 
 
@@ -152,9 +239,7 @@ def test_a_site_withholds_a_class_of_which_it_has_few_rows():
         *(list(n.fits.values())[1:] for n in (rare, plain[1])), strict=True
     ):
         assert ours == theirs
-    withheld, cut = strategy.report_.warnings
-    assert "min_class_rows rows: b (1)" in withheld
-    assert "asked for fewer sums" in cut
+    assert "min_class_rows rows: b (1)" in "".join(strategy.report_.warnings)
 
 
 def test_a_site_that_dies_or_sends_nonsense_does_not_stop_the_run():
@@ -190,7 +275,7 @@ def test_the_policy_decides_what_leaves(policy, allowed, method):
     X, y = blobs(100)
     strict, strategy = (
         Node(X, y, "strict", policy=policy),
-        FedSVM(method=method, max_rounds=9),
+        FedSVM(method=method),
     )
     run(strategy, [Node(X + 0.1, y, "open"), strict])
     reason = strategy.report_.failed_sites.get("strict")

@@ -261,9 +261,7 @@ def test_regression_is_validated_out_of_fold(method):
     X, y = table(svr := SVR(C=10, gamma=1, epsilon=0.2), 600)
     X = StandardScaler().fit_transform(X)
     kinds = ["cv", "leave-one-site-out", "each-site-alone"]
-    reg = FederatedSVR(
-        svr, method=method, validation=kinds, n_sites=3, max_rounds=40, random_state=0
-    )
+    reg = FederatedSVR(svr, method=method, validation=kinds, n_sites=3, random_state=0)
     found = reg.fit(X, y).report_.validation
     expected = metrics.r2_score(
         y, cross_val_predict(svr, X, y, cv=KFold(5, shuffle=True, random_state=0))
@@ -329,7 +327,7 @@ def test_a_run_resumes_and_its_model_is_saved(estimator, method, tmp_path):
         )
         return strategy.model_
 
-    train(3, checkpoint=tmp_path / "checkpoint.npz")
+    train(5 if method == "sums" else 3, checkpoint=tmp_path / "checkpoint.npz")
     train(checkpoint=tmp_path / "checkpoint.npz").save(tmp_path / "model.npz")
     np.testing.assert_allclose(
         values(load_model(tmp_path / "model.npz"), frame),

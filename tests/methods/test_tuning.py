@@ -84,7 +84,7 @@ def test_the_default_search_finds_a_good_cell_and_sends_no_row(method, split):
     assert 0 < len(rounds) <= 16
     assert not any(record.rows_sent for record in rounds)
     assert any(candidate.pruned_in for candidate in clf.report_.tuning.candidates)
-    assert rounds[-1].bytes_up < rounds[0].bytes_up / 2
+    assert rounds[-1].bytes_up < max(record.bytes_up for record in rounds) / 2
 
 
 def test_tuning_discloses_what_the_winner_alone_would():
@@ -93,7 +93,6 @@ def test_tuning_discloses_what_the_winner_alone_would():
     assert len(tuned.report_.tuning.candidates) == 16
     assert tuned.report_.rows_disclosed == plain.report_.rows_disclosed
     assert "Tuning sends sums" in tuned.report_.privacy
-    assert "in tuning" in tuned.report_.warnings[0]
     assert not hasattr(plain, "best_params_")
 
 
@@ -105,7 +104,7 @@ def test_a_large_grid_takes_no_more_rounds():
 
 
 @pytest.mark.parametrize("search", ["sums", "exact"])
-def test_the_score_decides(search):
+def test_the_score_decides(search, exact_sums):
     X, y = blobs(1500, weights=[0.9], class_sep=0.4)
     estimator, grid = SVC(class_weight="balanced"), {"gamma": [0.1, 30]}
     for scoring in ("accuracy", "balanced_accuracy"):
@@ -222,9 +221,8 @@ def test_classes_that_are_too_rare():
     y[:9] = 2
     sites = np.arange(len(y)) // 300
     clf = FederatedSVC(tune=GRID).fit(X, y, sites)
-    unscored, exposed = clf.report_.warnings
+    [unscored] = clf.report_.warnings
     assert "classes [2] are too rare" in unscored
-    assert "in tuning" in exposed
     with pytest.raises(ValueError, match=r"classes \[True\] are too rare"):
         FederatedSVC(tune=GRID).fit(X, y == 2, sites)
     with pytest.raises(ValueError, match=r"nu=0\.5 is infeasible"):

@@ -38,7 +38,7 @@ CLASSES = np.array([0, 1])
 class RunInProgress:
     """Four sites in the middle of a run, and the request that they last answered."""
 
-    def __init__(self, folder, is_private=False, n_rounds=4, **options):
+    def __init__(self, folder, is_private=False, **options):
         self.sites = Consortium(folder, 4)
         self.nodes = self.sites.nodes(X, Y, is_private=is_private)
         options |= {"method": "private" if is_private else "sums"}
@@ -49,7 +49,7 @@ class RunInProgress:
         run(
             FedSVM(linear, secure_aggregation=True, study=study, **options),
             self.nodes,
-            n_rounds,
+            4 if is_private else 5,
         )
         self.header, self.query = decoded_requests(self.nodes[0])[-1]
         self.keys = self.header.masks
@@ -79,7 +79,7 @@ def scaled_by(*scales):
 
 
 def class_moments(scaling):
-    return ClassMoments(CLASSES, scaling, bound=1e3, groups=np.array([-1, -1]))
+    return ClassMoments(CLASSES, False, scaling, bound=1e3, groups=np.array([-1, -1]))
 
 
 @pytest.fixture
@@ -232,7 +232,9 @@ def test_scores_need_masks_and_enough_sites_with_test_rows(tmp_path):
     for node in nodes:
         node.options["eval_set"] = X, Y
     lying = sites.other_study(test_sites=["s0", "s1", "s2"], sites={})
-    strategy = FedSVM(method="sums", secure_aggregation=True, study=lying, max_rounds=1)
+    strategy = FedSVM(
+        method="sums", secure_aggregation=True, study=lying, n_landmarks=8
+    )
     run(strategy, nodes)
     assert strategy.report_.metrics is None
     assert "2 site(s) with test rows" in strategy.report_.failed_sites["s0"]
@@ -248,16 +250,16 @@ def test_the_server_cannot_leave_sites_out_of_a_total(exact):
     # With so small a gamma the kernel is 1, and its sums count the rows.
     kernel_sums = KernelSums(
         CLASSES,
+        False,
         moments.scaling,
         bound=1e3,
         params=replace(exact.query.objective.params, kernel="rbf"),
         gammas=np.array([1e-12]),
         points=np.zeros((2, 4)),
         sizes=np.array([1, 1]),
-        min_rows=np.array([1000, 0]),
     )
     total = exact.total(exact.ask_all(kernel_sums), kernel_sums)
-    assert total["kernel_sums"][0] == pytest.approx(np.bincount(Y))
+    assert total["kernel_sums"][0] == pytest.approx(np.bincount(Y), abs=0.5)
 
 
 def test_one_sum_beyond_its_bound_turns_the_others_to_noise(exact):

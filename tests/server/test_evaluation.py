@@ -181,11 +181,7 @@ def test_cross_validation_finds_nothing_in_noise(options):
         SVC(C=100), validation="cv", probability=True, random_state=0, **options
     )
     assert clf.fit(X, y).score(X, y) > 0.8
-    # Only the masked run places its landmarks by class, and it has to say so.
-    is_warned = any("held-out ones" in note for note in clf.report_.warnings)
-    assert is_warned == options.get("secure_aggregation", False)
-    error = abs(clf.report_.validation["cv"]["roc_auc"] - 0.5)
-    assert error < (0.2 if is_warned else 0.11)
+    assert abs(clf.report_.validation["cv"]["roc_auc"] - 0.5) < 0.11
     assert np.abs(clf.predict_proba(X) - 0.5).mean() < 0.2
 
 

@@ -324,4 +324,4 @@ def test_sums_name_a_late_class_that_the_model_lacks():
 
     strategy = FedSVM(method="sums", evaluate_fn=after_round(2, join))
     run(strategy, early, manager=manager)
-    assert "lacks the classes [2]" in strategy.report_.warnings[-1]
+    assert "lacks the classes [2]" in "".join(strategy.report_.warnings)

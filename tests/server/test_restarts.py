@@ -12,14 +12,17 @@ from flwr_svm import FedSVM, Privacy, Tuning
 from flwr_svm._config.options import VALIDATIONS
 
 X, Y = blobs(240, 3)
+pytestmark = pytest.mark.filterwarnings("ignore:Not converged at max_rounds=[67]")
 GRID_SEARCH = {"C": [0.01, 10], "gamma": [0.3]}
-SUMS = {"method": "sums", "n_landmarks": 16, "max_rounds": 6}
+SUMS = {"method": "sums", "n_landmarks": 16, "max_rounds": 7}
 PROGRAMS = {
     "exact": {"estimator": SVC(tol=1e-8)},
     "exact with nu": {"estimator": NuSVC(nu=0.3, tol=1e-8)},
     "exact regression": {"estimator": SVR(tol=1e-8)},
     "pooling": {"method": "pooling", "max_pool_size": 60},
     "sums": SUMS,
+    "sums for regression": SUMS | {"estimator": SVR()},
+    "linear sums to the end": {"method": "sums", "estimator": SVC(kernel="linear")},
     "sums for novelty": SUMS | {"estimator": OneClassSVM(nu=0.2)},
     "search by sums": SUMS | {"tune": Tuning(GRID_SEARCH, cv=2)},
     "search by Fourier features": {

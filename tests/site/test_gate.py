@@ -12,7 +12,7 @@ import pytest
 from flwr.app import RecordDict
 from helpers import OPEN, ask, blobs, decoded_requests, nodes_of, run
 from masks import Consortium
-from sklearn.svm import SVC
+from sklearn.svm import SVC, SVR
 
 from flwr_svm import FedSVM, Privacy, SitePolicy, SVMClient, Tuning, __version__
 from flwr_svm._algorithms import METHODS
@@ -83,7 +83,8 @@ def examples(masked_node, tmp_path_factory):
         {"tune": Tuning({"C": [1, 2]}, method="exact"), "probability": True},
         {"validation": "each-site-alone"},
         {"method": "pooling", "max_rounds": 1},
-        {"method": "sums", "max_rounds": 12, "n_landmarks": 2, "validation": "cv"},
+        {"method": "sums", "n_landmarks": 2, "validation": "cv"},
+        {"method": "sums", "estimator": SVR(kernel="linear")},
         {"method": "private", "privacy": privacy, "probability": True},
     ]:
         nodes = nodes_of(X, Y, model_path=model_path, eval_set=(X, Y))
@@ -146,7 +147,7 @@ def test_every_query_has_an_example_and_one_base_class(examples):
 def test_a_site_that_allows_a_query_answers_it(name, examples, masked_node):
     header, query = examples[name]
     site = site_with(OPEN)
-    if name == "SummedStatistics":  # It is answered only as part of a total.
+    if name in ("ClassSizes", "SummedStatistics"):  # answered only as part of a total.
         site, header = with_masks(masked_node, header)
     reply = reply_of(site, header, query)
     assert not reply.keys() & {"refusal", "changed", "lost_key"}

@@ -39,12 +39,12 @@ def test_sums_count_against_a_cap_unless_they_are_allowed(options):
 @pytest.mark.parametrize("is_stateless", [False, True])
 def test_a_rows_worth_of_numbers_counts_as_a_row(is_stateless):
     nodes = nodes_of(X, Y)
-    nodes[0].options = {"policy": SitePolicy(allow_raw_rows=True, max_row_share=0.05)}
+    nodes[0].options = {"policy": SitePolicy(allow_raw_rows=True, max_row_share=0.1)}
     if is_stateless:
         nodes[0].tamper = lambda *_: setattr(nodes[0], "state", RecordDict())
     run(FedSVM(SVC(kernel="linear", C=100), method="sums"), nodes)
-    # A loss, a curvature and 5 x 2 gradients are 3 rows of 4 features. The cap is 10.
-    assert sum("0.losses" in reply for reply in nodes[0].replies()) == 3
+    # The cap is 20 rows of 4 features: 38 moments, then 7 sums and 3 variances a step.
+    assert sum("0.losses" in reply for reply in nodes[0].replies()) == 4
 
 
 def test_other_preprocessing_cannot_give_counted_ids_to_new_rows():

@@ -26,6 +26,8 @@ from .scoreboard import Scoreboard
 
 TOLERANCE = 0.01
 MAX_PREPARING_STEPS = 6
+# These models fit more closely than `SVC`, so they stand for it at a smaller C.
+STAND_IN_FACTOR = 4
 # A gradient holds up to this many numbers, if that leaves it the fewest landmarks.
 GRADIENT_CELLS = 3072
 FEWEST_LANDMARKS = 256
@@ -147,6 +149,8 @@ class SearchBySums(Search[SumsSearchState]):
         """Return a model for each fold, and each candidate of one gamma."""
         # With a standardised target, C is in its deviations.
         unit = (params.C or 1) / (run.params.C or 1)
+        if run.task.has_classes and not self._is_for_sums:
+            unit /= STAND_IN_FACTOR
         return [
             ModelSpec(candidate.values["C"] * unit, fold, candidate=index)
             for index, candidate in enumerate(board.candidates)

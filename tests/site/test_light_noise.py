@@ -1,0 +1,122 @@
+"""The light noise on the sums of "sums" and of its search."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from helpers import OPEN, blobs, decoded_requests, nodes_of, run
+from masks import Consortium
+from scipy.stats import kstest
+from sklearn.svm import SVC, SVR, OneClassSVM
+
+from flwr_svm import FedSVM
+from flwr_svm._algorithms.sums import batch
+from flwr_svm._algorithms.sums.class_sums import KernelSums
+from flwr_svm._algorithms.sums.gradient import LossGradient
+from flwr_svm._federation.program import federated_sum
+from flwr_svm._federation.request import encode_request
+from flwr_svm._protocol.message import pack
+from flwr_svm._site import gate
+from flwr_svm._site.light_noise import perturb
+from flwr_svm._site.site import Site
+
+X, Y = blobs(240)
+SUMS = {"method": "sums", "n_landmarks": 150}
+pytestmark = pytest.mark.filterwarnings("ignore:Not converged")
+
+
+def noise_of(values=0.0, deviation=1.0, key=b"key", query=0.0):
+    sums = {"sum": np.full(5000, values)}
+    asked = {"coef": np.array(query)}
+    return (perturb(sums, {"sum": deviation}, key, asked)["sum"] - values) / deviation
+
+
+def test_the_noise_is_gaussian_and_repeats():
+    assert kstest(noise_of(deviation=0.3), "norm").pvalue > 0.01
+    np.testing.assert_array_equal(noise_of(query=0.1), noise_of(query=0.1 + 1e-15))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"values": 0.01}, {"deviation": 1.01}, {"key": b"other"}, {"query": 1e-3}],
+    ids=str,
+)
+def test_no_draw_lies_on_two_values_or_at_two_scales(change):
+    assert abs(np.corrcoef(noise_of(), noise_of(**change))[0, 1]) < 0.05
+
+
+def requests_of(**options):
+    nodes = nodes_of(X, Y, 2)
+    run(FedSVM(max_rounds=8, **options), nodes)
+    return nodes[0], decoded_requests(nodes[0])
+
+
+def added_noise(node, header, query):
+    """Return, for each sum, what the gate added to it."""
+
+    def reply():
+        site = Site(node.X, node.y, node.site, OPEN)
+        return site.reply(pack(encode_request(header, query))).message
+
+    noisy = reply()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(gate, "perturb", lambda sums, *_: sums)
+        true = reply()
+    return {name: noisy[name] - true[name] for name in true}
+
+
+@pytest.mark.parametrize(
+    ("options", "sigma"),
+    [
+        (SUMS, 0.1),
+        (SUMS | {"estimator": SVR()}, 0.1),
+        (SUMS | {"estimator": OneClassSVM()}, 0.1),
+        (SUMS | {"estimator": SVC(class_weight={0: 1, 1: 50})}, 5),
+        ({"tune": {"C": [1, 10]}}, 0.3),
+        (SUMS | {"estimator": SVR(), "tune": {"gamma": [0.1, 1]}}, 0.3),
+    ],
+    ids=["SVC", "SVR", "novelty", "class weights", "Fourier search", "SVR search"],
+)
+def test_every_real_sum_of_a_gradient_has_its_noise(options, sigma):
+    node, requests = requests_of(**options)
+    header, query = next(pair for pair in requests if isinstance(pair[1], LossGradient))
+    noise = added_noise(node, header, query)
+    assert noise["0.gradients"].std() == pytest.approx(sigma, rel=0.2)
+    for name, values in noise.items():
+        assert values.any() == (values.dtype.kind == "f" and name != "variances"), name
+
+
+def test_kernel_sums_have_noise():
+    node, requests = requests_of(**SUMS)
+    [request] = [pair for pair in requests if isinstance(pair[1], KernelSums)]
+    noise = added_noise(node, *request)["kernel_sums"]
+    assert noise.std() == pytest.approx(0.1, rel=0.1)
+
+
+def test_a_request_that_magnifies_the_rows_magnifies_the_noise():
+    node, requests = requests_of(method="sums", estimator=SVC(kernel="linear"))
+    header, query = requests[-1]
+    [trials] = query.trials
+    feature_map = replace(trials.feature_map, second_moments=1e-6 * np.eye(5))
+    magnified = replace(query, trials=[replace(trials, feature_map=feature_map)])
+    assert np.abs(added_noise(node, header, query)["0.gradients"]).max() < 1
+    assert np.abs(added_noise(node, header, magnified)["0.gradients"]).max() > 50
+
+
+def test_under_masks_the_sites_share_it_and_an_empty_one_too(tmp_path, monkeypatch):
+    totals = []
+
+    def recording_sum(query):
+        replies = yield from federated_sum(query)
+        totals.append(replies.totals)
+        return replies
+
+    monkeypatch.setattr(batch, "federated_sum", recording_sum)
+    sites = Consortium(tmp_path, 5, validators=["s4"])
+    nodes = sites.nodes(X, Y)
+    nodes[4].options["eval_set"] = X, Y
+    nodes[4].X, nodes[4].y = X[:0], Y[:0]
+    options = {"study": sites.study, "secure_aggregation": True, "max_rounds": 4}
+    run(FedSVM(**SUMS, **options), nodes)
+    # Any four sites' shares make up the whole variance.
+    assert totals[0]["variances"][1] == pytest.approx(0.1**2 * 5 / 4)
