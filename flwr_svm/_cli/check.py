@@ -9,13 +9,12 @@ from typing import Any
 from .._config.node import KEYS, POLICY_KEYS, NodeConfig
 from .._config.settings import estimator_name, options_from
 from .._config.study import as_toml_text
-from .._io.reader import Reader
 from .._privacy.accounting import affordable_cost, epsilon_of
 from .._privacy.ledger import Ledger
 from .._protocol.message import RefusalError
 from .._secagg.identity import Identity
-from .columns import show_columns, show_outside
 from .dry_run import spent, verdicts
+from .site_table import show_data
 from .terminal import show, show_table, typed_options
 
 _NEGLIGIBLE_COST = 1e-12  # what rounding leaves of a budget that is spent
@@ -41,7 +40,7 @@ def run(args: Namespace) -> None:
         _show_policy(site, node)
         if site.policy.identity_key:
             _show_roster(site)
-        _show_data(site, run_config)
+        show_data(site, run_config)
         _show_ledger(site)
         show("\nMethods")
         for method, lines in verdicts(site, run_config, estimator):
@@ -127,58 +126,6 @@ def _show_roster(site: NodeConfig) -> None:
         )
 
 
-def _show_data(site: NodeConfig, run_config: Mapping[str, str]) -> None:
-    """Print the size of the site's table, and how its columns are read."""
-    reader = site.reader(run_config, _ignore)
-    if site.data_path is None:
-        _, _, eval_set = site.rows(run_config, _ignore)
-        n_rows = len(eval_set[1]) if eval_set else 0
-        show(f"\nTable {site.test_path}: {n_rows:,} test rows")
-    elif site.checks_rows(run_config):
-        examined = reader.examine(site.data_path)
-        show(f"\nTable {site.data_path}: {len(examined.table):,} rows")
-        show_columns(examined)
-        show_outside(examined.table, site.study)
-        if "an id" in examined.left_out.values():
-            show("  A run can ask for an id to be kept. To rule that out, drop it.")
-        _, _, eval_set = site.rows(run_config, _ignore)
-        if eval_set:
-            n_rows = len(eval_set[1])
-            show(f"  Test rows: {n_rows:,}, whose counts and scores may leave.")
-    else:
-        _show_private_columns(site, run_config, reader)
-
-
-def _show_private_columns(
-    site: NodeConfig, run_config: Mapping[str, str], reader: Reader
-) -> None:
-    """Print which columns a private run uses. The study, not the data, types them."""
-    assert site.data_path is not None
-    table, _ = reader.per_record_rows(site.data_path, site.study.feature_names)
-    X, _, _ = site.rows(run_config, _ignore)
-    kept = (X or table).columns
-    listed = site.study.feature_names
-    used = {table.spelling(name) for name in listed}
-    rows = [("column", "read as"), (reader.label, "label")]
-    for name in table.columns:
-        if table.people and name == table.people.column:
-            role = "each row's person"
-        elif name not in kept:
-            role = "left out (dropped)"
-        elif not listed:
-            role = "used if a run lists it"
-        elif name in used:
-            role = "used"
-        else:
-            role = "left out (not in the study file)"
-        rows.append((name, role))
-    show(f"\nTable {site.data_path}: {len(table):,} rows")
-    show_table(rows)
-    show_outside(table, site.study)
-    if table.people is None:
-        show("  Epsilon is for each row. If a person can have several, set group.")
-
-
 def _show_ledger(site: NodeConfig) -> None:
     """Print what the site has spent, and what it has left, as values of epsilon."""
     policy = site.policy
@@ -209,7 +156,3 @@ def _show_ledger(site: NodeConfig) -> None:
             f"  A run of the study costs epsilon {epsilon_of(run_cost, delta):.3g}, "
             f"or {epsilon_of(run_cost * n_honest, delta):.3g} if the masks fail."
         )
-
-
-def _ignore(note: str) -> None:
-    """Log nothing: `show_columns` prints the notes on a table."""

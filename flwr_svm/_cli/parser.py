@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -46,6 +47,13 @@ examples:
   flwr-svm check site.toml
   flwr-svm check site.toml --label diagnosis -C 10
 """
+STUDY_EXAMPLES = """\
+a study, from start to end:
+  flwr-svm keygen zurich
+  flwr-svm serve study.toml --method sums --address study.example.org:8443 --out run
+  flwr-svm join invitation.toml zurich.csv --key zurich.key --out mine
+"""
+_WAIT_SECONDS = 24 * 3600
 
 # The flags for a column's type, which apply to new rows as they do to training rows.
 _TYPE_FLAGS = {name: READING_FLAGS[name] for name in ("categorical", "numeric")}
@@ -59,7 +67,9 @@ def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="flwr-svm",
         description="Train a kernel SVM across sites' tables, and predict with it.",
-        epilog=TRAIN_EXAMPLES + PREDICT_EXAMPLES.removeprefix("examples:\n"),
+        epilog=TRAIN_EXAMPLES
+        + PREDICT_EXAMPLES.removeprefix("examples:\n")
+        + STUDY_EXAMPLES,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=__version__)
@@ -72,6 +82,9 @@ def make_parser() -> argparse.ArgumentParser:
     _add_evaluate(add_command)
     _add_inspect(add_command)
     _add_check(add_command)
+    _add_keygen(add_command)
+    _add_serve(add_command)
+    _add_join(add_command)
     return parser
 
 
@@ -85,14 +98,7 @@ def _add_train(add_command: _AddCommand) -> None:
     add = command.add_argument
     add("files", nargs="+", type=Path, metavar="FILE", help="one table for each site")
     add("--out", type=Path, required=True, metavar="DIR", help="for model and report")
-    add(
-        "--test",
-        type=Path,
-        action="append",
-        default=[],
-        metavar="FILE",
-        help="labelled rows on which to score; repeat it for several files",
-    )
+    _add_test_files(command)
     add("--sites", type=int, metavar="N", help="split one file at random into N sites")
     add("--seed", type=int, default=0, help="of that split (default: 0)")
     _add_flags(command, RUN_FLAGS)
@@ -103,11 +109,7 @@ def _add_train(add_command: _AddCommand) -> None:
         metavar="N",
         help="for sums: smaller classes are left out (default: 5)",
     )
-    add("--no-preprocess", action="store_true", help="do not impute, scale or encode")
-    group = command.add_argument_group("estimator (scikit-learn's names and defaults)")
-    _add_flags(group, ESTIMATOR_FLAGS)
-    group = command.add_argument_group("tuning (each option turns it on)")
-    _add_flags(group, TUNING_FLAGS)
+    _add_model_flags(command)
     _add_reading(command, READING_FLAGS)
 
 
@@ -173,6 +175,108 @@ def _add_check(add_command: _AddCommand) -> None:
     add("config", type=Path, metavar="FILE", help="the site's node config, in TOML")
     add("--label", metavar="COLUMN", help="the run's, if the site pins none")
     _add_flags(command.add_argument_group("the run's estimator"), ESTIMATOR_FLAGS)
+
+
+def _add_keygen(add_command: _AddCommand) -> None:
+    command = add_command(
+        "keygen",
+        help="make a site's key for studies",
+        description="Write a site's secret key, and print its line for the study file.",
+        epilog=STUDY_EXAMPLES,
+    )
+    add = command.add_argument
+    add("name", metavar="NAME", help="the site's name in the study")
+    add("--key", type=Path, metavar="FILE", help="(default: NAME.key)")
+
+
+def _add_serve(add_command: _AddCommand) -> None:
+    command = add_command(
+        "serve",
+        help="coordinate a study among real sites",
+        description=(
+            "Invite the study's sites, and train once all have joined. Run it again to "
+            "resume."
+        ),
+        epilog=STUDY_EXAMPLES,
+    )
+    add = command.add_argument
+    add("study", type=Path, metavar="STUDY", help="the study file, with [sites]")
+    add("--address", required=True, metavar="HOST:PORT", help="where sites connect")
+    add("--listen", metavar="HOST:PORT", help="what to bind (default: --address)")
+    about = "for the invitation, the model and the report"
+    add("--out", type=Path, required=True, metavar="DIR", help=about)
+    _add_wait(command, "for the sites to join, and for each reply")
+    _add_test_files(command)
+    method = "required, unless the study has a budget, which means private"
+    validation = RUN_FLAGS["validation"]
+    kinds = f"{validation.help}; or none (default: cv; for private, holdout)"
+    own_flags = {
+        "method": replace(RUN_FLAGS["method"], help=method),
+        "validation": replace(validation, help=kinds),
+    }
+    _add_flags(command, RUN_FLAGS | own_flags)
+    _add_model_flags(command)
+    about = "--names, --encoding, --decimal and --sheet are for the --test files."
+    _add_flags(command.add_argument_group("reading tables", about), READING_FLAGS)
+
+
+def _add_join(add_command: _AddCommand) -> None:
+    command = add_command(
+        "join",
+        help="take part in a study, as a site",
+        description=(
+            "Check the site's table, state what would leave it, ask for consent, and "
+            "take part until the study ends."
+        ),
+        epilog=STUDY_EXAMPLES,
+    )
+    add = command.add_argument
+    add("invitation", type=Path, metavar="INVITATION", help="from the coordinator")
+    add("table", type=Path, metavar="FILE", help="the site's table")
+    add("--key", type=Path, required=True, metavar="FILE", help="from keygen")
+    about = "for the statement, the send log, the model and the site's scores"
+    add("--out", type=Path, required=True, metavar="DIR", help=about)
+    add("--accept", metavar="FINGERPRINT", help="consent to this invitation, unasked")
+    about = "needed as well if the study's method sends rows"
+    add("--allow-raw-rows", action="store_true", help=about)
+    about = "the cap on all studies with this key (default: the first study's epsilon)"
+    add("--max-epsilon", type=float, metavar="E", help=about)
+    add("--test", type=Path, metavar="FILE", help="if the study lists it in test_sites")
+    add("--config", type=Path, metavar="FILE", help="further keys of node config")
+    _add_wait(command, "for a server that has gone")
+    flags = {name: flag for name, flag in READING_FLAGS.items() if name != "label"}
+    _add_reading(command, flags)
+
+
+def _add_wait(command: argparse.ArgumentParser, what: str) -> None:
+    command.add_argument(
+        "--wait",
+        type=float,
+        default=_WAIT_SECONDS,
+        metavar="SECONDS",
+        help=f"the longest wait {what} (default: a day)",
+    )
+
+
+def _add_test_files(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--test",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="labelled rows on which to score; repeat it for several files",
+    )
+
+
+def _add_model_flags(command: argparse.ArgumentParser) -> None:
+    """Add the flags on preprocessing, the estimator and its search."""
+    about = "do not impute, scale or encode"
+    command.add_argument("--no-preprocess", action="store_true", help=about)
+    group = command.add_argument_group("estimator (scikit-learn's names and defaults)")
+    _add_flags(group, ESTIMATOR_FLAGS)
+    group = command.add_argument_group("tuning (each option turns it on)")
+    _add_flags(group, TUNING_FLAGS)
 
 
 def _add_reading(command: argparse.ArgumentParser, flags: Mapping[str, Flag]) -> None:

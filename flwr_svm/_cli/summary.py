@@ -1,10 +1,13 @@
-"""What `train` and `evaluate` print of a report."""
+"""What `train`, `serve` and `evaluate` print of a report."""
 
 from itertools import islice
+from pathlib import Path
 
+from .._model.model import Model
 from .._report.findings import main_score, site_reasons, site_scores, site_table
 from .._report.report import Report
-from .._report.text import format_bytes, note_lines
+from .._report.text import format_bytes, note_lines, summary
+from .._tasks import task_of
 from .terminal import show, show_table
 
 _MAX_SITES_SHOWN = 25
@@ -43,3 +46,26 @@ def show_notes(report: Report) -> None:
     lines = note_lines(report)
     if lines:
         show("\n".join(["", *lines]))
+
+
+def show_results(model: Model, report: Report, out: Path) -> None:
+    """Print the summary of a training, and where its files are."""
+    task = task_of(model._svm.params)
+    show(f"\n{summary(report)}")
+    if not report.metrics and not report.validation:
+        advice = "give --test FILE for them"
+        if report.epsilon:
+            advice += ", or --validation holdout, which costs no further epsilon"
+        elif "validation" in task.options:
+            advice += ", or --validation cv, which needs no test rows"
+        print(f"No scores: {advice}.")
+    show_site_scores(report)
+    show_traffic(report)
+    show_notes(report)
+    print()
+    if task.has_classes:
+        print(f"Classes: {', '.join(map(repr, model.classes_.tolist()))}")
+    print(f"Model:   {out / 'model.npz'}")
+    print(f"Report:  {out / 'report.html'}")
+    if report.metrics or report.validation:
+        print(f"Scores:  {out / 'scores.csv'}")

@@ -1,9 +1,11 @@
 """What the commands share: the options that were typed, and lines for the user."""
 
 import re
+import signal
 import sys
 from argparse import Namespace
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 # An option's name between backticks. Quoted text matches too, so that backticks inside
@@ -20,6 +22,20 @@ _MAX_COLUMN_WIDTH = 40
 def typed_options(args: Namespace) -> dict[str, Any]:
     """Return the arguments that are set, by name."""
     return {name: value for name, value in vars(args).items() if value is not None}
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """Take a request to terminate for Ctrl-C, so that the command can clear up."""
+    numbers = signal.SIGINT, signal.SIGTERM
+    before = {
+        number: signal.signal(number, signal.default_int_handler) for number in numbers
+    }
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
 
 
 def say(line: str) -> None:

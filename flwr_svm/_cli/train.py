@@ -17,21 +17,17 @@ from .._config.privacy import Privacy, listed_names
 from .._config.settings import options_from, reader_from, study_path
 from .._config.study import Study, read_privacy, unused_budget_note
 from .._io.reader import Reader
-from .._model.model import Model
 from .._preprocessing.eval_set import EvalSets
 from .._preprocessing.table import Table, match_names
-from .._report.report import Report
 from .._report.results import prepare_folder, save_results
-from .._report.text import summary
 from .._simulation.in_process import simulate
 from .._simulation.splits import file_site_names, iid_split_by_person, site_name
 from .._simulation.transport import Part
-from .._tasks import task_of
 from .._utils.typing import Array
 from .._utils.validation import check_count
 from .columns import check_drops
-from .summary import show_notes, show_site_scores, show_traffic
-from .terminal import say, show, typed_options
+from .summary import show_results
+from .terminal import say, typed_options
 
 _MAX_SITES = 10_000
 
@@ -71,7 +67,7 @@ def run(args: Namespace) -> None:
     report.warnings += notes
     report.settings["command"] = args.command_line
     save_results(args.out, model, report)
-    _summarise(model, report, args.out)
+    show_results(model, report, args.out)
 
 
 def _read_privacy(args: Namespace) -> Privacy | None:
@@ -181,25 +177,3 @@ def _parts(args: Namespace, names: list[str], tables: list[_Rows]) -> Iterator[P
     for index in range(args.sites):
         rows = np.flatnonzero(sites == index)
         yield Part(site_name(index, args.sites), table[rows], y[rows])
-
-
-def _summarise(model: Model, report: Report, out: Path) -> None:
-    task = task_of(model._svm.params)
-    show(f"\n{summary(report)}")
-    if not report.metrics and not report.validation:
-        advice = "give --test FILE for them"
-        if report.epsilon:
-            advice += ", or --validation holdout, which costs no further epsilon"
-        elif "validation" in task.options:
-            advice += ", or --validation cv, which needs no test rows"
-        print(f"No scores: {advice}.")
-    show_site_scores(report)
-    show_traffic(report)
-    show_notes(report)
-    print()
-    if task.has_classes:
-        print(f"Classes: {', '.join(map(repr, model.classes_.tolist()))}")
-    print(f"Model:   {out / 'model.npz'}")
-    print(f"Report:  {out / 'report.html'}")
-    if report.metrics or report.validation:
-        print(f"Scores:  {out / 'scores.csv'}")

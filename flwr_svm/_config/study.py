@@ -5,7 +5,7 @@ import json
 import tomllib
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -130,6 +130,10 @@ class Study:
         study = cls(**content)
         study._check()
         return study
+
+    def as_dict(self) -> dict[str, Any]:
+        """Return the keys that are set, as `from_dict` takes them."""
+        return {key: value for key, value in asdict(self).items() if value}
 
     def __bool__(self) -> bool:
         return any(getattr(self, key.name) for key in fields(self))

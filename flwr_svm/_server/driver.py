@@ -48,6 +48,9 @@ class Driver:
         Gets a line about each round.
     model : Model, default=None
         With one, the sites only score it.
+    run_id : str, default=None
+        The name under which the sites' ledgers set a budget aside. By default each run
+        that does not resume has a new one.
 
     Attributes
     ----------
@@ -67,11 +70,14 @@ class Driver:
         checkpoint: StrPath | None = None,
         log: Callable[[str], None] | None = None,
         model: Model | None = None,
+        run_id: str | None = None,
     ) -> None:
         if model:
             job = plan_evaluation(options, model)
         else:
             job = plan(options, eval_set, accept_failures, was_masked(checkpoint))
+        if run_id and job.budget:
+            job.budget.spending.run = run_id
         self._job = job
         self._log = log
         self._logged_privacy = ""

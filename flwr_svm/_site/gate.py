@@ -4,6 +4,7 @@ It alone refuses, counts, masks and adds noise. Each `release_*` method serves o
 class of query, and no query's own code can get round it.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from os import fspath
@@ -36,6 +37,7 @@ from .._federation.query import (
 )
 from .._federation.request import Header, encode_request
 from .._federation.study_rules import OtherStudyError, check_classes, check_columns
+from .._metrics.base import Scores
 from .._privacy.ledger import HELD_OUT, IN_MEMORY, RETAINED, Charge, Ledger, TablePart
 from .._privacy.mechanism import Release, check_sampler
 from .._protocol.codec import encode
@@ -96,6 +98,8 @@ class Gate:
         secret key, the last request's large arrays, and any ledger that has no file.
     masking : Masking or None
         None unless the policy has an identity key.
+    on_own_scores : callable or None
+        Gets the scores on the site's own rows, by source, for its operator.
     """
 
     def __init__(
@@ -103,6 +107,7 @@ class Gate:
     ) -> None:
         self.memory: Message = {}
         self.masking: Masking | None = None
+        self.on_own_scores: Callable[[dict[str, Scores]], None] | None = None
         self._site = site
         self._policy = policy
         self._dp_hook = dp_hook
@@ -232,6 +237,8 @@ class Gate:
         dataset = self._dataset_for(query, tables)
         data = self._local_data(header, query, tables, dataset, query.sends)
         sums = self._counted_sums(header, query, tables, data)
+        if self.on_own_scores:
+            self.on_own_scores(query.own_scores(data))
         loss, metrics = query.metrics(sums)
         return Outgoing(sums, n_examples=len(dataset), loss=loss, metrics=metrics)
 
@@ -357,6 +364,8 @@ class Gate:
         """Log the site's own scores, and return what of them may leave unmasked."""
         assert self.masking is not None
         by_source = query.own_scores(data)
+        if self.on_own_scores:
+            self.on_own_scores(by_source)
         if not self.masking.identity.is_made_up:
             for source, scores in by_source.items():
                 logger.info(

@@ -1,0 +1,314 @@
+"""What a site agrees to, in words for its data protection officer.
+
+Names and values from the invitation are shown in quotes, so that none can pass for a
+sentence of the statement.
+"""
+
+import textwrap
+from collections.abc import Iterable
+from math import ceil
+
+from .._federation.query import Sends
+from .._privacy.accounting import affordable_cost, epsilon_of
+from .._report.text import format_bytes
+from .._svm.params import CLASSIFICATION, NOVELTY, REGRESSION
+from .._version import __version__
+from . import certificates
+from .invited_site import InvitedSite
+from .member import Member
+
+_WIDTH = 88
+_AIMS = {
+    CLASSIFICATION: "predicts the column {label!r}",
+    REGRESSION: "predicts the number in the column {label!r}",
+    NOVELTY: "tells unusual rows from usual ones",
+}
+_SIGNATURE = """\
+Approved for the site by:  ______________________________   Date:  ______________
+
+Signature:                 ______________________________
+"""
+
+
+def statement(member: Member, site: InvitedSite) -> str:
+    """Return the statement for one site and one invitation."""
+    sections = {
+        "The study": _study(member),
+        "The data": _data(member, site),
+        "What leaves this site": _what_leaves(member),
+        "Who sees it": _who_sees(member),
+        "What is promised": _promises(member, site),
+        "What is not promised": _limits(member, site),
+        "Where it is kept": _where_kept(member),
+        "How to withdraw": _withdrawal(member),
+    }
+    lines = [
+        f"Statement for the site {member.name!r}",
+        f"Fingerprint of the invitation: {member.invitation.fingerprint}",
+    ]
+    for heading, points in sections.items():
+        lines += ["", heading]
+        for point in points:
+            lines += textwrap.wrap(
+                point,
+                _WIDTH,
+                initial_indent="  - ",
+                subsequent_indent="    ",
+                break_long_words=False,
+                break_on_hyphens=False,
+            )
+    return "\n".join(lines) + "\n"
+
+
+def signable(text: str) -> str:
+    """Return a statement with lines for a signature."""
+    return f"{text}\n{_SIGNATURE}"
+
+
+def closing_line(member: Member, site: InvitedSite) -> str:
+    """Set what has left the site, by its send log and ledger, against its consent."""
+    sent = member.folder.sent()
+    left = f"{sent.n_replies:,} replies ({format_bytes(sent.n_bytes)})"
+    left += f" with {len(sent.rows):,} of its {len(site.table):,} rows"
+    masked = "masked " if member.invitation.is_masked else ""
+    agreed = f"{masked}sums, and no rows"
+    if member.allowance:
+        left += f", at epsilon {member.allowance.spent_by_study:.3g}"
+        epsilon = member.invitation.study.epsilon
+        agreed = f"{masked}sums with noise up to epsilon {epsilon:g}, and no rows"
+    elif member.sends is Sends.ROWS:
+        agreed = f"raw rows, up to {_row_limit(member)}"
+    return f"Left this site: {left}. Agreed: {agreed}."
+
+
+def _study(member: Member) -> list[str]:
+    invitation = member.invitation
+    aim = _AIMS[invitation.task].format(label=invitation.study.label)
+    options = ", ".join(
+        f"{key} = {value!r}" for key, value in invitation.options.items()
+    )
+    end = certificates.expiry(invitation.certificate)
+    return [
+        f"The sites {_quoted(invitation.study.sites)} together train one model, a "
+        f"support vector machine that {aim}.",
+        f"The coordinator runs the server at {invitation.address}. The invitation does "
+        "not prove who that is, and says nothing of what the model will be used for. "
+        f"It runs out on {end:%Y-%m-%d}.",
+        f"Its options are: {options}.",
+        "Before you agree, compare the fingerprint with each other site, by a way that "
+        "does not pass through the coordinator. Only that shows that the sites are "
+        "real, and have the same terms.",
+    ]
+
+
+def _data(member: Member, site: InvitedSite) -> list[str]:
+    table = site.table
+    study = member.invitation.study
+    use = "only to score the finished model" if member.is_validator else "for training"
+    points = [f"The {len(table):,} rows of {str(member.table)!r} are used {use}."]
+    if member.config.test_path and not member.is_validator:
+        points.append(f"The rows of {str(member.config.test_path)!r} score the model.")
+    if table.is_sparse:
+        columns = "all the numbered columns"
+    elif member.allowance:
+        columns = _quoted(study.feature_names)
+    else:
+        columns = _quoted(table.columns)
+    if member.invitation.task != NOVELTY:
+        columns += f", and the label {study.label!r}"
+    weight = member.config.reader(member.run_config, lambda note: None).weight
+    if weight:
+        columns += f", with the weights in {weight!r}"
+    points.append(f"The columns in use are {columns}. No other column's cells leave.")
+    if table.people:
+        points.append(
+            f"The column {table.people.column!r} says whose each row is. It stays here."
+        )
+    return points
+
+
+def _what_leaves(member: Member) -> list[str]:
+    policy = member.config.policy
+    is_masked = member.invitation.is_masked
+    scores = (
+        "counts of right and wrong predictions and histograms of the model's output"
+    )
+    if member.is_validator:
+        points = [f"No rows. Only {scores}, from which the scores follow."]
+    elif member.sends is Sends.ROWS:
+        points = [
+            "RAW ROWS: the exact values and the label of each row that the model "
+            "needs, and its position in the table. That is often half of the rows, and "
+            f"can be {_row_limit(member)}.",
+            "The number of rows in each class, each column's mean and variance, each "
+            f"category's name and count, a checksum of the table, and {scores}.",
+        ]
+    elif member.sends is Sends.SUMS:
+        points = [
+            "No rows. Sums over the rows: the number in each class and category, each "
+            "column's mean and variance, the model's errors and gradients, and "
+            f"{scores}."
+        ]
+    else:
+        points = [
+            "No rows, and no exact count. Only sums over the rows, with random noise "
+            "that is added here, before they leave."
+        ]
+    if is_masked:
+        points.append(
+            "Every sum is masked: alone it looks like random numbers, and only the "
+            "total over all sites can be read. This site refuses to send one unmasked."
+        )
+    elif member.sends is not Sends.ROWS:
+        points.append("The sums are NOT masked: the server reads this site's own.")
+    if is_masked and policy.allow_site_scores:
+        points.append("By your own setting, this site's scores leave unmasked as well.")
+    columns = "the number of columns"
+    if not member.allowance:
+        columns = "the columns' names and units, a hash of the table"
+    points.append(
+        "In the clear to the server: the site's name, public keys and network address, "
+        f"{columns}, the time that each reply takes, and the reason for any refusal, "
+        "which holds no cell."
+    )
+    return points
+
+
+def _who_sees(member: Member) -> list[str]:
+    points = [
+        "Whoever controls the server sees what leaves. On the way it is encrypted "
+        "(TLS), and goes to no other address."
+    ]
+    if member.sends is Sends.ROWS:
+        points.append(
+            "The model contains many of the rows. So the other sites get those rows, "
+            "and so does anyone who is later given the model."
+        )
+    else:
+        points.append(
+            "The other sites get the model, its drafts, and what the server works out "
+            "from the totals. The coordinator also gets a report with the scores."
+        )
+    return points
+
+
+def _promises(member: Member, site: InvitedSite) -> list[str]:
+    invitation = member.invitation
+    points = [
+        f"Only the installed flwr-svm {__version__} runs here, and no code from the "
+        "server. It refuses a request for another method, label or budget.",
+        f"Each reply is listed in {str(member.folder.send_log)!r} before it leaves.",
+    ]
+    if invitation.is_masked:
+        points.append(
+            "The server cannot read this site's sums apart from the total, as long as "
+            f"at most {member.config.policy.max_colluding} of the other sites help(s) "
+            "it, and the fingerprints agree."
+        )
+    allowance = member.allowance
+    if allowance:
+        study = invitation.study
+        unit = "person" if site.table.people else "row"
+        points += [
+            f"Differential privacy for each {unit}, with epsilon = {study.epsilon:g} "
+            f"and delta = {study.delta:g}, whatever the server asks. This limits how "
+            f"much the presence of any one {unit} can change what others see; a "
+            "smaller epsilon protects more.",
+            f"All studies with this key together stay within epsilon = "
+            f"{allowance.max_epsilon:g}, at delta = {allowance.delta:g}. Others have "
+            f"spent {allowance.spent_by_others:.3g} so far.",
+        ]
+    return points
+
+
+def _limits(member: Member, site: InvitedSite) -> list[str]:
+    if member.allowance:
+        points = _limits_of_noise(member, site)
+    elif member.sends is Sends.ROWS:
+        points = [
+            "The rows are not anonymous: a person may be recognised by their values. "
+            "Treat this as a transfer of personal data.",
+            "A dishonest server can make every row look needed, and can work rows out "
+            "from sums.",
+        ]
+    else:
+        points = [
+            "Sums are not anonymous, and there is no formal guarantee. A dishonest "
+            "server can choose its questions so as to rebuild single rows"
+            + (", even under masks." if member.invitation.is_masked else ".")
+            + " An honest one may learn of some, above all in small tables or rare "
+            "classes. Agree only if you trust the coordinator."
+        ]
+    points.append(
+        "This program cannot control what the coordinator or the other sites do with "
+        "what they get. That needs a contract."
+    )
+    return points
+
+
+def _limits_of_noise(member: Member, site: InvitedSite) -> list[str]:
+    privacy = member.invitation.study.privacy()
+    points = []
+    if not site.table.people:
+        points.append(
+            "No column says whose each row is. A person with several rows is protected "
+            "less."
+        )
+    points.append(
+        "So is a person who is at several sites. The time that a reply takes may hint "
+        "at the number of rows."
+    )
+    if member.invitation.is_masked:
+        n_sites = len(member.invitation.study.sites)
+        n_sharing = n_sites - member.config.policy.max_colluding
+        cost = n_sharing * affordable_cost(privacy.epsilon, privacy.delta)
+        worst = ceil(epsilon_of(cost, privacy.delta) * 100) / 100
+        points.append(
+            "The sites share the noise. If more of them help the server than is "
+            f"allowed for above, epsilon can be as high as {worst:g}."
+        )
+    points.append(
+        "The guarantee does not cover what has left these data in other ways: under "
+        "another key, or by a method without noise."
+    )
+    return points
+
+
+def _where_kept(member: Member) -> list[str]:
+    kept = "the rows that it has received" if member.sends is Sends.ROWS else "totals"
+    records = (
+        f"Beside the key, {str(member.key_file)!r}, are records that hold no rows."
+    )
+    if member.allowance:
+        records = (
+            f"The ledger {str(member.allowance.ledger)!r} records the epsilon that is "
+            "spent. Keep it, and the files beside the key, for as long as the data."
+        )
+    return [
+        "A server that runs this program unchanged holds the replies in memory. On "
+        f"disk it keeps a checkpoint with {kept}, which it deletes once the study has "
+        "finished. The model and the report stay, with no time limit.",
+        f"Here, {str(member.folder.path)!r} gets this statement, the time of consent, "
+        "the list of replies, the model and this site's own scores.",
+        records,
+    ]
+
+
+def _withdrawal(member: Member) -> list[str]:
+    return [
+        "Press Ctrl-C at any time. Nothing more leaves, and the study cannot go on "
+        "without this site.",
+        "What has left cannot be called back. Ask the coordinator to delete the "
+        "study's folder and, if it has finished, the other sites to delete the model.",
+        "To withdraw one person, do the same, and remove their rows before a new "
+        "study.",
+    ]
+
+
+def _row_limit(member: Member) -> str:
+    share = member.config.policy.max_row_share
+    return "all of them" if share == 1 else f"{100 * share:g}% of them"
+
+
+def _quoted(names: Iterable[str]) -> str:
+    return ", ".join(map(repr, names))
