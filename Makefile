@@ -20,7 +20,8 @@ test: install
 test-oldest:
 	$(PYTHON) -m venv $(VENV)-oldest
 	$(VENV)-oldest/bin/python -m pip install --quiet --editable '.[dev]' $(OLDEST)
-	$(VENV)-oldest/bin/python -m pytest -m "not simulation and not deployment"
+	$(VENV)-oldest/bin/python -m pytest -m "not simulation and not deployment" \
+		--ignore=flwr_svm/_deploy --ignore=tests/deploy
 
 lint: install
 	$(BIN)/ruff check .
@@ -37,4 +38,5 @@ tutorial: install
 bench: install
 	@$(BIN)/python benchmarks/peers.py "$(DATA)" $(SETS)
 	@$(BIN)/python benchmarks/on_flower.py
+	@$(BIN)/python benchmarks/exchanges.py "$(DATA)"
 	@$(BIN)/python benchmarks/imports.py

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 import common  # noqa: F401
-from deploy import APP, Servers
+from flower_servers import APP, Servers
 
 NODES = "--federation-config", "num-supernodes=20 client-resources-num-cpus=1"
 IDLE_PROJECT = """

@@ -1,264 +1,145 @@
-"""Train on a real SuperLink and a SuperNode for each file, all on 127.0.0.1.
+"""Rehearse a study on 127.0.0.1: `serve`, and `keygen` and `join` for each file.
 
-Connections use TLS, and the SuperNodes authenticate. Needs openssl and ssh-keygen.
+Every site consents, to raw rows too. Options that are not listed go to `serve`.
 
 example:
-  python simulations/deploy.py a.csv b.csv --label y --out run \\
-      --node allow-raw-rows=true --run C=10
-  python simulations/deploy.py a.csv b.csv c.csv --label y --out run \\
-      --masks study.toml --node allow-sums=true --run method=sums
+  python simulations/deploy.py a.csv b.csv --label y --method exact -C 10 --out run
+  python simulations/deploy.py a.csv b.csv c.csv --study study.toml --out run
 """
 
-import loopback  # noqa: F401
-
-# isort: split
 import argparse
-import json
-import os
 import signal
-import socket
 import subprocess
 import sys
-import tempfile
-import time
-import tomllib
-from contextlib import suppress
+import threading
+from dataclasses import replace
 from pathlib import Path
 
+import tomli_w
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from flwr_svm._config.study import Study
+from flwr_svm._deploy.addresses import Address
+from flwr_svm._deploy.keys import public_line, write_key
 from flwr_svm._simulation.splits import file_site_names
 
-APP = Path(__file__).resolve().parents[1]
-NEW_CERTIFICATE = "openssl req -x509 -newkey rsa:2048 -nodes -days 1"
+COMMAND = Path(sys.executable).with_name("flwr-svm")
 
 
-class Servers:
-    """Runs Flower's programs in a folder, and stops them all on leaving `with`."""
+class LocalStudy:
+    """Runs the commands of one study in a folder, and stops them on leaving `with`.
 
-    def __init__(self, folder):
-        self.folder, self.port = Path(folder), free_port()
-        self.env = os.environ | {
-            "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-            "FLWR_HOME": str(folder),
-            "FLWR_LOCAL_SUPERLINK_HTTP_API_PORT": str(self.port),
-        }
-        self.processes = {}
+    The server writes to the folder itself, and each site to sites/NAME below it.
+    """
+
+    def __init__(self, folder, tables, study=None):
+        self.folder = Path(folder)
+        self.tables = tables
+        self.address = Address.free()
+        self.study_file = self.folder / "sites" / "study.toml"
+        self.fingerprint = None
+        self.processes = []
+        roster = {}
+        for site in tables:
+            key = Ed25519PrivateKey.generate()
+            self.site_folder(site).mkdir(parents=True)
+            write_key(self.key_file(site), key)
+            roster[site] = public_line(key)
+        study = replace(Study.of(study), sites=roster)
+        self.study_file.write_text(tomli_w.dumps(study.as_dict()), encoding="utf-8")
 
     def __enter__(self):
         return self
 
     def __exit__(self, *error):
-        for name in reversed(list(self.processes)):
-            self.stop(name)
+        for process in self.processes:
+            with process:
+                process.kill()
 
-    def call(self, *command):
-        result = subprocess.run(
-            command, cwd=self.folder, env=self.env, capture_output=True, text=True
-        )
-        if result.returncode:
-            raise RuntimeError(f"{command[0]} failed: {result.stdout}{result.stderr}")
-        return result.stdout
+    def site_folder(self, site):
+        return self.folder / "sites" / site
 
-    def start(self, name, *command):
-        with (self.folder / f"{name}.log").open("a") as log:
-            self.processes[name] = subprocess.Popen(
-                command,
-                cwd=self.folder,
-                env=self.env,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-                umask=0o077,  # The folder holds keys.
-            )
+    def key_file(self, site):
+        return self.site_folder(site) / "site.key"
 
-    def stop(self, name):
-        """Ask a program to end, then kill what is left of it and its children."""
-        process = self.processes.pop(name)
-        process.terminate()
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(10)
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
+    def serve(self, *options):
+        """Start the server, and return its process. `follow` reads its output."""
+        where = "--address", str(self.address), "--out", self.folder
+        return self._start(subprocess.PIPE, "serve", self.study_file, *where, *options)
 
-    def start_superlink(self, *options):
-        address = f"--host 127.0.0.1 --port {self.port}"
-        self.start("superlink", "flower-superlink", *address.split(), *options)
-        deadline = time.monotonic() + 120
-        while (
-            self.processes["superlink"].poll() is None and time.monotonic() < deadline
-        ):
-            with suppress(OSError), socket.create_connection(("127.0.0.1", self.port)):
-                return
-            time.sleep(0.1)
-        log = (self.folder / "superlink.log").read_text()
-        raise RuntimeError(f"The SuperLink did not start:\n{log}")
+    def follow(self, server):
+        """Yield the server's lines, and note the fingerprint among them."""
+        for line in server.stdout:
+            if line.startswith("Fingerprint:"):
+                self.fingerprint = line.split()[1]
+            yield line
 
-    def run(self, app, run_config, *options):
-        """Submit an app, and yield the lines that its server logs."""
-        overrides = (
-            ["--run-config", self.write("run", run_config)] if run_config else []
-        )
-        with subprocess.Popen(
-            ["flwr", "run", app, *options, "--stream", *overrides],
-            cwd=self.folder,
-            env=self.env | {"PYTHONUNBUFFERED": "1"},
-            stdout=subprocess.PIPE,
+    def join(self, site, *options):
+        """Start a site, and return its process. Its output goes to join.log."""
+        folder = self.site_folder(site)
+        files = self.folder / "invitation.toml", self.tables[site]
+        where = "--key", self.key_file(site), "--out", folder
+        consent = "--accept", self.fingerprint, "--allow-raw-rows"
+        with (folder / "join.log").open("a") as log:
+            return self._start(log, "join", *files, *where, *consent, *options)
+
+    def run(self, *options, log=print):
+        """Take the study from start to end, and return whether all went well."""
+        server = self.serve(*options)
+        sites = {}
+        for line in self.follow(server):
+            log(line.rstrip())
+            if self.fingerprint and not sites:
+                sites = {site: self.join(site) for site in self.tables}
+                self._stop_with_any_failure(server, sites.values())
+        if server.wait():
+            return False
+        return not any(process.wait() for process in sites.values())
+
+    def _stop_with_any_failure(self, server, sites):
+        """A site that cannot read its table never joins, and the server would wait."""
+
+        def watch(site):
+            if site.wait():
+                server.terminate()
+
+        for site in sites:
+            threading.Thread(target=watch, args=[site], daemon=True).start()
+
+    def _start(self, output, *arguments):
+        process = subprocess.Popen(
+            [COMMAND, *arguments],
+            stdin=subprocess.DEVNULL,
+            stdout=output,
             stderr=subprocess.STDOUT,
-            text=True,
-        ) as process:
-            try:
-                yield from process.stdout
-            finally:
-                process.terminate()
-
-    def write(self, name, config):
-        """Save a config as TOML, which needs no quoting for a command line."""
-        path = self.folder / f"{name}.toml"
-        lines = [
-            f"{k} = {json.dumps(v, ensure_ascii=False)}" for k, v in config.items()
-        ]
-        path.write_text("\n".join(lines), encoding="utf-8")
-        return path
-
-
-class Deployment(Servers):
-    """A SuperLink with TLS, which admits only the SuperNodes that it has keys for.
-
-    It gets no `--database`, so messages and their rows stay in its memory.
-    """
-
-    def start_superlink(self):
-        self.call(
-            *f"{NEW_CERTIFICATE} -subj /CN=flwr-svm-ca -keyout ca.key -out ca.crt "
-            "-addext keyUsage=critical,keyCertSign".split()
+            encoding="utf-8",
         )
-        self.call(
-            *f"{NEW_CERTIFICATE} -subj /CN=localhost -keyout link.key -out link.crt "
-            "-CA ca.crt -CAkey ca.key -addext basicConstraints=CA:FALSE "
-            "-addext subjectAltName=IP:127.0.0.1".split()
-        )
-        (self.folder / "config.toml").write_text(
-            '[superlink]\ndefault = "sites"\n[superlink.sites]\n'
-            f'address = "127.0.0.1:{self.port}"\n'
-            f"root-certificates = {json.dumps(str(self.folder / 'ca.crt'))}\n"
-        )
-        super().start_superlink(
-            *("--ssl-ca-certfile", "ca.crt", "--ssl-certfile", "link.crt"),
-            *("--ssl-keyfile", "link.key", "--enable-supernode-auth"),
-        )
-
-    def start_supernode(self, name, node_config):
-        """Start a SuperNode; if it has run before, with the same key."""
-        if not (self.folder / name).exists():
-            self.call("ssh-keygen", "-t", "ecdsa", "-b", "384", "-N", "", "-f", name)
-            self.call("flwr", "supernode", "register", f"{name}.pub")
-        self.start(
-            name,
-            *("flower-supernode", "--superlink", f"127.0.0.1:{self.port}"),
-            *("--root-certificates", "ca.crt", "--auth-supernode-private-key", name),
-            *("--host", "127.0.0.1", "--port", str(free_port())),
-            *("--node-config", self.write(name, node_config)),
-        )
-
-    def agree_on(self, study, sites):
-        """Do what sites do before a masked run: make keys, and list the public halves.
-
-        Returns what to add to each site's node config, and to run config.
-        """
-        lines, configs = [Path(study).read_text(encoding="utf-8-sig"), "[sites]"], {}
-        path = self.folder / "agreed.toml"
-        for index, site in enumerate(sites):
-            key = self.folder / f"identity-{index}"
-            self.call("ssh-keygen", "-t", "ed25519", "-N", "", "-f", key)
-            public = key.with_suffix(".pub").read_text().strip()
-            lines.append(
-                f"{json.dumps(site, ensure_ascii=False)} = {json.dumps(public)}"
-            )
-            configs[site] = {"study": str(path), "identity-key": str(key)}
-        path.write_text("\n".join(lines), encoding="utf-8")
-        return configs, {"secure-aggregation": True, "study-file": str(path)}
-
-    def has_succeeded(self):
-        """Ask how the last run ended: `flwr run` exits with 0 even if it failed."""
-        runs = json.loads(self.call("flwr", "ls", "--format", "json"))["runs"]
-        return bool(runs) and runs[0]["status"] == "finished:completed"
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
-def setting(text):
-    """Read KEY=VALUE. A value that is no number, true or false is text."""
-    key, _, value = text.partition("=")
-    with suppress(tomllib.TOMLDecodeError):
-        value = tomllib.loads(f"value = {value}")["value"]
-    return key, value
-
-
-def parse_arguments():
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    add = parser.add_argument
-    add("files", nargs="+", type=Path, metavar="FILE")
-    add("--label", default="label", metavar="COLUMN")
-    add("--out", type=Path, required=True, metavar="DIR")
-    add(
-        "--masks",
-        type=Path,
-        metavar="STUDY",
-        help="use secure aggregation, with a study file to which the roster is added",
-    )
-    pairs = {"type": setting, "action": "append", "default": [], "metavar": "KEY=VALUE"}
-    add("--run", help="a key of run config", **pairs)
-    add("--node", help="a key of every node config; {site} is its name", **pairs)
-    args = parser.parse_args()
-    for path in filter(None, [*args.files, args.masks]):
-        if not path.is_file():
-            parser.error(f"there is no file {path}")
-    if args.masks and "sites" in tomllib.loads(args.masks.read_text("utf-8-sig")):
-        parser.error(
-            f"{args.masks} has [sites], but this script makes the keys; remove it"
-        )
-    app = tomllib.loads((APP / "pyproject.toml").read_text())["tool"]["flwr"]["app"]
-    for key in dict(args.run).keys() - app["config"].keys():
-        parser.error(f"run config has no key {key!r}; see docs/configuration.md")
-    return args
+        self.processes.append(process)
+        return process
 
 
 def main():
-    args = parse_arguments()
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that the servers stop
-    with tempfile.TemporaryDirectory() as folder, Deployment(folder) as deployment:
-        print(f"Starting a SuperLink and {len(args.files)} SuperNodes", flush=True)
-        deployment.start_superlink()
-        names, keys, masks = file_site_names(args.files), {}, {}
-        if args.masks:
-            keys, masks = deployment.agree_on(args.masks, names)
-        sites = zip(names, args.files, strict=True)
-        for index, (site, path) in enumerate(sites):
-            config = {"site": site, "data-path": str(path), **keys.get(site, {})}
-            for key, value in args.node:
-                is_text = isinstance(value, str)
-                config[key] = value.replace("{site}", site) if is_text else value
-            deployment.start_supernode(f"node-{index}", with_absolute_paths(config))
-        config = {"label": args.label, "min-sites": len(args.files), **dict(args.run)}
-        config = with_absolute_paths(config | masks | {"out-dir": str(args.out)})
-        for line in deployment.run(APP, config):
-            print(line, end="", flush=True)
-        return 0 if deployment.has_succeeded() else 1
-
-
-def with_absolute_paths(config):
-    """The servers work in a folder of their own, which goes when they stop."""
-    endings = ("-path", "-file", "-dir", "-log", "-key", "ledger", "study")
-    return {
-        key: str(Path(value).resolve()) if key.endswith(endings) else value
-        for key, value in config.items()
-    }
+    parser = argparse.ArgumentParser(
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    parser.add_argument("files", nargs="+", type=Path, metavar="FILE")
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR")
+    parser.add_argument("--study", type=Path, help="its [sites] are replaced")
+    args, options = parser.parse_known_args()
+    if (args.out / "sites").exists():
+        parser.error(f"{args.out} holds an earlier rehearsal; choose another folder")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    tables = dict(zip(file_site_names(args.files), args.files, strict=True))
+    try:
+        study = LocalStudy(args.out, tables, Study.of(args.study))
+    except ValueError as error:
+        parser.error(str(error))
+    with study:
+        has_succeeded = study.run(*options)
+    print(f"Each site's output is in {study.site_folder('NAME') / 'join.log'}")
+    return 0 if has_succeeded else 1
 
 
 if __name__ == "__main__":

@@ -20,7 +20,8 @@ def show_data(site: NodeConfig, run_config: Mapping[str, str]) -> None:
         show(f"\nTable {site.data_path}: {len(examined.table):,} rows")
         show_columns(examined)
         show_outside(examined.table, site.study)
-        if "an id" in examined.left_out.values():
+        is_invited = "invitation" in run_config  # Its server has no say in reading.
+        if "an id" in examined.left_out.values() and not is_invited:
             show("  A run can ask for an id to be kept. To rule that out, drop it.")
         _, _, eval_set = site.rows(run_config, _ignore)
         if eval_set:

@@ -3,6 +3,7 @@
 import re
 import signal
 import sys
+import threading
 from argparse import Namespace
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -27,7 +28,9 @@ def typed_options(args: Namespace) -> dict[str, Any]:
 @contextmanager
 def interruptible() -> Iterator[None]:
     """Take a request to terminate for Ctrl-C, so that the command can clear up."""
-    numbers = signal.SIGINT, signal.SIGTERM
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if threading.current_thread() is not threading.main_thread():
+        numbers = []  # No other thread may handle signals.
     before = {
         number: signal.signal(number, signal.default_int_handler) for number in numbers
     }

@@ -96,7 +96,7 @@ class Allowance:
     @property
     def ceiling(self) -> float:
         """The ledger's epsilon once this study has spent all that it may."""
-        total = self._record.total_before + self._cost_left
+        total = (self._record.total_before + self._cost_left) * (1 + _ROUNDING)
         return min(self.max_epsilon, max(MIN_EPSILON, epsilon_of(total, self.delta)))
 
     @property

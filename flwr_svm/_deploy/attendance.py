@@ -5,10 +5,9 @@ from collections.abc import Mapping
 from contextlib import closing
 from typing import Any
 
-from flwr.app import ConfigRecord, RecordDict
+from flwr.app import RecordDict
 
-from .._flower import SITE_KEY
-from .._flower.records import from_content, to_content
+from .._flower.records import from_content, to_bare_content
 from .._protocol.message import wire_size
 from .._report.text import format_bytes
 from .._site.outgoing import Outgoing, tell_operator
@@ -22,8 +21,8 @@ from .supernode import SuperNode
 MAX_NODE_FAILURES = 5  # in a row, while the server answers
 
 _MAX_PURPOSE_LENGTH = 60  # The server words it.
-_STATUS_SECONDS = 1
-_BUSY_POLL_SECONDS = 0.1
+_STATUS_SECONDS = 2
+_BUSY_POLL_SECONDS = 0.2
 _IDLE_POLL_SECONDS = 0.5
 _IDLE_AFTER_SECONDS = 30
 # After a refusal or the last model: how long to go on without word from the server.
@@ -167,7 +166,7 @@ class Attendance:
         self._n_node_failures = 0
         self._last_reply = time.monotonic()
         self._log(_describe(reply))
-        return to_content(reply.arrays, ConfigRecord({SITE_KEY: site.name}))
+        return to_bare_content(reply.arrays)
 
 
 def _since(moment: float) -> float:

@@ -9,12 +9,12 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import tomli_w
-from flwr.app import ConfigRecord, Message
+from flwr.app import Message
 from flwr.serverapp import Grid
 
 from .._flower import ACTION
 from .._flower.base import decode_reply
-from .._flower.records import blobs_of, to_content
+from .._flower.records import blobs_of, to_bare_content
 from .._server.envelope import Envelope
 from .._utils.typing import Array
 from . import Log
@@ -148,7 +148,7 @@ class Hub:
     def _push(self, requests: Mapping[str, list[Array]], seconds: float) -> None:
         messages = [
             Message(
-                to_content(arrays, ConfigRecord()),
+                to_bare_content(arrays),
                 dst_node_id=self._seats[site].node_id,
                 message_type=f"train.{ACTION}",
                 ttl=seconds + _TTL_MARGIN_SECONDS,

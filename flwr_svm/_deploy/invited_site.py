@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from .._config.policy import check_sums_allowed
 from .._config.privacy import public_columns
 from .._federation.query import Query, Sends
 from .._federation.request import Header
@@ -50,6 +51,8 @@ class InvitedSite(Site):
             X, y, member.name, config.policy, eval_set, model_path=config.model_path
         )
         self.table: Table = self._given.eval_set[0] if X is None else X
+        if member.sends is Sends.SUMS:
+            check_sums_allowed(config.policy)
         self.own_scores: dict[str, Scores] = {}
         self.gate.on_own_scores = self.own_scores.update
         if self.gate.masking:

@@ -42,6 +42,16 @@ def check_flower_version() -> None:
         )
 
 
+def environment(home: Path) -> dict[str, str]:
+    """Return a program's environment, without the user's settings for Flower."""
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith("FLWR_")
+    }
+    return inherited | _SETTINGS | {"FLWR_HOME": str(home)}
+
+
 class FlowerProgram:
     """One of Flower's programs, whose own port is on loopback.
 
@@ -94,15 +104,10 @@ class FlowerProgram:
         command += ["--ssl-keyfile", folder / "tls.pem"]
         command += ["--isolation", "process"]
         command += ["--superexec-auth-secret-file", folder / "secret"]
-        inherited = {
-            key: value
-            for key, value in os.environ.items()
-            if not key.startswith("FLWR_")
-        }
         with self.log.open("ab") as log:
             self._process = subprocess.Popen(
                 command,
-                env=inherited | _SETTINGS | {"FLWR_HOME": str(folder)},
+                env=environment(folder),
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,

@@ -54,6 +54,12 @@ def to_content(arrays: Sequence[NDArray], config: ConfigRecord) -> RecordDict:
     return RecordDict({ARRAYS: large, SMALL_ARRAYS: small, "config": config})
 
 
+def to_bare_content(arrays: Sequence[NDArray]) -> RecordDict:
+    """Do as `to_content` with no config, and save the calls that empty records cost."""
+    content = to_content(arrays, ConfigRecord())
+    return RecordDict({name: record for name, record in content.items() if record})
+
+
 def blobs_of(content: RecordDict) -> list[bytes]:
     """Return the arrays of `to_content`, in order and still in NumPy's format."""
     small = content.config_records.get(SMALL_ARRAYS, ConfigRecord())

@@ -6,7 +6,7 @@ import sys
 
 import numpy as np
 import pytest
-from deploy import Servers
+from flower_servers import Servers
 from helpers import APP_DEFAULTS, ROOT, assert_same_model
 from sklearn.svm import SVC, NuSVC
 

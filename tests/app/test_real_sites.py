@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from deploy import Deployment
+from flower_servers import Deployment
 from flwr.app import Context, RecordDict
 from grid import MemoryGrid
 from helpers import (

@@ -6,7 +6,7 @@ from importlib import import_module
 
 import pandas as pd
 import pytest
-from deploy import Servers
+from flower_servers import Servers
 from helpers import ROOT, assert_same_model
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
