@@ -156,10 +156,9 @@ class Attendance:
 
     def _answer(self, content: RecordDict, run_config: Mapping[str, Any]) -> RecordDict:
         site = self._site
-        scores_before = dict(site.own_scores)
         reply = site.reply_in_run(from_content(content), run_config)
         tell_operator(site.name, reply.error)
-        if site.own_scores != scores_before:
+        if site.own_scores:
             self._member.folder.save_scores(site.own_scores)
         # A failure that the masks hide is no refusal: leaving would show whose it was.
         self._refusal = str(reply.message.get("refusal", ""))

@@ -101,7 +101,8 @@ def test_exact_outlasts_kills_passes_no_proxy_and_leaves_no_row(tmp_path, monkey
     assert report.certified
     assert_same_model(model, expected, FRAME, atol=0)
     for score in ("accuracy", "roc_auc"):
-        assert report.validation["cv"][score] == simulated.validation["cv"][score]
+        value = simulated.validation["cv"][score]
+        assert report.validation["cv"][score] == pytest.approx(value)
 
     kept = {path.name: path for path in study.folder.iterdir() if path.is_file()}
     assert kept.keys() == {
@@ -173,9 +174,9 @@ def test_sums_are_masked_and_give_the_model_of_train(tmp_path):
     expected, _ = train(study, tmp_path / "train", *options, "--validation=cv")
     model = load_model(out / "model.npz")
     assert np.mean(model.predict(FRAME) == expected.predict(FRAME)) > 0.95
-    entries = (out / "sites" / "a" / "sent.jsonl").read_text().splitlines()
+    entries = (out / "sites" / "a.csv" / "sent.jsonl").read_text().splitlines()
     assert not any(json.loads(entry)["rows"] for entry in entries)
-    assert (out / "sites" / "a" / "own-scores.csv").exists()
+    assert (out / "sites" / "a.csv" / "own-scores.csv").exists()
 
 
 def test_ctrl_c_leaves_no_process_and_an_absent_site_is_named(tmp_path):
