@@ -188,7 +188,10 @@ class Reader:
         table = respelt(table.without({label}))
         notes = tuple(guess_notes(table, people))
         self._log_notes(table.noting(notes))
-        return replace(table, notes=notes, people=people), labels.as_text()
+        settings = [_for_file(self.encoding, path), _for_file(self.sheet, path)]
+        parsing = repr([*settings, *self.names])
+        table = replace(table, notes=notes, people=people, parsing=parsing)
+        return table, labels.as_text()
 
     def read(
         self,

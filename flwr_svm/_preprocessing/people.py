@@ -101,11 +101,12 @@ def _records(X: Table | Array) -> Iterator[bytes]:
     if isinstance(X, Table) and X.matrix is None:
         names = sorted(X.columns)
         places = np.array([_text_key(name) for name in names], np.uint64)
-        cells = np.empty((len(X), len(names)), np.uint64)
+        cells = np.empty((len(X), len(names), 2), np.uint64)
         for index, name in enumerate(names):
             cells[:, index] = _cell_keys(X.columns[name])
         for row in cells:
-            yield places[row != 0].tobytes() + row[row != 0].tobytes()
+            is_filled = row.any(axis=1)
+            yield places[is_filled].tobytes() + row[is_filled].tobytes()
         return
     matrix = csr_array(X.matrix if isinstance(X, Table) else X, dtype=float, copy=True)
     matrix.sum_duplicates()
@@ -116,26 +117,31 @@ def _records(X: Table | Array) -> Iterator[bytes]:
 
 
 def _cell_keys(column: Column) -> Array:
-    """Return 64 bits for each cell, which do not depend on the column's dtype."""
+    """Return two words of 64 bits for each cell, whatever the column's dtype.
+
+    A number's first word is zero. With one word, a number could pass for a text, and
+    a row that held it would renumber the records of other people.
+    """
     from .distinct import distinct
 
     if isinstance(column, np.ndarray) and column.dtype.kind == "f":
         return _number_keys(column)
     cells = distinct(column)
     keys = np.array([_cell_key(text) for text in cells.names], np.uint64)
+    keys = keys.reshape(-1, 2)
     if isinstance(column, Labelled):
         keys += _number_keys(column.numbers)
     return np.asarray(keys[cells.codes])
 
 
-def _cell_key(text: str) -> int:
+def _cell_key(text: str) -> Array:
     """Return a number's key if the text is how `cell_text` writes that number."""
     if text == MISSING:
-        return int(_number_keys(np.array(np.nan)))
+        return _number_keys(np.array(np.nan))
     with suppress(ValueError, OverflowError):
         number = float(text.removeprefix(STORED))
         if text == (f"{STORED}{number}" if number % 1 > 0 else _whole(number)):
-            return int(np.float64(number + 0.0).view(np.uint64))
+            return _number_keys(np.array(number))
     return _text_key(text)
 
 
@@ -146,11 +152,11 @@ def _whole(number: float) -> str:
 def _number_keys(numbers: Array) -> Array:
     # Zero has two signs, and NaN many patterns of bits.
     numbers = np.where(np.isnan(numbers), np.nan, numbers.astype(np.float64) + 0.0)
-    return np.asarray(numbers.view(np.uint64))
+    return np.stack([np.zeros_like(numbers), numbers], axis=-1).view(np.uint64)
 
 
-def _text_key(text: str) -> int:
-    return int.from_bytes(hashlib.sha256(_encoded(text)).digest()[:8])
+def _text_key(text: str) -> Array:
+    return np.frombuffer(hashlib.sha256(_encoded(text)).digest()[:16], np.uint64)
 
 
 def _encoded(text: str) -> bytes:

@@ -411,7 +411,9 @@ def as_table(X: Any, source: str, names: list[str] | None = None) -> Table:
                 f"shape (n_samples, {len(names) if names else 'n_features'})."
             )
         names = names or [f"x{index}" for index in range(cells.shape[1])]
-        X = pd.DataFrame(cells, columns=names)
+        # Left to choose a dtype for text, pandas would fail on a lone surrogate.
+        dtype = object if cells.dtype.kind in "OU" else None
+        X = pd.DataFrame(cells, columns=names, dtype=dtype)
     return from_frame(X, source)
 
 

@@ -241,6 +241,8 @@ class Table:
         The features of a LIBSVM file that is too wide for `columns`.
     people : People or None
         Whose each row is, if a column told.
+    parsing : str
+        For the private method, the settings by which a file's bytes became cells.
     """
 
     source: str
@@ -262,6 +264,7 @@ class Table:
     weights: Array | None = None
     matrix: Any = None
     people: People | None = None
+    parsing: str = ""
 
     def __len__(self) -> int:
         return len(self.row_numbers)

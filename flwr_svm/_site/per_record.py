@@ -72,7 +72,8 @@ class PerRecordData:
         columns = [] if table.is_sparse else sorted(table.columns)
         group = table.people.column if table.people else ""
         rules = table.conventions.to_dict()
-        content = [columns, group, self.ids is None, rules, table.decimal]
+        has_ids = self.ids is not None
+        content = [columns, group, has_ids, rules, table.decimal, table.parsing]
         return json.dumps(content, sort_keys=True)
 
     def count_columns(self, names: list[str]) -> int:

@@ -299,3 +299,37 @@ def test_a_cell_beside_the_table(train, row):
     _, warnings, model = train(ONE_WORKBOOK)
     assert "beside the table" in warnings
     assert list(columns(model)) == ["age", "score"]
+
+
+def test_visits_of_one_patient_earn_no_score_on_random_labels(run):
+    rng = np.random.default_rng(0)
+    people = np.arange(60).repeat(4)
+    markers = rng.normal(size=(60, 6))[people] + rng.normal(0, 0.1, (240, 6))
+    outcome = rng.choice(["ill", "well"], 60)[people]
+    frame = pd.DataFrame(markers).add_prefix("marker_")
+    write(frame.assign(patient_id=1001 + people, outcome=outcome))
+    result = run(f"train {ONE_FILE} --validation cv --out run")
+    assert "'patient_id' is taken to say whose each row is" in result.out + result.err
+    scores = json.loads(Path("run/report.json").read_text())["validation"]["cv"]
+    low, high = scores["intervals"]["roc_auc"]
+    assert low < 0.5 < high
+
+
+def test_bounds_in_other_units_are_found_beforehand_and_in_the_first_round(run):
+    write(pd.concat([patients(glucose=[90, 144, 157])] * 40))
+    facts = 'classes = ["ill", "well"]\nepsilon = 1.0\ndelta = 1e-5\n'
+    bounds = "[bounds]\nglucose = [2, 30]\nage = [0, 110]\n"
+    Path("study.toml").write_text(facts + bounds)
+    exact = "'glucose' has 1,440 of 1,440 cells outside its bounds, 2 to 30"
+    assert (
+        exact in run("inspect a.csv --label outcome --study study.toml", status=1).out
+    )
+    site = 'site = "a"\ndata-path = "a.csv"\nlabel = "outcome"\nstudy = "study.toml"\n'
+    budget = f"max-epsilon = 1\ndelta = 1e-5\nledger = '{Path.cwd() / 'ledger'}'\n"
+    Path("site.toml").write_text(site + budget)
+    assert exact in run("check site.toml").out
+
+    command = f"train {ONE_FILE} --study study.toml --method private --out run"
+    error = " ".join(run(command, status=1).err.split())
+    assert re.search(r"first round.*cells of 'glucose' lie.*leaves 0\.966", error)
+    assert not Path("run/model.npz").exists()

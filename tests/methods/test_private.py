@@ -23,9 +23,11 @@ from flwr_svm._algorithms.evaluation import FinalScores
 from flwr_svm._algorithms.private.method import MIN_GRAM_SIZE
 from flwr_svm._algorithms.private.queries import (
     NoisyCentre,
+    NoisyConfusion,
     NoisyGradient,
     NoisyGram,
     NoisyHistograms,
+    NoisyRanks,
     NoisySpread,
     Projection,
 )
@@ -53,6 +55,15 @@ FACTS = Privacy(1.0, 1e-5, (-5, 5), [0, 1])
 LINEAR = SVC(kernel="linear")
 POLICY = SitePolicy(max_epsilon=1, delta=1e-5, ledger=":memory:")
 EXTREMES = [0.0, 1e-310, 1e-150, 1e150, -1e154, 1e308, -1e308]
+QUERIES = [
+    NoisyCentre,
+    NoisySpread,
+    NoisyGram,
+    NoisyGradient,
+    NoisyHistograms,
+    NoisyConfusion,
+    NoisyRanks,
+]
 
 
 def seeded_sampler(monkeypatch, factor=1.0):
@@ -82,7 +93,7 @@ def test_epsilon_agrees_with_dp_accounting(epsilon, delta, monkeypatch):
     accountant = dp_accounting.pld.PLDAccountant()
     for multiplier in multipliers:
         accountant.compose(dp_accounting.GaussianDpEvent(multiplier))
-    assert len(multipliers) == 14
+    assert len(multipliers) == 15
     assert clf.report_.epsilon == pytest.approx(accountant.get_epsilon(delta), rel=1e-3)
     assert accountant.get_epsilon(delta) <= clf.report_.epsilon <= epsilon
 
@@ -104,17 +115,18 @@ def noisy_query(kind, arrays, gram_size):
         return kind(*common, projection, arrays["class_weights"], gram_size)
     if kind is NoisyGradient:
         return kind(*common, projection, arrays["class_weights"], arrays["W"])
-    if kind is NoisyHistograms:
-        return kind(*common, replace(projection, basis=projection.basis[:, :3]))
+    model = replace(projection, basis=projection.basis[:, :3])
+    if kind in (NoisyHistograms, NoisyConfusion):
+        return kind(*common, model)
+    if kind is NoisyRanks:
+        return kind(*common, model, arrays["W"].ravel())  # edges in no order
     return kind(*common)
 
 
-@settings(max_examples=375)
+@settings(max_examples=525)
 @given(
     seed=st.integers(0, 10**6),
-    kind=st.sampled_from(
-        [NoisyCentre, NoisySpread, NoisyGram, NoisyGradient, NoisyHistograms]
-    ),
+    kind=st.sampled_from(QUERIES),
     row=st.lists(st.floats(), min_size=3, max_size=3),
     n_landmarks=st.sampled_from([0, 9]),
     wild=st.dictionaries(
@@ -254,7 +266,7 @@ def test_no_preprocessor_makes_a_reply_depend_on_a_row(features, width):
         "private",
         TRAINING,
         preprocessor=Preprocessor(features, True),
-        costs=np.full(2, 1e-6),
+        costs=np.full(3, 1e-6),
     )
     request = encode_request(
         header, NoisyCentre(np.array(["rare"]), Scaling(*np.ones((4, width))))

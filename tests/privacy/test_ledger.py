@@ -190,6 +190,7 @@ def edit(statement):
         edit("UPDATE releases SET cost = 0"),
         edit("UPDATE releases SET reply = x'00'"),
         edit("PRAGMA user_version = 3"),
+        edit("PRAGMA user_version = 4"),
     ],
 )
 def test_a_damaged_ledger_stops_the_site(path, damage):

@@ -3,14 +3,14 @@
 import pytest
 
 from flwr_svm import Privacy
-from flwr_svm._federation.program import Replies
+from flwr_svm._federation.program import Replies, Step
 from flwr_svm._server.budget import Budget
 
 PRIVACY = Privacy(2.0, 1e-5, (0, 1), [0, 1])
 
 
 def take_step(budget, share):
-    budget.open([share])
+    budget.open(Step({}, shares=[share]))
     cost = budget.charge([share]).sum()
     budget.settle(Replies(["a"]), n_sharing=1)
     return cost
@@ -19,7 +19,7 @@ def take_step(budget, share):
 def test_the_steps_after_a_lost_one_share_what_is_left():
     budget = Budget(PRIVACY, is_repeatable=False)
     first = take_step(budget, 0.2)
-    budget.open([0.4])
+    budget.open(Step({}, shares=[0.4]))
     lost = budget.charge([0.4]).sum()
     assert budget.reservation == pytest.approx(0.4 * budget.total)
 

@@ -46,6 +46,7 @@ PROGRAMS = {
         "probability": True,
         "max_rounds": 7,
     },
+    "holdout by sums": SUMS | {"validation": "holdout"},
 }
 
 

@@ -58,15 +58,11 @@ def scores_from_histograms(
         confusion = np.stack([side.sum(axis=-1) for side in sides], axis=-1)
         return _rates(confusion, positive) | {"roc_auc": _roc_auc(tables)}
 
-    scores = _bootstrapped(counts, deviation, statistics)
-    if "roc_auc" not in scores.intervals:
-        return scores
     # The order within a bin is unknown. What that hides grows as the square of the
     # share of pairs that are tied, and is at most half of it.
     tied = float(np.prod(_shares(np.maximum(counts, 0)), axis=0).sum())
-    margin = min(tied**2, tied / 2)
-    low, high = scores.intervals["roc_auc"]
-    scores.intervals["roc_auc"] = max(0.0, low - margin), min(1.0, high + margin)
+    biases = {"roc_auc": min(tied**2, tied / 2)}
+    scores = _bootstrapped(counts, deviation, statistics, biases)
     scores.leave_out("the noisy histogram is too coarse for it", "average_precision")
     return scores
 
@@ -89,14 +85,19 @@ def scores_from_confusion(
     -------
     scores : Scores
     """
-    scores = _bootstrapped(counts, deviation, partial(_rates, positive=positive))
+    scores = _bootstrapped(counts, deviation, partial(_rates, positive=positive), {})
     reason = "with over two classes, method='private' counts only the predictions"
     scores.leave_out(reason, *AREAS)
     return scores
 
 
-def _bootstrapped(counts: Array, deviation: float, statistics: Statistics) -> Scores:
-    """Return the scores, each with an interval that is symmetric until it is cut."""
+def _bootstrapped(
+    counts: Array, deviation: float, statistics: Statistics, biases: dict[str, float]
+) -> Scores:
+    """Return the scores, each with an interval that is symmetric until it is cut.
+
+    A score's interval allows for its entry in `biases`, in either direction.
+    """
     scores = Scores(n_rows=max(0, round(counts.sum())))
     sizes = counts.sum(axis=1)
     is_drowned = sizes < max(1.0, deviation * np.sqrt(counts.shape[1]))
@@ -111,7 +112,9 @@ def _bootstrapped(counts: Array, deviation: float, statistics: Statistics) -> Sc
     drawn = statistics(rng.poisson(expected, shape) + rng.normal(0, deviation, shape))
     truths = statistics(expected)
     for name, estimate in statistics(counts).items():
-        radius = float(np.quantile(np.abs(drawn[name] - truths[name]), _LEVEL))
+        errors = drawn[name] - truths[name]
+        bias = biases.get(name, 0.0)
+        radius = float(np.quantile(np.abs([errors - bias, errors + bias]), _LEVEL))
         lowest = _LOWEST.get(name, 0.0)
         value = float(np.clip(estimate, lowest, 1))
         scores.metrics[name] = value
