@@ -137,6 +137,13 @@ def _check_ledger_path(ledger: object) -> str:
 
 # For simulated sites, where one person owns all the data.
 UNRESTRICTED = SitePolicy(allow_raw_rows=True)
+WITHHOLDS_NOTHING = SitePolicy(allow_raw_rows=True, min_class_rows=1)
+
+
+def is_simulated(policy: SitePolicy) -> bool:
+    """Tell whether a policy is one that a simulation gave its sites."""
+    is_built_in = policy is UNRESTRICTED or policy is WITHHOLDS_NOTHING
+    return is_built_in or policy.ledger == IN_MEMORY
 
 
 def in_force(policy: SitePolicy) -> str:

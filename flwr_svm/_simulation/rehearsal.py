@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from .._config.options import AUTO, Options
-from .._config.policy import SitePolicy
+from .._config.policy import WITHHOLDS_NOTHING, SitePolicy
 from .._config.study import Study
 from .._server.checkpoint import was_masked
 from .._server.driver import Driver
@@ -20,7 +20,6 @@ from .transport import Part, build_sites, run_round
 
 # Every pair of sites has a mask, and one process computes them all.
 MAX_SITES_BY_DEFAULT = 100
-_WITHHOLDS_NOTHING = SitePolicy(allow_raw_rows=True, min_class_rows=1)
 _NO_SET_UP = (
     "masks cannot take these tables as they are; secure_aggregation=True gives the "
     "cause"
@@ -83,14 +82,13 @@ def _rehearsed(
         study = made_up_study(study, names)
         return replace(options, study=study, secure_aggregation=choice)
 
-    lenient = replace(_WITHHOLDS_NOTHING, max_colluding=policy.max_colluding)
-    plain = _set_up(
-        replace(options, secure_aggregation=False), parts, eval_set, lenient
-    )
+    unmasked = replace(options, secure_aggregation=False)
+    plain = _set_up(unmasked, parts, eval_set, WITHHOLDS_NOTHING)
     tables = (_weighted(X, y, weights) for _, X, y, weights in parts)
     study = made_up_study(study, names, tables, options.estimator)
     choice = MaskChoice(True, tuple(plain.differences))
     masked = replace(options, study=study, secure_aggregation=choice)
+    lenient = replace(WITHHOLDS_NOTHING, max_colluding=policy.max_colluding)
     if _set_up(masked, parts, None, lenient).coding != plain.coding:
         raise ValueError(
             "Under masks no site names its classes or categories, and these sites "

@@ -11,18 +11,17 @@ import numpy as np
 from .._algorithms import METHODS
 from .._algorithms.evaluation import FinalModel
 from .._config.policy import (
-    UNRESTRICTED,
     SitePolicy,
     allows_sums,
     check_method_allowed,
     in_force,
+    is_simulated,
     within_study,
 )
 from .._config.study import Study
 from .._federation.handshake import Invitation
 from .._federation.query import NoisySumQuery, Query, RowQuery, Sends, SumQuery
 from .._federation.request import Header, decode_request
-from .._privacy.ledger import IN_MEMORY
 from .._privacy.noise import GaussianNoise, check_length
 from .._protocol.codec import encode
 from .._protocol.delta import apply_deltas
@@ -197,8 +196,8 @@ class Site:
 
     def _log_policy(self) -> None:
         masking = self.gate.masking
-        is_simulated = self._policy is UNRESTRICTED or self._policy.ledger == IN_MEMORY
-        if not is_simulated and not (masking and masking.identity.is_made_up):
+        has_made_up_key = masking and masking.identity.is_made_up
+        if not is_simulated(self._policy) and not has_made_up_key:
             logger.info("Site %r has the policy %s", self.name, in_force(self._policy))
 
 

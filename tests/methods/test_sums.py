@@ -123,7 +123,7 @@ def test_a_wild_target_does_not_spoil_a_regression(wild):
     assert ours.score(T, truth + 50) > central.score(T, truth + 50) - 0.02
 
 
-def test_a_target_that_is_nearly_always_zero_keeps_its_deviation():
+def test_a_target_that_is_nearly_always_zero_keeps_its_deviation(exact_sums):
     X, y = curve(400)
     y = np.where(X[:, 0] > 1.85, 5.0, 0)
     ours = FederatedSVR(SVR(C=10), method="sums", random_state=0).fit(X, y)
@@ -177,7 +177,7 @@ def test_a_far_row_is_an_outlier_however_small_nu_is(seed):
     assert np.mean(detector.predict(X) == -1) < 0.05
 
 
-def test_landmarks_know_no_label_where_few_rows_are_held_out():
+def test_landmarks_know_no_label_where_few_rows_are_held_out(exact_sums):
     X, y = blobs(240)
 
     def landmarks(labels, **options):

@@ -91,9 +91,9 @@ def test_sums_end_at_the_right_model_or_name_who_is_missing(method, seed, noisel
     shaken.start(grid)
     assert shaken.report_.epsilon == clean.report_.epsilon
     assert not any("max_epsilon" in why for why in shaken.report_.failed_sites.values())
-    steps = shaken._driver._job.history.steps
     if shaken.report_.status == clean.report_.status:
         # A step without some site takes another path, to the optimum within its noise.
+        steps = shaken._run._job.history.steps
         is_whole = set(steps.by_site.values()) == {steps.n_steps}
         assert_same_model(shaken.model_, clean.model_, X, 1e-6 if is_whole else 0.5)
     else:

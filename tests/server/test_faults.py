@@ -322,6 +322,6 @@ def test_sums_name_a_late_class_that_the_model_lacks():
     def join():
         manager.register(late)
 
-    strategy = FedSVM(method="sums", evaluate_fn=after_round(2, join))
+    strategy = FedSVM(method="sums", evaluate_fn=after_round(4, join))
     run(strategy, early, manager=manager)
     assert "lacks the classes [2]" in "".join(strategy.report_.warnings)

@@ -80,11 +80,11 @@ def examples(masked_node, tmp_path_factory):
     model_path = tmp_path_factory.mktemp("model") / "model.npz"
     privacy = Privacy(8, 1e-5, (-5, 5), [0, 1])
     for options in [
+        {"method": "sums", "estimator": SVR(kernel="linear")},
         {"tune": Tuning({"C": [1, 2]}, method="exact"), "probability": True},
         {"validation": "each-site-alone"},
         {"method": "pooling", "max_rounds": 1},
         {"method": "sums", "n_landmarks": 2, "validation": "cv"},
-        {"method": "sums", "estimator": SVR(kernel="linear")},
         {"method": "private", "privacy": privacy, "probability": True},
     ]:
         nodes = nodes_of(X, Y, model_path=model_path, eval_set=(X, Y))
