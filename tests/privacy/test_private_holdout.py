@@ -116,7 +116,7 @@ def test_intervals_hold_the_auc_of_two_normal_classes(n_rows, epsilon):
     edges = np.array([-np.inf, *np.linspace(-2.5, 2.5, 15), np.inf])
     shares = np.diff(norm.cdf(edges, [[-0.8], [0.8]]))
     intervals = []
-    for _ in range(100):
+    for _ in range(200):
         counts = rng.normal(rng.poisson(shares * n_rows / 10), deviation)
         scores = scores_from_histograms(counts, 8, deviation, None)
         intervals.append(scores.intervals["roc_auc"])
