@@ -2,7 +2,8 @@
 
 usage: python benchmarks/folds.py FOLDER
 
-The folder holds phoneme.csv.gz; see `common.load`.
+The folder holds each of `SETS`; see `common.load`. A set is cut to `MAX_ROWS` rows,
+which are dealt at random to made-up people.
 """
 
 import sys
@@ -21,7 +22,9 @@ SETTINGS = {
     "C=100": {"estimator": SVC(C=100)},
     "search": {"tune": {"C": [0.1, 1, 10, 100], "gamma": [0.03, 0.3]}},
 }
-N_TABLES = 20
+SETS = ("phoneme", "magic", "htru2")
+MAX_ROWS = 4000
+N_TABLES = 60
 N_PEOPLE = 60
 N_VISITS = 4
 N_SITES = 3
@@ -50,33 +53,44 @@ def central_auc(X, y, groups, estimator):
     return roc_auc_score(y, values)
 
 
+def summary(aucs):
+    """Describe the mean AUC of the first 20 tables, and that of all."""
+    error = np.std(aucs, ddof=1) / np.sqrt(len(aucs))
+    return f"{np.mean(aucs[:20]):.3f} on 20, {np.mean(aucs):.3f} ± {error:.3f} on all"
+
+
 def random_labels():
     """Print the mean AUC, and how many of the intervals hold the true 0.5."""
     tables = [visits(seed) for seed in range(N_TABLES)]
     for name, options in SETTINGS.items():
+        if "estimator" in options:
+            aucs = [central_auc(*table, **options) for table in tables]
+            print(f"random labels, {name}, central: {summary(aucs)}")
         for method in METHODS:
             fits = [federated(*table, method, options) for table in tables]
             scores = [clf.report_.validation["cv"] for clf in fits]
-            mean = np.mean([each["roc_auc"] for each in scores])
+            aucs = [each["roc_auc"] for each in scores]
             low, high = np.transpose([each["intervals"]["roc_auc"] for each in scores])
             n_held = np.sum((low < 0.5) & (high > 0.5))
-            print(f"random labels, {name}, {method}: {mean:.3f}, {n_held} hold 0.5")
+            print(f"random labels, {name}, {method}: {summary(aucs)}, {n_held} hold")
 
 
-def phoneme(folder):
-    """Print the cross-validated AUC beside the central one, and that on new rows."""
-    X, T, y, truth = load_scaled(folder, "phoneme")
+def public_set(folder, name):
+    """Print the cross-validated AUC beside the central one of the same model."""
+    X, _, y, _ = load_scaled(folder, name)
+    X, y = X[:MAX_ROWS], y[:MAX_ROWS]
     groups = np.random.default_rng(0).permutation(len(y)) // N_VISITS
-    for name in ("C=1", "C=100"):
-        options = SETTINGS[name]
-        print(f"phoneme, {name}, central: {central_auc(X, y, groups, **options):.3f}")
-        for method in METHODS:
-            clf = federated(X, y, groups, method, options)
-            found = clf.report_.validation["cv"]["roc_auc"]
-            new = roc_auc_score(truth, clf.decision_function(T))
-            print(f"phoneme, {name}, {method}: {found:.3f}, on new rows {new:.3f}")
+    of_svc = central_auc(X, y, groups, SVC())
+    of_sums = central_auc(X, y, groups, FederatedSVC(method="sums", n_sites=1))
+    print(f"{name}, central: SVC {of_svc:.3f}, sums at one site {of_sums:.3f}")
+    for method in METHODS:
+        clf = federated(X, y, groups, method, {})
+        print(f"{name}, {method}: {clf.report_.validation['cv']['roc_auc']:.3f}")
 
 
 if __name__ == "__main__":
+    if len(sys.argv) != 2:
+        sys.exit(__doc__)
+    for name in SETS:
+        public_set(sys.argv[1], name)
     random_labels()
-    phoneme(sys.argv[1])
