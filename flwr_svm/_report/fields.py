@@ -149,7 +149,7 @@ class ReportFields(Traffic):
     weights: dict[str, dict[str, float]] = field(default_factory=dict)
     validation: dict[str, Any] = field(default_factory=dict)
     n_folds: int | None = None
-    is_nested: bool = False
+    is_nested: bool | None = None
     folds_by_person: bool | None = None
     subgroups: dict[str, dict[str, dict[str, Any]]] = field(default_factory=dict)
     subgroup_source: str | None = None

@@ -32,6 +32,7 @@ SCORES_OF_A_CLASS = (
     "average_precision",
     "calibration_intercept",
 )
+_PROPER_NAMES = ("cohen_kappa", "brier")
 _MAIN_SCORES = ("roc_auc", "accuracy", "rmse", "outlier_share")
 _ERRORS = ("mae", "rmse", "brier", "log_loss")  # Lower is better.
 
@@ -165,7 +166,7 @@ class ScoreSet:
         """Return a sentence for each reason why some scores have no value."""
         by_reason: dict[str, list[str]] = {}
         for name, reason in self.undefined.items():
-            by_reason.setdefault(reason, []).append(SCORE_NAMES[name])
+            by_reason.setdefault(reason, []).append(name_in_a_sentence(name))
         return [
             f"No {', '.join(names)}: {reason}." for reason, names in by_reason.items()
         ]
@@ -177,6 +178,14 @@ SiteScores = Mapping[str, Mapping[str, ScoreSet]]
 
 def _in_order(scores: Mapping[str, Any]) -> Metrics:
     return {name: scores[name] for name in SCORE_NAMES if name in scores}
+
+
+def name_in_a_sentence(name: str) -> str:
+    """Return a score's name without a capital that only begins it."""
+    label = SCORE_NAMES.get(name, "score")
+    if name in _PROPER_NAMES or not label[1].islower():
+        return label
+    return label[0].lower() + label[1:]
 
 
 def format_score(value: float) -> str:
@@ -259,6 +268,11 @@ def overall_scores(report: ReportFields) -> list[ScoreSet]:
     return score_sets
 
 
+def noisy_count(report: ReportFields, n_held_out: int) -> str:
+    """Word the size of a private holdout, in which a person's rows count as one."""
+    return f"about {n_held_out:,} {'people' if report.folds_by_person else 'rows'}"
+
+
 def subgroup_scores(report: ReportFields) -> SiteScores:
     """Return each subgroup's scores, under a name such as "sex = female"."""
     sources = {TEST: TEST_ROWS, HOLDOUT: HELD_OUT}
@@ -281,7 +295,7 @@ def importance_label(report: ReportFields) -> str:
     """Say what an importance is, as in "Fall in ROC AUC"."""
     name = str(report.importance_score)
     change = "Rise" if name in _ERRORS else "Fall"
-    return f"{change} in {SCORE_NAMES.get(name, 'score')}"
+    return f"{change} in {name_in_a_sentence(name)}"
 
 
 def rows_of(source: str | None) -> str:

@@ -21,6 +21,7 @@ from .findings import (
     importance_label,
     labelled_curve,
     main_score,
+    noisy_count,
     overall_scores,
     positive_label,
     ranked_importance,
@@ -79,7 +80,7 @@ def headline(report: ReportFields) -> Iterator[Content]:
         for name, value in first.defined.items()
     ]
     yield tag("div", *tiles[:N_TILES], class_="tiles")
-    yield aside(f"{_heading(first)}, with 95% intervals.")
+    yield aside(f"{_heading(report, first)}, with 95% intervals.")
 
 
 def scores(report: ReportFields) -> Iterator[Content]:
@@ -95,7 +96,8 @@ def scores(report: ReportFields) -> Iterator[Content]:
                 for score_set in score_sets
             ]
             rows.append([score_label(report, name), *texts])
-    yield table(["", *map(_heading, score_sets)], rows)
+    headings = [_heading(report, score_set) for score_set in score_sets]
+    yield table(["", *headings], rows)
     for score_set in score_sets:
         yield from map(aside, score_set.reasons())
     if any("calibration_slope" in score_set.defined for score_set in score_sets):
@@ -259,7 +261,9 @@ def weights(report: ReportFields) -> Iterator[Content]:
     yield tag("div", *charts, class_="charts")
 
 
-def _heading(score_set: ScoreSet) -> str:
+def _heading(report: ReportFields, score_set: ScoreSet) -> str:
     if not score_set.n_rows:
         return score_set.source
+    if score_set.source == HELD_OUT and report.epsilon is not None:
+        return f"{HELD_OUT} ({noisy_count(report, score_set.n_rows)})"
     return f"{score_set.source} (n = {score_set.n_rows:,})"

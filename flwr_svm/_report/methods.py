@@ -7,8 +7,9 @@ from .._metrics.calibration import N_FOLDS
 from .._svm.params import CLASSIFICATION, NOVELTY, REGRESSION
 from .fields import ReportFields
 from .findings import (
-    SCORE_NAMES,
     disclosed_rows,
+    name_in_a_sentence,
+    noisy_count,
     overall_scores,
     positive_label,
     protected_unit,
@@ -155,6 +156,8 @@ def _training(report: ReportFields) -> Iterator[str]:
             "The model was fitted by gradient steps on sums in which each row's "
             "contribution was clipped, and to which the sites added Gaussian noise."
         )
+        if report.privacy_unit == "person":
+            yield "A person's rows shared the weight of one row."
     yield _ending(report)
 
 
@@ -245,8 +248,9 @@ def _held_out_rows(report: ReportFields) -> str:
     n_rows = report.validation[HOLDOUT].get("n_rows")
     if not n_rows:
         return "rows"
-    count = _count(n_rows, "row")
-    return count if report.epsilon is None else f"about {count}"
+    if report.epsilon is None:
+        return _count(n_rows, "row")
+    return noisy_count(report, n_rows)
 
 
 def _breakdowns(report: ReportFields) -> Iterator[str]:
@@ -256,7 +260,7 @@ def _breakdowns(report: ReportFields) -> Iterator[str]:
             f"{rows_of(report.subgroup_source)}."
         )
     if report.importance:
-        score = SCORE_NAMES.get(str(report.importance_score), "score")
+        score = name_in_a_sentence(str(report.importance_score))
         yield (
             f"A column's importance was the worsening of the {score} on "
             f"{rows_of(report.importance_source)} when each site shuffled it."

@@ -93,7 +93,7 @@ class Report(ReportFields):
         and by site for the other kinds.
     n_folds : int or None
         The number of folds of any cross-validation.
-    is_nested : bool
+    is_nested : bool or None
         Whether, after a search, each fold was scored with the candidate that was best
         on the other folds.
     folds_by_person : bool or None

@@ -30,7 +30,8 @@ PRIVACY = Privacy(2.0, 1e-5, (-6, 6), [0, 1])
                 "of 150 rows",
                 "best of 2 candidates",
                 "Platt",
-                "5-fold",
+                "by 3-fold",
+                "best on the others",
                 "no formal",
                 "pooled rows",
             ],
@@ -72,6 +73,15 @@ def test_a_site_that_only_validates_is_not_counted_as_training():
     text = methods_paragraph(strategy.report_)
     assert "at 2 sites" in text
     assert "on 40 test rows" in text
+
+
+def test_a_private_holdout_has_a_rough_size_in_people(noiseless):
+    clf = FederatedSVC(method="private", privacy=PRIVACY, validation="holdout")
+    report = clf.fit(*blobs(900), groups=[row // 3 for row in range(900)]).report_
+    size = f"about {report.validation['holdout']['n_rows']} people"
+    assert f"on {size} that the sites kept out" in methods_paragraph(report)
+    assert f"Held-out rows ({size})" in render(report)
+    assert report.validation["holdout"]["n_rows"] == pytest.approx(60, abs=45)
 
 
 def test_an_earlier_releases_run_is_not_described_by_todays_methods():
