@@ -211,7 +211,7 @@ def _check_release(path: Path, content: Mapping[str, Any]) -> None:
     if version != __version__:
         raise ValueError(
             f"{path} is for flwr-svm {version}, but this is {__version__}; install "
-            f"that release, with pip install flwr-svm=={version}."
+            "that release, since the server and all sites need the same."
         )
     if content["format"] != FORMAT_VERSION:
         raise ValueError(

@@ -23,11 +23,14 @@ _AIMS = {
     REGRESSION: "predicts the number in the column {label!r}",
     NOVELTY: "tells unusual rows from usual ones",
 }
-_SIGNATURE = """\
-Approved for the site by:  ______________________________   Date:  ______________
-
-Signature:                 ______________________________
-"""
+_SCORES = "counts of right and wrong predictions, and histograms of the model's output"
+_TO_FILL_IN = (
+    "Purpose of the study",
+    "Coordinator's institution",
+    "Fingerprint compared with",
+    "Approved by",
+    "Date and signature",
+)
 
 
 def statement(member: Member, site: InvitedSite) -> str:
@@ -61,8 +64,9 @@ def statement(member: Member, site: InvitedSite) -> str:
 
 
 def signable(text: str) -> str:
-    """Return a statement with lines for a signature."""
-    return f"{text}\n{_SIGNATURE}"
+    """Return a statement with lines for what only its signer can know."""
+    lines = [f"\n{name + ':':28}".ljust(_WIDTH, "_") for name in _TO_FILL_IN]
+    return "\n".join([text, *lines, ""])
 
 
 def closing_line(member: Member, site: InvitedSite) -> str:
@@ -108,6 +112,8 @@ def _data(member: Member, site: InvitedSite) -> list[str]:
     points = [f"The {len(table):,} rows of {str(member.table)!r} are used {use}."]
     if member.config.test_path and not member.is_validator:
         points.append(f"The rows of {str(member.config.test_path)!r} score the model.")
+    if member.invitation.holds_out and not member.is_validator:
+        points.append("About a fifth of them are set aside, to score the model.")
     if table.is_sparse:
         columns = "all the numbered columns"
     elif member.allowance:
@@ -128,32 +134,8 @@ def _data(member: Member, site: InvitedSite) -> list[str]:
 
 
 def _what_leaves(member: Member) -> list[str]:
-    policy = member.config.policy
     is_masked = member.invitation.is_masked
-    scores = (
-        "counts of right and wrong predictions and histograms of the model's output"
-    )
-    if member.is_validator:
-        points = [f"No rows. Only {scores}, from which the scores follow."]
-    elif member.sends is Sends.ROWS:
-        points = [
-            "RAW ROWS: the exact values and the label of each row that the model "
-            "needs, and its position in the table. That is often half of the rows, and "
-            f"can be {_row_limit(member)}.",
-            "The number of rows in each class, each column's mean and variance, each "
-            f"category's name and count, a checksum of the table, and {scores}.",
-        ]
-    elif member.sends is Sends.SUMS:
-        points = [
-            "No rows. Sums over the rows: the number in each class and category, each "
-            "column's mean and variance, the model's errors and gradients, and "
-            f"{scores}."
-        ]
-    else:
-        points = [
-            "No rows, and no exact count. Only sums over the rows, with random noise "
-            "that is added here, before they leave."
-        ]
+    points = _content(member)
     if is_masked:
         points.append(
             "Every sum is masked: alone it looks like random numbers, and only the "
@@ -161,23 +143,49 @@ def _what_leaves(member: Member) -> list[str]:
         )
     elif member.sends is not Sends.ROWS:
         points.append("The sums are NOT masked: the server reads this site's own.")
-    if is_masked and policy.allow_site_scores:
+    if is_masked and member.config.policy.allow_site_scores:
         points.append("By your own setting, this site's scores leave unmasked as well.")
-    columns = "the number of columns"
-    if not member.allowance:
-        columns = "the columns' names and units, a hash of the table"
+    columns = "the columns' names and units, a checksum of the table"
+    if member.allowance:
+        columns = "the number of columns"
     points.append(
-        "In the clear to the server: the site's name, public keys and network address, "
+        "The server also learns the site's name, public keys and network address, "
         f"{columns}, the time that each reply takes, and the reason for any refusal, "
-        "which holds no cell."
+        "which quotes no cell."
     )
     return points
 
 
+def _content(member: Member) -> list[str]:
+    statistics = (
+        "the size of each class, each category's name and size, each column's mean and "
+        "variance"
+    )
+    if member.is_validator:
+        return [f"No rows. Only {_SCORES}."]
+    if member.sends is Sends.ROWS:
+        return [
+            "RAW ROWS: the exact values and the label of each row that the training "
+            "needs, and its position in the table. That is often most of the rows, and "
+            f"can be {_row_limit(member)}.",
+            f"Sums over the rows, such as {statistics}, {_SCORES}.",
+        ]
+    if member.sends is Sends.SUMS:
+        return [
+            f"No rows. Sums over the rows, such as {statistics}, {_SCORES}.",
+            "In each round, sums of the model's errors and gradients, with a little "
+            "noise.",
+        ]
+    return [
+        "No rows, and no exact count. Only sums over the rows, with random noise that "
+        "is added here, before they leave."
+    ]
+
+
 def _who_sees(member: Member) -> list[str]:
     points = [
-        "Whoever controls the server sees what leaves. On the way it is encrypted "
-        "(TLS), and goes to no other address."
+        "Whoever controls the server sees what leaves. It goes to no other address, "
+        "and is encrypted all the way there (TLS).",
     ]
     if member.sends is Sends.ROWS:
         points.append(
@@ -202,8 +210,8 @@ def _promises(member: Member, site: InvitedSite) -> list[str]:
     if invitation.is_masked:
         points.append(
             "The server cannot read this site's sums apart from the total, as long as "
-            f"at most {member.config.policy.max_colluding} of the other sites help(s) "
-            "it, and the fingerprints agree."
+            "the fingerprints agree and it has the help of no more than "
+            f"{member.config.policy.max_colluding} of the other sites."
         )
     allowance = member.allowance
     if allowance:
@@ -233,12 +241,13 @@ def _limits(member: Member, site: InvitedSite) -> list[str]:
         ]
     else:
         points = [
-            "Sums are not anonymous, and there is no formal guarantee. A dishonest "
-            "server can choose its questions so as to rebuild single rows"
-            + (", even under masks." if member.invitation.is_masked else ".")
-            + " An honest one may learn of some, above all in small tables or rare "
-            "classes. Agree only if you trust the coordinator."
+            "Sums are not anonymous, and the noise gives no formal guarantee. A "
+            "dishonest server can choose its questions so as to rebuild single rows, "
+            "even under masks. Ordinary sums can betray rows too, above all in small "
+            "tables or rare classes. Agree only if you trust the coordinator."
         ]
+    if not member.invitation.is_masked:
+        points.append("Without masks, this site cannot check which others take part.")
     points.append(
         "This program cannot control what the coordinator or the other sites do with "
         "what they get. That needs a contract."
@@ -248,16 +257,10 @@ def _limits(member: Member, site: InvitedSite) -> list[str]:
 
 def _limits_of_noise(member: Member, site: InvitedSite) -> list[str]:
     privacy = member.invitation.study.privacy()
-    points = []
+    points = ["A person who is at several sites is protected less."]
     if not site.table.people:
-        points.append(
-            "No column says whose each row is. A person with several rows is protected "
-            "less."
-        )
-    points.append(
-        "So is a person who is at several sites. The time that a reply takes may hint "
-        "at the number of rows."
-    )
+        points.append("So is one with several rows, as no column says whose they are.")
+    points.append("The time that a reply takes may hint at the number of rows.")
     if member.invitation.is_masked:
         n_sites = len(member.invitation.study.sites)
         n_sharing = n_sites - member.config.policy.max_colluding
@@ -275,7 +278,11 @@ def _limits_of_noise(member: Member, site: InvitedSite) -> list[str]:
 
 
 def _where_kept(member: Member) -> list[str]:
-    kept = "the rows that it has received" if member.sends is Sends.ROWS else "totals"
+    kept = (
+        "the rows that it has received"
+        if member.sends is Sends.ROWS
+        else "what it has learnt"
+    )
     records = (
         f"Beside the key, {str(member.key_file)!r}, are records that hold no rows."
     )
@@ -296,8 +303,8 @@ def _where_kept(member: Member) -> list[str]:
 
 def _withdrawal(member: Member) -> list[str]:
     return [
-        "Press Ctrl-C at any time. Nothing more leaves, and the study cannot go on "
-        "without this site.",
+        "Press Ctrl-C at any time, and nothing more leaves. A server that runs this "
+        "program unchanged does not go on without this site.",
         "What has left cannot be called back. Ask the coordinator to delete the "
         "study's folder and, if it has finished, the other sites to delete the model.",
         "To withdraw one person, do the same, and remove their rows before a new "

@@ -246,7 +246,7 @@ def test_another_version_gets_one_sentence(study, fails, monkeypatch):
     commands = join_arguments(study), serve_arguments(study, "--method", "exact")
     for arguments in commands:
         error = fails(*arguments)
-        assert f"this is {__version__}; install that release, with pip" in error
+        assert f"this is {__version__}; install that release" in error
         assert is_one_sentence(error)
     monkeypatch.setattr(programs, "version", lambda name: "1.99.0")
     for arguments in commands:
