@@ -184,8 +184,8 @@ def _content(member: Member) -> list[str]:
 
 def _who_sees(member: Member) -> list[str]:
     points = [
-        "Whoever controls the server sees what leaves. It goes to no other address, "
-        "and is encrypted all the way there (TLS).",
+        "Whoever controls the server sees what leaves. This site sends to no other "
+        "address, and encrypts all that it sends (TLS).",
     ]
     if member.sends is Sends.ROWS:
         points.append(
@@ -246,6 +246,11 @@ def _limits(member: Member, site: InvitedSite) -> list[str]:
             "even under masks. Ordinary sums can betray rows too, above all in small "
             "tables or rare classes. Agree only if you trust the coordinator."
         ]
+    if member.sends is Sends.ROWS and member.config.policy.max_row_share < 1:
+        points.append(
+            "If join is restarted, its limit on rows takes the server's word for how "
+            "many have left. The send log has the true number."
+        )
     if not member.invitation.is_masked:
         points.append("Without masks, this site cannot check which others take part.")
     points.append(
@@ -284,7 +289,7 @@ def _where_kept(member: Member) -> list[str]:
         else "what it has learnt"
     )
     records = (
-        f"Beside the key, {str(member.key_file)!r}, are records that hold no rows."
+        f"Some records, with no rows, lie beside the key {str(member.key_file)!r}."
     )
     if member.allowance:
         records = (

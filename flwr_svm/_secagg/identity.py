@@ -23,7 +23,7 @@ from .._utils.validation import DataError, is_site_name
 from .keys import MAX_SITES
 from .records import Records
 
-_KEYGEN_COMMAND = "ssh-keygen -t ed25519 -N '' -f FILE"
+_KEYGEN_COMMAND = "flwr-svm keygen"
 _MAX_KEY_BYTES = 2**16
 
 
@@ -192,8 +192,8 @@ def read_key(path: StrPath) -> Ed25519PrivateKey:
             )
         else:
             cause = (
-                "is not an OpenSSH private key. Name the file without .pub that "
-                f"{_KEYGEN_COMMAND} makes"
+                "is not an OpenSSH private key. Name the file that "
+                f"{_KEYGEN_COMMAND} wrote, and not a public key"
             )
     raise DataError(f"The identity_key {path} {cause}.", f"its identity_key {cause}")
 
@@ -222,5 +222,5 @@ def _parse_public_key(site: str, text: str) -> Ed25519PublicKey:
             return key
     raise ValueError(
         f"The roster's entry for {site!r} must be the line that begins with "
-        f"ssh-ed25519 in the .pub file that {_KEYGEN_COMMAND} makes."
+        f"ssh-ed25519, which {_KEYGEN_COMMAND} prints."
     )
