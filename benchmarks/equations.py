@@ -112,7 +112,6 @@ class GradientEquations(_AtLandmarks):
     ----------
     feature_map : FeatureMap
         One with landmarks.
-    params : Params
     codes : ndarray of shape (n_rows,)
         Class indices.
     weights : ndarray of shape (n_rows, n_models)
@@ -123,9 +122,9 @@ class GradientEquations(_AtLandmarks):
         That of the noise in each entry of a gradient.
     """
 
-    def __init__(self, feature_map, params, codes, weights, coef, sums, variance):
+    def __init__(self, feature_map, codes, weights, coef, sums, variance):
         def whiten(kernel):
-            return feature_map.whiten(params, np.pad(kernel, ((0, 1), (0, 0))))[:-1]
+            return feature_map.whiten(np.pad(kernel, ((0, 1), (0, 0))))[:-1]
 
         noise = variance / weights.sum()
         super().__init__(feature_map.landmarks, feature_map.gamma, whiten, noise)

@@ -141,7 +141,6 @@ def _gradient_equations(steps, codes, folds):
     weights = objectives[0].class_weights[codes, None] * (folds[:, None] != held_out)
     return GradientEquations(
         trials[0].feature_map,
-        objectives[0].params,
         codes,
         weights,
         np.concatenate([step.coef for step in trials]),

@@ -12,6 +12,7 @@ from .._preprocessing.preprocessor import Preprocessor, as_table, plain_matrix
 from .._preprocessing.sparse_scaler import SparseScaler
 from .._preprocessing.table import MISSING, Categories, Column, Table
 from .._svm.rows import Rows, merge_repeats, single_rows
+from .._utils.block_cache import BlockCache
 from .._utils.labels import Labels
 from .._utils.typing import Array
 
@@ -31,6 +32,11 @@ class Dataset:
         Counts of what the site has left out, by reason.
     min_value_rows : int, default=1
         With preprocessing, a category or column of fewer cells counts as missing.
+
+    Attributes
+    ----------
+    cache : BlockCache
+        The rows' features, as the latest query needed them.
     """
 
     X: Table | Array
@@ -39,6 +45,7 @@ class Dataset:
     weights: Array | None = None
     left_out: Mapping[str, int] = field(default_factory=dict)
     min_value_rows: int = 1
+    cache: BlockCache = field(default_factory=BlockCache, init=False, compare=False)
     # Where each distinct row first stands.
     _firsts: Array = field(default_factory=lambda: np.empty(0, np.int64), init=False)
     _prepared: tuple[object, Rows] | None = field(default=None, init=False)

@@ -225,7 +225,7 @@ def _sums(
     if is_format_1:  # It kept its weights in another basis.
         start = saved["basis"] @ start
         if family.synthetic:
-            start = LandmarkBasis(blank.params, family.feature_map).weights(start)
+            start = LandmarkBasis(family.feature_map).weights(start)
     starts = {ModelSpec(C): start} | _held_out(section(saved, "riders"), sites, C)
     if family.synthetic is None:  # The linear kernel's columns are centred now.
         for weights in starts.values():

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 
 import numpy as np
+from numpy.typing import DTypeLike
 from scipy.sparse import issparse
 
 from .._utils.matrices import (
@@ -20,9 +21,11 @@ BLOCK_CELLS = 2**16
 # A product with few rows is slow, so against many vectors a block grows, up to 32 MiB.
 MIN_BLOCK_ROWS = 96
 MAX_BLOCK_CELLS = 2**22
+# In single precision, products of smaller kernel values underflow, which is slow.
+MIN_EXPONENT = -40.0
 
 
-def blocks(n_rows: int, width: int) -> Iterator[slice]:
+def blocks(n_rows: int, width: int, n_cells: int = BLOCK_CELLS) -> Iterator[slice]:
     """Split rows into blocks that are quick to work on.
 
     Parameters
@@ -31,12 +34,14 @@ def blocks(n_rows: int, width: int) -> Iterator[slice]:
         The number of rows. With none there is still one block, which is empty.
     width : int
         The number of values that the work holds for each row.
+    n_cells : int, default=BLOCK_CELLS
+        About how many values a block is to hold.
 
     Returns
     -------
     blocks : iterator of slice
     """
-    step = max(1, BLOCK_CELLS // width, min(MIN_BLOCK_ROWS, MAX_BLOCK_CELLS // width))
+    step = max(1, n_cells // width, min(MIN_BLOCK_ROWS, MAX_BLOCK_CELLS // width))
     return (slice(start, start + step) for start in range(0, max(n_rows, 1), step))
 
 
@@ -58,7 +63,7 @@ def kernel_against(vectors: Array, params: Params) -> Callable[[Array], Array]:
     """
     gamma = float(params.gamma)
     if params.kernel == "rbf" and not issparse(vectors):
-        return _dense_rbf_against(vectors, gamma)
+        return DenseRBF(vectors, gamma)
     dot = _dot_against(vectors)
     lengths = squared_lengths(vectors) if params.kernel == "rbf" else 0
 
@@ -85,24 +90,56 @@ def _dot_against(vectors: Array) -> Callable[[Array], Array]:
     return lambda X: dense(narrowed(X, columns) @ transposed)
 
 
-def _dense_rbf_against(vectors: Array, gamma: float) -> Callable[[Array], Array]:
-    """Return the rbf kernel against dense vectors, computed by one matrix product.
+class DenseRBF:
+    """The rbf kernel against dense vectors, computed by one matrix product.
 
     The product of [x, |x|², 1] and [2 gamma v, -gamma, -gamma |v|²] is the exponent.
+
+    Parameters
+    ----------
+    vectors : ndarray of shape (n_vectors, n_features)
+    gamma : float
+    dtype : {np.float64, np.float32}, default=np.float64
+        Single precision is about twice as fast.
+    with_constant : bool, default=False
+        Whether to add a last column of ones.
     """
-    # Centring keeps the three terms from cancelling far from the origin.
-    centre = vectors.mean(axis=0)
-    centred = vectors - centre
-    right = np.empty((centred.shape[1] + 2, len(centred)))
-    np.multiply(centred.T, 2 * gamma, out=right[:-2])
-    right[-2] = -gamma
-    right[-1] = -gamma * np.einsum("ij,ij->i", centred, centred)
 
-    def rbf(X: Array) -> Array:
-        left = np.ones((len(X), len(right)))
-        X = np.subtract(dense(X), centre, out=left[:, :-2])
-        left[:, -2] = np.einsum("ij,ij->i", X, X)
-        gram: Array = left @ right
-        return np.exp(gram, out=gram)
+    def __init__(
+        self,
+        vectors: Array,
+        gamma: float,
+        dtype: DTypeLike = np.float64,
+        with_constant: bool = False,
+    ) -> None:
+        n_vectors, n_features = vectors.shape
+        self._gamma = gamma
+        # Centring keeps the three terms from cancelling far from the origin.
+        self._centre = vectors.mean(axis=0)
+        centred = vectors - self._centre
+        squares = np.einsum("ij,ij->i", centred, centred)
+        self._radius = np.sqrt(squares.max())
+        self._right = np.zeros((n_features + 2, n_vectors + with_constant), dtype)
+        terms = self._right[:, :n_vectors]
+        np.multiply(centred.T, 2 * gamma, out=terms[:-2])
+        terms[-2] = -gamma
+        terms[-1] = -gamma * squares
 
-    return rbf
+    def __call__(self, X: Array) -> Array:
+        """Return the kernel, of shape (n_rows, n_vectors + with_constant)."""
+        left = np.ones((len(X), len(self._right)))
+        centred = np.subtract(dense(X), self._centre, out=left[:, :-2])
+        left[:, -2] = np.einsum("ij,ij->i", centred, centred)
+        if self._right.dtype == np.float64:
+            exponents: Array = left @ self._right
+        else:
+            exponents = self._single_exponents(left)
+        return np.exp(exponents, out=exponents)
+
+    def _single_exponents(self, left: Array) -> Array:
+        largest = np.finfo(np.float32).max ** 0.5
+        exponents: Array = left.clip(-largest, largest).astype(np.float32) @ self._right
+        reach = np.sqrt(left[:, -2].max(initial=0)) + self._radius
+        if not self._gamma * reach**2 < -MIN_EXPONENT:
+            np.clip(exponents, MIN_EXPONENT, 0, out=exponents)
+        return exponents

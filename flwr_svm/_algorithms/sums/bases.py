@@ -4,14 +4,11 @@ In those, the squared length of the weights is the SVM's regulariser. Sites are 
 `coef`, the same model over their own features, and return a whitened gradient.
 """
 
-from dataclasses import replace
-
 import numpy as np
 from scipy.linalg import eigh, solve_triangular
 from scipy.special import ndtri
 
 from ..._preprocessing.statistics import DataStatistics
-from ..._svm.kernels import blocks
 from ..._svm.params import Params
 from ..._utils.typing import Array
 from .feature_map import FeatureMap, gram_matrix
@@ -97,19 +94,20 @@ class SpectralBasis(Basis):
         return np.asarray(self._axes @ components)
 
     def _decompose(self, mean_square: Array) -> None:
-        values, self._axes = eigh(mean_square, driver="evd")
-        self.mean_squares = np.maximum(values, 0)[:, None]
+        values, axes = eigh(mean_square, driver="evd")
+        self._axes = axes.astype(np.float64)
+        self.mean_squares = np.maximum(values, 0, dtype=np.float64)[:, None]
 
 
 class CovarianceBasis(SpectralBasis):
     """The scaled columns, whose second moments are known."""
 
-    def __init__(self, params: Params, feature_map: FeatureMap) -> None:
+    def __init__(self, feature_map: FeatureMap) -> None:
         assert feature_map.second_moments is not None
         self.n_features = len(feature_map.second_moments)
         self.squared_length = self.n_features
         self.noise_gain = self.squared_length**-0.5
-        self._factor = feature_map.factor(params)
+        self._factor = feature_map.factor()
         self._decompose(feature_map.second_moments)
         self.noise_variances = self.mean_squares
 
@@ -123,37 +121,34 @@ class LandmarkBasis(SpectralBasis):
     That factor is unique, so saved weights mean the same on any machine.
     """
 
-    def __init__(self, params: Params, feature_map: FeatureMap) -> None:
+    def __init__(self, feature_map: FeatureMap) -> None:
         self.n_features = feature_map.n_landmarks + 1
-        self._params = replace(params, gamma=feature_map.gamma)
         self._feature_map = feature_map
-        self._factor = feature_map.factor(params)
+        self._factor = feature_map.factor()
 
     def fit_transform(self, points: Array, weights: Array) -> Array:
         """Take the mean square from weighted points, and return their features."""
-        to_features = self._feature_map.function(self._params)
-        features = np.empty((len(points), self.n_features))
-        for block in blocks(len(points), max(self.n_features, points.shape[1])):
-            features[block] = to_features(points[block])
-        features = self._solve(features.T, overwrite_b=True).T
-        features[np.abs(features) < 1e-100] = 0  # Products that underflow are slow.
-        scaled = features * np.sqrt(weights / weights.sum())[:, None]
+        assert self._factor is not None
+        features = self._feature_map.function()(points)
+        factor = _flushed(self._factor.astype(features.dtype))
+        features = solve_triangular(
+            factor, features.T, lower=True, overwrite_b=True, check_finite=False
+        ).T
+        roots = np.sqrt(weights / weights.sum()).astype(features.dtype)
+        scaled = _flushed(features) * roots[:, None]
         self._decompose(scaled.T @ scaled)
-        return features
+        return np.asarray(features)
 
     def coef(self, weights: Array) -> Array:
-        return self._solve(weights, trans="T")
+        coef = solve_triangular(
+            self._factor, weights, trans="T", lower=True, check_finite=False
+        )
+        return np.asarray(coef)
 
     def weights(self, coef: Array) -> Array:
         """Undo `coef`."""
         assert self._factor is not None
         return np.asarray(self._factor.T @ coef)
-
-    def _solve(self, values: Array, **options: object) -> Array:
-        solution = solve_triangular(
-            self._factor, values, lower=True, check_finite=False, **options
-        )
-        return np.asarray(solution)
 
 
 class FourierBasis(Basis):
@@ -161,14 +156,13 @@ class FourierBasis(Basis):
 
     def __init__(
         self,
-        params: Params,
         feature_map: FeatureMap,
         frequencies: Array,
         scaled: DataStatistics,
     ) -> None:
         self.n_features = 2 * feature_map.n_frequencies + 1
         sample = blind_rows(scaled, PRECONDITIONER_ROWS)
-        features = feature_map.function(params, frequencies)(sample).astype(np.float64)
+        features = feature_map.function(frequencies)(sample).astype(np.float64)
         values, mixes = np.linalg.eigh(features @ features.T)
         kept = np.flatnonzero(values > 1e-12 * values[-1])[-PRECONDITIONER_RANK:]
         self._axes = features.T @ mixes[:, kept] / np.sqrt(values[kept])
@@ -183,6 +177,12 @@ class FourierBasis(Basis):
     def combine(self, components: Array) -> Array:
         rest, leading = np.split(components, [self.n_features])
         return np.asarray(rest + self._axes @ leading)
+
+
+def _flushed(values: Array) -> Array:
+    """Set tiny values to zero, in place. Products that underflow are slow."""
+    values[np.abs(values) < np.finfo(values.dtype).tiny ** (1 / 3)] = 0
+    return values
 
 
 def draw_frequencies(n_columns: int) -> Array:

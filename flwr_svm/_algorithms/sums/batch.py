@@ -121,15 +121,15 @@ class Batch:
         feature_map = family.feature_map
         if feature_map.landmarks is not None:
             assert family.synthetic is not None
-            basis = LandmarkBasis(objective.params, feature_map)
+            basis = LandmarkBasis(feature_map)
             weights = family.synthetic.weighted_by(objective.class_weights)
             basis.fit_transform(family.synthetic.points, weights)
             return basis
         if objective.frequencies is not None:
             frequencies = objective.frequencies
-            return FourierBasis(objective.params, feature_map, frequencies, self.scaled)
+            return FourierBasis(feature_map, frequencies, self.scaled)
         if feature_map.second_moments is not None:
-            return CovarianceBasis(objective.params, feature_map)
+            return CovarianceBasis(feature_map)
         return DiagonalBasis(self.scaled)
 
     def add(self, family: Family, basis: Basis) -> None:

@@ -1,19 +1,32 @@
 """From scaled rows to the features over which the sites take their sums."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import lru_cache, partial
-from typing import Annotated
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, partial
+from typing import Annotated, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 from scipy.linalg import cholesky, solve_triangular
 
-from ..._protocol.codec import Floats
-from ..._svm.kernels import kernel_against
+from ..._protocol.codec import Floats, encode
+from ..._protocol.message import compose, digest, message_fields
+from ..._svm.kernels import DenseRBF, blocks, kernel_against
 from ..._svm.params import Params
+from ..._svm.primal import Scaling
 from ..._utils.typing import Array
 
 RIDGE = 1e-8  # lets landmarks coincide
+# Single precision serves where there are enough landmarks for the time to matter, and
+# it moves the whitened features, whose length is 1, by less than this.
+MIN_SINGLE_LANDMARKS = 512
+MAX_ROUNDING = 3e-3
+N_PROBES = 32
+
+
+class _Whitening(NamedTuple):
+    factor: Array
+    dtype: DTypeLike  # of the kernel values
 
 
 @dataclass(frozen=True)
@@ -46,39 +59,75 @@ class FeatureMap:
         """Whether the features are the rows, whose length has no bound."""
         return self.landmarks is None and not self.n_frequencies
 
-    def function(
-        self, params: Params, frequencies: Array | None = None
-    ) -> Callable[[Array], Array]:
+    def function(self, frequencies: Array | None = None) -> Callable[[Array], Array]:
         """Return the function from scaled rows to their features."""
         if self.is_linear:
             return _with_constant
         if self.landmarks is not None:
-            kernel = kernel_against(self.landmarks, replace(params, gamma=self.gamma))
-            return lambda Z: _with_constant(kernel(Z))
+            dtype = self._whitening().dtype
+            return DenseRBF(self.landmarks, self.gamma, dtype, with_constant=True)
         assert frequencies is not None
         used = np.sqrt(2 * self.gamma) * frequencies[:, : self.n_frequencies]
         return partial(_fourier_features, used.T.astype(np.float32))
 
-    def factor(self, params: Params) -> Array | None:
+    def factor(self) -> Array | None:
         """Return the Cholesky factor that whitens the features, if they need one.
 
         At landmarks it gives Nyström's features, whose length is at most 1.
         """
         if self.landmarks is not None:
-            kernel = replace(params, gamma=self.gamma).to_json()
-            return _kernel_factor(self.landmarks.tobytes(), self.n_landmarks, kernel)
+            return self._whitening().factor
         if self.second_moments is not None:
             return np.asarray(cholesky(self.second_moments, lower=True))
         return None
 
-    def whiten(self, params: Params, columns: Array) -> Array:
+    def whiten(self, columns: Array) -> Array:
         """Whiten each column of an array of shape (n_features, n_columns)."""
-        factor = self.factor(params)
+        factor = self.factor()
         if factor is None:
             return columns
         return np.asarray(
             solve_triangular(factor, columns, lower=True, check_finite=False)
         )
+
+    def weighted_sums(self, features: Array, weights: Array) -> Array:
+        """Return `features.T @ weights`, as precisely as `whiten` needs it."""
+        if self.n_frequencies or features.dtype == np.float64:
+            return np.asarray(features.T @ weights.astype(features.dtype, copy=False))
+        # Whitening would magnify the rounding of a sum in single precision.
+        sums = np.zeros((features.shape[1], weights.shape[1]))
+        used = np.flatnonzero(weights.any(axis=1))
+        for block in blocks(len(used), features.shape[1]):
+            sums += features[used[block]].astype(np.float64).T @ weights[used[block]]
+        return sums
+
+    def _whitening(self) -> _Whitening:
+        assert self.landmarks is not None
+        return _whitening(self.landmarks.tobytes(), self.n_landmarks, self.gamma)
+
+
+@dataclass(frozen=True)
+class ScaledFeatures:
+    """The function from a site's rows to their features, prepared on first use."""
+
+    scaling: Scaling
+    feature_map: FeatureMap
+    frequencies: Array | None
+
+    def __call__(self, X: Array) -> Array:
+        return self._to_features(self.scaling(X))
+
+    @property
+    def key(self) -> bytes:
+        """A hash that only equal functions share."""
+        parts = self.scaling.to_message() | encode(self.feature_map)
+        if self.frequencies is not None:
+            parts |= compose(frequencies=self.frequencies)
+        return digest(*message_fields(parts))
+
+    @cached_property
+    def _to_features(self) -> Callable[[Array], Array]:
+        return self.feature_map.function(self.frequencies)
 
 
 def gram_matrix(points: Array, params: Params) -> Array:
@@ -105,11 +154,22 @@ def _fourier_features(frequencies: Array, Z: Array) -> Array:
 
 
 @lru_cache(maxsize=4)  # Every round, and every site in one process, asks the same.
-def _kernel_factor(cells: bytes, n_landmarks: int, params: str) -> Array:
+def _whitening(cells: bytes, n_landmarks: int, gamma: float) -> _Whitening:
     landmarks = np.frombuffer(cells).reshape(n_landmarks, -1)
+    double = DenseRBF(landmarks, gamma, with_constant=True)
     kernel = np.eye(n_landmarks + 1)
-    kernel[:-1, :-1] = gram_matrix(landmarks, Params.from_json(params))
+    kernel[:-1, :-1] = double(landmarks)[:, :-1]
     np.fill_diagonal(kernel[:-1], 1 + RIDGE)
     factor: Array = cholesky(kernel, lower=True, overwrite_a=True)
     factor[np.abs(factor) < 1e-100] = 0  # Products that underflow are slow.
-    return factor
+    if n_landmarks < MIN_SINGLE_LANDMARKS:
+        return _Whitening(factor, np.float64)
+
+    # The landmarks stand in for rows, so that the choice tells nothing of those.
+    probes = landmarks[:: n_landmarks // N_PROBES]
+    with np.errstate(all="ignore"):
+        single = DenseRBF(landmarks, gamma, np.float32, with_constant=True)
+        errors = (single(probes) - double(probes)).T
+    whitened = solve_triangular(factor, errors, lower=True, check_finite=False)
+    is_ample = np.linalg.norm(whitened, axis=0).max() < MAX_ROUNDING
+    return _Whitening(factor, np.float32 if is_ample else np.float64)

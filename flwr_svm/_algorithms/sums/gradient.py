@@ -1,9 +1,9 @@
 """The one query behind every model that is fitted from sums."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from ..._federation.query import PerturbedSumQuery
 from ..._metrics.base import Predictions
 from ..._metrics.classification import AREAS
 from ..._protocol.codec import INLINE, ArrayOf, Floats, Ints
-from ..._protocol.message import Message, compose, nest, section
+from ..._protocol.message import Message, compose, digest, nest, section
 from ..._protocol.spec import Counts, Keyed, Reals, Spec, nested
 from ..._svm.kernels import blocks
 from ..._svm.losses import Loss
@@ -20,13 +20,17 @@ from ..._svm.params import Params
 from ..._svm.primal import Scaling, codes_and_values
 from ..._svm.rows import Rows
 from ..._tasks import task_of
+from ..._utils.block_cache import BlockCache
 from ..._utils.typing import Array
 from ..score_counts import ScoreCounts
-from .feature_map import FeatureMap
+from .feature_map import FeatureMap, ScaledFeatures
 from .noise import SEARCH_SIGMA, SIGMA, capped_weights, root_mean_square
 
+FeatureBlocks: TypeAlias = Iterator[tuple[slice, Array]]
+
 NO_SITE = -1
-BLOCKS_PER_COUNT = 32  # Counting is slow on few rows.
+BLOCK_CELLS = 2**20  # The loss is slow on few rows.
+BLOCKS_PER_COUNT = 2  # So is counting.
 N_SAMPLED = 32  # Whitening one row costs as much as all other work on a thousand.
 
 
@@ -128,8 +132,9 @@ class LossGradient(PerturbedSumQuery):
         weights = capped_weights(rows.weights)
         sums = compose(n_capped=np.count_nonzero(weights < rows.weights))
         rows = replace(rows, sample_weight=weights)
+        passes = self._feature_passes(rows.X, data.dataset.cache)
         for index, trials in enumerate(self.trials):
-            own = _sums(self.objective, trials, rows, folds, data.rank)
+            own = _sums(self.objective, trials, passes[index], rows, folds, data.rank)
             if self.with_lengths:
                 squares = _squared_lengths(self.objective, trials.feature_map, rows)
                 own |= compose(squared_lengths=squares.sum(), n_lengths=len(squares))
@@ -193,6 +198,23 @@ class LossGradient(PerturbedSumQuery):
             spec["counts"] = self.objective.score_counts.spec(n_models)
         return spec
 
+    def _feature_passes(self, X: Array, cache: BlockCache) -> list[FeatureBlocks]:
+        """Return the rows' features for each of `trials`, to be read once."""
+        objective = self.objective
+        keys = []
+        passes = []
+        for trials in self.trials:
+            n_models, n_features, n_outputs = trials.coef.shape
+            width = max(X.shape[1], n_features, n_models * n_outputs)
+            slices = list(blocks(len(X), width, BLOCK_CELLS)) if len(X) else []
+            features = ScaledFeatures(
+                objective.scaling, trials.feature_map, objective.frequencies
+            )
+            keys.append(digest(features.key, str(slices[:1])))
+            passes.append(cache.map(keys[-1], features, X, slices))
+        cache.keep_only(keys)
+        return passes
+
     def _rows_and_folds(self, data: LocalData) -> tuple[Rows, Array]:
         """Return the rows of the objective's classes, and the fold of each."""
         rows = replace(data.rows, y=data.rows.y.among(self.objective.classes))
@@ -206,11 +228,15 @@ class LossGradient(PerturbedSumQuery):
 
 
 def _sums(
-    objective: Objective, trials: Trials, rows: Rows, folds: Array, rank: int
+    objective: Objective,
+    trials: Trials,
+    feature_blocks: FeatureBlocks,
+    rows: Rows,
+    folds: Array,
+    rank: int,
 ) -> Message:
     """Evaluate all the models of one feature map in one pass over the rows."""
     n_models, _, n_outputs = trials.coef.shape
-    to_features = trials.feature_map.function(objective.params, objective.frequencies)
     coef = np.hstack(list(trials.coef))
     intercepts = coef[-1].copy()  # They may be too large for single precision.
     coef[-1] = 0
@@ -221,9 +247,7 @@ def _sums(
     total_weights = np.zeros(n_models)
     counter = _HeldOutCounter(objective, rows, trials.coef[:, -1])
 
-    width = max(len(objective.scaling.centre), *coef.shape)
-    for block in blocks(len(rows), width) if rows else ():
-        features = to_features(objective.scaling(rows.X[block]))
+    for block, features in feature_blocks:
         outputs = features @ coef.astype(features.dtype, copy=False) + intercepts
         # The loss gets an entry for each row, and within that for each model.
         row = np.arange(block.start, block.start + len(features)).repeat(n_models)
@@ -238,7 +262,7 @@ def _sums(
         )
         total_weights += np.einsum("rm->m", weights)
         slopes = (weights.reshape(-1, 1) * slopes).reshape(outputs.shape)
-        gradients += features.T @ slopes.astype(features.dtype, copy=False)
+        gradients += trials.feature_map.weighted_sums(features, slopes)
 
         if objective.scoring:
             held_out = np.flatnonzero(is_held_out)
@@ -247,7 +271,7 @@ def _sums(
     intercept_slopes = objective.loss.intercept_slope * total_weights
     gradients[-1, ::n_outputs] += intercept_slopes
     losses += intercept_slopes * trials.coef[:, -1, 0]
-    gradients = trials.feature_map.whiten(objective.params, gradients)
+    gradients = trials.feature_map.whiten(gradients)
     gradients = np.stack(np.hsplit(gradients, n_models))
     sums = compose(losses=losses, gradients=gradients, curvatures=curvatures)
     if objective.scoring:
@@ -262,9 +286,9 @@ def _squared_lengths(
     if not rows:
         return np.empty(0)
     sample = rows.X[:: -(-len(rows) // N_SAMPLED)]
-    to_features = feature_map.function(objective.params, objective.frequencies)
+    to_features = feature_map.function(objective.frequencies)
     features = to_features(objective.scaling(sample))
-    whitened = feature_map.whiten(objective.params, features.T)
+    whitened = feature_map.whiten(features.T)
     return np.asarray(np.maximum((whitened**2).sum(axis=0) - 1, 0))
 
 

@@ -106,7 +106,7 @@ class Preparation:
             penalty = total_weight * max(spec.C for spec in specs)
             landmarks = needed_landmarks(landmarks, params, penalty)
         family = Family(FeatureMap(gamma, landmarks), synthetic)
-        nystroem = LandmarkBasis(params, family.feature_map)
+        nystroem = LandmarkBasis(family.feature_map)
         weights = synthetic.weighted_by(objective.class_weights)
         return family, nystroem, nystroem.fit_transform(synthetic.points, weights)
 

@@ -55,9 +55,10 @@ def offset_width(start: Array) -> float:
 def _evaluate(
     loss: Loss, features: Array, weights: Array, y: Labels, sample_weight: Array
 ) -> Evaluation:
-    losses, slopes, curvatures = loss(features @ weights, y)
+    losses, slopes, curvatures = loss(features @ weights.astype(features.dtype), y)
     intercept_slope = loss.intercept_slope * sample_weight.sum()
     value = sample_weight @ losses + intercept_slope * weights[-1, 0]
-    gradient = features.T @ (sample_weight[:, None] * slopes)
+    slopes = (sample_weight[:, None] * slopes).astype(features.dtype)
+    gradient = (features.T @ slopes).astype(np.float64)
     gradient[-1] += intercept_slope
     return Evaluation(float(value), gradient, float(sample_weight @ curvatures))
