@@ -22,7 +22,7 @@ METHODS = {
     "one-shot pooling": {"method": "pooling", "max_rounds": 1},
     "3-round pooling": {"method": "pooling"},
     "exact": {},
-    "sums": {"method": "sums"},
+    "sums": {"method": "sums", "secure_aggregation": False},
     "masked sums": {"method": "sums", "secure_aggregation": True},
     "private": {"method": "private"},
 }

@@ -119,11 +119,11 @@ def test_sites_keep_the_final_model(fraction_evaluate, tmp_path):
         assert "model_path" in strategy.report_.failed_sites["s2"]
 
 
-@pytest.mark.parametrize("method", ["exact", "sums"])
-def test_a_run_cut_short_says_so_and_hands_out_its_model(method, tmp_path):
+@pytest.mark.parametrize(("method", "limit"), [("exact", 3), ("sums", 5)])
+def test_a_run_cut_short_says_so_and_hands_out_its_model(method, limit, tmp_path):
     nodes, strategy = nodes_of(X, Y), FedSVM(method=method)
     nodes[0].options = {"model_path": tmp_path / "copy.npz"}
-    with pytest.warns(ConvergenceWarning, match="num_rounds=3"):
-        strategy.start(grid_of(nodes), num_rounds=3)
+    with pytest.warns(ConvergenceWarning, match=f"num_rounds={limit}"):
+        strategy.start(grid_of(nodes), num_rounds=limit)
     assert strategy.report_.status.startswith("Not converged")
     assert_same_model(load_model(tmp_path / "copy.npz"), strategy.model_, X, atol=0)

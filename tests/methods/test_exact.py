@@ -285,7 +285,7 @@ def test_an_exact_tie_falls_as_in_scikit_learn(n_classes, break_ties, kernel):
 
 
 @pytest.mark.parametrize("method", ["exact", "sums"])
-def test_a_column_that_differs_only_by_rounding_is_constant(method):
+def test_a_column_that_differs_only_by_rounding_is_constant(method, exact_sums):
     X, y = blobs(400)
     sites = np.arange(400) % 2
     noisy = np.column_stack([X, np.where(sites, 0.3, 0.1 + 0.2)])
@@ -293,7 +293,7 @@ def test_a_column_that_differs_only_by_rounding_is_constant(method):
     clf.fit(noisy, y, sites=sites)
     central = make_pipeline(StandardScaler(), SVC(**TIGHT)).fit(noisy, y)
     if method == "sums":
-        central = FederatedSVC(method="sums").fit(noisy.round(9), y, sites=sites)
+        central = clone(clf).fit(noisy.round(9), y, sites=sites)
     assert_same_model(clf, central, noisy + 1e-9)
 
 

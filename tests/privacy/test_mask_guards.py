@@ -38,7 +38,7 @@ CLASSES = np.array([0, 1])
 class RunInProgress:
     """Four sites in the middle of a run, and the request that they last answered."""
 
-    def __init__(self, folder, is_private=False, **options):
+    def __init__(self, folder, is_private=False, n_rounds=None, **options):
         self.sites = Consortium(folder, 4)
         self.nodes = self.sites.nodes(X, Y, is_private=is_private)
         options |= {"method": "private" if is_private else "sums"}
@@ -49,7 +49,7 @@ class RunInProgress:
         run(
             FedSVM(linear, secure_aggregation=True, study=study, **options),
             self.nodes,
-            4 if is_private else 5,
+            n_rounds or (4 if is_private else 5),
         )
         self.header, self.query = decoded_requests(self.nodes[0])[-1]
         self.keys = self.header.masks

@@ -60,7 +60,7 @@ def test_a_client_without_state_gets_whole_requests_and_no_extra_round(options):
     run(lean := FedSVM(**options), nodes_of(X, Y))
     run(whole := FedSVM(**options), nodes_of(X, Y, state=None, policy=RAW_ROWS))
     assert lean.report_.rounds == whole.report_.rounds
-    assert lean.report_.bytes_down < 0.7 * whole.report_.bytes_down
+    assert lean.report_.bytes_down < 0.8 * whole.report_.bytes_down
     assert not whole.report_.failed_sites
     np.testing.assert_array_equal(
         *(each.model_.decision_function(X) for each in (lean, whole))

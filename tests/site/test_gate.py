@@ -17,6 +17,7 @@ from sklearn.svm import SVC, SVR
 from flwr_svm import FedSVM, Privacy, SitePolicy, SVMClient, Tuning, __version__
 from flwr_svm._algorithms import METHODS
 from flwr_svm._algorithms.evaluation import FinalModel
+from flwr_svm._algorithms.sums.feature_map import FeatureMap
 from flwr_svm._algorithms.sums.gradient import Objective, Trials
 from flwr_svm._algorithms.validation.queries import OutOfFold
 from flwr_svm._federation.handshake import Invitation
@@ -40,6 +41,7 @@ from flwr_svm._federation.request import (
 from flwr_svm._protocol.message import PROTOCOL, pack, unpack
 from flwr_svm._site.limits import _LIMITS
 from flwr_svm._site.site import Site
+from flwr_svm._svm.params import CLASSIFICATION
 
 X, Y = blobs(180)
 LINEAR = SVC(kernel="linear")
@@ -92,7 +94,7 @@ def examples(masked_node, tmp_path_factory):
         found += decoded_requests(nodes[0])
     by_name = {type(query).__name__: (header, query) for header, query in found}
     return {
-        name: (replace(header, masks=None, checksum=None), query)
+        name: (replace(header, masks=None, checksum=None, task=CLASSIFICATION), query)
         for name, (header, query) in by_name.items()
     }
 
@@ -265,9 +267,8 @@ def test_every_size_limit_names_an_array_that_requests_have(examples):
         for key in encode_request(*example)
     }
     # These have optional arrays that the examples lack.
-    names |= {
-        field.name for kind in (Objective, Trials, OutOfFold) for field in fields(kind)
-    }
+    kinds = Objective, Trials, FeatureMap, OutOfFold
+    names |= {field.name for kind in kinds for field in fields(kind)}
     assert {*_LIMITS, "held_out_folds", "labels"} - names == set()
 
 
