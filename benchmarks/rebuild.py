@@ -30,7 +30,7 @@ from flwr_svm._algorithms.sums import batch, density
 from flwr_svm._algorithms.sums.class_sums import ClassMoments, KernelSums
 from flwr_svm._federation.program import federated_sum
 from flwr_svm._federation.query import SumQuery
-from flwr_svm._site import gate
+from flwr_svm._site import gate, jitter
 
 NEAR = 0.05  # the root mean square error of a rebuilt row, in standard deviations
 # The fit goes from coarse to fine: each floor lets in fainter directions of the sums.
@@ -209,6 +209,7 @@ if __name__ == "__main__":
     if "--no-noise" in arguments:
         arguments.remove("--no-noise")
         patch.object(gate.Gate, "_perturbed", without_noise).start()
+        patch.object(jitter, "JITTER", 0.0).start()
     print("| Set | Run | Rows | Rebuilt | By chance |\n" + "|---" * 5 + "|")
     with threadpool_limits(1):
         for argument in arguments or CASES:

@@ -32,6 +32,7 @@ def noiseless(monkeypatch):
 @pytest.fixture
 def exact_sums(monkeypatch):
     """Without light noise, "sums" has one optimum however the rows are split."""
+    monkeypatch.setattr("flwr_svm._site.jitter.JITTER", 0.0)
     for module in ("gradient", "class_sums", "preparation"):
         for name in ("SIGMA", "SEARCH_SIGMA"):
             monkeypatch.setattr(f"flwr_svm._algorithms.sums.{module}.{name}", 0.0)

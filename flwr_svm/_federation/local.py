@@ -1,5 +1,6 @@
 """What a query can read at a site."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -38,6 +39,9 @@ class LocalData:
     first_folds : ndarray of shape (n_classes,) or int
         The fold at which each class starts. It differs between sites, so that rare
         classes reach every fold.
+    jitter : callable
+        Adds the gate's light noise to some of `rows.X`, for a sum that could single
+        out a row.
     is_seen_alone : bool
         Whether the server can read this site's reply by itself.
     allows_histograms : bool
@@ -51,6 +55,7 @@ class LocalData:
     min_fold_rows: int
     rank: int
     first_folds: Array | int
+    jitter: Callable[[Array], Array]
     is_seen_alone: bool
     allows_histograms: bool
 

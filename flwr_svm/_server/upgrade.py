@@ -19,8 +19,8 @@ from .._algorithms.private.queries import Projection
 from .._algorithms.sums.bases import LandmarkBasis
 from .._algorithms.sums.batch import Batch, Family, Member, ModelSpec
 from .._algorithms.sums.feature_map import FeatureMap
-from .._algorithms.sums.gradient import Objective
 from .._algorithms.sums.method import SumsState
+from .._algorithms.sums.objective import Objective
 from .._algorithms.sums.optimizer import Optimizer
 from .._algorithms.sums.scaling import rescaled
 from .._algorithms.sums.synthetic import SyntheticPoints, blind_points

@@ -53,6 +53,7 @@ from .._utils.typing import DPHook
 from . import description
 from .cap import count_against_cap
 from .hook import hooked_rows
+from .jitter import Jitter
 from .light_noise import perturb
 from .outgoing import ChangedDataError, Outgoing, logger
 from .per_record import no_rows
@@ -382,6 +383,7 @@ class Gate:
             min_fold_rows=min_fold_rows,
             rank=rank,
             first_folds=first_folds,
+            jitter=Jitter(dataset, header.preprocessor),
             is_seen_alone=self._masks is None,
             allows_histograms=allows_histograms(self._policy),
         )

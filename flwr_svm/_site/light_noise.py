@@ -5,7 +5,7 @@ or run gets the same noise, and nothing is gained by asking again.
 """
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from scipy.special import ndtri
@@ -53,7 +53,8 @@ def perturb(
     )
     perturbed = {}
     for name, grid in grids.items():
-        noise = _standard_normal(digest(seed, name), steps[name].shape)
+        noise = standard_normal([digest(seed, name)], steps[name].size)
+        noise = noise.reshape(steps[name].shape)
         perturbed[name] = (steps[name] + np.rint(STEPS * noise)) * grid
     return sums | compose(**perturbed)
 
@@ -66,8 +67,11 @@ def _without_low_bits(values: Array) -> Array:
     return np.asarray(np.ldexp(np.rint(fractions * 2**20) + 0.0, exponents - 20))
 
 
-def _standard_normal(seed: bytes, shape: tuple[int, ...]) -> Array:
-    """Draw from SHAKE-256. A NumPy generator's state follows from its output."""
-    stream = hashlib.shake_256(seed).digest(4 * int(np.prod(shape)))
+def standard_normal(seeds: Sequence[bytes], size: int) -> Array:
+    """Draw `size` values for each seed, in shape (n_seeds, size).
+
+    They come from SHAKE-256. A NumPy generator's state follows from its output.
+    """
+    stream = b"".join(hashlib.shake_256(seed).digest(4 * size) for seed in seeds)
     uniform = (np.frombuffer(stream, "<u4") + 0.5) / 2**32
-    return np.asarray(ndtri(uniform).reshape(shape))
+    return np.asarray(ndtri(uniform).reshape(len(seeds), size))

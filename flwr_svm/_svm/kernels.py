@@ -23,6 +23,7 @@ MIN_BLOCK_ROWS = 96
 MAX_BLOCK_CELLS = 2**22
 # In single precision, products of smaller kernel values underflow, which is slow.
 MIN_EXPONENT = -40.0
+FARTHEST = 1e15  # Its square is finite in single precision.
 
 
 def blocks(n_rows: int, width: int, n_cells: int = BLOCK_CELLS) -> Iterator[slice]:
@@ -137,9 +138,10 @@ class DenseRBF:
         return np.exp(exponents, out=exponents)
 
     def _single_exponents(self, left: Array) -> Array:
-        largest = np.finfo(np.float32).max ** 0.5
-        exponents: Array = left.clip(-largest, largest).astype(np.float32) @ self._right
         reach = np.sqrt(left[:, -2].max(initial=0)) + self._radius
+        left[:, :-2] = left[:, :-2].clip(-FARTHEST, FARTHEST)
+        left[:, -2] = left[:, -2].clip(0, FARTHEST**2)
+        exponents: Array = left.astype(np.float32) @ self._right
         if not self._gamma * reach**2 < -MIN_EXPONENT:
             np.clip(exponents, MIN_EXPONENT, 0, out=exponents)
         return exponents

@@ -18,7 +18,7 @@ from flwr_svm import FedSVM, Privacy, SitePolicy, SVMClient, Tuning, __version__
 from flwr_svm._algorithms import METHODS
 from flwr_svm._algorithms.evaluation import FinalModel
 from flwr_svm._algorithms.sums.feature_map import FeatureMap
-from flwr_svm._algorithms.sums.gradient import Objective, Trials
+from flwr_svm._algorithms.sums.objective import Objective, Trials
 from flwr_svm._algorithms.validation.queries import OutOfFold
 from flwr_svm._federation.handshake import Invitation
 from flwr_svm._federation.query import (

@@ -4,19 +4,20 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import OPEN, blobs, decoded_requests, nodes_of, run
+from helpers import OPEN, Node, blobs, decoded_requests, nodes_of, run
 from masks import Consortium
 from scipy.stats import kstest
 from sklearn.svm import SVC, SVR, OneClassSVM
 
-from flwr_svm import FedSVM
+from flwr_svm import FedSVM, Tuning
 from flwr_svm._algorithms.sums import batch
-from flwr_svm._algorithms.sums.class_sums import KernelSums
+from flwr_svm._algorithms.sums.class_sums import ClassMoments, KernelSums
 from flwr_svm._algorithms.sums.gradient import LossGradient
+from flwr_svm._algorithms.sums.noise import typical_weight
 from flwr_svm._federation.program import federated_sum
 from flwr_svm._federation.request import encode_request
 from flwr_svm._protocol.message import pack
-from flwr_svm._site import gate
+from flwr_svm._site import gate, jitter
 from flwr_svm._site.light_noise import perturb
 from flwr_svm._site.site import Site
 
@@ -120,3 +121,75 @@ def test_under_masks_the_sites_share_it_and_an_empty_one_too(tmp_path, monkeypat
     run(FedSVM(**SUMS, **options), nodes)
     # Any four sites' shares make up the whole variance.
     assert totals[0]["variances"][1] == pytest.approx(0.1**2 * 5 / 4)
+
+
+def moments_of(rows):
+    """Return the query for the moments of one site's rows, and its reply."""
+    node = Node(rows, Y, "s0")
+    run(FedSVM(max_rounds=4, **SUMS), [node])
+    [(header, query)] = [
+        pair for pair in decoded_requests(node) if isinstance(pair[1], ClassMoments)
+    ]
+    site = Site(rows, Y, "s0", OPEN)
+    return query, site.reply(pack(encode_request(header, query))).message
+
+
+def unfolded(triangle, size):
+    products = np.zeros((size, size))
+    products[np.triu_indices(size)] = triangle
+    return products + np.triu(products, 1).T
+
+
+@pytest.mark.parametrize(("size", "is_found"), [(0.0, True), (jitter.JITTER, False)])
+def test_products_do_not_give_the_one_row_that_has_a_flag(size, is_found, monkeypatch):
+    monkeypatch.setattr(jitter, "JITTER", size)
+    rows = np.column_stack([X, np.arange(len(X)) == 7])
+    query, reply = moments_of(rows)
+    scaling = query.scaling
+    products = unfolded(reply["products"][query.groups[Y[7]]], 5)
+    guess = scaling.scale[4] * products[4]
+    guess += scaling.centre[4] * reply["product_sums"][Y[7]]
+    error = np.sqrt(np.mean((guess - scaling(rows)[7])[:4] ** 2))
+    assert error < 1e-9 if is_found else error > 0.3
+
+
+def test_jitter_keeps_the_variance_of_a_narrow_direction():
+    rows = np.column_stack([X, X[:, 0] + 1e-3 * np.sin(np.arange(len(X)))])
+    query, reply = moments_of(rows)
+    Z = query.scaling(rows)
+    variances, axes = np.linalg.eigh(Z.T @ Z)
+    products = unfolded(reply["products"].sum(axis=0), 5)
+    np.testing.assert_allclose(np.diag(axes.T @ products @ axes), variances, rtol=0.15)
+
+
+def test_a_search_ranks_jittered_rows(monkeypatch):
+    tune = Tuning({"C": [1, 10]}, scoring="roc_auc")
+    node, requests = requests_of(estimator=SVC(kernel="linear"), tune=tune)
+    *_, request = (pair for pair in requests if isinstance(pair[1], LossGradient))
+
+    def histograms():
+        site = Site(node.X, node.y, node.site, OPEN)
+        return site.reply(pack(encode_request(*request))).message["0.counts"]
+
+    sent = histograms()
+    np.testing.assert_array_equal(histograms(), sent)
+    monkeypatch.setattr(jitter, "JITTER", 0.0)
+    true = histograms()
+    assert sent.sum() == true.sum()
+    assert np.minimum(sent, true).sum() < 0.5 * true.sum()
+
+
+@pytest.mark.parametrize("n_rows", [100, 10_000])
+def test_a_few_heavy_rows_do_not_stand_out_of_the_noise(n_rows):
+    weights = np.where(np.arange(n_rows) < 5, 1000.0, 1.0)
+    assert typical_weight(weights) >= 1000 / 4
+
+
+def test_the_variance_of_the_noise_is_no_exact_statistic():
+    nodes = nodes_of(X, Y, 1)
+    nodes[0].y = X[:, 0] * 59.929
+    run(FedSVM(SVR(kernel="linear"), method="sums"), nodes)
+    variances = nodes[0].replies()[-1]["variances"][:2] / 0.1**2
+    np.testing.assert_allclose(
+        np.log2(variances), np.rint(np.log2(variances)), atol=1e-9
+    )

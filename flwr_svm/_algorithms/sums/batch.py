@@ -21,7 +21,8 @@ from ..._svm.primal import PrimalModel
 from ..._utils.typing import Array
 from .bases import Basis, CovarianceBasis, DiagonalBasis, FourierBasis, LandmarkBasis
 from .feature_map import FeatureMap
-from .gradient import NO_SITE, LossGradient, Objective, Trials
+from .gradient import LossGradient
+from .objective import NO_SITE, Objective, Trials
 from .optimizer import Evaluation, Optimizer, penalty
 from .scaling import gradient_bound
 from .synthetic import SyntheticPoints

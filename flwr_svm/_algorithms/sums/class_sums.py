@@ -53,18 +53,12 @@ class ClassSums(SumQuery, ABC):
             return [np.flatnonzero(codes >= 0)]
         return [np.flatnonzero(codes == code) for code in range(len(self.classes))]
 
-    def _blocks(
-        self, rows: Rows, members: Array, width: int
-    ) -> Iterator[tuple[Array, Array]]:
-        """Yield scaled rows, and their multiplicity."""
-        for block in blocks(len(members), width):
-            indices = members[block]
-            yield self.scaling(rows.X[indices]), rows.multiplicity[indices]
-
 
 @dataclass(frozen=True)
 class ClassMoments(ClassSums):
     """Asks for each class's sums and squares, and each group's products.
+
+    The products are those of jittered rows.
 
     Parameters
     ----------
@@ -111,21 +105,33 @@ class ClassMoments(ClassSums):
         counts = np.zeros(len(sizes))
         sums = np.zeros((len(sizes), n_columns))
         squares = np.zeros((len(sizes), n_columns))
-        products = np.zeros((self._n_groups, n_columns, n_columns))
         for code in np.flatnonzero(sizes):
-            for Z, multiplicity in self._blocks(data.rows, members[code], n_columns):
+            for X, multiplicity in _blocks(data.rows, members[code], n_columns):
+                Z = self.scaling(X)
                 counts[code] += multiplicity.sum()
                 sums[code] += multiplicity @ Z
                 squares[code] += multiplicity @ Z**2
-                if has_products[code]:
-                    products[self.groups[code]] += Z.T @ (multiplicity[:, None] * Z)
 
         reply = compose(counts=counts, sums=sums, squares=squares)
         if self._n_groups:
             reply["product_counts"] = counts * has_products
-            reply["product_sums"] = sums * has_products[:, None]
-            reply["products"] = products[:, *np.triu_indices(n_columns)]
+            reply |= self._products(data, members, has_products & (sizes > 0))
         return reply
+
+    def _products(
+        self, data: LocalData, members: list[Array], is_counted: Array
+    ) -> Message:
+        """Return the jittered rows' sums by class, and their products by group."""
+        n_columns = len(self.scaling.centre)
+        sums = np.zeros((len(members), n_columns))
+        products = np.zeros((self._n_groups, n_columns, n_columns))
+        for code in np.flatnonzero(is_counted):
+            for X, multiplicity in _blocks(data.rows, members[code], n_columns):
+                Z = self.scaling(data.jitter(X))
+                sums[code] += multiplicity @ Z
+                products[self.groups[code]] += Z.T @ (multiplicity[:, None] * Z)
+        triangles = products[:, *np.triu_indices(n_columns)]
+        return compose(product_sums=sums, products=triangles)
 
 
 @dataclass(frozen=True)
@@ -176,6 +182,13 @@ class KernelSums(ClassSums, PerturbedSumQuery):
             width = max(points.shape)
             for total, gamma in zip(sums[:, own], self.gammas, strict=True):
                 kernel = kernel_against(points, replace(self.params, gamma=gamma))
-                for Z, multiplicity in self._blocks(data.rows, members, width):
-                    total += multiplicity @ kernel(Z)
+                for X, multiplicity in _blocks(data.rows, members, width):
+                    total += multiplicity @ kernel(self.scaling(X))
         return compose(kernel_sums=sums)
+
+
+def _blocks(rows: Rows, members: Array, width: int) -> Iterator[tuple[Array, Array]]:
+    """Yield some rows' features and multiplicity, a block at a time."""
+    for block in blocks(len(members), width):
+        indices = members[block]
+        yield rows.X[indices], rows.multiplicity[indices]

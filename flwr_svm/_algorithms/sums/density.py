@@ -18,7 +18,7 @@ from ..._svm.primal import Scaling
 from ..._utils.typing import Array
 from .class_sums import PRODUCT_CELLS, ClassMoments, KernelSums, rows_for_covariance
 from .landmarks import place_landmarks
-from .scaling import moment_bound
+from .scaling import jittered_bound
 from .synthetic import (
     SyntheticPoints,
     blind_points,
@@ -130,7 +130,7 @@ class DensityEstimate:
             scaled.classes,
             self.is_pooled,
             self.scaling,
-            moment_bound(scaled),
+            jittered_bound(scaled),
             self.groups,
         )
         replies = yield from federated_sum(query)

@@ -16,9 +16,9 @@ from ..._utils.validation import check_count
 from ..base import Method, Outcome, Progress, Run
 from .batch import Batch, ModelSpec
 from .density import DensityEstimate
-from .gradient import NO_SITE, Objective
 from .landmarks import count_landmarks
 from .notes import approximation_notes, weight_notes
+from .objective import NO_SITE, Objective
 from .preparation import Preparation
 from .scaling import standardised
 

@@ -26,6 +26,13 @@ def capped_weights(weights: Array) -> Array:
     return np.asarray(np.minimum(weights, max(shared, MAX_WEIGHT * weights.mean())))
 
 
-def root_mean_square(weights: Array) -> float:
-    """Return that of the weights; 1 if there are none."""
-    return float(np.sqrt(np.mean(weights**2))) if len(weights) else 1.0
+def typical_weight(weights: Array) -> float:
+    """Return the root mean square, or more if a few heavy rows would stand out."""
+    if not len(weights):
+        return 1.0
+    return float(max(np.sqrt(np.mean(weights**2)), weights.max() / MAX_WEIGHT))
+
+
+def coarse(size: float) -> float:
+    """Round to a power of the root of 2, as the server learns the noise's variance."""
+    return float(2 ** (np.rint(2 * np.log2(size)) / 2)) if size else 0.0

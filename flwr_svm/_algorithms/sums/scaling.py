@@ -51,6 +51,11 @@ def moment_bound(scaled: DataStatistics) -> float:
     return float(2 * scaled.n_rows * (1 + (scaled.variance + scaled.mean**2).max()))
 
 
+def jittered_bound(scaled: DataStatistics) -> float:
+    """Bound the same of jittered rows, whose noise grows with their largest z-score."""
+    return moment_bound(scaled) * (10 + 4 * scaled.n_features)
+
+
 def gradient_bound(class_weights: Array, scaled: DataStatistics) -> float:
     """Bound each entry of any rows' whitened gradient, and its noise, loosely."""
     longest_row = np.sqrt(moment_bound(scaled) * scaled.n_features)

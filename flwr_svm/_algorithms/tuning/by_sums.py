@@ -17,8 +17,8 @@ from ..base import Run
 from ..sums.bases import draw_frequencies
 from ..sums.batch import Batch, ModelSpec
 from ..sums.density import DensityEstimate
-from ..sums.gradient import Objective
 from ..sums.landmarks import count_landmarks
+from ..sums.objective import Objective
 from ..sums.preparation import Preparation
 from ..sums.scaling import standardised
 from .base import Search, SearchState

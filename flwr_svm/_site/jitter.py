@@ -1,0 +1,79 @@
+"""Light noise on the rows themselves, for sums that could single one out.
+
+If one row alone fills a column, that column's products with the others are the row.
+Many histograms of its scores locate it too. From jittered rows, either gives only the
+jittered row. Like the noise on sums, this is no formal guarantee.
+"""
+
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import cholesky
+
+from .._federation.dataset import Dataset
+from .._preprocessing.preprocessor import Preprocessor
+from .._protocol.message import digest
+from .._svm.kernels import blocks
+from .._utils.matrices import dense
+from .._utils.typing import Array
+from .light_noise import standard_normal
+
+JITTER = 0.2  # times the spread of the site's rows, in every direction
+USUAL_SCORE = 3.0  # A row with a larger z-score gets more, in proportion.
+MAX_SHAPED_COLUMNS = 2048  # With more, each column's noise is independent.
+RIDGE = 1e-8
+
+
+class Jitter:
+    """Adds Gaussian noise whose covariance is a share of the site's own.
+
+    Correlations thus survive (Kim, 1986). A row gets the same noise in every query.
+
+    Parameters
+    ----------
+    dataset : Dataset
+    preprocessor : Preprocessor or None
+    """
+
+    def __init__(self, dataset: Dataset, preprocessor: Preprocessor | None) -> None:
+        self._dataset = dataset
+        self._preprocessor = preprocessor
+
+    def __call__(self, X: Array) -> Array:
+        """Return some of the site's preprocessed rows, jittered and dense."""
+        X = dense(X)
+        if not len(X):
+            return X
+        key = self._dataset.digest
+        seeds = [digest(key, "jitter", row.tobytes()) for row in X]
+        noise = standard_normal(seeds, X.shape[1])
+        if X.shape[1] <= MAX_SHAPED_COLUMNS:
+            noise = noise @ self._correlation_root
+        largest = np.abs(self._scores(X)).max(axis=1, keepdims=True)
+        sizes = JITTER * np.maximum(1, largest / USUAL_SCORE)
+        return np.asarray(X + sizes * noise * self._deviations)
+
+    def _blocks(self) -> list[Array]:
+        X = self._dataset.rows(self._preprocessor, is_distinct=False).X
+        return [X[block] for block in blocks(*X.shape)]
+
+    @cached_property
+    def _means(self) -> Array:
+        total = sum(dense(X).sum(axis=0) for X in self._blocks())
+        return np.asarray(total / len(self._dataset))
+
+    @cached_property
+    def _deviations(self) -> Array:
+        total = sum(((dense(X) - self._means) ** 2).sum(axis=0) for X in self._blocks())
+        return np.asarray(np.sqrt(total / len(self._dataset)))
+
+    @cached_property
+    def _correlation_root(self) -> Array:
+        total = sum(Z.T @ Z for Z in map(self._scores, self._blocks()))
+        correlations = np.asarray(total / len(self._dataset))
+        np.fill_diagonal(correlations, 1 + RIDGE)
+        return np.asarray(cholesky(correlations))
+
+    def _scores(self, X: Array) -> Array:
+        scales = np.where(self._deviations > 0, self._deviations, 1)
+        return np.asarray((dense(X) - self._means) / scales)
