@@ -126,7 +126,7 @@ def test_under_masks_the_sites_share_it_and_an_empty_one_too(tmp_path, monkeypat
 def moments_of(rows):
     """Return the query for the moments of one site's rows, and its reply."""
     node = Node(rows, Y, "s0")
-    run(FedSVM(max_rounds=4, **SUMS), [node])
+    run(FedSVM(max_rounds=4, min_available_clients=1, **SUMS), [node])
     [(header, query)] = [
         pair for pair in decoded_requests(node) if isinstance(pair[1], ClassMoments)
     ]
@@ -186,10 +186,8 @@ def test_a_few_heavy_rows_do_not_stand_out_of_the_noise(n_rows):
 
 
 def test_the_variance_of_the_noise_is_no_exact_statistic():
-    nodes = nodes_of(X, Y, 1)
-    nodes[0].y = X[:, 0] * 59.929
+    nodes = [Node(X[i::2], 59.929 * X[i::2, 0], f"s{i}") for i in (0, 1)]
     run(FedSVM(SVR(kernel="linear"), method="sums"), nodes)
-    variances = nodes[0].replies()[-1]["variances"][:2] / 0.1**2
-    np.testing.assert_allclose(
-        np.log2(variances), np.rint(np.log2(variances)), atol=1e-9
-    )
+    powers = np.log2(nodes[0].replies()[-1]["variances"][:2] / 0.1**2)
+    assert powers.all()
+    np.testing.assert_allclose(powers, np.rint(powers))
