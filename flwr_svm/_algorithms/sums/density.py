@@ -115,7 +115,7 @@ class DensityEstimate:
         if self.kernel_sums is not None:
             kernel_sums = self.kernel_sums[self.gammas.tolist().index(params.gamma)]
         synthetic, landmarks = place_landmarks(
-            self.synthetic, params, self.n_landmarks, self.groups >= 0, kernel_sums
+            self.synthetic, params, self.n_landmarks, self.groups, kernel_sums
         )
         return self._labelled(synthetic), landmarks
 

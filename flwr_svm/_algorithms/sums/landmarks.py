@@ -16,6 +16,8 @@ from .synthetic import SyntheticPoints
 # mean of its neighbours or, if its class has no covariance, to that of its class.
 TO_NEIGHBOURS = 0.4
 TO_CLASS = 0.8
+# A covariance that classes share describes each the worse, the more features there are.
+MANY_FEATURES = 128
 N_MATCHINGS = 30
 FEWEST_LANDMARKS = 64
 MOST_LANDMARKS = 2048
@@ -33,7 +35,7 @@ def place_landmarks(
     synthetic: SyntheticPoints,
     params: Params,
     n_landmarks: int,
-    has_covariance: Array,
+    groups: Array,
     kernel_sums: Array,
 ) -> tuple[SyntheticPoints, Array]:
     """Weigh the points by the rows near them, and draw landmarks by those weights.
@@ -43,7 +45,8 @@ def place_landmarks(
     synthetic : SyntheticPoints
     params : Params
     n_landmarks : int
-    has_covariance : ndarray of shape (n_classes,)
+    groups : ndarray of shape (n_classes,)
+        The index of each class's covariance, or -1.
     kernel_sums : ndarray of shape (n_points,)
         The kernel between each point and its class's rows, summed. A class that has
         only zeros keeps its equal weights.
@@ -56,10 +59,10 @@ def place_landmarks(
     """
     moved = np.empty_like(synthetic.points)
     weights = synthetic.weights.copy()
-    for code, is_shaped in enumerate(has_covariance):
+    for code, group in enumerate(groups):
         own = synthetic.codes == code
         points = synthetic.points[own]
-        if not is_shaped:
+        if group < 0:
             moved[own] = points + TO_CLASS * (points.mean(axis=0) - points)
             continue
         kernel = gram_matrix(points, params)
@@ -68,7 +71,9 @@ def place_landmarks(
             weights[own] = weights[own].sum() * shares
         kernel *= weights[own]
         means = kernel @ points / kernel.sum(axis=1, keepdims=True)
-        moved[own] = points + TO_NEIGHBOURS * (means - points)
+        is_vague = (groups == group).sum() > 1 and points.shape[1] > MANY_FEATURES
+        share = TO_CLASS if is_vague else TO_NEIGHBOURS
+        moved[own] = points + share * (means - points)
     # The first to arrive are a draw without replacement, with odds of the root weight.
     waits = np.random.default_rng(0).exponential(size=len(weights))
     chosen = np.argsort(waits / np.sqrt(weights))[:n_landmarks]
