@@ -19,8 +19,8 @@ from .._algorithms.private.queries import Projection
 from .._algorithms.sums.bases import LandmarkBasis
 from .._algorithms.sums.batch import Batch, Family, Member, ModelSpec
 from .._algorithms.sums.feature_map import FeatureMap
-from .._algorithms.sums.gradient import Objective
 from .._algorithms.sums.method import SumsState
+from .._algorithms.sums.objective import Objective
 from .._algorithms.sums.optimizer import Optimizer
 from .._algorithms.sums.scaling import rescaled
 from .._algorithms.sums.synthetic import SyntheticPoints, blind_points
@@ -225,7 +225,7 @@ def _sums(
     if is_format_1:  # It kept its weights in another basis.
         start = saved["basis"] @ start
         if family.synthetic:
-            start = LandmarkBasis(blank.params, family.feature_map).weights(start)
+            start = LandmarkBasis(family.feature_map).weights(start)
     starts = {ModelSpec(C): start} | _held_out(section(saved, "riders"), sites, C)
     if family.synthetic is None:  # The linear kernel's columns are centred now.
         for weights in starts.values():
