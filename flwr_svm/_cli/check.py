@@ -14,7 +14,7 @@ from .._privacy.accounting import affordable_cost, epsilon_of
 from .._privacy.ledger import Ledger
 from .._protocol.message import RefusalError
 from .._secagg.identity import Identity
-from .columns import show_columns
+from .columns import show_columns, show_outside
 from .dry_run import spent, verdicts
 from .terminal import show, show_table, typed_options
 
@@ -138,6 +138,7 @@ def _show_data(site: NodeConfig, run_config: Mapping[str, str]) -> None:
         examined = reader.examine(site.data_path)
         show(f"\nTable {site.data_path}: {len(examined.table):,} rows")
         show_columns(examined)
+        show_outside(examined.table, site.study)
         if "an id" in examined.left_out.values():
             show("  A run can ask for an id to be kept. To rule that out, drop it.")
         _, _, eval_set = site.rows(run_config, _ignore)
@@ -153,14 +154,16 @@ def _show_private_columns(
 ) -> None:
     """Print which columns a private run uses. The study, not the data, types them."""
     assert site.data_path is not None
-    table, _ = reader.per_record_rows(site.data_path)
+    table, _ = reader.per_record_rows(site.data_path, site.study.feature_names)
     X, _, _ = site.rows(run_config, _ignore)
     kept = (X or table).columns
-    listed = [*site.study.categories, *site.study.bounds_by_column]
+    listed = site.study.feature_names
     used = {table.spelling(name) for name in listed}
     rows = [("column", "read as"), (reader.label, "label")]
     for name in table.columns:
-        if name not in kept:
+        if table.people and name == table.people.column:
+            role = "each row's person"
+        elif name not in kept:
             role = "left out (dropped)"
         elif not listed:
             role = "used if a run lists it"
@@ -171,6 +174,9 @@ def _show_private_columns(
         rows.append((name, role))
     show(f"\nTable {site.data_path}: {len(table):,} rows")
     show_table(rows)
+    show_outside(table, site.study)
+    if table.people is None:
+        show("  Epsilon is for each row. If a person can have several, set group.")
 
 
 def _show_ledger(site: NodeConfig) -> None:

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
-from .._config.options import ALONE, CV, SITE_OUT
+from .._config.options import ALONE, CV, HOLDOUT, SITE_OUT
 from .._metrics.calibration import N_FOLDS
 from .._svm.params import CLASSIFICATION, NOVELTY, REGRESSION
 from .fields import ReportFields
 from .findings import (
-    HOLDOUT,
-    SCORE_NAMES,
     disclosed_rows,
+    name_in_a_sentence,
+    noisy_count,
     overall_scores,
     positive_label,
     protected_unit,
@@ -156,6 +156,8 @@ def _training(report: ReportFields) -> Iterator[str]:
             "The model was fitted by gradient steps on sums in which each row's "
             "contribution was clipped, and to which the sites added Gaussian noise."
         )
+        if report.privacy_unit == "person":
+            yield "A person's rows shared the weight of one row."
     yield _ending(report)
 
 
@@ -194,6 +196,8 @@ def _disclosure(report: ReportFields) -> Iterator[str]:
             f"{_listed(masks.masked)} only as totals over at least {masks.n_sites} "
             f"sites, provided that at most {masks.max_colluding} colluded with it."
         )
+    if masks and masks.own_scores:
+        yield f"Besides, {_count(len(masks.own_scores), 'site')} sent summary scores."
     if report.epsilon is None:
         yield "The procedure gives no formal privacy guarantee."
     else:
@@ -217,7 +221,7 @@ def _validation(report: ReportFields) -> Iterator[str]:
     if HOLDOUT in kinds:
         ways.append(f"on {_held_out_rows(report)} that the sites kept out of training")
     if CV in kinds:
-        ways.append(f"by {N_FOLDS}-fold cross-validation")
+        ways.append(f"by {report.n_folds or N_FOLDS}-fold cross-validation")
     if SITE_OUT in kinds:
         ways.append("by leaving out one site at a time")
     if ways:
@@ -228,7 +232,12 @@ def _validation(report: ReportFields) -> Iterator[str]:
         yield "Rows were held out independently, each taken to be a different person."
     if ALONE in kinds:
         yield "For comparison, each site cross-validated a model of its own rows."
-    if report.tuning and kinds.keys() - {HOLDOUT}:
+    if report.is_nested:
+        yield (
+            "The folds were those of the search, and each was scored with the settings "
+            "that were best on the others."
+        )
+    elif report.tuning and kinds.keys() - {HOLDOUT}:
         yield "The search used the same rows as the cross-validation."
     if ways:
         yield from _scoring(report)
@@ -239,8 +248,9 @@ def _held_out_rows(report: ReportFields) -> str:
     n_rows = report.validation[HOLDOUT].get("n_rows")
     if not n_rows:
         return "rows"
-    count = _count(n_rows, "row")
-    return count if report.epsilon is None else f"about {count}"
+    if report.epsilon is None:
+        return _count(n_rows, "row")
+    return noisy_count(report, n_rows)
 
 
 def _breakdowns(report: ReportFields) -> Iterator[str]:
@@ -250,7 +260,7 @@ def _breakdowns(report: ReportFields) -> Iterator[str]:
             f"{rows_of(report.subgroup_source)}."
         )
     if report.importance:
-        score = SCORE_NAMES.get(str(report.importance_score), "score")
+        score = name_in_a_sentence(str(report.importance_score))
         yield (
             f"A column's importance was the worsening of the {score} on "
             f"{rows_of(report.importance_source)} when each site shuffled it."
@@ -283,6 +293,8 @@ def _scoring(report: ReportFields) -> Iterator[str]:
         methods.append("the normal approximation")
     if methods:
         yield f"The 95% confidence intervals follow {_listed(methods)}."
+    if methods and report.folds_by_person:
+        yield "On held-out rows they were widened by Kish's design effect for people."
 
 
 def _software(report: ReportFields) -> Iterator[str]:

@@ -6,13 +6,22 @@ from typing import Annotated, Any
 from .._algorithms.base import Method, Outcome
 from .._algorithms.exact.method import ExactState
 from .._algorithms.pooling.method import PoolingState
+from .._algorithms.private.holdout import score_privately
 from .._algorithms.private.method import PrivateState
 from .._algorithms.sums.method import SumsState
 from .._algorithms.tuning.base import Search
 from .._algorithms.tuning.by_exact import ExactSearchState
 from .._algorithms.tuning.by_sums import SumsSearchState
 from .._algorithms.tuning.scoreboard import MAX_STEPS
-from .._algorithms.validation import HeldOutModels, HeldOutOfPool, calibrate, validate
+from .._algorithms.validation import (
+    FOLDS,
+    HeldOutModels,
+    HeldOutOfPool,
+    calibrate,
+    score_holdout,
+    validate,
+)
+from .._config.options import ALONE, CV, HOLDOUT
 from .._federation.program import BudgetSpentError, OutOfRoundsError, Program
 from .._federation.query import Sends
 from .._federation.request import CALIBRATION, SET_UP, TRAINING, TUNING, VALIDATION
@@ -21,6 +30,8 @@ from .._protocol.codec import ArrayOf
 from .._svm.params import Params
 from .._utils.typing import Array
 from . import verdicts
+from .breakdown import breakdown_on
+from .cohort import smallest_count
 from .job import Job, Schema, Verdict
 from .roster import PATIENCE
 from .setup import set_up
@@ -41,7 +52,7 @@ class State:
 def fit(job: Job) -> Program[None]:
     """Train from `job.state` on, once the sites have shaken hands.
 
-    Calibration and validation take one step each, and are not saved: a resumed run may
+    Calibration and validation are not saved: a resumed run may
     have more sites, and so another model.
     """
     run = job.run
@@ -53,19 +64,9 @@ def fit(job: Job) -> Program[None]:
         run.params = yield from _tune(job, job.search)
     run.phase = TRAINING
     job.verdict = yield from _train(job, job.method)
-    if run.progress.svm is None:
-        return
-
-    kind = HeldOutOfPool if job.method.sends is Sends.ROWS else HeldOutModels
-    held_out = kind(run)
-    if job.calibrates:
-        run.phase = CALIBRATION
-        sigmoids = yield from calibrate(run, held_out)
-        run.progress = replace(run.progress, sigmoids=sigmoids)
-    if run.options.validation:
-        run.phase = VALIDATION
-        job.validation = yield from validate(run, held_out)
-    job.notes += held_out.notes
+    if run.progress.svm is not None:
+        yield from _assess(job, job.method)
+    job.is_finished = True
 
 
 def rounds_by_phase(job: Job, n_steps_done: int = 0) -> dict[str, int]:
@@ -80,8 +81,10 @@ def rounds_by_phase(job: Job, n_steps_done: int = 0) -> dict[str, int]:
         SET_UP: 2 * one_step if job.sums_statistics else 0,
         TUNING: MAX_STEPS if job.search else 0,
         TRAINING: tries * ((options.max_rounds or 0) - n_steps_done),
+        FOLDS: _rounds_for_folds(job, job.method, one_step),
         CALIBRATION: one_step if job.calibrates else 0,
-        VALIDATION: one_step if options.validation else 0,
+        VALIDATION: one_step if _validates_on_training_rows(job) else 0,
+        HOLDOUT: one_step if HOLDOUT in options.validation else 0,
     }
 
 
@@ -114,3 +117,56 @@ def _train(job: Job, method: Method[Any]) -> Program[Verdict]:
     except BudgetSpentError:
         outcome = Outcome()
     return verdicts.finished(job, method, outcome)
+
+
+def _assess(job: Job, method: Method[Any]) -> Program[None]:
+    """Calibrate and validate the trained model."""
+    run = job.run
+    if job.budget:  # "private" has calibrated, and can pay only for the holdout.
+        if HOLDOUT in run.options.validation:
+            run.phase = HOLDOUT
+            job.validation.enter(HOLDOUT, (yield from score_privately(run)), {})
+        return
+    run.sites.min_count = smallest_count(job)
+    kind = HeldOutOfPool if method.sends is Sends.ROWS else HeldOutModels
+    winners = []
+    if job.state.tuning and _nests_its_search(job):
+        winners = job.state.tuning.board.fold_winners
+    held_out = kind(run, winners)
+    if run.options.needs_folds:
+        run.phase = FOLDS
+        yield from held_out.prepare_folds()
+    if job.calibrates:
+        run.phase = CALIBRATION
+        sigmoids = yield from calibrate(run, held_out)
+        run.progress = replace(run.progress, sigmoids=sigmoids)
+    if _validates_on_training_rows(job):
+        run.phase = VALIDATION
+        yield from validate(run, held_out, breakdown_on(job, CV), job.validation)
+    if HOLDOUT in run.options.validation:
+        run.phase = HOLDOUT
+        breakdown = breakdown_on(job, HOLDOUT)
+        yield from score_holdout(run, held_out, breakdown, job.validation)
+    job.notes += held_out.notes
+    if run.options.validation and run.sites.total.weights is not None:
+        job.notes.append("The scores count each row once, whatever its weight.")
+
+
+def _rounds_for_folds(job: Job, method: Method[Any], one_step: int) -> int:
+    options = job.run.options
+    if method.sends is Sends.ROWS:
+        return one_step if options.needs_folds else 0
+    if not _nests_its_search(job):
+        return 0
+    # At worst, each fold has a winner of its own to train.
+    n_trainings: int = options.tune.cv + PATIENCE
+    return n_trainings * (options.max_rounds or 0) + one_step
+
+
+def _nests_its_search(job: Job) -> bool:
+    kinds = job.run.options.validation
+    return job.search is not None and (CV in kinds or ALONE in kinds)
+
+
+def _validates_on_training_rows(job: Job) -> bool:
+    return any(kind != HOLDOUT for kind in job.run.options.validation)
