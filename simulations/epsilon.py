@@ -2,7 +2,7 @@
 
 Usage: python simulations/epsilon.py [PICTURE]      (default: out/epsilon.png)
 
-The 20 sites run with masks in one process, which gives the same models as Flower, sooner.
+The 20 masked sites run in one process, which gives the same models as Flower, sooner.
 """
 
 import sys
