@@ -13,6 +13,7 @@ from .._preprocessing.preprocessor import Preprocessor, as_table, plain_matrix
 from .._preprocessing.sparse_scaler import SparseScaler
 from .._preprocessing.table import MISSING, Categories, Column, Table
 from .._svm.rows import Rows, merge_repeats, single_rows
+from .._utils.block_cache import BlockCache
 from .._utils.labels import Labels
 from .._utils.typing import Array
 
@@ -34,6 +35,11 @@ class Dataset:
         With preprocessing, a category or column of fewer cells counts as missing.
     ids : ndarray of shape (n_samples,), default=None
         Each row's person, as text that must not leave. An empty id is nobody else's.
+
+    Attributes
+    ----------
+    cache : BlockCache
+        The rows' features, as the latest query needed them.
     """
 
     X: Table | Array
@@ -43,6 +49,7 @@ class Dataset:
     left_out: Mapping[str, int] = field(default_factory=dict)
     min_value_rows: int = 1
     ids: Array | None = None
+    cache: BlockCache = field(default_factory=BlockCache, init=False, compare=False)
     # Where each distinct row first stands.
     _firsts: Array = field(default_factory=lambda: np.empty(0, np.int64), init=False)
     _prepared: tuple[object, Rows] | None = field(default=None, init=False)

@@ -18,7 +18,7 @@ from ..._svm.primal import Scaling
 from ..._utils.typing import Array
 from .class_sums import PRODUCT_CELLS, ClassMoments, KernelSums, rows_for_covariance
 from .landmarks import place_landmarks
-from .scaling import moment_bound
+from .scaling import jittered_bound
 from .synthetic import (
     SyntheticPoints,
     blind_points,
@@ -115,7 +115,7 @@ class DensityEstimate:
         if self.kernel_sums is not None:
             kernel_sums = self.kernel_sums[self.gammas.tolist().index(params.gamma)]
         synthetic, landmarks = place_landmarks(
-            self.synthetic, params, self.n_landmarks, self.groups >= 0, kernel_sums
+            self.synthetic, params, self.n_landmarks, self.groups, kernel_sums
         )
         return self._labelled(synthetic), landmarks
 
@@ -130,7 +130,7 @@ class DensityEstimate:
             scaled.classes,
             self.is_pooled,
             self.scaling,
-            moment_bound(scaled),
+            jittered_bound(scaled),
             self.groups,
         )
         replies = yield from federated_sum(query)
