@@ -241,10 +241,11 @@ def _limits(member: Member, site: InvitedSite) -> list[str]:
         ]
     else:
         points = [
-            "Sums are not anonymous, and the noise gives no formal guarantee. A "
-            "dishonest server can choose its questions so as to rebuild single rows, "
-            "even under masks. Ordinary sums can betray rows too, above all in small "
-            "tables or rare classes. Agree only if you trust the coordinator."
+            "Sums are not anonymous. Counts, means and variances are exact, and the "
+            "noise on the rest gives no formal guarantee. They can betray a value, or "
+            "that a known person took part, above all in small tables or rare classes.",
+            "A dishonest server can choose its questions so as to rebuild single rows, "
+            "even under masks. Agree only if you trust the coordinator.",
         ]
     if member.sends is Sends.ROWS and member.config.policy.max_row_share < 1:
         points.append(
