@@ -2,12 +2,10 @@
 
 import numpy as np
 
-from .._config.options import MAX_SITES_LEFT_OUT
 from .._config.tuning import MAX_FITS
-from .._metrics.calibration import N_FOLDS
 from .._preprocessing.preprocessor import read_preprocessor
 from .._preprocessing.statistics import MAX_FEATURES
-from .._protocol.message import Message, RefusalError
+from .._protocol.message import Message, RefusalError, section
 from .._svm.primal import MAX_LANDMARKS
 from .._utils.validation import MAX_CLASSES
 
@@ -20,7 +18,6 @@ _LIMITS = {
     "landmarks": ("landmarks", 0, MAX_LANDMARKS),
     "frequencies": ("landmarks", -1, MAX_LANDMARKS),
     "points": ("synthetic points", 0, 2 * (MAX_LANDMARKS + MAX_CLASSES)),
-    "fold_coef": ("further models", 0, N_FOLDS + MAX_SITES_LEFT_OUT),
     "second_moments": ("features", 0, MAX_LANDMARKS + 1),
     "basis": ("features", -1, MAX_LANDMARKS + 1),
     "gammas": ("candidates", 0, MAX_FITS),
@@ -41,6 +38,8 @@ def check_size(request: Message) -> None:
         elif name == "held_out_folds":
             n_fits += shape[0]
     _check(n_fits, "candidates times folds", MAX_FITS)
+    fold_models = {key.partition(".")[0] for key in section(request, "fold_models")}
+    _check(len(list(filter(str.isdecimal, fold_models))), "folds' models", MAX_FITS)
     preprocessor = read_preprocessor(request)
     if preprocessor and preprocessor.features:
         _check(preprocessor.n_features_out, "features", MAX_FEATURES)

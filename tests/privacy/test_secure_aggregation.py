@@ -229,8 +229,8 @@ def test_a_second_accountant_agrees_with_the_ledger(tmp_path, monkeypatch):
     )
     run(strategy := private(sites), sites.nodes(X, Y, is_private=True))
     assert strategy.report_.rounds == 14
-    # One site's draws, over sensitivities of 1, √d and √d / 2 and then 1.
-    own = [*scales[:2], *scales[8::4]] / np.array([1, 2, 1, *[1] * 11]) * mechanism.GRID
+    # One site's draws, over sensitivities of 1, √d, 1 and √d / 2 and then 1.
+    own = [*scales[:3], *scales[12::4]] / np.array([1, 2, *[1] * 13]) * mechanism.GRID
     for n_honest, if_masks_fail, epsilon in ((3, False, 1), (1, True, 1.83)):
         accountant = dp_accounting.pld.PLDAccountant()
         for deviation in own * np.sqrt(n_honest) / mechanism.ROUNDING:

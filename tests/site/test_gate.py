@@ -17,6 +17,7 @@ from sklearn.svm import SVC, SVR
 from flwr_svm import FedSVM, Privacy, SitePolicy, SVMClient, Tuning, __version__
 from flwr_svm._algorithms import METHODS
 from flwr_svm._algorithms.evaluation import FinalModel
+from flwr_svm._algorithms.private.queries import Cancellation, NoisyConfusion
 from flwr_svm._algorithms.sums.feature_map import FeatureMap
 from flwr_svm._algorithms.sums.objective import Objective, Trials
 from flwr_svm._algorithms.validation.queries import OutOfFold
@@ -38,7 +39,7 @@ from flwr_svm._federation.request import (
     Header,
     encode_request,
 )
-from flwr_svm._protocol.message import PROTOCOL, pack, unpack
+from flwr_svm._protocol.message import PROTOCOL, pack, section, unpack
 from flwr_svm._site.limits import _LIMITS
 from flwr_svm._site.site import Site
 from flwr_svm._svm.params import CLASSIFICATION
@@ -82,17 +83,24 @@ def examples(masked_node, tmp_path_factory):
     model_path = tmp_path_factory.mktemp("model") / "model.npz"
     privacy = Privacy(8, 1e-5, (-5, 5), [0, 1])
     for options in [
+        {"validation": "holdout"},
         {"method": "sums", "estimator": SVR(kernel="linear")},
         {"tune": Tuning({"C": [1, 2]}, method="exact"), "probability": True},
         {"validation": "each-site-alone"},
         {"method": "pooling", "max_rounds": 1},
         {"method": "sums", "n_landmarks": 2, "validation": "cv"},
+        {"method": "private", "privacy": privacy, "validation": "holdout"},
         {"method": "private", "privacy": privacy, "probability": True},
     ]:
         nodes = nodes_of(X, Y, model_path=model_path, eval_set=(X, Y))
         run(FedSVM(**options), nodes)
         found += decoded_requests(nodes[0])
     by_name = {type(query).__name__: (header, query) for header, query in found}
+    # These come only with three classes, and with bounds that miss the data.
+    header, ranks = by_name["NoisyRanks"]
+    common = ranks.classes, ranks.scaling
+    by_name["NoisyConfusion"] = header, NoisyConfusion(*common, ranks.projection)
+    by_name["Cancellation"] = replace(header, costs=np.empty(0)), Cancellation(*common)
     return {
         name: (replace(header, masks=None, checksum=None, task=CLASSIFICATION), query)
         for name, (header, query) in by_name.items()
@@ -153,7 +161,7 @@ def test_a_site_that_allows_a_query_answers_it(name, examples, masked_node):
         site, header = with_masks(masked_node, header)
     reply = reply_of(site, header, query)
     assert not reply.keys() & {"refusal", "changed", "lost_key"}
-    assert bool(reply) == (name != "FinalModel")
+    assert bool(reply) == (name not in ("FinalModel", "Cancellation"))
 
 
 @pytest.mark.parametrize("name", names_of(RowQuery))
@@ -164,15 +172,13 @@ def test_a_site_that_allows_only_sums_refuses_rows(name, examples):
     assert NO_ROWS in refusal_of(site, replace(header, method="sums"), query)
 
 
-@pytest.mark.parametrize("name", names_of(OutOfFold))
-@pytest.mark.parametrize("n_known", [0, 59])
-def test_a_site_that_allows_only_sums_leaves_out_no_known_rows(name, n_known, examples):
-    site = site_with(SUMS_ONLY)
-    header, query = examples[name]
-    header = replace(header, method="sums")
-    assert "refusal" not in reply_of(site, header, replace(query, known=None))
-    query = replace(query, known=np.arange(n_known))
-    assert_always_refused(site, header, query, NO_ROWS, NO_BUDGET)
+def test_a_site_takes_only_so_many_folds_models(examples):
+    header, query = examples["FoldScores"]
+    request = encode_request(header, query)
+    name, array = next(iter(section(request, "fold_models.0").items()))
+    request |= {f"fold_models.{index}.{name}": array for index in range(1001)}
+    reply = site_with(OPEN).reply(pack(request)).message
+    assert "1,001 folds' models" in str(reply["refusal"])
 
 
 @pytest.mark.parametrize("name", names_of(SumQuery, RowQuery))
@@ -225,7 +231,6 @@ def test_a_site_with_a_key_refuses_rows_even_with_masks(name, examples, masked_n
 def test_a_site_with_a_key_gives_no_figure_about_itself(name, examples, masked_node):
     header, query = examples[name]
     site, header = with_masks(masked_node, header)
-    query = replace(query, known=None)
     assert_always_refused(site, header, query, NOT_ALONE, ONLY_MASKED, ONLY_NOISY)
 
 

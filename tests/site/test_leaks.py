@@ -163,4 +163,5 @@ def test_a_site_logs_its_policy_with_the_limits_that_it_lacks(caplog):
     [line] = [
         text for text in caplog.messages if text.startswith("Site 's0' has the policy")
     ]
-    assert "allow_raw_rows=True, allow_sums=False, max_row_share=1.0" in line
+    assert "allow_raw_rows=True, allow_sums=False" in line
+    assert "max_row_share=1.0" in line
