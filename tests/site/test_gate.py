@@ -86,7 +86,7 @@ def examples(masked_node, tmp_path_factory):
         {"validation": "holdout"},
         {"method": "sums", "estimator": SVR(kernel="linear")},
         {"tune": Tuning({"C": [1, 2]}, method="exact"), "probability": True},
-        {"validation": "each-site-alone"},
+        {"method": "sums", "n_landmarks": 2, "validation": "each-site-alone"},
         {"method": "pooling", "max_rounds": 1},
         {"method": "sums", "n_landmarks": 2, "validation": "cv"},
         {"method": "private", "privacy": privacy, "validation": "holdout"},
@@ -170,6 +170,13 @@ def test_a_site_that_allows_only_sums_refuses_rows(name, examples):
     header, query = examples[name]
     assert_always_refused(site, header, query, NO_ROWS, NO_BUDGET)
     assert NO_ROWS in refusal_of(site, replace(header, method="sums"), query)
+
+
+@pytest.mark.parametrize("name", names_of(OutOfFold))
+def test_a_site_that_allows_only_sums_folds_no_rows_for_a_pools_model(name, examples):
+    header, query = examples[name]
+    query = replace(query, svm=examples["HoldoutScores"][1].svm)
+    assert_always_refused(site_with(SUMS_ONLY), header, query, NO_ROWS, NO_BUDGET)
 
 
 def test_a_site_takes_only_so_many_folds_models(examples):
