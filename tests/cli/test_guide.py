@@ -22,6 +22,7 @@ def test_from_the_files_to_the_table_and_the_figure(tmp_path, monkeypatch, capsy
     monkeypatch.chdir(tmp_path)
     X, y = blobs(1050, flip_y=0.15)
     frame = pd.DataFrame(X).add_prefix("x").assign(disease=np.where(y, "yes", "no"))
+    frame["sex"] = np.resize(["female", "male"], len(frame))
     for index, name in enumerate(SITES):
         frame[150 * index :][:150].to_csv(f"{name}.csv", index=False)
     text = (ROOT / "docs" / "evaluation.md").read_text(encoding="utf-8")
@@ -41,6 +42,12 @@ def test_from_the_files_to_the_table_and_the_figure(tmp_path, monkeypatch, capsy
     assert low < score == pytest.approx(expected, abs=0.02)
     assert score < high
     assert (tmp_path / "study" / "figure.pdf").stat().st_size > 5000
+
+    report = Report.load("study/report.json")
+    assert report.rows_disclosed == 0
+    assert report.cohort["sex"]["counts"] == {"female": 300, "male": 300}
+    assert report.subgroups["sex"]["female"]["n_rows"] == 300
+    assert len(report.validation["cv"]["sites"]) == 4
 
     model, features = load_model("study/model.npz"), frame.drop(columns="disease")
     outside = roc_auc_score(y[600:900], model.decision_function(features[600:900]))

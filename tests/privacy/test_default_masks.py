@@ -73,8 +73,7 @@ def test_simulated_sites_are_masked_by_default(estimator):
         (PRIVATE | {"n_sites": 2}, "2 site(s) have training rows"),
         ({"policy": SitePolicy(allow_sums=True, max_colluding=4)}, "total needs 6"),
         ({"tune": Tuning(GRID, cv=11)}, "11 folds"),
-        ({"validation": "leave-one-site-out"}, "figures about single sites"),
-        ({"validation": ["cv", "each-site-alone"]}, "figures about single sites"),
+        ({"validation": "leave-one-site-out"}, "sums without single sites"),
         (PRIVATE | {"n_sites": 101, "max_rounds": 4}, "over 100 simulated sites"),
     ],
 )

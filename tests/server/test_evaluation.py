@@ -150,7 +150,7 @@ def test_exact_matches_central_calibration_and_folds_at_no_cost(estimator, n_cla
     assert report.validation["cv"]["n_rows"] == len(y)
     assert (report.rows_disclosed, report.rounds) == (
         plain.rows_disclosed,
-        plain.rounds + 2,
+        plain.rounds + 3,  # the folds, calibration and validation
     )
     assert report.certified
 
