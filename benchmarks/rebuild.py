@@ -3,7 +3,8 @@
 Usage: python benchmarks/rebuild.py FOLDER [--no-noise] [CASE[:MODE] ...]
 
 A CASE is a set, of which three sites get 100 rows each, or heart, with its four
-hospitals. A MODE is one of sums, masked, search and masked-search; the default is all.
+hospitals. A MODE is one of sums, masked, narrow (unmasked, at C = 10 and four times the
+default gamma), search and masked-search; the default is all.
 The server keeps all that it is sent, and fits made-up rows to it by least squares:
 those of the smallest site or, under masks, those of all. A better attack may rebuild
 more. "By chance" counts the rows that lie as near to another real row. A fit takes
@@ -40,7 +41,7 @@ N_STARTS = 2  # A row counts if any finds it.
 N_SITES = 3
 N_ROWS = 100
 CASES = ["phoneme", "magic", "pendigits", "heart"]
-MODES = ["sums", "masked", "search", "masked-search"]
+MODES = ["sums", "masked", "narrow", "search", "masked-search"]
 
 
 @dataclass
@@ -61,7 +62,7 @@ def sites_of(folder, case):
     return (X - X.mean(axis=0)) / X.std(axis=0), np.unique_inverse(y)[1], sites
 
 
-def recorded(X, y, sites, is_tuned, is_masked):
+def recorded(X, y, sites, estimator, is_tuned, is_masked):
     """Run "sums", and return site 0's sums at each step or, under masks, the totals."""
     exchanges = []
 
@@ -72,7 +73,7 @@ def recorded(X, y, sites, is_tuned, is_masked):
         return replies
 
     clf = FederatedSVC(
-        SVC(), method="sums", tune=is_tuned, secure_aggregation=is_masked
+        estimator, method="sums", tune=is_tuned, secure_aggregation=is_masked
     )
     with (
         patch.object(density, "federated_sum", recording_sum),
@@ -185,7 +186,8 @@ def count_near(distances, n_columns):
 def measure(folder, case, mode):
     X, y, sites = sites_of(folder, case)
     is_masked = "masked" in mode
-    exchanges = recorded(X, y, sites, "search" in mode, is_masked)
+    estimator = SVC(C=10, gamma=4 / X.shape[1]) if mode == "narrow" else SVC()
+    exchanges = recorded(X, y, sites, estimator, "search" in mode, is_masked)
     sizes = pd.Series(y).groupby([sites, y]).transform("size").to_numpy()
     is_seen = is_masked | (sites == 0) & (sizes >= SitePolicy().min_class_rows)
     n_rebuilt = count_rebuilt(X[is_seen], y[is_seen], exchanges)
@@ -209,7 +211,7 @@ if __name__ == "__main__":
     if "--no-noise" in arguments:
         arguments.remove("--no-noise")
         patch.object(gate.Gate, "_perturbed", without_noise).start()
-        patch.object(jitter, "JITTER", 0.0).start()
+        patch.object(jitter.Jitter, "__call__", lambda self, X, size: X).start()
     print("| Set | Run | Rows | Rebuilt | By chance |\n" + "|---" * 5 + "|")
     with threadpool_limits(1):
         for argument in arguments or CASES:

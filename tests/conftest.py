@@ -8,6 +8,8 @@ import pytest
 from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
+from flwr_svm._site.jitter import Jitter
+
 os.environ["MPLBACKEND"] = "agg"
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -32,7 +34,7 @@ def noiseless(monkeypatch):
 @pytest.fixture
 def exact_sums(monkeypatch):
     """Without light noise, "sums" has one optimum however the rows are split."""
-    monkeypatch.setattr("flwr_svm._site.jitter.JITTER", 0.0)
+    monkeypatch.setattr(Jitter, "__call__", lambda self, X, size: X)
     for module in ("gradient", "class_sums", "preparation"):
         for name in ("SIGMA", "SEARCH_SIGMA"):
             monkeypatch.setattr(f"flwr_svm._algorithms.sums.{module}.{name}", 0.0)

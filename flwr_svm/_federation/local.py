@@ -43,8 +43,10 @@ class LocalData:
         The fold at which each class starts. It differs between sites, so that rare
         classes reach every fold.
     jitter : callable
-        Adds the gate's light noise to some of `rows.X`, for a sum that could single
-        out a row.
+        `jitter(X, size)` adds the gate's light noise to some of `rows.X`, for a sum
+        that could single out a row.
+    n_sharing : int
+        The fewest sites whose sums the server reads only together; 1 without masks.
     is_seen_alone : bool
         Whether the server can read this site's reply by itself.
     allows_histograms : bool
@@ -60,7 +62,8 @@ class LocalData:
     min_fold_rows: int
     rank: int
     first_folds: Array | int
-    jitter: Callable[[Array], Array]
+    jitter: Callable[[Array, float], Array]
+    n_sharing: int
     is_seen_alone: bool
     allows_histograms: bool
     min_count: int = 1

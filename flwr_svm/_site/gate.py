@@ -457,6 +457,7 @@ class Gate:
             rank=rank,
             first_folds=first_folds,
             jitter=Jitter(dataset, header.preprocessor),
+            n_sharing=self._masks.keys.n_honest if self._masks else 1,
             is_seen_alone=self._masks is None,
             allows_histograms=allows_histograms(self._policy),
             min_count=fewest_in_a_count(self._policy),

@@ -1,8 +1,9 @@
 """Light noise on the rows themselves, for sums that could single one out.
 
-If one row alone fills a column, that column's products with the others are the row.
-Many histograms of its scores locate it too. From jittered rows, either gives only the
-jittered row. Like the noise on sums, this is no formal guarantee.
+If one row alone fills a column, that column's products with the others are the row. A
+narrow kernel locates the rows of a small table, and so do many histograms of their
+scores. From jittered rows, each gives only the jittered row, however often it is asked
+for. Like the noise on sums, this is no formal guarantee.
 """
 
 from functools import cached_property
@@ -18,7 +19,6 @@ from .._utils.matrices import dense
 from .._utils.typing import Array
 from .light_noise import standard_normal
 
-JITTER = 0.2  # times the spread of the site's rows, in every direction
 USUAL_SCORE = 3.0  # A row with a larger z-score gets more, in proportion.
 MAX_SHAPED_COLUMNS = 2048  # With more, each column's noise is independent.
 RIDGE = 1e-8
@@ -39,18 +39,18 @@ class Jitter:
         self._dataset = dataset
         self._preprocessor = preprocessor
 
-    def __call__(self, X: Array) -> Array:
-        """Return some of the site's preprocessed rows, jittered and dense."""
-        X = dense(X)
-        if not len(X):
+    def __call__(self, X: Array, size: float) -> Array:
+        """Jitter some of the site's preprocessed rows, by `size` times their spread."""
+        if not size or not len(X):
             return X
-        key = self._dataset.digest
-        seeds = [digest(key, "jitter", row.tobytes()) for row in X]
+        X = dense(X)
+        key = digest(self._dataset.digest, f"jitter {size:.6g}")
+        seeds = [digest(key, row.tobytes()) for row in X]
         noise = standard_normal(seeds, X.shape[1])
         if X.shape[1] <= MAX_SHAPED_COLUMNS:
             noise = noise @ self._correlation_root
         largest = np.abs(self._scores(X)).max(axis=1, keepdims=True)
-        sizes = JITTER * np.maximum(1, largest / USUAL_SCORE)
+        sizes = size * np.maximum(1, largest / USUAL_SCORE)
         return np.asarray(X + sizes * noise * self._deviations)
 
     def _blocks(self) -> list[Array]:

@@ -140,9 +140,14 @@ def unfolded(triangle, size):
     return products + np.triu(products, 1).T
 
 
-@pytest.mark.parametrize(("size", "is_found"), [(0.0, True), (jitter.JITTER, False)])
-def test_products_do_not_give_the_one_row_that_has_a_flag(size, is_found, monkeypatch):
-    monkeypatch.setattr(jitter, "JITTER", size)
+def unjittered(self, X, size):
+    return X
+
+
+@pytest.mark.parametrize("is_found", [True, False])
+def test_products_do_not_give_the_one_row_that_has_a_flag(is_found, monkeypatch):
+    if is_found:
+        monkeypatch.setattr(jitter.Jitter, "__call__", unjittered)
     rows = np.column_stack([X, np.arange(len(X)) == 7])
     query, reply = moments_of(rows)
     scaling = query.scaling
@@ -162,6 +167,24 @@ def test_jitter_keeps_the_variance_of_a_narrow_direction():
     np.testing.assert_allclose(np.diag(axes.T @ products @ axes), variances, rtol=0.15)
 
 
+@pytest.mark.parametrize("kind", [KernelSums, LossGradient])
+@pytest.mark.parametrize(("n_rows", "is_jittered"), [(200, True), (2200, False)])
+def test_a_small_table_is_summed_as_jittered(kind, n_rows, is_jittered, monkeypatch):
+    [node, _] = nodes = nodes_of(*blobs(n_rows), 2)
+    run(FedSVM(SVC(gamma=2), max_rounds=6, **SUMS), nodes)
+    *_, request = (pair for pair in decoded_requests(node) if isinstance(pair[1], kind))
+    monkeypatch.setattr(gate, "perturb", lambda sums, *_: sums)
+
+    def sums():
+        site = Site(node.X, node.y, node.site, OPEN)
+        reply = site.reply(pack(encode_request(*request))).message
+        return reply["kernel_sums" if kind is KernelSums else "0.gradients"]
+
+    sent = sums()
+    monkeypatch.setattr(jitter.Jitter, "__call__", unjittered)
+    assert (np.linalg.norm(sent - sums()) > 0.3) == is_jittered
+
+
 def test_a_search_ranks_jittered_rows(monkeypatch):
     tune = Tuning({"C": [1, 10]}, scoring="roc_auc")
     node, requests = requests_of(estimator=SVC(kernel="linear"), tune=tune)
@@ -173,7 +196,7 @@ def test_a_search_ranks_jittered_rows(monkeypatch):
 
     sent = histograms()
     np.testing.assert_array_equal(histograms(), sent)
-    monkeypatch.setattr(jitter, "JITTER", 0.0)
+    monkeypatch.setattr(jitter.Jitter, "__call__", unjittered)
     true = histograms()
     assert sent.sum() == true.sum()
     assert np.minimum(sent, true).sum() < 0.5 * true.sum()

@@ -17,7 +17,7 @@ from ..._svm.params import Params
 from ..._svm.primal import Scaling
 from ..._svm.rows import Rows
 from ..._utils.typing import Array
-from .noise import SEARCH_SIGMA, SIGMA
+from .noise import JITTER, SEARCH_SIGMA, SIGMA, jitter_size
 
 ROWS_PER_MEAN = 5
 ROWS_PER_FEATURE = 1.5  # A covariance of fewer rows than features gives their span.
@@ -127,7 +127,7 @@ class ClassMoments(ClassSums):
         products = np.zeros((self._n_groups, n_columns, n_columns))
         for code in np.flatnonzero(is_counted):
             for X, multiplicity in _blocks(data.rows, members[code], n_columns):
-                Z = self.scaling(data.jitter(X))
+                Z = self.scaling(data.jitter(X, JITTER))
                 sums[code] += multiplicity @ Z
                 products[self.groups[code]] += Z.T @ (multiplicity[:, None] * Z)
         triangles = products[:, *np.triu_indices(n_columns)]
@@ -173,6 +173,7 @@ class KernelSums(ClassSums, PerturbedSumQuery):
     def compute(self, data: LocalData) -> Message:
         sums = np.zeros((len(self.gammas), len(self.points)))
         ends = self.sizes.cumsum()
+        size = jitter_size(data)
         for code, members in enumerate(self._members(data.rows)):
             min_rows = ROWS_PER_MEAN if data.is_seen_alone else 1
             if not self.sizes[code] or len(members) < min_rows:
@@ -183,7 +184,7 @@ class KernelSums(ClassSums, PerturbedSumQuery):
             for total, gamma in zip(sums[:, own], self.gammas, strict=True):
                 kernel = kernel_against(points, replace(self.params, gamma=gamma))
                 for X, multiplicity in _blocks(data.rows, members, width):
-                    total += multiplicity @ kernel(self.scaling(X))
+                    total += multiplicity @ kernel(self.scaling(data.jitter(X, size)))
         return compose(kernel_sums=sums)
 
 

@@ -110,20 +110,22 @@ class FeatureMap:
 class ScaledFeatures:
     """The function from a site's rows to their features, prepared on first use."""
 
+    jitter: Callable[[Array, float], Array]
+    jitter_size: float
     scaling: Scaling
     feature_map: FeatureMap
     frequencies: Array | None
 
     def __call__(self, X: Array) -> Array:
-        return self._to_features(self.scaling(X))
+        return self._to_features(self.scaling(self.jitter(X, self.jitter_size)))
 
     @property
     def key(self) -> bytes:
-        """A hash that only equal functions share."""
+        """A hash that, at one site, only equal functions share."""
         parts = self.scaling.to_message() | encode(self.feature_map)
         if self.frequencies is not None:
             parts |= compose(frequencies=self.frequencies)
-        return digest(*message_fields(parts))
+        return digest(str(self.jitter_size), *message_fields(parts))
 
     @cached_property
     def _to_features(self) -> Callable[[Array], Array]:

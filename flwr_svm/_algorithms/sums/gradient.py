@@ -1,6 +1,6 @@
 """The one query behind every model that is fitted from sums."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Annotated, Any
@@ -14,14 +14,19 @@ from ..._protocol.codec import INLINE
 from ..._protocol.message import Message, compose, digest, nest, section
 from ..._protocol.spec import Counts, Keyed, Reals, Spec, nested
 from ..._svm.rows import Rows
-from ..._utils.block_cache import BlockCache
 from ..._utils.typing import Array
 from .feature_map import ScaledFeatures
-from .noise import SEARCH_SIGMA, SIGMA, capped_weights, coarse, typical_weight
+from .noise import (
+    SEARCH_SIGMA,
+    SIGMA,
+    capped_weights,
+    coarse,
+    jitter_size,
+    typical_weight,
+)
 from .objective import Objective, Trials
 from .passes import (
     FeatureBlocks,
-    held_out_counts,
     loss_sums,
     row_blocks,
     squared_lengths,
@@ -67,12 +72,9 @@ class LossGradient(PerturbedSumQuery):
         sums = compose(n_capped=np.count_nonzero(weights < rows.weights))
         rows = replace(rows, sample_weight=weights)
         objective = self.objective
-        passes = self._feature_passes(rows.X, data.dataset.cache)
+        passes = self._feature_passes(rows.X, data)
         for index, trials in enumerate(self.trials):
             own = loss_sums(objective, trials, passes[index], rows, folds, data.rank)
-            if self.sends_histograms:
-                blocks = self._jittered_pass(trials, rows.X, data.jitter)
-                own["counts"] = held_out_counts(objective, trials, blocks, rows, folds)
             if self.with_lengths:
                 squares = squared_lengths(objective, trials.feature_map, rows)
                 own |= compose(squared_lengths=squares.sum(), n_lengths=len(squares))
@@ -136,29 +138,26 @@ class LossGradient(PerturbedSumQuery):
             spec["counts"] = self.objective.score_counts.spec(n_models)
         return spec
 
-    def _feature_passes(self, X: Array, cache: BlockCache) -> list[FeatureBlocks]:
+    def _feature_passes(self, X: Array, data: LocalData) -> list[FeatureBlocks]:
         """Return the rows' features for each of `trials`, to be read once."""
+        objective = self.objective
+        size = jitter_size(data, self.sends_histograms)
+        cache = data.dataset.cache
         keys = []
         passes = []
         for trials in self.trials:
             slices = row_blocks(trials, X)
-            features = self._features(trials)
+            features = ScaledFeatures(
+                data.jitter,
+                size,
+                objective.scaling,
+                trials.feature_map,
+                objective.frequencies,
+            )
             keys.append(digest(features.key, str(slices[:1])))
             passes.append(cache.map(keys[-1], features, X, slices))
         cache.keep_only(keys)
         return passes
-
-    def _jittered_pass(
-        self, trials: Trials, X: Array, jitter: Callable[[Array], Array]
-    ) -> FeatureBlocks:
-        features = self._features(trials)
-        return ((block, features(jitter(X[block]))) for block in row_blocks(trials, X))
-
-    def _features(self, trials: Trials) -> ScaledFeatures:
-        objective = self.objective
-        return ScaledFeatures(
-            objective.scaling, trials.feature_map, objective.frequencies
-        )
 
     def _rows_and_folds(self, data: LocalData) -> tuple[Rows, Array]:
         """Return the rows of the objective's classes, and the fold of each."""

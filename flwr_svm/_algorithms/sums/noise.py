@@ -5,13 +5,30 @@
 
 import numpy as np
 
+from ..._federation.local import LocalData
 from ..._utils.typing import Array
 
 # The deviation in each entry, where a row's term has a length of 1.
 SIGMA = 0.1
 SEARCH_SIGMA = 0.3  # A search's many models all see the same rows.
+JITTER = 0.2  # on rows, times their spread in every direction
+# Sums over more cells have too few equations for a fit, and get no jitter.
+MAX_JITTERED_CELLS = 4096
 MAX_WEIGHT = 4  # times the mean
 N_HEAVIEST = 5
+
+
+def jitter_size(data: LocalData, is_histogram: bool = False) -> float:
+    """Return how much to jitter the rows behind a gradient or a kernel sum.
+
+    It stays under half the usual gap between neighbouring rows, which is enough to
+    confuse them, and too little to blur what a model could learn.
+    """
+    n_rows, n_columns = data.rows.X.shape
+    n_rows *= data.n_sharing
+    if not n_rows or (n_rows * n_columns > MAX_JITTERED_CELLS and not is_histogram):
+        return 0.0
+    return float(min(JITTER, n_rows ** (-1 / n_columns) / 2))
 
 
 def capped_weights(weights: Array) -> Array:

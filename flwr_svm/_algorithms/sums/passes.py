@@ -7,7 +7,6 @@ import numpy as np
 
 from ..._federation.local import NO_FOLD
 from ..._metrics.base import Predictions
-from ..._metrics.classification import AREAS
 from ..._protocol.message import Message, compose
 from ..._svm.kernels import blocks
 from ..._svm.primal import codes_and_values
@@ -45,7 +44,6 @@ def loss_sums(
     gradients = np.zeros((n_features, n_models * n_outputs))
     total_weights = np.zeros(n_models)
     counter = _HeldOutCounter(objective, rows, trials.coef[:, -1])
-    is_counted = objective.scoring and objective.scoring not in AREAS
 
     for block, features, outputs in _with_outputs(trials, feature_blocks):
         # The loss gets an entry for each row, and within that for each model.
@@ -63,7 +61,7 @@ def loss_sums(
         slopes = (weights.reshape(-1, 1) * slopes).reshape(outputs.shape)
         gradients += trials.feature_map.weighted_sums(features, slopes)
 
-        if is_counted:
+        if objective.scoring:
             counter.add(block, is_held_out, outputs)
 
     intercept_slopes = objective.loss.intercept_slope * total_weights
@@ -72,23 +70,9 @@ def loss_sums(
     gradients = trials.feature_map.whiten(gradients)
     gradients = np.stack(np.hsplit(gradients, n_models))
     sums = compose(losses=losses, gradients=gradients, curvatures=curvatures)
-    if is_counted:
+    if objective.scoring:
         sums |= compose(counts=counter.total())
     return sums
-
-
-def held_out_counts(
-    objective: Objective,
-    trials: Trials,
-    feature_blocks: FeatureBlocks,
-    rows: Rows,
-    folds: Array,
-) -> Array:
-    """Count each model's held-out fold, in a pass of its own."""
-    counter = _HeldOutCounter(objective, rows, trials.coef[:, -1])
-    for block, _, outputs in _with_outputs(trials, feature_blocks):
-        counter.add(block, _is_held_out(trials, folds[block], rank=None), outputs)
-    return counter.total()
 
 
 def _with_outputs(
@@ -114,7 +98,7 @@ def squared_lengths(objective: Objective, feature_map: FeatureMap, rows: Rows) -
     return np.asarray(np.maximum((whitened**2).sum(axis=0) - 1, 0))
 
 
-def _is_held_out(trials: Trials, folds: Array, rank: int | None) -> Array:
+def _is_held_out(trials: Trials, folds: Array, rank: int) -> Array:
     """Tell which models leave out which rows; of shape (n_rows, n_models)."""
     is_held_out = folds[:, None] == trials.held_out_folds
     is_held_out &= trials.held_out_folds != NO_FOLD
