@@ -22,6 +22,7 @@ from helpers import (
     command_line,
 )
 from sklearn.compose import TransformedTargetRegressor
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, SVR, OneClassSVM
@@ -338,7 +339,8 @@ def test_a_real_deployment_survives_a_restart(sites, tmp_path):
 def test_a_real_masked_deployment_survives_a_restart(sites, train, tmp_path):
     config = {"method": "sums", "kernel": "linear", "max-rounds": 2}
     sites = [site | {"allow-sums": True} for site in sites]
-    unmasked, _ = train(sites, config)
+    with pytest.warns(ConvergenceWarning):  # Each further round takes 10 seconds.
+        unmasked, _ = train(sites, config)
     config |= {"label": "ill", "min-sites": 3, "out-dir": str(tmp_path / "masked")}
     config |= {"round-timeout": 90, "rejoin-timeout": 120}
     (study := tmp_path / "study.toml").write_text("classes = [0, 1]")
@@ -356,7 +358,9 @@ def test_a_real_masked_deployment_survives_a_restart(sites, train, tmp_path):
                 was_restarted = True
         assert deployment.has_succeeded()
     assert was_restarted
-    assert_same_model(load_model(tmp_path / "masked" / "model.npz"), unmasked, FRAME)
+    masked = load_model(tmp_path / "masked" / "model.npz")
+    # Masked sites share the light noise, so the two runs draw it differently.
+    assert np.mean(masked.predict(FRAME) == unmasked.predict(FRAME)) > 0.95
     report = json.loads((tmp_path / "masked" / "report.json").read_text())
     assert report["secure_aggregation"]["n_sites"] == 3
 
