@@ -19,6 +19,7 @@ from .dual import DualModel
 from .kernels import blocks, kernel_against
 from .params import Params
 from .rows import WeightedRows
+from .screening import estimate_margins
 from .solver import (
     Solution,
     can_fall,
@@ -72,7 +73,7 @@ def refit(params: Params, rows: WeightedRows, earlier: Solution) -> Solution | N
         return None
     check_kernel_range(params, rows.X)
 
-    margins = earlier.svm.margins(rows)
+    margins, _ = estimate_margins(earlier.svm, rows)  # Only a first guess rests on it.
     was_inside = margins < 1
     is_single = _is_near_margin(margins, band)
     _, first_of_class = np.unique(codes, return_index=True)

@@ -99,7 +99,8 @@ class Task(ABC):
         Returns
         -------
         violations : ndarray of shape (n_rows,)
-            Positive for a row that would change the model.
+            Positive for a row that would change the model. Without nu, a negative
+            value may be only an upper bound.
         """
 
     @abstractmethod

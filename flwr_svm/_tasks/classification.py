@@ -10,6 +10,7 @@ from .._svm.losses import HuberHinge, Loss
 from .._svm.params import CLASSIFICATION, Params
 from .._svm.primal import PrimalModel
 from .._svm.rows import Rows, WeightedRows
+from .._svm.screening import least_margins
 from .._svm.solver import Fit, largest_nu, solve
 from .._utils.labels import Labels, check_labels
 from .._utils.typing import Array
@@ -46,8 +47,10 @@ class Classification(Task):
         return solve(params, rows)
 
     def violations(self, svm: DualModel, slack: Array, rows: Rows) -> Array:
-        margins = svm.margins(rows) - slack[rows.y.codes_in(svm.classes)]
-        return np.asarray(1 - margins.min(axis=1))
+        slacks = slack.T.take(rows.y.codes_in(svm.classes), axis=1).T
+        if svm.params.nu is not None:  # Carriers are chosen from the other rows.
+            return np.asarray(1 - (svm.margins(rows) - slacks).min(axis=1))
+        return 1 - least_margins(svm, rows, slacks)
 
     def loss(self, params: Params, n_classes: int, width: float) -> Loss:
         return HuberHinge(n_classes)
