@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+from scipy.sparse import issparse
 
 from .._model.model import Model
 from .._preprocessing.table import Table
@@ -12,6 +13,9 @@ from .._svm.kernels import blocks
 from .._utils.labels import Labels, Values
 from .._utils.matrices import dense_if_narrow, dense_width, row_keys
 from .._utils.typing import Array
+
+_N_HASHED_COLUMNS = 8
+_HASH_FACTOR = 0x9E3779B97F4A7C15  # Knuth's: 2**64 over the golden ratio
 
 
 @dataclass(frozen=True)
@@ -95,11 +99,33 @@ def _match_rows(svm: DualModel, X: Array, y: Labels) -> Array:
     vectors = svm.rows[support]
     keys = _keys(vectors.X, vectors.y, svm.classes)
     index_of = dict(zip(keys, support.tolist(), strict=True))
-    matches: list[int] = []
-    for block in blocks(len(X), dense_width(X)):
-        keys = _keys(X[block], y[block], svm.classes)
-        matches += [index_of.get(key, -1) for key in keys]
-    return np.array(matches)
+    matches = np.full(len(X), -1)
+    candidates = _candidates(X, vectors.X)
+    for block in blocks(len(candidates), dense_width(X)):
+        index = candidates[block]
+        keys = _keys(X[index], y[index], svm.classes)
+        matches[index] = [index_of.get(key, -1) for key in keys]
+    return matches
+
+
+def _candidates(X: Array, vectors: Array) -> Array:
+    """Return the indices of the rows that may equal a vector, ruling most out."""
+    if issparse(X) or issparse(vectors) or not len(vectors):
+        return np.arange(len(X))
+    buckets = _buckets(vectors)
+    return np.flatnonzero(np.isin(_buckets(X), buckets, kind="table"))
+
+
+def _buckets(X: Array) -> Array:
+    """Hash some of each row's features to a number below 2**20."""
+    hashes = np.zeros(len(X), np.uint64)
+    for column in X.T[:: 1 + X.shape[1] // _N_HASHED_COLUMNS]:
+        hashes ^= np.add(column, 0.0, dtype=np.float64).view(
+            np.uint64
+        )  # -0.0 becomes 0.0
+        hashes ^= hashes >> 32
+        hashes *= _HASH_FACTOR
+    return (hashes >> 44).astype(np.int64)
 
 
 def _keys(X: Array, y: Labels, classes: Array) -> list[tuple[bytes, Any]]:

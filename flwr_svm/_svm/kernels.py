@@ -18,6 +18,7 @@ from .params import Params
 
 # Kernel values held at once: 512 KiB, to stay in the processor's cache.
 BLOCK_CELLS = 2**16
+TILE_SIDE = 2**8  # of a square block
 # A product with few rows is slow, so against many vectors a block grows, up to 32 MiB.
 MIN_BLOCK_ROWS = 96
 MAX_BLOCK_CELLS = 2**22
@@ -79,6 +80,27 @@ def kernel_against(vectors: Array, params: Params) -> Callable[[Array], Array]:
         return products
 
     return kernel
+
+
+def fill_gram(X: Array, params: Params, out: Array) -> None:
+    """Compute the kernel between all pairs of rows.
+
+    Parameters
+    ----------
+    X : ndarray of shape (n_rows, n_features)
+    params : Params
+        The kernel, with `gamma` as a number.
+    out : ndarray of shape (n_rows, n_rows)
+        Where to write it.
+    """
+    sides = list(blocks(len(X), TILE_SIDE))
+    for index, columns in enumerate(sides):
+        kernel = kernel_against(X[columns], params)
+        out[columns, columns] = kernel(X[columns])
+        for rows in sides[:index]:
+            tile = kernel(X[rows])
+            out[rows, columns] = tile
+            out[columns, rows] = tile.T
 
 
 def _dot_against(vectors: Array) -> Callable[[Array], Array]:

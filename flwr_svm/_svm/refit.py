@@ -16,7 +16,7 @@ from scipy.sparse import csr_array, issparse
 from .._utils.labels import Labels
 from .._utils.typing import Array
 from .dual import DualModel
-from .kernels import blocks, kernel_against
+from .kernels import TILE_SIDE, blocks, fill_gram, kernel_against
 from .params import Params
 from .rows import WeightedRows
 from .screening import estimate_margins
@@ -219,13 +219,20 @@ class _Bundles:
         if not len(index):
             return sums.T
         index = index[np.argsort(self._bundle_of[index], kind="stable")]
-        kernel = kernel_against(X, self._params)
-        for block in blocks(len(index), len(X)):
-            part = index[block]
+        # About a bundle against some of the rows stays in the processor's cache. With
+        # many features the product takes most of the time, and is quicker if larger.
+        step = int(np.clip(X.shape[1], BUNDLE_SIZE, TILE_SIDE))
+        kernels = [
+            (block, kernel_against(X[block], self._params))
+            for block in blocks(len(X), BUNDLE_SIZE)
+        ]
+        for start in range(0, len(index), step):
+            part = index[start : start + step]
             bundles = np.unique(self._bundle_of[part])
             is_member = self._bundle_of[part] == bundles[:, None]
             weights = is_member * self._rows.sample_weight[part]
-            sums[bundles] += weights @ kernel(X[part])
+            for block, kernel in kernels:
+                sums[bundles, block] += weights @ kernel(X[part])
         return sums.T
 
 
@@ -237,10 +244,7 @@ def _gram(params: Params, X: Array, between: Array, among: Array) -> Array:
     n_singles = len(X)
     size = n_singles + len(among)
     gram = np.empty((size, size))
-    among_singles = gram[:n_singles, :n_singles]
-    kernel = kernel_against(X, params)
-    for block in blocks(n_singles, n_singles):
-        among_singles[block] = kernel(X[block])
+    fill_gram(X, params, out=gram[:n_singles, :n_singles])
     gram[:n_singles, n_singles:] = between
     gram[n_singles:, :n_singles] = between.T
     gram[n_singles:, n_singles:] = (among + among.T) / 2

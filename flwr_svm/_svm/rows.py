@@ -19,7 +19,7 @@ from .._protocol.message import (
     write_matrix,
 )
 from .._utils.labels import Labels
-from .._utils.matrices import row_keys, vstack
+from .._utils.matrices import row_keys, take_rows, vstack
 from .._utils.typing import Array
 
 
@@ -42,8 +42,9 @@ class BaseRows:
         return len(self.X)
 
     def __getitem__(self, index: Array | slice) -> Self:
-        parts = (None if part is None else part[index] for part in vars(self).values())
-        return type(self)(*parts)  # type: ignore[arg-type]
+        X, *others = vars(self).values()
+        parts = (None if part is None else part[index] for part in others)
+        return type(self)(take_rows(X, index), *parts)  # type: ignore[arg-type]
 
     @property
     def weights(self) -> Array:

@@ -12,6 +12,7 @@ from .._utils.labels import Values
 from .._utils.matrices import dense, filled_columns, narrowed, squared_lengths
 from .._utils.typing import Array
 from .dual import DualModel, libsvm_sign, other_classes
+from .kernels import fill_gram
 from .params import CLASSIFICATION, Params
 from .rows import Rows, WeightedRows
 
@@ -30,6 +31,10 @@ FAR_FROM_ORIGIN = 1e8
 # A row's *load* is its coefficient as a share of the upper bound. A load this close
 # to 0 or to 1 counts as being at that bound.
 LOAD_TOLERANCE = 1e-9
+# LIBSVM computes only the kernel values that it needs, but one at a time. Computing
+# them all by matrix products is quicker for few rows with enough features.
+MIN_GRAM_FEATURES = 8
+MAX_GRAM_ROWS = 1000
 
 # An intercept with less slack than this lies at one end of its optimal interval.
 _PINNED_SLACK = 1e-6
@@ -196,6 +201,21 @@ def fit_estimator(params: Params, rows: WeightedRows) -> Any:
             ) from error
 
 
+def fit_quickly(params: Params, rows: WeightedRows) -> Any:
+    """Do as `fit_estimator`, but from a precomputed kernel where that is quicker.
+
+    The estimator may then be unable to predict, and may round differently.
+    """
+    n_rows, n_features = rows.X.shape
+    is_quicker = n_features >= MIN_GRAM_FEATURES and n_rows <= MAX_GRAM_ROWS
+    if not is_quicker or params.kernel != "rbf" or issparse(rows.X):
+        return fit_estimator(params, rows)
+    check_kernel_range(params, rows.X)
+    gram = np.empty((n_rows, n_rows))
+    fill_gram(rows.X, params, out=gram)
+    return fit_estimator(replace(params, kernel="precomputed"), replace(rows, X=gram))
+
+
 def _iteration_limit(n_rows: int, n_classes: int) -> int:
     """Return the iterations allowed to each pair of classes, if the user set none."""
     n_pairs = max(1, n_classes * (n_classes - 1) // 2)
@@ -258,7 +278,7 @@ def local_support(params: Params, rows: Rows) -> Array | None:
     if np.count_nonzero(rows.y.counts) < 2:
         return None
     try:
-        return np.asarray(fit_estimator(*as_given(params, rows)).support_, np.int64)
+        return np.asarray(fit_quickly(*as_given(params, rows)).support_, np.int64)
     except ValueError:
         return None
 

@@ -58,6 +58,14 @@ def dense_width(X: Any) -> int:
     return 1 if is_wide(X) else int(X.shape[1])
 
 
+def take_rows(X: Array, index: Array | slice) -> Array:
+    """Return `X[index]`, which is several times as slow if the columns are few."""
+    is_positions = isinstance(index, np.ndarray) and index.dtype.kind == "i"
+    if is_positions and isinstance(X, np.ndarray) and X.flags.c_contiguous:
+        return X.take(np.asarray(index), axis=0)
+    return X[index]
+
+
 def vstack(parts: Sequence[Array]) -> Array:
     """Stack matrices. The result is sparse if any of them is."""
     if not any(map(sparse.issparse, parts)):
