@@ -3,8 +3,8 @@
 Usage: python benchmarks/speed.py FOLDER [WORK ...]
 
 The baseline is scikit-learn on the pooled rows or commit 70a37a8, which is taken from
-this clone. Each fit has a process of its own. Quick ones alternate with the baseline
-three times, and the least time counts.
+this clone. Each fit has a process of its own. Fits alternate with the baseline up to
+seven times, or until it has taken half a minute, and the least time counts.
 """
 
 import json
@@ -32,8 +32,8 @@ from flwr_svm import FederatedSVC
 ROOT = Path(__file__).parents[1]
 RELEASE = "70a37a8"
 N_TEST_ROWS = 10_000
-N_REPEATS = 3
-QUICK_SECONDS = 30
+N_REPEATS = 7
+BASELINE_SECONDS = 30
 
 
 def synthetic(n_rows):
@@ -105,7 +105,7 @@ def compare(folder, work, release):
     pairs = []
     for _ in range(N_REPEATS):
         pairs.append([fit_apart(folder, work, ROOT), fit_apart(folder, *baseline)])
-        if pairs[0][1]["CPU s"] > QUICK_SECONDS:
+        if sum(theirs["CPU s"] for _, theirs in pairs) > BASELINE_SECONDS:
             break
     ours, theirs = (
         min(fits, key=lambda figures: figures["CPU s"])

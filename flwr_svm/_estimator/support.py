@@ -11,11 +11,10 @@ from .._preprocessing.table import Table
 from .._svm.dual import DualModel
 from .._svm.kernels import blocks
 from .._utils.labels import Labels, Values
-from .._utils.matrices import dense_if_narrow, dense_width, row_keys
+from .._utils.matrices import dense_if_narrow, dense_width, row_hashes, row_keys
 from .._utils.typing import Array
 
-_N_HASHED_COLUMNS = 8
-_HASH_FACTOR = 0x9E3779B97F4A7C15  # Knuth's: 2**64 over the golden ratio
+_BUCKET_BITS = 20
 
 
 @dataclass(frozen=True)
@@ -112,20 +111,9 @@ def _candidates(X: Array, vectors: Array) -> Array:
     """Return the indices of the rows that may equal a vector, ruling most out."""
     if issparse(X) or issparse(vectors) or not len(vectors):
         return np.arange(len(X))
-    buckets = _buckets(vectors)
-    return np.flatnonzero(np.isin(_buckets(X), buckets, kind="table"))
-
-
-def _buckets(X: Array) -> Array:
-    """Hash some of each row's features to a number below 2**20."""
-    hashes = np.zeros(len(X), np.uint64)
-    for column in X.T[:: 1 + X.shape[1] // _N_HASHED_COLUMNS]:
-        hashes ^= np.add(column, 0.0, dtype=np.float64).view(
-            np.uint64
-        )  # -0.0 becomes 0.0
-        hashes ^= hashes >> 32
-        hashes *= _HASH_FACTOR
-    return (hashes >> 44).astype(np.int64)
+    is_taken = np.zeros(2**_BUCKET_BITS, bool)
+    is_taken[row_hashes(vectors) >> (64 - _BUCKET_BITS)] = True
+    return np.flatnonzero(is_taken[row_hashes(X) >> (64 - _BUCKET_BITS)])
 
 
 def _keys(X: Array, y: Labels, classes: Array) -> list[tuple[bytes, Any]]:

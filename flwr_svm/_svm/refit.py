@@ -146,11 +146,13 @@ class _Bundles:
         self._bundle_codes = codes[index[starts_bundle]]
         self._bundle_of = np.full(len(rows), -1)  # -1 for a row that is in none
         self._bundle_of[index] = np.cumsum(starts_bundle) - 1
-        self._sums = self._kernel_sums(self._bundle_of >= 0)
+        # Each row's kernel values against each bundle's members, weighted and summed
+        self._sums = np.zeros((len(rows), self.count))
+        self._add_to_sums(self._bundle_of >= 0, rows.sample_weight)
 
     def release(self, mask: Array) -> None:
         """Take the rows in `mask`, of shape (n_rows,), out of their bundles."""
-        self._sums -= self._kernel_sums(mask & (self._bundle_of >= 0))
+        self._add_to_sums(mask & (self._bundle_of >= 0), -self._rows.sample_weight)
         self._bundle_of[mask] = -1
 
     def solve(self, singles: Array) -> tuple[Any, Array, Array, Array]:
@@ -164,12 +166,11 @@ class _Bundles:
         weights = members.sum(axis=1)
         kept = np.flatnonzero(weights)
         shares = members[kept] / weights[kept, None]
-        mean_kernel = self._sums[:, kept] / weights[kept]
         bundle_codes = self._bundle_codes[kept]
 
-        gram = _gram(
-            self._params, rows.X[singles], mean_kernel[singles], shares @ mean_kernel
-        )
+        between = self._sums[singles][:, kept] / weights[kept]
+        among = (shares @ self._sums)[:, kept] / weights[kept]
+        gram = _gram(self._params, rows.X[singles], between, among)
         small = WeightedRows(
             gram,
             Labels.of(np.append(codes[singles], bundle_codes)),
@@ -183,9 +184,12 @@ class _Bundles:
 
         # The bundles' part of the margins needs no further kernel values.
         margins = self._model_of(singles, alpha, intercept).margins(rows)
+        loads = np.zeros((self.count, len(intercept)))
+        loads[kept] = bundle_alpha / weights[kept, None]
         for code in np.unique(bundle_codes):
-            of_class = bundle_codes == code
-            sums = mean_kernel[:, of_class] @ bundle_alpha[of_class]
+            # The bundles are sorted by class.
+            of_class = slice(*self._bundle_codes.searchsorted([code, code + 1]))
+            sums = self._sums[:, of_class] @ loads[of_class]
             is_own = codes == code
             margins[is_own] += sums[is_own]
             margins[~is_own, code] -= sums[~is_own, codes[~is_own]]
@@ -208,32 +212,26 @@ class _Bundles:
         shape = (self.count, len(self._rows))
         return csr_array((self._rows.sample_weight[index], coordinates), shape)
 
-    def _kernel_sums(self, mask: Array) -> Array:
-        """Add up the weighted kernel columns of the rows in `mask`, by bundle.
-
-        The result has shape (n_rows, count).
-        """
+    def _add_to_sums(self, mask: Array, weights: Array) -> None:
+        """Add the weighted kernel columns of the rows in `mask` to their bundles'."""
         X = self._rows.X
-        sums = np.zeros((self.count, len(X)))
         index = np.flatnonzero(mask)
-        if not len(index):
-            return sums.T
         index = index[np.argsort(self._bundle_of[index], kind="stable")]
         # About a bundle against some of the rows stays in the processor's cache. With
         # many features the product takes most of the time, and is quicker if larger.
         step = int(np.clip(X.shape[1], BUNDLE_SIZE, TILE_SIDE))
-        kernels = [
-            (block, kernel_against(X[block], self._params))
-            for block in blocks(len(X), BUNDLE_SIZE)
-        ]
+        parts = []
         for start in range(0, len(index), step):
             part = index[start : start + step]
             bundles = np.unique(self._bundle_of[part])
             is_member = self._bundle_of[part] == bundles[:, None]
-            weights = is_member * self._rows.sample_weight[part]
-            for block, kernel in kernels:
-                sums[bundles, block] += weights @ kernel(X[part])
-        return sums.T
+            parts.append((X[part], bundles, is_member * weights[part]))
+        for block in blocks(len(X), BUNDLE_SIZE):
+            kernel = kernel_against(X[block], self._params)
+            sums = np.zeros(self._sums[block].shape[::-1])
+            for members, bundles, factors in parts:
+                sums[bundles] += factors @ kernel(members)
+            self._sums[block] += sums.T
 
 
 def _gram(params: Params, X: Array, between: Array, among: Array) -> Array:

@@ -40,7 +40,7 @@ MAX_EXP_ULPS = 8  # NumPy's own tests allow 3.
 MAX_DRIFT = 0.01
 HEADROOM = 1.05
 # Smaller kernel values are raised to this, as underflow is slow.
-MIN_KERNEL = 2.0**-80
+MIN_KERNEL = 2.0**-100
 
 _ROUNDOFF = 2.0**-24
 _SUM_ERROR = (CHUNK_SIZE + 2 * MAX_EXP_ULPS + 1) * _ROUNDOFF

@@ -201,11 +201,8 @@ def fit_estimator(params: Params, rows: WeightedRows) -> Any:
             ) from error
 
 
-def fit_quickly(params: Params, rows: WeightedRows) -> Any:
-    """Do as `fit_estimator`, but from a precomputed kernel where that is quicker.
-
-    The estimator may then be unable to predict, and may round differently.
-    """
+def _fit_for_support(params: Params, rows: WeightedRows) -> Any:
+    """Do as `fit_estimator`, but from a precomputed kernel where that is quicker."""
     n_rows, n_features = rows.X.shape
     is_quicker = n_features >= MIN_GRAM_FEATURES and n_rows <= MAX_GRAM_ROWS
     if not is_quicker or params.kernel != "rbf" or issparse(rows.X):
@@ -278,7 +275,7 @@ def local_support(params: Params, rows: Rows) -> Array | None:
     if np.count_nonzero(rows.y.counts) < 2:
         return None
     try:
-        return np.asarray(fit_quickly(*as_given(params, rows)).support_, np.int64)
+        return np.asarray(_fit_for_support(*as_given(params, rows)).support_, np.int64)
     except ValueError:
         return None
 

@@ -15,6 +15,8 @@ NARROW = 10_000
 
 _FLOAT_BYTES = 8
 _INDEX_BYTES = 4
+_MAX_HASHED_COLUMNS = 8
+_HASH_FACTOR = 0x9E3779B97F4A7C15  # Knuth's: 2**64 over the golden ratio
 
 
 class SparseRows(sparse.csr_array):  # type: ignore[misc]
@@ -129,6 +131,20 @@ def row_keys(X: Any) -> list[bytes]:
         return []
     cells = np.ascontiguousarray(X + 0.0)  # -0.0 becomes 0.0
     return list(cells.view((np.void, _FLOAT_BYTES * X.shape[1])).ravel().tolist())
+
+
+def row_hashes(X: Array) -> Array:
+    """Return 64 bits for each dense row, which are equal where the rows are.
+
+    Of many columns only a few are read, so different rows may well share a hash.
+    """
+    hashes = np.zeros(len(X), np.uint64)
+    for column in X.T[:: 1 + X.shape[1] // _MAX_HASHED_COLUMNS]:
+        values = np.add(column, 0.0, dtype=np.float64)  # -0.0 becomes 0.0
+        hashes ^= values.view(np.uint64)
+        hashes ^= hashes >> 32
+        hashes *= _HASH_FACTOR
+    return hashes
 
 
 def bytes_of_a_row(X: Any) -> int:
