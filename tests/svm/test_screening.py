@@ -70,10 +70,8 @@ def problem(
 def true_margins(svm, rows):
     distances = cdist(dense(rows.X), dense(svm.rows.X), "sqeuclidean")
     kernel = np.exp(-svm.params.gamma * distances)
-    codes = svm.rows.y.codes
-    sums = np.array(
-        [kernel[:, codes == c] @ svm.alpha[codes == c] for c in svm.classes]
-    )
+    masks = svm.rows.y.codes == svm.classes[:, None]
+    sums = np.array([kernel[:, mask] @ svm.alpha[mask] for mask in masks])
     own = rows.y.codes
     index = np.arange(len(rows))
     margins = sums[own, index] - sums[:, index, own].T + svm.intercept[own]
