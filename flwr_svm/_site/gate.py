@@ -4,6 +4,7 @@ It alone refuses, counts, masks and adds noise. Each `release_*` method serves o
 class of query, and no query's own code can get round it.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from os import fspath
@@ -23,7 +24,9 @@ from .._config.policy import (
 from .._config.study import Study
 from .._federation.dataset import Dataset
 from .._federation.handshake import Handshake, Invitation
+from .._federation.held_out import NoisyHoldoutQuery
 from .._federation.local import LocalData
+from .._federation.own_scores import describe_scores, write_own_scores
 from .._federation.query import (
     NoisySumQuery,
     PerturbedSumQuery,
@@ -32,9 +35,10 @@ from .._federation.query import (
     Sends,
     SumQuery,
 )
-from .._federation.request import Header
+from .._federation.request import Header, encode_request
 from .._federation.study_rules import OtherStudyError, check_classes, check_columns
-from .._privacy.ledger import IN_MEMORY, Ledger
+from .._metrics.base import Scores
+from .._privacy.ledger import HELD_OUT, IN_MEMORY, RETAINED, Charge, Ledger, TablePart
 from .._privacy.mechanism import Release, check_sampler
 from .._protocol.codec import encode
 from .._protocol.message import (
@@ -42,6 +46,7 @@ from .._protocol.message import (
     Message,
     RefusalError,
     compose,
+    digest,
     n_floats,
     write_labels,
     write_matrix,
@@ -49,10 +54,12 @@ from .._protocol.message import (
 from .._protocol.spec import GRID
 from .._secagg.keys import MAX_MASKED_FOLDS
 from .._svm.rows import stack, write_weights
-from .._utils.typing import DPHook
+from .._utils.typing import Array, DPHook
 from . import description
 from .cap import count_against_cap
+from .holdout import toss_coins
 from .hook import hooked_rows
+from .jitter import Jitter
 from .light_noise import perturb
 from .outgoing import ChangedDataError, Outgoing, logger
 from .per_record import no_rows
@@ -92,6 +99,8 @@ class Gate:
         secret key, the last request's large arrays, and any ledger that has no file.
     masking : Masking or None
         None unless the policy has an identity key.
+    on_own_scores : callable or None
+        Gets the scores on the site's own rows, by source, for its operator.
     """
 
     def __init__(
@@ -99,6 +108,7 @@ class Gate:
     ) -> None:
         self.memory: Message = {}
         self.masking: Masking | None = None
+        self.on_own_scores: Callable[[dict[str, Scores]], None] | None = None
         self._site = site
         self._policy = policy
         self._dp_hook = dp_hook
@@ -165,13 +175,15 @@ class Gate:
         if sends is Sends.NOISY_SUMS:
             width = tables.per_record.count_columns(invitation.names)
             self._reserve(header.run, invitation.cost)
-            return self._with_key(description.only_width(width), invitation, None), 1
+            has_groups = tables.per_record.ids is not None
+            handshake = replace(description.only_width(width), has_groups=has_groups)
+            return self._with_key(handshake, invitation, None), 1
         if self.masking:
             self._check_maskable(tables)
             columns = description.describe_columns(
                 tables.all_rows, invitation.preprocess
             )
-            columns = replace(columns, min_class_rows=self._policy.min_class_rows)
+            columns = replace(columns, has_groups=tables.all_rows.ids is not None)
             return self._with_key(columns, invitation, tables.digest), 1
         self.check_unchanged(header, tables, sends)
         has_hook = self._dp_hook is not None
@@ -218,12 +230,16 @@ class Gate:
     ) -> Outgoing:
         """Let out exact sums: counted against any cap, and masked if need be."""
         self._permit_query(query.sends, header, query)
-        self._check_listed(tables, query.group)
+        if query.group == "holdout":  # These are rows of the table that a hook guards.
+            self.permit(Sends.SUMS, header.purpose, accepts_dp_hook=False)
+        self._check_listed(tables, _roster_group(query))
         if self.masking:
             return self._release_masked(header, query, tables)
         dataset = self._dataset_for(query, tables)
         data = self._local_data(header, query, tables, dataset, query.sends)
         sums = self._counted_sums(header, query, tables, data)
+        if self.on_own_scores:
+            self.on_own_scores(query.own_scores(data))
         loss, metrics = query.metrics(sums)
         return Outgoing(sums, n_examples=len(dataset), loss=loss, metrics=metrics)
 
@@ -257,30 +273,65 @@ class Gate:
         if header.preprocessor:
             check_columns(tables.study, header.preprocessor.features, with_bounds=True)
         data.check(header.preprocessor, query.classes, query.n_features)
+        if isinstance(query, NoisyHoldoutQuery) and not header.holds_out:
+            raise MalformedError("it asks about held-out rows, but holds none out")
         releases = _blank_releases(query, header)
         masks = self._masks
         n_sharing = masks.keys.n_honest if masks else 1
 
-        def noised_sums() -> Message:
+        def noised_steps(is_wanted: Array | bool) -> Message:
             sums = {name: release.values for name, release in releases.items()}
-            chunks = data.chunks(header.preprocessor, query.classes, query.n_features)
-            for rows in chunks:
+            for rows in data.chunks(
+                header.preprocessor, query.classes, query.n_features, is_wanted
+            ):
                 sums = {k: sums[k] + part for k, part in query.compute(rows).items()}
-            steps = {
+            return {
                 name: replace(release, values=sums[name]).noised(n_sharing)
                 for name, release in releases.items()
             }
-            if masks:
-                return masks.mask_noisy(steps)
-            return {name: values * GRID for name, values in steps.items()}
 
+        ledger = self._ledger()
         cost = sum(release.cost for release in releases.values())
+        charge = Charge(header.run, cost, header.is_last, n_sharing)
         # New masks need new noise, which is charged: the server may hold the old reply.
         key = compose(binding=masks.binding.hex()) if masks else request
-        sums = self._ledger().release(
-            header.run, key, cost, noised_sums, header.is_last, n_sharing
-        )
-        return Outgoing(sums, n_examples=1)
+        if not releases:
+            ledger.cancel(header.run)
+            reply = self._for_the_wire({})
+        elif isinstance(query, NoisyHoldoutQuery):
+            # It could not be paid for twice, so the ledger keeps it without its masks.
+            steps = ledger.release_on_part(
+                charge,
+                _whatever_the_keys(header, query),
+                TablePart(_split_name(header, tables), HELD_OUT),
+                lambda seed: noised_steps(toss_coins(data.keys, seed)),
+            )
+            reply = self._for_the_wire(steps)
+        elif header.holds_out:
+            reply = ledger.release_on_part(
+                charge,
+                key,
+                TablePart(_split_name(header, tables), RETAINED),
+                lambda seed: self._for_the_wire(
+                    noised_steps(~toss_coins(data.keys, seed))
+                ),
+            )
+        else:
+            reply = ledger.release(
+                header.run,
+                key,
+                cost,
+                lambda: self._for_the_wire(noised_steps(True)),
+                header.is_last,
+                n_sharing,
+            )
+        return Outgoing(reply, n_examples=1)
+
+    def _for_the_wire(self, steps: Message) -> Message:
+        """Return noised steps as they travel: under masks, or else as numbers."""
+        if self._masks:
+            return self._masks.mask_noisy(steps)
+        return {name: values * GRID for name, values in steps.items()}
 
     def _release_masked(
         self, header: Header, query: SumQuery, tables: SiteTables
@@ -290,23 +341,44 @@ class Gate:
         assert self._masks is not None
         if not query.is_maskable:
             raise RefusalError("under masks it gives no figure about itself alone")
-        self._masks.check_roster(query.group)
+        self._masks.check_roster(_roster_group(query))
         spec = query.reply_spec()
         # With these the server could move a cap, and find the site's size by bisection.
         header = replace(header, disclosed=None, in_sums=0.0)
         try:
             dataset = self._dataset_for(query, tables)
-            self.masking.commit_to_table(dataset, query.group)
+            for group, table in tables.summed_tables(query.group, dataset).items():
+                self.masking.commit_to_table(table, group)
             dataset = dataset.without_classes(header.rare_classes)
             data = self._local_data(header, query, tables, dataset, query.sends)
             sums = self._counted_sums(header, query, tables, data)
             values = self._masks.encode_exact(spec, sums)
+            own_scores = self._own_scores(query, data)
         except OtherStudyError:
             raise
         except Exception as error:
             message = self._masks.mask_exact(self._masks.encode_exact(spec, None))
             return Outgoing(message, n_examples=1, error=error)
-        return Outgoing(self._masks.mask_exact(values), n_examples=1)
+        return Outgoing(self._masks.mask_exact(values) | own_scores, n_examples=1)
+
+    def _own_scores(self, query: SumQuery, data: LocalData) -> Message:
+        """Log the site's own scores, and return what of them may leave unmasked."""
+        assert self.masking is not None
+        by_source = query.own_scores(data)
+        if self.on_own_scores:
+            self.on_own_scores(by_source)
+        if not self.masking.identity.is_made_up:
+            for source, scores in by_source.items():
+                logger.info(
+                    "Site %r has these scores on %d of its own rows (%s): %s.",
+                    self._site,
+                    scores.n_rows,
+                    source,
+                    describe_scores(scores),
+                )
+        if by_source and self._policy.allow_site_scores:
+            return write_own_scores(by_source)
+        return {}
 
     def _counted_sums(
         self, header: Header, query: SumQuery, tables: SiteTables, data: LocalData
@@ -347,11 +419,13 @@ class Gate:
         """Return the rows that a query may sum."""
         if query.group == "training":
             return tables.training(query.sends)
+        if query.group == "holdout":  # The split leaves no class too few rows.
+            return tables.held_out_rows or _no_dataset()
         test_rows = tables.test_rows
         if self.masking:  # Masks hide small counts, so every listed row is in.
             if test_rows and self._site in self.masking.identity.roster.groups["test"]:
                 return test_rows
-            return Dataset(np.empty((0, 0)), no_rows(0, np.empty(0)).y, "")
+            return _no_dataset()
         if test_rows is None:
             raise RefusalError("it has no test rows")
         shown = test_rows.without_rare(fewest_in_a_count(self._policy), 1)
@@ -382,8 +456,10 @@ class Gate:
             min_fold_rows=min_fold_rows,
             rank=rank,
             first_folds=first_folds,
+            jitter=Jitter(dataset, header.preprocessor),
             is_seen_alone=self._masks is None,
             allows_histograms=allows_histograms(self._policy),
+            min_count=fewest_in_a_count(self._policy),
         )
 
     def _check_maskable(self, tables: SiteTables) -> None:
@@ -408,13 +484,13 @@ class Gate:
             )
 
     def _with_key(
-        self, handshake: Handshake, invitation: Invitation, digest: bytes | None
+        self, handshake: Handshake, invitation: Invitation, data: bytes | None
     ) -> Handshake:
         if self.masking is None:
             return handshake
         if not invitation.masks_run:
             raise RefusalError(_ONLY_MASKED)
-        return self.masking.offer_key(handshake, invitation, self.memory, digest)
+        return self.masking.offer_key(handshake, invitation, self.memory, data)
 
     def _reserve(self, run: str, cost: float) -> None:
         if not 0 <= cost < MAX_RUN_COST:
@@ -427,9 +503,36 @@ class Gate:
         return Ledger(path, self.memory, partial(check_spend, self._policy))
 
 
+def _roster_group(query: SumQuery) -> str:
+    """Return which of the roster's sites have the rows that a query is about."""
+    return "test" if query.group == "test" else "training"
+
+
+def _no_dataset() -> Dataset:
+    return Dataset(np.empty((0, 0)), no_rows(0, np.empty(0)).y, "")
+
+
 def _check_classes_listed(tables: SiteTables) -> None:
     if tables.task.has_classes and not tables.study.classes:
         raise RefusalError("under masks its study file must list the classes")
+
+
+def _split_name(header: Header, tables: SiteTables) -> str:
+    """Name all that could move a person to the other part, were the seed the same."""
+    reading = tables.per_record.reading
+    return digest(header.run, tables.study.about_tables(), reading).hex()
+
+
+def _whatever_the_keys(header: Header, query: Query) -> Message:
+    """Return a request with the sites' names in place of their keys for the run.
+
+    The same noisy sums, masked anew among the same sites, give only the same total.
+    """
+    request = encode_request(replace(header, masks=None), query)
+    keys = header.masks
+    if keys is None:
+        return request
+    return request | compose(sites=keys.sites, max_colluding=keys.max_colluding)
 
 
 def _blank_releases(query: NoisySumQuery, header: Header) -> dict[str, Release]:
