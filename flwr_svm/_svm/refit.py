@@ -16,9 +16,10 @@ from scipy.sparse import csr_array, issparse
 from .._utils.labels import Labels
 from .._utils.typing import Array
 from .dual import DualModel
-from .kernels import blocks, kernel_against
+from .kernels import TILE_SIDE, blocks, fill_gram, kernel_against
 from .params import Params
 from .rows import WeightedRows
+from .screening import estimate_margins
 from .solver import (
     Solution,
     can_fall,
@@ -72,7 +73,7 @@ def refit(params: Params, rows: WeightedRows, earlier: Solution) -> Solution | N
         return None
     check_kernel_range(params, rows.X)
 
-    margins = earlier.svm.margins(rows)
+    margins, _ = estimate_margins(earlier.svm, rows)  # Only a first guess rests on it.
     was_inside = margins < 1
     is_single = _is_near_margin(margins, band)
     _, first_of_class = np.unique(codes, return_index=True)
@@ -145,11 +146,13 @@ class _Bundles:
         self._bundle_codes = codes[index[starts_bundle]]
         self._bundle_of = np.full(len(rows), -1)  # -1 for a row that is in none
         self._bundle_of[index] = np.cumsum(starts_bundle) - 1
-        self._sums = self._kernel_sums(self._bundle_of >= 0)
+        # Each row's kernel values against each bundle's members, weighted and summed
+        self._sums = np.zeros((len(rows), self.count))
+        self._add_to_sums(self._bundle_of >= 0, rows.sample_weight)
 
     def release(self, mask: Array) -> None:
         """Take the rows in `mask`, of shape (n_rows,), out of their bundles."""
-        self._sums -= self._kernel_sums(mask & (self._bundle_of >= 0))
+        self._add_to_sums(mask & (self._bundle_of >= 0), -self._rows.sample_weight)
         self._bundle_of[mask] = -1
 
     def solve(self, singles: Array) -> tuple[Any, Array, Array, Array]:
@@ -163,12 +166,11 @@ class _Bundles:
         weights = members.sum(axis=1)
         kept = np.flatnonzero(weights)
         shares = members[kept] / weights[kept, None]
-        mean_kernel = self._sums[:, kept] / weights[kept]
         bundle_codes = self._bundle_codes[kept]
 
-        gram = _gram(
-            self._params, rows.X[singles], mean_kernel[singles], shares @ mean_kernel
-        )
+        between = self._sums[singles][:, kept] / weights[kept]
+        among = (shares @ self._sums)[:, kept] / weights[kept]
+        gram = _gram(self._params, rows.X[singles], between, among)
         small = WeightedRows(
             gram,
             Labels.of(np.append(codes[singles], bundle_codes)),
@@ -182,9 +184,12 @@ class _Bundles:
 
         # The bundles' part of the margins needs no further kernel values.
         margins = self._model_of(singles, alpha, intercept).margins(rows)
+        loads = np.zeros((self.count, len(intercept)))
+        loads[kept] = bundle_alpha / weights[kept, None]
         for code in np.unique(bundle_codes):
-            of_class = bundle_codes == code
-            sums = mean_kernel[:, of_class] @ bundle_alpha[of_class]
+            # The bundles are sorted by class.
+            of_class = slice(*self._bundle_codes.searchsorted([code, code + 1]))
+            sums = self._sums[:, of_class] @ loads[of_class]
             is_own = codes == code
             margins[is_own] += sums[is_own]
             margins[~is_own, code] -= sums[~is_own, codes[~is_own]]
@@ -207,25 +212,26 @@ class _Bundles:
         shape = (self.count, len(self._rows))
         return csr_array((self._rows.sample_weight[index], coordinates), shape)
 
-    def _kernel_sums(self, mask: Array) -> Array:
-        """Add up the weighted kernel columns of the rows in `mask`, by bundle.
-
-        The result has shape (n_rows, count).
-        """
+    def _add_to_sums(self, mask: Array, weights: Array) -> None:
+        """Add the weighted kernel columns of the rows in `mask` to their bundles'."""
         X = self._rows.X
-        sums = np.zeros((self.count, len(X)))
         index = np.flatnonzero(mask)
-        if not len(index):
-            return sums.T
         index = index[np.argsort(self._bundle_of[index], kind="stable")]
-        kernel = kernel_against(X, self._params)
-        for block in blocks(len(index), len(X)):
-            part = index[block]
+        # About a bundle against some of the rows stays in the processor's cache. With
+        # many features the product takes most of the time, and is quicker if larger.
+        step = int(np.clip(X.shape[1], BUNDLE_SIZE, TILE_SIDE))
+        parts = []
+        for start in range(0, len(index), step):
+            part = index[start : start + step]
             bundles = np.unique(self._bundle_of[part])
             is_member = self._bundle_of[part] == bundles[:, None]
-            weights = is_member * self._rows.sample_weight[part]
-            sums[bundles] += weights @ kernel(X[part])
-        return sums.T
+            parts.append((X[part], bundles, is_member * weights[part]))
+        for block in blocks(len(X), BUNDLE_SIZE):
+            kernel = kernel_against(X[block], self._params)
+            sums = np.zeros(self._sums[block].shape[::-1])
+            for members, bundles, factors in parts:
+                sums[bundles] += factors @ kernel(members)
+            self._sums[block] += sums.T
 
 
 def _gram(params: Params, X: Array, between: Array, among: Array) -> Array:
@@ -236,10 +242,7 @@ def _gram(params: Params, X: Array, between: Array, among: Array) -> Array:
     n_singles = len(X)
     size = n_singles + len(among)
     gram = np.empty((size, size))
-    among_singles = gram[:n_singles, :n_singles]
-    kernel = kernel_against(X, params)
-    for block in blocks(n_singles, n_singles):
-        among_singles[block] = kernel(X[block])
+    fill_gram(X, params, out=gram[:n_singles, :n_singles])
     gram[:n_singles, n_singles:] = between
     gram[n_singles:, :n_singles] = between.T
     gram[n_singles:, n_singles:] = (among + among.T) / 2
