@@ -4,14 +4,17 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+from scipy.sparse import issparse
 
 from .._model.model import Model
 from .._preprocessing.table import Table
 from .._svm.dual import DualModel
 from .._svm.kernels import blocks
 from .._utils.labels import Labels, Values
-from .._utils.matrices import dense_if_narrow, dense_width, row_keys
+from .._utils.matrices import dense_if_narrow, dense_width, row_hashes, row_keys
 from .._utils.typing import Array
+
+_BUCKET_BITS = 20
 
 
 @dataclass(frozen=True)
@@ -95,11 +98,22 @@ def _match_rows(svm: DualModel, X: Array, y: Labels) -> Array:
     vectors = svm.rows[support]
     keys = _keys(vectors.X, vectors.y, svm.classes)
     index_of = dict(zip(keys, support.tolist(), strict=True))
-    matches: list[int] = []
-    for block in blocks(len(X), dense_width(X)):
-        keys = _keys(X[block], y[block], svm.classes)
-        matches += [index_of.get(key, -1) for key in keys]
-    return np.array(matches)
+    matches = np.full(len(X), -1)
+    candidates = _candidates(X, vectors.X)
+    for block in blocks(len(candidates), dense_width(X)):
+        index = candidates[block]
+        keys = _keys(X[index], y[index], svm.classes)
+        matches[index] = [index_of.get(key, -1) for key in keys]
+    return matches
+
+
+def _candidates(X: Array, vectors: Array) -> Array:
+    """Return the indices of the rows that may equal a vector, ruling most out."""
+    if issparse(X) or issparse(vectors) or not len(vectors):
+        return np.arange(len(X))
+    is_taken = np.zeros(2**_BUCKET_BITS, bool)
+    is_taken[row_hashes(vectors) >> (64 - _BUCKET_BITS)] = True
+    return np.flatnonzero(is_taken[row_hashes(X) >> (64 - _BUCKET_BITS)])
 
 
 def _keys(X: Array, y: Labels, classes: Array) -> list[tuple[bytes, Any]]:
