@@ -211,7 +211,7 @@ if __name__ == "__main__":
     if "--no-noise" in arguments:
         arguments.remove("--no-noise")
         patch.object(gate.Gate, "_perturbed", without_noise).start()
-        patch.object(jitter.Jitter, "__call__", lambda self, X, size: X).start()
+        patch.object(jitter.Jitter, "__call__", lambda self, X, size, scale: X).start()
     print("| Set | Run | Rows | Rebuilt | By chance |\n" + "|---" * 5 + "|")
     with threadpool_limits(1):
         for argument in arguments or CASES:

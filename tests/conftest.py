@@ -34,7 +34,7 @@ def noiseless(monkeypatch):
 @pytest.fixture
 def exact_sums(monkeypatch):
     """Without light noise, "sums" has one optimum however the rows are split."""
-    monkeypatch.setattr(Jitter, "__call__", lambda self, X, size: X)
+    monkeypatch.setattr(Jitter, "__call__", lambda self, X, size, scale: X)
     for module in ("gradient", "class_sums", "preparation"):
         for name in ("SIGMA", "SEARCH_SIGMA"):
             monkeypatch.setattr(f"flwr_svm._algorithms.sums.{module}.{name}", 0.0)

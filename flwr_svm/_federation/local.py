@@ -43,8 +43,8 @@ class LocalData:
         The fold at which each class starts. It differs between sites, so that rare
         classes reach every fold.
     jitter : callable
-        `jitter(X, size)` adds the gate's light noise to some of `rows.X`, for a sum
-        that could single out a row.
+        `jitter(X, size, scale)` adds the gate's light noise to some of `rows.X`, for a
+        sum that could single out a row.
     n_sharing : int
         The fewest sites whose sums the server reads only together; 1 without masks.
     is_seen_alone : bool
@@ -62,7 +62,7 @@ class LocalData:
     min_fold_rows: int
     rank: int
     first_folds: Array | int
-    jitter: Callable[[Array, float], Array]
+    jitter: Callable[[Array, float, Array], Array]
     n_sharing: int
     is_seen_alone: bool
     allows_histograms: bool

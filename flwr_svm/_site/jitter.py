@@ -21,6 +21,7 @@ from .light_noise import standard_normal
 
 USUAL_SCORE = 3.0  # A row with a larger z-score gets more, in proportion.
 MAX_SHAPED_COLUMNS = 2048  # With more, each column's noise is independent.
+MIN_ROWS = 5
 RIDGE = 1e-8
 
 
@@ -39,14 +40,29 @@ class Jitter:
         self._dataset = dataset
         self._preprocessor = preprocessor
 
-    def __call__(self, X: Array, size: float) -> Array:
-        """Jitter some of the site's preprocessed rows, by `size` times their spread."""
+    def __call__(self, X: Array, size: float, scale: Array) -> Array:
+        """Jitter some of the site's preprocessed rows.
+
+        Parameters
+        ----------
+        X : {ndarray, SparseRows} of shape (n_rows, n_features)
+        size : float
+            The noise's deviation, as a share of the spread of the site's rows.
+        scale : ndarray of shape (n_features,)
+            The spread to assume if the site has too few rows to have one.
+
+        Returns
+        -------
+        jittered : {ndarray, SparseRows} of shape (n_rows, n_features)
+        """
         if not size or not len(X):
             return X
         X = dense(X)
         key = digest(self._dataset.digest, f"jitter {size:.6g}")
         seeds = [digest(key, row.tobytes()) for row in X]
         noise = standard_normal(seeds, X.shape[1])
+        if len(self._dataset) < MIN_ROWS:
+            return np.asarray(X + size * noise * scale)
         if X.shape[1] <= MAX_SHAPED_COLUMNS:
             noise = noise @ self._correlation_root
         largest = np.abs(self._scores(X)).max(axis=1, keepdims=True)

@@ -14,12 +14,14 @@ from flwr_svm._algorithms.sums import batch
 from flwr_svm._algorithms.sums.class_sums import ClassMoments, KernelSums
 from flwr_svm._algorithms.sums.gradient import LossGradient
 from flwr_svm._algorithms.sums.noise import typical_weight
+from flwr_svm._federation.dataset import Dataset
 from flwr_svm._federation.program import federated_sum
 from flwr_svm._federation.request import encode_request
 from flwr_svm._protocol.message import pack
 from flwr_svm._site import gate, jitter
 from flwr_svm._site.light_noise import perturb
 from flwr_svm._site.site import Site
+from flwr_svm._utils.labels import Labels
 
 X, Y = blobs(240)
 SUMS = {"method": "sums", "n_landmarks": 150}
@@ -140,7 +142,7 @@ def unfolded(triangle, size):
     return products + np.triu(products, 1).T
 
 
-def unjittered(self, X, size):
+def unjittered(self, X, size, scale):
     return X
 
 
@@ -168,7 +170,7 @@ def test_jitter_keeps_the_variance_of_a_narrow_direction():
 
 
 @pytest.mark.parametrize("kind", [KernelSums, LossGradient])
-@pytest.mark.parametrize(("n_rows", "is_jittered"), [(200, True), (2200, False)])
+@pytest.mark.parametrize(("n_rows", "is_jittered"), [(200, True), (4400, False)])
 def test_a_small_table_is_summed_as_jittered(kind, n_rows, is_jittered, monkeypatch):
     [node, _] = nodes = nodes_of(*blobs(n_rows), 2)
     run(FedSVM(SVC(gamma=2), max_rounds=6, **SUMS), nodes)
@@ -183,6 +185,13 @@ def test_a_small_table_is_summed_as_jittered(kind, n_rows, is_jittered, monkeypa
     sent = sums()
     monkeypatch.setattr(jitter.Jitter, "__call__", unjittered)
     assert (np.linalg.norm(sent - sums()) > 0.3) == is_jittered
+
+
+def test_a_site_of_one_row_jitters_it_on_the_scale_of_the_run():
+    row = np.zeros((1, 2000))
+    dataset = Dataset(row, Labels.of(np.zeros(1)), "")
+    jittered = jitter.Jitter(dataset, None)(row, 0.2, np.full(2000, 50.0))
+    assert jittered.std() == pytest.approx(10, rel=0.1)
 
 
 def test_a_search_ranks_jittered_rows(monkeypatch):

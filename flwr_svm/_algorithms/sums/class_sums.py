@@ -127,7 +127,7 @@ class ClassMoments(ClassSums):
         products = np.zeros((self._n_groups, n_columns, n_columns))
         for code in np.flatnonzero(is_counted):
             for X, multiplicity in _blocks(data.rows, members[code], n_columns):
-                Z = self.scaling(data.jitter(X, JITTER))
+                Z = self.scaling(data.jitter(X, JITTER, self.scaling.scale))
                 sums[code] += multiplicity @ Z
                 products[self.groups[code]] += Z.T @ (multiplicity[:, None] * Z)
         triangles = products[:, *np.triu_indices(n_columns)]
@@ -173,7 +173,6 @@ class KernelSums(ClassSums, PerturbedSumQuery):
     def compute(self, data: LocalData) -> Message:
         sums = np.zeros((len(self.gammas), len(self.points)))
         ends = self.sizes.cumsum()
-        size = jitter_size(data)
         for code, members in enumerate(self._members(data.rows)):
             min_rows = ROWS_PER_MEAN if data.is_seen_alone else 1
             if not self.sizes[code] or len(members) < min_rows:
@@ -181,10 +180,12 @@ class KernelSums(ClassSums, PerturbedSumQuery):
             own = slice(ends[code] - self.sizes[code], ends[code])
             points = self.points[own]
             width = max(points.shape)
+            size = jitter_size(data, len(members))
             for total, gamma in zip(sums[:, own], self.gammas, strict=True):
                 kernel = kernel_against(points, replace(self.params, gamma=gamma))
                 for X, multiplicity in _blocks(data.rows, members, width):
-                    total += multiplicity @ kernel(self.scaling(data.jitter(X, size)))
+                    jittered = data.jitter(X, size, self.scaling.scale)
+                    total += multiplicity @ kernel(self.scaling(jittered))
         return compose(kernel_sums=sums)
 
 

@@ -110,14 +110,15 @@ class FeatureMap:
 class ScaledFeatures:
     """The function from a site's rows to their features, prepared on first use."""
 
-    jitter: Callable[[Array, float], Array]
+    jitter: Callable[[Array, float, Array], Array]
     jitter_size: float
     scaling: Scaling
     feature_map: FeatureMap
     frequencies: Array | None
 
     def __call__(self, X: Array) -> Array:
-        return self._to_features(self.scaling(self.jitter(X, self.jitter_size)))
+        jittered = self.jitter(X, self.jitter_size, self.scaling.scale)
+        return self._to_features(self.scaling(jittered))
 
     @property
     def key(self) -> bytes:

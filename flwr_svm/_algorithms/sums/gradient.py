@@ -141,7 +141,7 @@ class LossGradient(PerturbedSumQuery):
     def _feature_passes(self, X: Array, data: LocalData) -> list[FeatureBlocks]:
         """Return the rows' features for each of `trials`, to be read once."""
         objective = self.objective
-        size = jitter_size(data, self.sends_histograms)
+        size = jitter_size(data, len(X), self.sends_histograms)
         cache = data.dataset.cache
         keys = []
         passes = []

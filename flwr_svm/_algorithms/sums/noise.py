@@ -18,13 +18,13 @@ MAX_WEIGHT = 4  # times the mean
 N_HEAVIEST = 5
 
 
-def jitter_size(data: LocalData, is_histogram: bool = False) -> float:
-    """Return how much to jitter the rows behind a gradient or a kernel sum.
+def jitter_size(data: LocalData, n_rows: int, is_histogram: bool = False) -> float:
+    """Return how much to jitter the `n_rows` rows behind a gradient or kernel sum.
 
     It stays under half the usual gap between neighbouring rows, which is enough to
     confuse them, and too little to blur what a model could learn.
     """
-    n_rows, n_columns = data.rows.X.shape
+    n_columns = data.rows.X.shape[1]
     n_rows *= data.n_sharing
     if not n_rows or (n_rows * n_columns > MAX_JITTERED_CELLS and not is_histogram):
         return 0.0
