@@ -2,7 +2,8 @@
 
 The ledger knows only a total and its cap. Once the cap is above one study's epsilon,
 that would let a server spend more than its invitation says. So a file beside the key
-records the cap, and which study has spent what.
+records the cap, and which study has spent what. It also names the ledger, since another
+one would begin with the whole budget.
 """
 
 import json
@@ -35,6 +36,7 @@ class _Record:
     format: int
     max_epsilon: float
     delta: float
+    ledger: str  # from the key's folder, if it is in there; it existed at the time
     spent: dict[str, float] = field(default_factory=dict)  # by fingerprint
     # The study that was joined last, and the ledger's total at that time. What the
     # ledger has gained since is not yet in `spent`.
@@ -57,7 +59,7 @@ class Allowance:
         One with a budget.
     key_file : Path
     ledger : Path
-        An absolute path.
+        An absolute path. Once a study is recorded, it must be that study's ledger.
     max_epsilon, delta : float or None
         The operator's cap on all studies together. None keeps the recorded one, which
         is at first the budget of the first study.
@@ -82,7 +84,10 @@ class Allowance:
         self._path = key_file.with_name(f"{key_file.name}.budget")
         record = _read(self._path)
         if record is None:
-            record = _Record(FORMAT_VERSION, privacy.epsilon, privacy.delta)
+            place = _place_of(ledger, self._path.parent)
+            record = _Record(FORMAT_VERSION, privacy.epsilon, privacy.delta, place)
+        else:
+            self._check_ledger(record)
         self.max_epsilon = record.max_epsilon if max_epsilon is None else max_epsilon
         self.delta = record.delta if delta is None else delta
         check_budget(self.max_epsilon, self.delta, "max-epsilon")
@@ -114,6 +119,7 @@ class Allowance:
 
     def commit(self) -> None:
         """Record the cap and the study, and free what other studies have set aside."""
+        Ledger(str(self.ledger), {}).spent()  # This creates it, so a loss will show.
         content = TypeAdapter(_Record).dump_json(self._record, indent=2)
         with replacing(self._path) as file:
             file.write(content)
@@ -124,6 +130,27 @@ class Allowance:
         if not os.path.lexists(self.ledger):  # Opening it would create it.
             return 0.0
         return Ledger(str(self.ledger), {}).spent()
+
+    def _check_ledger(self, record: _Record) -> None:
+        """Raise unless the ledger is the one that earlier studies were charged to."""
+        recorded = self._path.parent / record.ledger
+        if self.ledger.resolve() != recorded.resolve():
+            raise ValueError(
+                f"This key's ledger is {recorded}, but this command has {self.ledger}, "
+                "which would be a second budget; set ledger to the first in the file "
+                f"of `config` or, if it has moved, correct its path in {self._path}."
+            )
+        if not self.ledger.exists():
+            fault = "is missing"
+        elif self._total() < record.total_before * (1 - _ROUNDING):
+            fault = "holds less than it once did"
+        else:
+            return
+        raise ValueError(
+            f"This key's ledger {self.ledger} {fault}, so the site cannot know what it "
+            "has spent; restore it or, if the data's controller accepts that what is "
+            f"lost goes uncounted, delete {self._path}."
+        )
 
     def _check_affordable(self) -> None:
         total = self._record.total_before + self._cost_left
@@ -137,6 +164,13 @@ class Allowance:
         )
 
 
+def _place_of(ledger: Path, folder: Path) -> str:
+    """Spell a ledger's path so that it can move together with the key's folder."""
+    if ledger.is_relative_to(folder):
+        return str(ledger.relative_to(folder))
+    return str(ledger)
+
+
 def _read(path: Path) -> _Record | None:
     if not path.exists():
         return None
@@ -148,7 +182,7 @@ def _read(path: Path) -> _Record | None:
     except (ValueError, TypeError, KeyError):
         raise ValueError(
             f"{path}, which records the site's cap on epsilon, is damaged; restore it, "
-            "or delete it and give the cap with `max-epsilon`."
+            "or delete it and give the cap with `max-epsilon`, and the same ledger."
         ) from None
     raise ValueError(
         f"{path} has format {version}, but this flwr-svm reads formats up to "

@@ -25,6 +25,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._protocol.message import Message, RefusalError
+from .._utils.files import OWNER_ONLY
 
 FORMAT_VERSION = 3
 IN_MEMORY = ":memory:"
@@ -291,6 +292,7 @@ def _create(path: Path) -> None:
     draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
     lock_path = path.with_name(f".{path.name}.lock")
     try:
+        draft.touch(OWNER_ONLY, exist_ok=False)  # It will hold the secret seeds.
         with closing(sqlite3.connect(draft)) as database:
             database.executescript(_SCHEMA)
         # Renaming would overwrite the ledger of a run that was first, so take turns.

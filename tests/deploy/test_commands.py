@@ -112,8 +112,10 @@ def test_files_of_format_1_still_open(tmp_path):
     record = json.loads((FORMATS / "site-1.key.budget").read_text())
     assert invitation.fingerprint == record["latest"]
     assert site_of(read_key(FORMATS / "site-1.key"), invitation.study) == "a"
-    ledger = tmp_path / "ledger"
-    allowance = Allowance(invitation, FORMATS / "site-1.key", ledger, None, None)
+    shutil.copy(FORMATS / "site-1.key.budget", tmp_path)
+    ledger = tmp_path / "site-1.key.ledger"
+    Ledger(str(ledger), {}).spent()
+    allowance = Allowance(invitation, tmp_path / "site-1.key", ledger, None, None)
     assert allowance.max_epsilon == 20
 
 
