@@ -103,6 +103,8 @@ class InvitedSite(Site):
             "task": (header.task, invitation.task),
             "holdout": (header.holds_out, invitation.holds_out),
         }
+        if self._member.allowance:  # By another id, it could reuse that run's split.
+            terms["id"] = header.run, invitation.fingerprint
         served = json.loads(header.study)
         if served:  # With masks or noise, the server sends no study.
             agreed = json.loads(study.about_tables())

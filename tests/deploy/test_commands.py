@@ -440,7 +440,7 @@ def test_the_cap_is_the_first_studys_and_a_study_gets_only_its_own(
         2 * cost
     )
     # The server asks for the same study once more, before and after the site restarts.
-    header = Header("private", "set-up", holds_out=True, run="again")
+    header = Header("private", "set-up", holds_out=True, run=study.fingerprint)
     greeting = Invitation(masks_run="again", cost=cost / 100, names=list("pqrs"))
     for site in (sites["a"], join(study)[1]):
         reply = site.reply(pack(encode_request(header, greeting)))

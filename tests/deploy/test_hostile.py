@@ -270,7 +270,7 @@ def test_a_site_runs_no_code_of_the_bundle_and_keeps_to_its_invitation(
     monkeypatch.chdir(tmp_path)
     (tmp_path / "flwr.py").write_bytes(code)
 
-    agreed = Header("private", "set-up", holds_out=True, run="run")
+    agreed = Header("private", "set-up", holds_out=True, run=invitation.fingerprint)
     cost = affordable_cost(BUDGET.epsilon, BUDGET.delta)
     greeting = Invitation(masks_run="run", cost=cost, names=list("pqrs"))
 
