@@ -1,8 +1,9 @@
 """All that uses names which Flower does not publish. No other module may.
 
-Import this only after `check_flower_version`. It covers three things: taking Flower's
+Import this only after `check_flower_version`. It covers four things: taking Flower's
 tasks in our own process, so that no bundle is ever installed or run; reading the Fleet
-API's messages, for the listener; and keeping Flower's client to its one server.
+API's messages, for the listener; keeping Flower's client to its one server; and making
+its signature good for one study alone.
 """
 
 import hashlib
@@ -51,6 +52,7 @@ from flwr.supercore.protobuf.constants import PROTOBUF_MEDIA_TYPE
 from flwr.supercore.runtime import RuntimeHttpClient
 from flwr.supercore.task_identity import TaskIdentity
 from flwr.superlink.grid import HttpGrid
+from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 from flwr.supernode.runtime.run_clientapp import push_message
 from google.protobuf.message import DecodeError
 
@@ -74,6 +76,7 @@ MalformedBodyError = DecodeError
 
 Answer = Callable[[RecordDict, Mapping[str, Any]], RecordDict]
 
+_STUDY_SIGNATURE_HEADER = "flwr-svm-study-signature"
 _ACQUIRE_TASK = "/flwr.proto.Runtime/AcquireTask"
 _HEARTBEAT_SECONDS = 10
 _CALL_SECONDS = 120
@@ -90,6 +93,16 @@ def confine_clients() -> None:
     As they come, they follow redirects, and use a proxy even for loopback.
     """
     ProtobufClient.__init__ = _init_client  # type: ignore[method-assign]
+
+
+def sign_for_study(fingerprint: str) -> None:
+    """Make this process's SuperNode send the `signed_headers` of one invitation."""
+
+    def intercept(self: NodeAuthHttpInterceptor, context: Any, call_next: Any) -> Any:
+        context.request.headers.update(signed_headers(self._private_key, fingerprint))
+        return call_next(context)
+
+    NodeAuthHttpInterceptor.intercept = intercept  # type: ignore[method-assign]
 
 
 def _init_client(
@@ -255,15 +268,37 @@ def key_bytes(key: ec.EllipticCurvePublicKey) -> bytes:
     return asymmetric.public_key_to_bytes(key)
 
 
-def signed_headers(key: ec.EllipticCurvePrivateKey) -> dict[str, str]:
-    """Return the headers by which a SuperNode with this key says who it is."""
+def signed_headers(key: ec.EllipticCurvePrivateKey, fingerprint: str) -> dict[str, str]:
+    """Return the headers by which a site says who it is, to one invitation's server.
+
+    Flower's signature covers only the time, so one study's server could show it to
+    another's. A second one covers the invitation's fingerprint too.
+    """
     timestamp = datetime.now(UTC).isoformat()
     signature = asymmetric.sign_message(key, timestamp.encode())
+    for_study = asymmetric.sign_message(key, _study_claim(fingerprint, timestamp))
     return {
         FLEET_HTTP_PUBLIC_KEY_HEADER: b64encode(key_bytes(key.public_key())).decode(),
         FLEET_HTTP_SIGNATURE_HEADER: b64encode(signature).decode(),
         TIMESTAMP_HEADER: timestamp,
+        _STUDY_SIGNATURE_HEADER: b64encode(for_study).decode(),
     }
+
+
+def is_signed_for(
+    headers: Mapping[str, str], key: ec.EllipticCurvePublicKey, fingerprint: str
+) -> bool:
+    """Tell whether `key` has signed a request's time for this invitation."""
+    try:
+        claim = _study_claim(fingerprint, headers[TIMESTAMP_HEADER])
+        signature = b64decode(headers[_STUDY_SIGNATURE_HEADER], validate=True)
+    except (KeyError, ValueError):
+        return False
+    return bool(asymmetric.verify_signature(key, claim, signature))
+
+
+def _study_claim(fingerprint: str, timestamp: str) -> bytes:
+    return f"flwr-svm study {fingerprint} at {timestamp}".encode()
 
 
 def claimed_key(headers: Mapping[str, str]) -> bytes:

@@ -10,6 +10,9 @@ import shutil
 import sys
 import threading
 from importlib.metadata import distribution
+from pathlib import Path
+
+FINGERPRINT_NAME = "fingerprint"  # a file in a SuperNode's folder: its invitation's
 
 
 def main() -> None:
@@ -17,9 +20,10 @@ def main() -> None:
     _, folder, name, *arguments = sys.argv
     threading.Thread(target=_end_with_parent, args=[folder], daemon=True).start()
     if name == "flower-supernode":
-        from .flower_internals import confine_clients  # It is slow to import.
+        from . import flower_internals as flower  # It is slow to import.
 
-        confine_clients()
+        flower.confine_clients()
+        flower.sign_for_study(Path(folder, FINGERPRINT_NAME).read_text("ascii"))
     sys.argv = [name, *arguments]
     distribution("flwr").entry_points[name].load()()
 

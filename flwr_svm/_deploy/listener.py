@@ -27,7 +27,7 @@ from . import flower_internals as flower
 from .connections import client_settings
 from .programs import FlowerProgram
 from .seats import Seat
-from .status import CLOCK_HEADER, STATUS_PATH, Status
+from .status import CLOCK_HEADER, OTHER_STUDY, STATUS_PATH, Status
 
 MAX_BODY_BYTES = 2**20
 MAX_OBJECT_BYTES = 2**24  # Flower cuts an array into objects of 5 MiB.
@@ -156,6 +156,8 @@ class Listener:
         if not -flower.MAX_BEHIND < ahead < flower.MAX_AHEAD:
             headers = _CLOSE | {CLOCK_HEADER: str(round(ahead))}
             raise HTTPException(HTTPStatus.UNAUTHORIZED, headers=headers)
+        if not flower.is_signed_for(request.headers, seat.key, self._status.invitation):
+            raise _refusal(OTHER_STUDY)
         return seat
 
     async def _tell_status(self, seat: Seat, request: Request, body: bytes) -> Response:

@@ -11,7 +11,7 @@ from . import certificates
 from .connections import client_settings
 from .flower_internals import MAX_AHEAD, signed_headers
 from .invitation import StudyInvitation
-from .status import CLOCK_HEADER, STATUS_PATH, Status
+from .status import CLOCK_HEADER, OTHER_STUDY, STATUS_PATH, Status
 
 _CALL_SECONDS = 20
 _MAX_BYTES = 2**12
@@ -42,7 +42,8 @@ class ServerLink:
     def status(self) -> Status:
         """Return the status. Of the errors, only `NoAnswerError` may pass by itself."""
         address = self._invitation.address
-        headers = signed_headers(self._key) | {"accept-encoding": "identity"}
+        headers = signed_headers(self._key, self._invitation.fingerprint)
+        headers["accept-encoding"] = "identity"
         try:
             with self._client.stream("POST", STATUS_PATH, headers=headers) as response:
                 self._check_admitted(response)
@@ -62,11 +63,14 @@ class ServerLink:
                 "again."
             ) from None
         if status.invitation != self._invitation.fingerprint:
-            raise ValueError(
-                f"The server at {address} has another invitation than this one; ask "
-                "the coordinator for the current one."
-            )
+            raise self._other_invitation()
         return status
+
+    def _other_invitation(self) -> ValueError:
+        return ValueError(
+            f"The server at {self._invitation.address} has another invitation than "
+            "this one; ask the coordinator for the current one."
+        )
 
     def _check_admitted(self, response: httpx.Response) -> None:
         offset = response.headers.get(CLOCK_HEADER, "")
@@ -82,6 +86,8 @@ class ServerLink:
                 f"The server at {self._invitation.address} does not know this site's "
                 "key; ask the coordinator for the current invitation."
             )
+        if response.status_code == OTHER_STUDY:
+            raise self._other_invitation()
         response.raise_for_status()
 
 

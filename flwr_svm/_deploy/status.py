@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from http import HTTPStatus
 
 STATUS_PATH = "/v1/study/status"
 CLOCK_HEADER = "flwr-svm-seconds-ahead"  # on the refusal of a site whose clock is off
+OTHER_STUDY = HTTPStatus.CONFLICT  # refuses a site that signed for another invitation
 
 
 class Stage(StrEnum):

@@ -2,6 +2,7 @@
 
 from . import flower_internals as flower
 from .keys import write_key, write_secret
+from .launcher import FINGERPRINT_NAME
 from .member import Member
 from .programs import LOG_NAME, FlowerProgram
 
@@ -19,6 +20,8 @@ class SuperNode:
         invitation = self._member.invitation
         key_file = self._program.folder / "node.key"
         authority_file = self._program.folder / "server-ca.pem"
+        fingerprint_file = self._program.folder / FINGERPRINT_NAME
+        write_secret(fingerprint_file, invitation.fingerprint.encode())
         write_key(key_file, self._member.node_key)
         write_secret(authority_file, invitation.certificate.encode())
         self._program.start(

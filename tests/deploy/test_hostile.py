@@ -70,8 +70,11 @@ class Port:
     def key(self, site):
         return node_key(read_key(self.study.key_file(site)))
 
+    def signed(self, key):
+        return flower.signed_headers(key, self.invitation.fingerprint)
+
     def post(self, path, key, request=None):
-        headers = {"content-type": flower.MEDIA_TYPE} | flower.signed_headers(key)
+        headers = {"content-type": flower.MEDIA_TYPE} | self.signed(key)
         body = request.SerializeToString() if request else b""
         return self.client.post(path, content=body, headers=headers)
 
@@ -163,19 +166,29 @@ def test_an_unlisted_key_or_a_false_signature_is_refused(port):
     path = "/v1/fleet/activate-node"
     assert port.post(path, stranger, activation(stranger)).status_code == 401
     assert port.post(path, port.key("a"), activation(port.key("b"))).status_code == 401
-    claim = flower.signed_headers(port.key("a"))
-    claim["flwr-signature"] = flower.signed_headers(stranger)["flwr-signature"]
+    claim = port.signed(port.key("a"))
+    claim["flwr-signature"] = port.signed(stranger)["flwr-signature"]
     assert port.client.post(STATUS_PATH, headers=claim).status_code == 401
+
+
+def test_headers_that_were_signed_for_another_study_are_refused(port):
+    ours = port.signed(port.key("a"))
+    theirs = flower.signed_headers(port.key("a"), "another")
+    bare = {name: theirs[name] for name in flower.SIGNED_HEADERS}
+    assert port.client.post(STATUS_PATH, headers=ours).status_code == 200
+    for path in (STATUS_PATH, *(f"/v1/fleet/{name}" for name in SITES_API)):
+        for headers in (theirs, bare, ours | bare):
+            assert port.client.post(path, headers=headers).status_code == 409
 
 
 def test_a_clock_that_is_off_is_named(port, monkeypatch):
     key = port.key("a")
     timestamp = (datetime.now(UTC) + timedelta(hours=1)).isoformat()
     signature = b64encode(sign_message(key, timestamp.encode())).decode()
-    headers = flower.signed_headers(key)
+    headers = port.signed(key)
     headers |= {"flwr-timestamp": timestamp, "flwr-signature": signature}
     monkeypatch.setattr(
-        "flwr_svm._deploy.server_link.signed_headers", lambda _: headers
+        "flwr_svm._deploy.server_link.signed_headers", lambda *_: headers
     )
     with (
         closing(ServerLink(port.invitation, key)) as link,
@@ -194,7 +207,7 @@ def test_a_clock_that_is_off_is_named(port, monkeypatch):
 )
 def test_an_oversized_request_is_refused_before_its_body(port, call, framing, status):
     lines = [f"POST /v1/fleet/{call} HTTP/1.1", "host: study", framing]
-    lines += [f"{k}: {v}" for k, v in flower.signed_headers(port.key("a")).items()]
+    lines += [f"{k}: {v}" for k, v in port.signed(port.key("a")).items()]
     assert status in port.first_line_of_answer("\r\n".join([*lines, "", ""]))
 
 
