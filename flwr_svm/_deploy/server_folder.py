@@ -1,14 +1,17 @@
 """The coordinator's folder, by which a study outlasts a restart of the server."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from .._config.study import Study
+from .._report.report import Report
 from .._report.results import prepare_folder
 from . import certificates
 from .addresses import Address
 from .invitation import FILE_NAME, StudyInvitation
 from .keys import write_secret
+from .toml_files import read_toml
 
 _START_ANEW = "start a new study, with another folder for `out`"
 
@@ -16,7 +19,8 @@ _START_ANEW = "start a new study, with another folder for `out`"
 class ServerFolder:
     """Holds one study: its invitation, its TLS key, its checkpoint and its results.
 
-    Constructing it creates the folder, and refuses one that has a model.
+    Constructing it creates the folder, and refuses one that has a model. From that it
+    first deletes the working files, if the study's server was killed before it could.
     """
 
     def __init__(self, path: Path) -> None:
@@ -25,6 +29,9 @@ class ServerFolder:
         self.tls_file = path / certificates.TLS_NAME
         self.checkpoint = path / "checkpoint.npz"
         if (path / "model.npz").exists():
+            if self._has_leftovers():
+                self.remove_drafts()
+                self.remove_working_files()
             raise ValueError(
                 f"{path} holds the model of a finished study; {_START_ANEW}."
             )
@@ -64,7 +71,18 @@ class ServerFolder:
     def remove_working_files(self) -> None:
         """Delete all that only an unfinished study needs."""
         self.checkpoint.unlink(missing_ok=True)
-        self.tls_file.unlink()
+        self.tls_file.unlink(missing_ok=True)
+
+    def _has_leftovers(self) -> bool:
+        """Tell whether the working files belong to the study that has finished."""
+        if not self.tls_file.exists():  # It goes last, so any checkpoint is foreign.
+            return False
+        with suppress(ValueError, OSError):
+            # Unlike `load`, this takes the invitation of any release.
+            invitation = StudyInvitation.from_dict(read_toml(self.invitation_file, ""))
+            report = Report.load(self.path / "report.json")
+            return bool(report.settings.get("invitation") == invitation.fingerprint)
+        return False
 
 
 def _check_same_terms(saved: StudyInvitation, asked: StudyInvitation) -> None:
