@@ -2,6 +2,8 @@
 
 import logging
 import sys
+import textwrap
+import traceback
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,6 +21,7 @@ from .._federation.own_scores import describe_scores
 from .._federation.query import Sends
 from .._protocol.message import RefusalError
 from .._site.outgoing import logger
+from .._utils.text import printable
 from .._utils.validation import check_seconds
 from .site_table import show_data
 from .terminal import escape_controls, interruptible, say, show, typed_options
@@ -38,7 +41,8 @@ def run(args: Namespace) -> None:
             show_data(member.config, member.run_config)
             site = InvitedSite(member)
         except RefusalError as error:
-            raise ValueError(f"This site cannot take part: {error}.") from None
+            cause = printable(str(error))
+            raise ValueError(f"This site cannot take part: {cause}.") from None
         text = statement(member, site)
         folder.save_statement(signable(text))
         print(f"\n{escape_controls(text)}")
@@ -121,9 +125,11 @@ def _show_results(member: Member, site: InvitedSite) -> None:
             site.own_scores[ALL_ROWS] = site.score_all_rows()
             folder.save_scores(site.own_scores)
         except ValueError as error:
-            say(f"warning: this site's rows could not be scored: {error}")
+            cause = printable(str(error))
+            say(f"warning: this site's rows could not be scored: {cause}")
     for source, scores in site.own_scores.items():
-        show(f"On its own {scores.n_rows:,} rows ({source}): {describe_scores(scores)}")
+        rows = f"{scores.n_rows:,} rows ({source})"
+        show(printable(f"On its own {rows}: {describe_scores(scores)}"))
     show(f"Model:    {folder.model_file}")
     if folder.scores_file.exists():
         show(f"Scores:   {folder.scores_file}")
@@ -132,7 +138,10 @@ def _show_results(member: Member, site: InvitedSite) -> None:
 
 class _TerminalHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        say(f"warning: {self.format(record)}")
+        say(f"warning: {printable(record.getMessage())}")  # It may quote the server.
+        if record.exc_info:
+            for line in traceback.format_exception(record.exc_info[1]):
+                say(textwrap.indent(line.rstrip(), "  | "))
 
 
 @contextmanager

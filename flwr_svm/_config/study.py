@@ -16,6 +16,7 @@ import webencodings
 from .._preprocessing.preprocessor import Feature
 from .._preprocessing.table import tidy
 from .._privacy.accounting import check_budget
+from .._utils.text import printable
 from .._utils.typing import Array
 from .privacy import TOML_EXAMPLE, Privacy, listed_classes, listed_columns
 
@@ -262,7 +263,7 @@ class Study:
     def _check_spellings(self, column: str) -> None:
         """Check the table `[values.<column>]`."""
         spellings = self.values[column]
-        where = f"[values.{column}]"
+        where = f"[values.{printable(column)}]"
         _check_type(where, spellings, dict)
         listed = self.classes if column == self.label else self.categories.get(column)
         known = [as_toml_text(value) for value in listed or ()]

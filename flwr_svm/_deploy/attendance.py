@@ -11,6 +11,7 @@ from .._flower.records import from_content, to_bare_content
 from .._protocol.message import wire_size
 from .._report.text import format_bytes
 from .._site.outgoing import Outgoing, tell_operator
+from .._utils.text import printable
 from . import Log
 from .invited_site import InvitedSite
 from .member import Member
@@ -161,7 +162,7 @@ class Attendance:
         if site.own_scores:
             self._member.folder.save_scores(site.own_scores)
         # A failure that the masks hide is no refusal: leaving would show whose it was.
-        self._refusal = str(reply.message.get("refusal", ""))
+        self._refusal = printable(str(reply.message.get("refusal", "")))
         self._n_node_failures = 0
         self._last_reply = time.monotonic()
         self._log(_describe(reply))

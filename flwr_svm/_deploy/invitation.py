@@ -28,6 +28,7 @@ from .._config.study import Study
 from .._federation.query import Sends
 from .._svm.params import TASK_OF
 from .._utils.files import replacing
+from .._utils.text import printable
 from .._version import __version__
 from . import certificates
 from .addresses import Address
@@ -94,7 +95,7 @@ class StudyInvitation:
         try:
             return cls.from_dict(content)
         except ValueError as error:
-            cause = str(error).rstrip(".")
+            cause = printable(str(error)).rstrip(".")
             raise ValueError(f"{path} is damaged: {cause}. {_ASK_AGAIN}") from None
 
     @classmethod

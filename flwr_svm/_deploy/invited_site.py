@@ -23,6 +23,7 @@ from .._site.site import Site
 from .._site.tables import GivenData, SiteTables
 from .._tasks import TASKS, task_of
 from .._utils.labels import Labels
+from .._utils.text import printable
 from .._utils.typing import Array
 from .member import Member
 
@@ -115,8 +116,8 @@ class InvitedSite(Site):
         for name, (asked, accepted) in terms.items():
             if asked != accepted:
                 raise RefusalError(
-                    f"the run's {name[:50]} is {asked!r:.200}, but the invitation that "
-                    f"it accepted has {accepted!r:.200}"
+                    f"the run's {printable(name[:50])} is {asked!r:.200}, but the "
+                    f"invitation that it accepted has {accepted!r:.200}"
                 )
 
     def _check_against_study(self) -> None:

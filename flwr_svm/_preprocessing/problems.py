@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from .._utils.text import printable
 from .table import TableError, quote_names
 
 _MAX_SHOWN = 20
@@ -30,7 +31,8 @@ def joined(
     suggestion: dict[str, list[str]] = {}
     for part in parts:
         for option, names in part.suggestion.items():
-            suggestion.setdefault(option, list(given.get(option, ()))).extend(names)
+            listed = map(printable, given.get(option, ()))  # perhaps by another's study
+            suggestion.setdefault(option, list(listed)).extend(names)
     lines = [f"There are {len(parts):,} problems."]
     lines += [f"- {part}" for part in parts[:_MAX_SHOWN]]
     if len(parts) > _MAX_SHOWN:
