@@ -25,7 +25,7 @@ def show_columns(examined: Examined) -> None:
         name = column.name if column.name.isprintable() else repr(column.name)
         n_missing = "" if column.n_missing is None else f"{column.n_missing:,}"
         kind = f"{column.kind} ({column.detail})" if column.detail else column.kind
-        rows.append((name, n_missing, kind))
+        rows.append((name + examined.table.origin(column.name), n_missing, kind))
     show_table(rows, right_aligned=[1])
     for note in examined.table.notes:
         show(f"  note: {note.text}")

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 
 from .._config.node import NodeConfig
 from .._io.reader import Reader
+from .._preprocessing.table import Table
+from .._utils.text import printable
 from .columns import show_columns, show_outside
 from .terminal import show, show_table
 
@@ -41,7 +43,7 @@ def _show_private_columns(
     kept = (X or table).columns
     listed = site.study.feature_names
     used = {table.spelling(name) for name in listed}
-    rows = [("column", "read as"), (reader.label, "label")]
+    rows = [("column", "read as"), (_shown(reader.label, table), "label")]
     for name in table.columns:
         if table.people and name == table.people.column:
             role = "each row's person"
@@ -53,12 +55,16 @@ def _show_private_columns(
             role = "used"
         else:
             role = "left out (not in the study file)"
-        rows.append((name, role))
+        rows.append((_shown(name, table), role))
     show(f"\nTable {site.data_path}: {len(table):,} rows")
     show_table(rows)
     show_outside(table, site.study)
     if table.people is None:
         show("  Epsilon is for each row. If a person can have several, set group.")
+
+
+def _shown(name: str, table: Table) -> str:
+    return printable(name) + table.origin(name)
 
 
 def _ignore(note: str) -> None:

@@ -12,7 +12,13 @@ from .._config.privacy import public_columns
 from .._federation.query import Query, Sends
 from .._federation.request import Header
 from .._metrics.base import Predictions, Scores
-from .._preprocessing.table import Table, collected_notes
+from .._preprocessing.table import (
+    Table,
+    collected_notes,
+    is_implied,
+    match_names,
+    select,
+)
 from .._privacy.mechanism import check_sampler
 from .._protocol.message import Message, RefusalError
 from .._protocol.spec import read_sums
@@ -37,6 +43,8 @@ class InvitedSite(Site):
     ----------
     table : Table
         Its training rows or, at a validator, its test rows.
+    test_table : Table or None
+        Its test rows. Beside training rows, they have no column that those lack.
     own_scores : dict of str to Scores
         By source, as they become known.
     """
@@ -44,6 +52,9 @@ class InvitedSite(Site):
     def __init__(self, member: Member) -> None:
         config = member.config
         X, y, eval_set = config.rows(member.run_config, log=lambda note: None)
+        if X is not None and eval_set:
+            eval_set = _with_columns_of(X, eval_set[0]), eval_set[1]
+        self.test_table = eval_set[0] if eval_set else None
         self._member = member
         self._invitation = member.invitation
         self._given = GivenData(X, y, eval_set)
@@ -159,3 +170,13 @@ class InvitedSite(Site):
         if positive is None:
             return None
         return int(label_codes(np.array([positive], object), classes)[0])
+
+
+def _with_columns_of(training: Table, test: Table) -> Table:
+    """Keep only the test columns that are in use: a server's model can name any."""
+    if test.is_sparse and not training.is_sparse:
+        numbered = [name for name in training.columns if name.isdecimal()]
+        return select(test, numbered)
+    in_use = set(match_names(training.columns, test.columns).values())
+    in_use |= {name for name in test.columns if is_implied(name, training.is_sparse)}
+    return test.without(test.columns.keys() - in_use)

@@ -56,6 +56,7 @@ class Member:
     config : NodeConfig
     run_config : dict
         By this the site reads its table. The server has no part in it.
+    reader : Reader
     """
 
     def __init__(
@@ -90,6 +91,7 @@ class Member:
             "estimator": invitation.estimator,
             "invitation": invitation.fingerprint,
         }
+        self.reader = self.config.reader(self.run_config, lambda note: None)
 
     def _allowance(self, settings: Mapping[str, Any]) -> Allowance | None:
         if self.sends is not Sends.NOISY_SUMS:

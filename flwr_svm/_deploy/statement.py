@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from math import ceil
 
 from .._federation.query import Sends
+from .._preprocessing.table import Table
 from .._privacy.accounting import affordable_cost, epsilon_of
 from .._report.text import format_bytes
 from .._svm.params import CLASSIFICATION, NOVELTY, REGRESSION
@@ -114,23 +115,42 @@ def _data(member: Member, site: InvitedSite) -> list[str]:
         points.append(f"The rows of {str(member.config.test_path)!r} score the model.")
     if member.invitation.holds_out and not member.is_validator:
         points.append("About a fifth of them are set aside, to score the model.")
+    columns = _columns(member, table)
+    weight = member.reader.weight
+    if weight:
+        columns += f", with the weights in {_named([weight], table)}"
+    points.append(f"The columns in use are {columns}. No other column's cells leave.")
+    test = None if member.is_validator else site.test_table
+    if test is not None and (test.original_names or table.original_names):
+        points.append(f"In the test rows they are {_columns(member, test)}.")
+    for column, spellings in study.values.items():
+        readings = [f"{others!r} as {value!r}" for value, others in spellings.items()]
+        points.append(
+            f"In the column {_named([column], table)}, the study reads "
+            f"{'; '.join(readings)}."
+        )
+    if table.people:
+        column = _named([table.people.column], table)
+        points.append(f"The column {column} says whose each row is. It stays here.")
+    return points
+
+
+def _columns(member: Member, table: Table) -> str:
+    """Name the features and the label, each also as the file does."""
+    study = member.invitation.study
     if table.is_sparse:
         columns = "all the numbered columns"
+        renamed = [name for name in table.columns if table.origin(name)]
+        if renamed:
+            columns += f", among them {_named(renamed, table)}"
     elif member.allowance:
-        columns = _quoted(study.feature_names)
+        columns = _named(study.feature_names, table)
     else:
-        columns = _quoted(table.columns)
-    if member.invitation.task != NOVELTY:
-        columns += f", and the label {study.label!r}"
-    weight = member.config.reader(member.run_config, lambda note: None).weight
-    if weight:
-        columns += f", with the weights in {weight!r}"
-    points.append(f"The columns in use are {columns}. No other column's cells leave.")
-    if table.people:
-        points.append(
-            f"The column {table.people.column!r} says whose each row is. It stays here."
-        )
-    return points
+        columns = _named(table.columns, table)
+    # A novelty detector is trained without the label, but scored with it.
+    if member.invitation.task != NOVELTY or table.label:
+        columns += f", and the label {_named([member.reader.label], table)}"
+    return columns
 
 
 def _what_leaves(member: Member) -> list[str]:
@@ -145,6 +165,8 @@ def _what_leaves(member: Member) -> list[str]:
         points.append("The sums are NOT masked: the server reads this site's own.")
     if is_masked and member.config.policy.allow_site_scores:
         points.append("By your own setting, this site's scores leave unmasked as well.")
+    if not member.allowance:
+        points.append(_small_groups(member))
     columns = "the columns' names and units, a checksum of the table"
     if member.allowance:
         columns = "the number of columns"
@@ -154,6 +176,15 @@ def _what_leaves(member: Member) -> list[str]:
         "which quotes no cell."
     )
     return points
+
+
+def _small_groups(member: Member) -> str:
+    n_rows = member.config.policy.min_class_rows
+    setting = f"This site has min-class-rows = {n_rows}."
+    if member.sends is Sends.ROWS:
+        return f"{setting} That holds back no raw row."
+    where = "over all sites" if member.invitation.is_masked else "here"
+    return f"{setting} A class with fewer rows {where} is left out."
 
 
 def _content(member: Member) -> list[str]:
@@ -173,8 +204,8 @@ def _content(member: Member) -> list[str]:
     if member.sends is Sends.SUMS:
         return [
             f"No rows. Sums over the rows, such as {statistics}, {_SCORES}.",
-            "In each round, sums of the model's errors and gradients, with a little "
-            "noise.",
+            "In each round of training, sums of the model's losses and gradients, with "
+            "a little noise.",
         ]
     return [
         "No rows, and no exact count. Only sums over the rows, with random noise that "
@@ -241,8 +272,10 @@ def _limits(member: Member, site: InvitedSite) -> list[str]:
         ]
     else:
         points = [
-            "Sums are not anonymous. Counts, means and variances are exact, and the "
-            "noise on the rest gives no formal guarantee. They can betray a value, or "
+            "Sums are not anonymous. Counts, means and variances are exact, and so are "
+            "the histograms and sums of errors for validation, calibration and scores. "
+            "Only some sums for training and tuning have noise, and it gives no formal "
+            "guarantee. Sums can betray a value, or "
             "that a known person took part, above all in small tables or rare classes.",
             "A dishonest server can choose its questions so as to rebuild single rows, "
             "even under masks. Agree only if you trust the coordinator.",
@@ -321,6 +354,10 @@ def _withdrawal(member: Member) -> list[str]:
 def _row_limit(member: Member) -> str:
     share = member.config.policy.max_row_share
     return "all of them" if share == 1 else f"{100 * share:g}% of them"
+
+
+def _named(columns: Iterable[str], table: Table) -> str:
+    return ", ".join(repr(name) + table.origin(name) for name in columns)
 
 
 def _quoted(names: Iterable[str]) -> str:

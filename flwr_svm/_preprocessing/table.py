@@ -241,6 +241,8 @@ class Table:
         The features of a LIBSVM file that is too wide for `columns`.
     people : People or None
         Whose each row is, if a column told.
+    original_names : mapping of str to str
+        By column that an alias has renamed, the name that it came with.
     parsing : str
         For the private method, the settings by which a file's bytes became cells.
     """
@@ -264,6 +266,7 @@ class Table:
     weights: Array | None = None
     matrix: Any = None
     people: People | None = None
+    original_names: Mapping[str, str] = field(default_factory=dict)
     parsing: str = ""
 
     def __len__(self) -> int:
@@ -364,6 +367,13 @@ class Table:
                 return match_names([agreed], self.columns).get(agreed)
         return None
 
+    def origin(self, name: str) -> str:
+        """Return the words to follow a column's name if an alias gave it that name."""
+        found = match_names([tidy(name)], self.original_names)
+        if not found:
+            return ""
+        return f" ({self.original_names[found[tidy(name)]]!r} in the file)"
+
     def find(self, name: str, purpose: str) -> str:
         """Return this table's spelling of a column that the user named, or raise."""
         name = tidy(name)
@@ -440,7 +450,14 @@ def renamed(table: Table, conventions: Conventions) -> Table:
             agreed.setdefault(found[0], tidy(name))
     columns = {agreed.get(name, name): cells for name, cells in table.columns.items()}
     codes = {agreed.get(name, name): own for name, own in table.codes.items()}
-    return replace(table, columns=columns, conventions=conventions, codes=codes)
+    originals = {new: table.original_names.get(old, old) for old, new in agreed.items()}
+    return replace(
+        table,
+        columns=columns,
+        conventions=conventions,
+        codes=codes,
+        original_names={**table.original_names, **originals},
+    )
 
 
 def check_marked_columns(table: Table, drop: Collection[str] = ()) -> None:
