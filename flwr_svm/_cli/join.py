@@ -15,7 +15,7 @@ from .._deploy.invited_site import ALL_ROWS, InvitedSite
 from .._deploy.member import Member, read_settings, sole_use
 from .._deploy.programs import check_flower_version
 from .._deploy.site_folder import SiteFolder
-from .._deploy.statement import closing_line, signable, statement
+from .._deploy.statement import closing_line, own_terms, signable, statement
 from .._deploy.toml_files import with_names
 from .._federation.own_scores import describe_scores
 from .._federation.query import Sends
@@ -43,11 +43,13 @@ def run(args: Namespace) -> None:
         except RefusalError as error:
             cause = printable(str(error))
             raise ValueError(f"This site cannot take part: {cause}.") from None
+        terms = own_terms(member, site)
+        folder.check_same_terms(terms)
         text = statement(member, site)
         folder.save_statement(signable(text))
         print(f"\n{escape_controls(text)}")
         show(f"This statement is saved as {folder.statement_file}.")
-        folder.record_consent(_consent(args, member))
+        folder.record_consent(_consent(args, member), terms)
         if member.allowance:
             member.allowance.commit()
         _attend(member, site, wait)

@@ -14,6 +14,7 @@ from .._metrics.base import Scores
 from .._utils.files import check_writable, replacing
 from .certificates import TLS_NAME
 from .invitation import StudyInvitation
+from .toml_files import read_toml
 
 _SCORE_COLUMNS = ("source", "score", "value", "low", "high", "n_rows")
 
@@ -45,6 +46,7 @@ class SiteFolder:
         self.statement_file = path / "statement.txt"
         self.consent_file = path / "consent.txt"
         self.study_file = path / "agreed-study.toml"
+        self.terms_file = path / "agreed-terms.toml"
         self.send_log = path / "sent.jsonl"
         self.model_file = path / "model.npz"
         self.scores_file = path / "own-scores.csv"
@@ -58,8 +60,28 @@ class SiteFolder:
         """Write the statement, with the byte order mark that some editors need."""
         _write(self.statement_file, statement, "utf-8-sig")
 
-    def record_consent(self, how: str) -> None:
-        """Add a line that says when, and how, the invitation was accepted."""
+    def check_same_terms(self, terms: Mapping[str, str]) -> None:
+        """Raise if consent is on record, and was given to other terms than these."""
+        if not self.consent_file.exists() or not self.terms_file.exists():
+            return
+        way_out = "Restore it, or delete it and have the statement approved again."
+        agreed = read_toml(self.terms_file, way_out)
+        differences = [
+            f"{name} was {agreed.get(name, 'none')}, and is {terms.get(name, 'none')}"
+            for name in agreed | dict(terms)
+            if agreed.get(name) != terms.get(name)
+        ]
+        if differences:
+            raise ValueError(
+                "Nothing has been sent, since this command differs from the statement "
+                f"that was accepted: {'; '.join(differences)}. Run it as before or, to "
+                f"change the terms, keep a copy of {self.statement_file}, delete "
+                f"{self.terms_file}, and have the new statement approved."
+            )
+
+    def record_consent(self, how: str, terms: Mapping[str, str]) -> None:
+        """Save the site's own terms, and add a line on when and how it accepted."""
+        _write(self.terms_file, tomli_w.dumps(terms))
         now = datetime.now(UTC)
         with self.consent_file.open("a", encoding="utf-8") as file:
             file.write(f"{now:%Y-%m-%d %H:%M:%S} UTC: {self._fingerprint} {how}\n")

@@ -5,9 +5,11 @@ sentence of the statement.
 """
 
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from math import ceil
 
+from .._config.options import config_key
+from .._config.study import as_toml_text
 from .._federation.query import Sends
 from .._preprocessing.table import Table
 from .._privacy.accounting import affordable_cost, epsilon_of
@@ -25,6 +27,13 @@ _AIMS = {
     NOVELTY: "tells unusual rows from usual ones",
 }
 _SCORES = "counts of right and wrong predictions, and histograms of the model's output"
+_POLICY_TERMS = (
+    "allow_sums",
+    "allow_site_scores",
+    "max_row_share",
+    "min_class_rows",
+    "max_colluding",
+)
 _TO_FILL_IN = (
     "Purpose of the study",
     "Coordinator's institution",
@@ -62,6 +71,39 @@ def statement(member: Member, site: InvitedSite) -> str:
                 break_on_hyphens=False,
             )
     return "\n".join(lines) + "\n"
+
+
+def own_terms(member: Member, site: InvitedSite) -> dict[str, str]:
+    """Return, by name, the terms of the statement that the invitation does not fix."""
+    config = member.config
+    policy = config.policy
+    reader = member.reader
+    terms = {
+        "site": repr(member.name),
+        "table": repr(str(member.table.resolve())),
+        "columns": _columns(member, site.table),
+        "drop": repr(sorted(set(config.own_drops))),
+        "names": repr(list(reader.names)),
+        "weight": repr(reader.weight),
+    }
+    if isinstance(reader.sheet, Mapping):
+        terms["sheet"] = repr(reader.sheet.get(member.table, reader.sheet.get(None)))
+    else:
+        terms["sheet"] = repr(reader.sheet)
+    if site.table.people:
+        terms["group"] = _named([site.table.people.column], site.table)
+    if config.test_path and site.test_table is not None:
+        terms["test table"] = repr(str(config.test_path.resolve()))
+        terms["test columns"] = _columns(member, site.test_table)
+    for name in _POLICY_TERMS:
+        value = getattr(policy, name)
+        terms[config_key(name)] = (
+            as_toml_text(value) if isinstance(value, bool) else f"{value:.15g}"
+        )
+    if member.allowance:  # The policy's own max_epsilon moves with what is spent.
+        terms["max-epsilon"] = f"{member.allowance.max_epsilon:.15g}"
+        terms["delta"] = f"{member.allowance.delta:.15g}"
+    return terms
 
 
 def signable(text: str) -> str:
