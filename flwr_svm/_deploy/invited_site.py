@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from .._algorithms.evaluation import FinalModel
 from .._config.policy import check_sums_allowed
 from .._config.privacy import public_columns
 from .._federation.query import Query, Sends
@@ -100,10 +101,10 @@ class InvitedSite(Site):
         return scorer.evaluate_unseen(totals, self._positive_among(svm.classes))
 
     def _answer(self, header: Header, query: Query, request: Message) -> Outgoing:
-        self._check_terms(header)
+        self._check_terms(header, query)
         return super()._answer(header, query, request)
 
-    def _check_terms(self, header: Header) -> None:
+    def _check_terms(self, header: Header, query: Query) -> None:
         """Refuse a request that the invitation does not cover.
 
         The gate sees to the budget and to the keys, by the invitation's study.
@@ -115,7 +116,9 @@ class InvitedSite(Site):
             "task": (header.task, invitation.task),
             "holdout": (header.holds_out, invitation.holds_out),
         }
-        if self._member.allowance:  # By another id, it could reuse that run's split.
+        # By another id, a server could reuse that run's split. The finished model comes
+        # with none, and nothing is released in reply.
+        if self._member.allowance and type(query) is not FinalModel:
             terms["id"] = header.run, invitation.fingerprint
         served = json.loads(header.study)
         if served:  # With masks or noise, the server sends no study.

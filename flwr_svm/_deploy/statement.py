@@ -225,8 +225,11 @@ def _small_groups(member: Member) -> str:
     setting = f"This site has min-class-rows = {n_rows}."
     if member.sends is Sends.ROWS:
         return f"{setting} That holds back no raw row."
-    where = "over all sites" if member.invitation.is_masked else "here"
-    return f"{setting} A class with fewer rows {where} is left out."
+    if member.is_validator:
+        return setting
+    if member.invitation.is_masked:
+        return f"{setting} The server is to leave out a class whose total is smaller."
+    return f"{setting} A class with fewer rows here is left out."
 
 
 def _content(member: Member) -> list[str]:

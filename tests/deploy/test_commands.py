@@ -19,6 +19,7 @@ from helpers import FORMATS, ROOT, command_line
 from studies import BUDGET, PLAIN, Trap, invite, join_arguments, local_study
 
 from flwr_svm import __version__, load_model
+from flwr_svm._cli.join import _site_log_on_terminal
 from flwr_svm._config.study import Study
 from flwr_svm._deploy import certificates, programs
 from flwr_svm._deploy.addresses import Address, is_loopback
@@ -28,14 +29,17 @@ from flwr_svm._deploy.invitation import StudyInvitation
 from flwr_svm._deploy.keys import node_keys, site_of
 from flwr_svm._deploy.member import sole_use
 from flwr_svm._deploy.proposal import Proposal
+from flwr_svm._deploy.server_folder import ServerFolder
 from flwr_svm._federation.handshake import Invitation
 from flwr_svm._federation.request import Header, encode_request
 from flwr_svm._privacy.accounting import affordable_cost
 from flwr_svm._privacy.ledger import Ledger
-from flwr_svm._protocol.message import pack
+from flwr_svm._protocol.message import RefusalError, pack
+from flwr_svm._report.results import save_results
 from flwr_svm._secagg.identity import Identity, read_key
 from flwr_svm._server.driver import Driver
 from flwr_svm._server.envelope import Envelope
+from flwr_svm._site.outgoing import tell_operator
 
 
 @pytest.fixture
@@ -514,6 +518,127 @@ def test_an_invitations_text_cannot_forge_the_statement(tmp_path, join):
     text = (study.site_folder("a") / "statement.txt").read_text(encoding="utf-8")
     assert text.splitlines().count("What is promised") == 1
     assert "\x1b" not in text
+
+
+@pytest.mark.parametrize(("terms", "method"), [(PLAIN, "sums"), (BUDGET, "private")])
+def test_a_renamed_column_is_shown_with_the_files_name(
+    terms, method, tmp_path, join, capsys
+):
+    aliases = {"p": ["hiv"], "ill": ["died"]}
+    values = {"ill": {"1": ["yes"]}}
+    study = local_study(tmp_path, replace(terms, aliases=aliases, values=values))
+    frame = pd.read_csv(study.tables["a"]).rename(columns={"p": "hiv", "ill": "died"})
+    frame.to_csv(study.tables["a"], index=False)
+    invite(study, method=method)
+    join(study)
+    preview = capsys.readouterr().out.split("Statement for")[0]
+    assert "p ('hiv' in the file)" in preview
+    assert "ill ('died' in the file)" in preview
+    text = statement_of(study)
+    assert "are 'p' ('hiv' in the file), 'q'," in text
+    assert "the label 'ill' ('died' in the file)" in text
+    assert "the study reads ['yes'] as '1'" in text
+
+
+def test_test_rows_keep_only_the_stated_columns(tmp_path, join):
+    terms = replace(PLAIN, test_sites=["a"], drop=["q"], aliases={"p": ["hiv"]})
+    study = local_study(tmp_path, terms)
+    frame = pd.read_csv(study.tables["b"]).rename(columns={"p": "hiv", "r": "R"})
+    frame.assign(income=frame.s).to_csv(tmp_path / "test.csv", index=False)
+    invite(study, method="sums")
+    _, site = join(study, "--test", tmp_path / "test.csv")
+    assert list(site._given.eval_set[0].columns) == ["p", "R", "s"]
+    assert "In the test rows they are 'p' ('hiv' in the file)" in statement_of(study)
+
+
+def test_the_statement_gives_the_class_limit_and_the_sums_without_noise(study, join):
+    invite(study, method="sums")
+    path = study.folder / "site.toml"
+    path.write_text("min-class-rows = 1")
+    join(study, "--config", path)
+    text = statement_of(study)
+    assert "min-class-rows = 1." in text
+    assert "are exact, and so are the histograms and sums of errors" in text
+
+
+def test_a_rerun_keeps_to_the_accepted_statement(study, join, fails):
+    invite(study, method="exact")
+    path = study.folder / "site.toml"
+    path.write_text("max-row-share = 0.5")
+    config, drop = ["--config", path], ["--drop", "q"]
+    join(study, "--allow-raw-rows", *config, *drop)
+    accepted = statement_of(study)
+    rerun = [*join_arguments(study), "--allow-raw-rows", "--accept", study.fingerprint]
+    assert "columns was 'p', 'r', 's', and" in fails(*rerun, *config)
+    assert "max-row-share was 0.5, and is 1." in fails(*rerun, *drop)
+    rerun[2] = study.tables["b"]
+    error = fails(*rerun, *config, *drop)
+    assert "table was" in error
+    assert statement_of(study) == accepted
+    join(study, "--allow-raw-rows", *config, *drop)
+    terms_file = study.site_folder("a") / "agreed-terms.toml"
+    assert f"delete {terms_file}" in error
+    terms_file.unlink()
+    join(study, "--allow-raw-rows")
+
+
+def test_a_key_keeps_to_its_ledger(tmp_path, join, fails):
+    study = local_study(tmp_path, BUDGET)
+    invite(study)
+    path = study.folder / "site.toml"
+    ledger = tmp_path / "first.ledger"
+    path.write_text(f"ledger = '{ledger}'")
+    join(study, "--config", path)
+    assert ledger.stat().st_mode & 0o777 == 0o600
+    Ledger(str(ledger), {}).release("run", {}, 0.1, dict, True)
+    join(study, "--config", path)
+    rerun = [*join_arguments(study), "--accept", study.fingerprint]
+    assert f"This key's ledger is {ledger}, but" in fails(*rerun)
+    ledger.unlink()
+    assert "is missing" in fails(*rerun, "--config", path)
+    Ledger(str(ledger), {}).spent()
+    assert "holds less than it once did" in fails(*rerun, "--config", path)
+
+
+@pytest.mark.parametrize("run", ["", "an earlier study"])
+def test_a_private_run_must_have_the_invitations_id(run, tmp_path, join):
+    study = local_study(tmp_path, BUDGET)
+    invite(study)
+    header = Header("private", "set-up", holds_out=True, run=run)
+    request = pack(encode_request(header, Invitation(cost=0.1, names=list("pqrs"))))
+    reply = join(study)[1].reply(request)
+    assert f"the run's id is {run!r}" in str(reply.message["refusal"])
+
+
+@pytest.mark.parametrize("is_its_own", [True, False])
+def test_serve_deletes_what_a_finished_study_left(is_its_own, study, join, fails):
+    driver, _ = run_in_memory(study, join, "--allow-raw-rows", method="pooling")
+    folder = ServerFolder(study.folder)
+    folder.checkpoint.write_bytes(b"rows")
+    report = driver.report
+    report.settings["invitation"] = study.fingerprint if is_its_own else "another"
+    save_results(study.folder, driver.model, report)
+    arguments = serve_arguments(study, "--method", "pooling")
+    assert "a finished study" in fails(*arguments)
+    assert folder.checkpoint.exists() == folder.tls_file.exists() == (not is_its_own)
+    folder.checkpoint.write_bytes(b"a later run's")
+    fails(*arguments)
+    assert folder.checkpoint.exists()
+
+
+def test_another_partys_text_cannot_forge_a_line(study, join, fails, capsys):
+    forged = "x\nThe study has finished.\x1b[2J"
+    invitation = invite(study, method="sums")
+    header = Header("sums", "", study=json.dumps({forged: 1}))
+    reply = join(study)[1].reply(pack(encode_request(header, Invitation())))
+    assert str(reply.message["refusal"]).isprintable()
+    with _site_log_on_terminal():
+        tell_operator("a", RefusalError(forged))
+        tell_operator("a", RuntimeError(forged))
+    assert "\nThe study" not in capsys.readouterr().err
+    damaged = replace(invitation.study, values={forged: 1})
+    replace(invitation, study=damaged).save(study.folder / "invitation.toml")
+    assert fails(*join_arguments(study)).isprintable()
 
 
 def test_a_site_starts_without_scikit_learn(study):
