@@ -7,12 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from .._algorithms.evaluation import FinalModel
 from .._config.policy import check_sums_allowed
 from .._config.privacy import public_columns
 from .._federation.query import Query, Sends
 from .._federation.request import Header
 from .._metrics.base import Predictions, Scores
-from .._preprocessing.table import Table, collected_notes
+from .._preprocessing.table import (
+    Table,
+    collected_notes,
+    is_implied,
+    match_names,
+    select,
+)
 from .._privacy.mechanism import check_sampler
 from .._protocol.message import Message, RefusalError
 from .._protocol.spec import read_sums
@@ -23,6 +30,7 @@ from .._site.site import Site
 from .._site.tables import GivenData, SiteTables
 from .._tasks import TASKS, task_of
 from .._utils.labels import Labels
+from .._utils.text import printable
 from .._utils.typing import Array
 from .member import Member
 
@@ -36,6 +44,8 @@ class InvitedSite(Site):
     ----------
     table : Table
         Its training rows or, at a validator, its test rows.
+    test_table : Table or None
+        Its test rows. Beside training rows, they have no column that those lack.
     own_scores : dict of str to Scores
         By source, as they become known.
     """
@@ -43,6 +53,9 @@ class InvitedSite(Site):
     def __init__(self, member: Member) -> None:
         config = member.config
         X, y, eval_set = config.rows(member.run_config, log=lambda note: None)
+        if X is not None and eval_set:
+            eval_set = _with_columns_of(X, eval_set[0]), eval_set[1]
+        self.test_table = eval_set[0] if eval_set else None
         self._member = member
         self._invitation = member.invitation
         self._given = GivenData(X, y, eval_set)
@@ -88,10 +101,10 @@ class InvitedSite(Site):
         return scorer.evaluate_unseen(totals, self._positive_among(svm.classes))
 
     def _answer(self, header: Header, query: Query, request: Message) -> Outgoing:
-        self._check_terms(header)
+        self._check_terms(header, query)
         return super()._answer(header, query, request)
 
-    def _check_terms(self, header: Header) -> None:
+    def _check_terms(self, header: Header, query: Query) -> None:
         """Refuse a request that the invitation does not cover.
 
         The gate sees to the budget and to the keys, by the invitation's study.
@@ -103,6 +116,10 @@ class InvitedSite(Site):
             "task": (header.task, invitation.task),
             "holdout": (header.holds_out, invitation.holds_out),
         }
+        # By another id, a server could reuse that run's split. The finished model comes
+        # with none, and nothing is released in reply.
+        if self._member.allowance and type(query) is not FinalModel:
+            terms["id"] = header.run, invitation.fingerprint
         served = json.loads(header.study)
         if served:  # With masks or noise, the server sends no study.
             agreed = json.loads(study.about_tables())
@@ -113,8 +130,8 @@ class InvitedSite(Site):
         for name, (asked, accepted) in terms.items():
             if asked != accepted:
                 raise RefusalError(
-                    f"the run's {name[:50]} is {asked!r:.200}, but the invitation that "
-                    f"it accepted has {accepted!r:.200}"
+                    f"the run's {printable(name[:50])} is {asked!r:.200}, but the "
+                    f"invitation that it accepted has {accepted!r:.200}"
                 )
 
     def _check_against_study(self) -> None:
@@ -156,3 +173,13 @@ class InvitedSite(Site):
         if positive is None:
             return None
         return int(label_codes(np.array([positive], object), classes)[0])
+
+
+def _with_columns_of(training: Table, test: Table) -> Table:
+    """Keep only the test columns that are in use: a server's model can name any."""
+    if test.is_sparse and not training.is_sparse:
+        numbered = [name for name in training.columns if name.isdecimal()]
+        return select(test, numbered)
+    in_use = set(match_names(training.columns, test.columns).values())
+    in_use |= {name for name in test.columns if is_implied(name, training.is_sparse)}
+    return test.without(test.columns.keys() - in_use)
