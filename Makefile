@@ -4,7 +4,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 OLDEST := flwr==1.30.0 numpy==2.0.0 pandas==2.2.2 scikit-learn==1.6.0 scipy==1.13.0
 
-.PHONY: test test-oldest lint simulate tutorial bench install
+.PHONY: test test-quick test-oldest lint docs simulate classic tutorial bench install
 
 install: $(VENV)/.installed
 
@@ -29,10 +29,15 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
+docs: install
+	$(BIN)/sphinx-build --fail-on-warning --fresh-env --quiet --conf-dir docs . build/docs
+	@echo "The manual is build/docs/index.html"
+
 simulate: install
 	$(BIN)/python simulations/iid.py
 
-tutorial: install
+# The experiment of Sherpa.ai's tutorial; see examples/classic-pooling.
+classic tutorial: install
 	$(BIN)/python simulations/tutorial.py
 
 bench: install

@@ -1,6 +1,6 @@
 """Flower's programs as they come, on 127.0.0.1, for tests and benchmarks of `flwr run`.
 
-`Deployment` takes the steps of docs/deployment.md, and needs openssl and ssh-keygen.
+`Deployment` takes the steps of docs/app.md, and needs openssl and ssh-keygen.
 """
 
 import loopback  # noqa: F401

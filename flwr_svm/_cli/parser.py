@@ -97,12 +97,23 @@ def _add_train(add_command: _AddCommand) -> None:
     )
     add = command.add_argument
     add("files", nargs="+", type=Path, metavar="FILE", help="one table for each site")
-    add("--out", type=Path, required=True, metavar="DIR", help="for model and report")
+    add(
+        "--out",
+        type=Path,
+        required=True,
+        metavar="DIR",
+        help="the folder for the model and the report",
+    )
     _add_test_files(command)
     add("--sites", type=int, metavar="N", help="split one file at random into N sites")
-    add("--seed", type=int, default=0, help="of that split (default: 0)")
+    add("--seed", type=int, default=0, help="the seed of that split (default: 0)")
     _add_flags(command, RUN_FLAGS)
-    add("--privacy", type=Path, metavar="FILE", help="for private: budget and facts")
+    add(
+        "--privacy",
+        type=Path,
+        metavar="FILE",
+        help="for private: the budget and bounds, if --study has none",
+    )
     add(
         "--min-class-rows",
         type=int,
@@ -142,7 +153,12 @@ def _add_evaluate(add_command: _AddCommand) -> None:
     add = command.add_argument
     add("model", type=Path, metavar="MODEL", help="a model.npz")
     add("files", nargs="+", type=Path, metavar="FILE", help="one table for each site")
-    add("--out", type=Path, metavar="DIR", help="for the reports and scores.csv")
+    add(
+        "--out",
+        type=Path,
+        metavar="DIR",
+        help="the folder for the reports and scores.csv",
+    )
     _add_flags(command, {"positive": RUN_FLAGS["positive"]})
     _add_reading(command, _LABEL_FLAGS | _TYPE_FLAGS | FILE_FLAGS)
 
@@ -173,7 +189,7 @@ def _add_check(add_command: _AddCommand) -> None:
     )
     add = command.add_argument
     add("config", type=Path, metavar="FILE", help="the site's node config, in TOML")
-    add("--label", metavar="COLUMN", help="the run's, if the site pins none")
+    add("--label", metavar="COLUMN", help="the run's label, if the site pins none")
     _add_flags(command.add_argument_group("the run's estimator"), ESTIMATOR_FLAGS)
 
 
@@ -186,7 +202,9 @@ def _add_keygen(add_command: _AddCommand) -> None:
     )
     add = command.add_argument
     add("name", metavar="NAME", help="the site's name in the study")
-    add("--key", type=Path, metavar="FILE", help="(default: NAME.key)")
+    add(
+        "--key", type=Path, metavar="FILE", help="where to write it (default: NAME.key)"
+    )
 
 
 def _add_serve(add_command: _AddCommand) -> None:
@@ -202,8 +220,12 @@ def _add_serve(add_command: _AddCommand) -> None:
     add = command.add_argument
     add("study", type=Path, metavar="STUDY", help="the study file, with [sites]")
     add("--address", required=True, metavar="HOST:PORT", help="where sites connect")
-    add("--listen", metavar="HOST:PORT", help="what to bind (default: --address)")
-    about = "for the invitation, the model and the report"
+    add(
+        "--listen",
+        metavar="HOST:PORT",
+        help="what to bind, such as 0.0.0.0:8443 behind a router (default: --address)",
+    )
+    about = "the folder for the invitation, the model and the report"
     add("--out", type=Path, required=True, metavar="DIR", help=about)
     _add_wait(command, "for the sites to join, and for each reply")
     _add_test_files(command)
@@ -231,18 +253,36 @@ def _add_join(add_command: _AddCommand) -> None:
         epilog=STUDY_EXAMPLES,
     )
     add = command.add_argument
-    add("invitation", type=Path, metavar="INVITATION", help="from the coordinator")
+    add("invitation", type=Path, metavar="INVITATION", help="the coordinator's file")
     add("table", type=Path, metavar="FILE", help="the site's table")
-    add("--key", type=Path, required=True, metavar="FILE", help="from keygen")
-    about = "for the statement, the send log, the model and the site's scores"
+    add(
+        "--key",
+        type=Path,
+        required=True,
+        metavar="FILE",
+        help="the site's key, from keygen",
+    )
+    about = (
+        "the folder for the statement, the send log, the model and the site's scores"
+    )
     add("--out", type=Path, required=True, metavar="DIR", help=about)
     add("--accept", metavar="FINGERPRINT", help="consent to this invitation, unasked")
     about = "needed as well if the study's method sends rows"
     add("--allow-raw-rows", action="store_true", help=about)
     about = "the cap on all studies with this key (default: the first study's epsilon)"
     add("--max-epsilon", type=float, metavar="E", help=about)
-    add("--test", type=Path, metavar="FILE", help="if the study lists it in test_sites")
-    add("--config", type=Path, metavar="FILE", help="further keys of node config")
+    add(
+        "--test",
+        type=Path,
+        metavar="FILE",
+        help="the site's test rows, if the study lists it in test_sites",
+    )
+    add(
+        "--config",
+        type=Path,
+        metavar="FILE",
+        help="further keys of node config, such as max-row-share",
+    )
     _add_wait(command, "for a server that has gone")
     flags = {name: flag for name, flag in READING_FLAGS.items() if name != "label"}
     _add_reading(command, flags)

@@ -72,7 +72,11 @@ class Options:
     differential privacy needs. Those two standardise the features, and take the rbf or
     linear kernel, and neither `NuSVC` nor `NuSVR`. "pooling" and "private" only
     classify.""",
-        Flag(help="(default: exact)", choices=("exact", "pooling", "sums", "private")),
+        Flag(
+            help="exact (the default) and pooling send raw rows, sums only sums, and "
+            "private only sums with differential privacy",
+            choices=("exact", "pooling", "sums", "private"),
+        ),
     )
     tune: Any = _option(
         False,
@@ -120,7 +124,11 @@ class Options:
     The number of landmarks of "sums" with the rbf kernel. None chooses it from the
     sites' totals. More follow a narrow kernel better, and take more time and
     traffic.""",
-        Flag(int, "for sums (default: chosen from the data)", "N"),
+        Flag(
+            int,
+            "the number of landmarks, for sums (default: chosen from the data)",
+            "N",
+        ),
     )
     secure_aggregation: Any = _option(
         AUTO,
@@ -149,7 +157,12 @@ class Options:
     Scores from the training rows, for `report_.validation`: any of "cv" (five folds),
     "leave-one-site-out", "each-site-alone" and "holdout", with which each site keeps a
     fifth of its people out of the training. They cost no further row.""",
-        Flag(list, "any of cv, holdout, leave-one-site-out, each-site-alone", "KINDS"),
+        Flag(
+            list,
+            "scores from the training rows: any of cv, holdout, leave-one-site-out, "
+            "each-site-alone",
+            "KINDS",
+        ),
     )
     subgroups: Any = _option(
         None,
@@ -194,43 +207,52 @@ RUN_FLAGS: dict[str, Flag] = {
 }
 ESTIMATOR_FLAGS = {
     "estimator": Flag(
-        help="(default: NuSVC with --nu, else SVC)",
+        help="the kind of SVM (default: NuSVC if nu is given, else SVC)",
         choices=("SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM"),
     ),
-    "kernel": Flag(choices=("linear", "poly", "rbf", "sigmoid")),
-    "C": Flag(float, "the penalty, for SVC, SVR and NuSVR"),
-    "nu": Flag(float, "the least share of support vectors, in place of C or epsilon"),
-    "epsilon": Flag(float, "for SVR: the error that it ignores; no privacy budget"),
-    "gamma": Flag(help="a number, scale or auto"),
-    "degree": Flag(int),
-    "coef0": Flag(float),
-    "tol": Flag(float),
-    "max_iter": Flag(int),
-    "class_weight": Flag(choices=("balanced",)),
+    "kernel": Flag(
+        help="the kernel; sums and private take only linear and rbf (default: rbf)",
+        choices=("linear", "poly", "rbf", "sigmoid"),
+    ),
+    "C": Flag(float, "the penalty, for SVC, SVR and NuSVR (default: 1)"),
+    "nu": Flag(
+        float,
+        "the least share of support vectors, in place of C or epsilon (default: 0.5)",
+    ),
+    "epsilon": Flag(
+        float, "for SVR: the error that it ignores; no privacy budget (default: 0.1)"
+    ),
+    "gamma": Flag(help="the kernel's coefficient: a number, scale (default) or auto"),
+    "degree": Flag(int, "the degree of the poly kernel (default: 3)"),
+    "coef0": Flag(float, "the constant of the poly and sigmoid kernels (default: 0)"),
+    "tol": Flag(float, "the tolerance at which training stops (default: 0.001)"),
+    "max_iter": Flag(int, "the solver's most iterations (default: -1, its own limit)"),
+    "class_weight": Flag(help="weigh the classes equally", choices=("balanced",)),
 }
 TUNING_FLAGS = {
     "tune": Flag(bool, "choose C or nu, and gamma, by cross-validation"),
-    "tune_C": Flag(str, "(default: 0.1,1,10,100)", "A,B"),
-    "tune_nu": Flag(str, "(default: four feasible values)", "A,B"),
-    "tune_gamma": Flag(str, "(default: 1/4 to 16 times scale)", "A,B"),
+    "tune_C": Flag(str, "the values of C to try (default: 0.1,1,10,100)", "A,B"),
+    "tune_nu": Flag(str, "those of nu (default: four feasible values)", "A,B"),
+    "tune_gamma": Flag(str, "those of gamma (default: 1/4 to 16 times scale)", "A,B"),
     "tune_scoring": Flag(
         str,
-        "accuracy (default), balanced_accuracy, cohen_kappa, f1_macro, roc_auc or "
-        "average_precision; for SVR, r2 (default), neg_mean_absolute_error or "
-        "neg_root_mean_squared_error",
+        "the score to maximise: accuracy (default), balanced_accuracy, cohen_kappa, "
+        "f1_macro, roc_auc or average_precision; for SVR, r2 (default), "
+        "neg_mean_absolute_error or neg_root_mean_squared_error",
         "SCORE",
     ),
-    "tune_cv": Flag(int, "folds (default: 3)", "N"),
+    "tune_cv": Flag(int, "the number of folds (default: 3)", "N"),
     "tune_method": Flag(
-        help="exact sends most rows (default: sums)", choices=("sums", "exact")
+        help="how to search; exact sends most rows (default: sums)",
+        choices=("sums", "exact"),
     ),
 }
 # How any file is read.
 FILE_FLAGS = {
-    "names": Flag(list, "for files with no header", "A,B"),
-    "encoding": Flag(help="such as cp1252 (default: utf-8)"),
-    "decimal": Flag(str, ". or , where it is ambiguous", "MARK"),
-    "sheet": Flag(help="the Excel sheet, where several could be meant"),
+    "names": Flag(list, "the column names, for files with no header", "A,B"),
+    "encoding": Flag(help="the encoding of text, such as cp1252 (default: utf-8)"),
+    "decimal": Flag(str, "the decimal mark, . or , where 1,234 is ambiguous", "MARK"),
+    "sheet": Flag(help="the Excel sheet, where several have the label column"),
     "missing": Flag(
         list,
         "further marks of missing values, in all columns or one: --missing=-999,chol=0",
@@ -243,9 +265,11 @@ COLUMN_FLAGS = {
     "label": Flag(str, "the class or target (default: label)", "COLUMN"),
     "weight": Flag(str, "each row's sample weight", "COLUMN"),
     "group": Flag(str, "each row's person (default: by the heading)", "COLUMN"),
-    "drop": Flag(list, "columns to leave out", "A,B"),
-    "categorical": Flag(list, "columns whose values are codes", "A,B"),
-    "numeric": Flag(list, "columns of numbers; their other cells are missing", "A,B"),
+    "drop": Flag(list, "columns to leave out; not every site need have them", "A,B"),
+    "categorical": Flag(list, "columns of codes, such as postcodes", "A,B"),
+    "numeric": Flag(
+        list, "columns of numbers; other cells, such as <0.5, count as missing", "A,B"
+    ),
     "skip_unlabelled": Flag(bool, "leave out the rows that have no label"),
 }
 READING_FLAGS = COLUMN_FLAGS | FILE_FLAGS

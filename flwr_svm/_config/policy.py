@@ -25,9 +25,9 @@ class SitePolicy:
         Whether rows may leave, with or without noise, as the methods "exact" and
         "pooling" need. This allows sums too.
     allow_sums : bool, default=False
-        Whether sums without noise may leave, without limit, as the method "sums", the
-        search by sums and confusion counts need. A dishonest server can rebuild rows
-        from them.
+        Whether sums with no privacy guarantee may leave, without limit, as the method
+        "sums", the search by sums and confusion counts need. A dishonest server can
+        rebuild rows from them.
     allow_site_scores : bool, default=False
         Whether, under masks, the scores on the site's own rows may leave unmasked, with
         their intervals and the number of rows. Otherwise they go only to its own log.

@@ -36,7 +36,7 @@ report_ : Report
     What left each site, the scores, and whether the model is certified.
 n_features_in_ : int
     The number of columns seen in `fit`.
-feature_names_in_ : ndarray of shape (n_features_in_,)
+feature_names_in_ : ndarray of shape (n_features,)
     Their names. Only if `X` had column names that are all strings.
 support_ : ndarray of shape (n_SV,)
     The positions of the support vectors among the rows given to `fit`, counting

@@ -76,7 +76,7 @@ class Model:
         A classifier's factor on `C` for each class.
     n_features_in_ : int
         The number of columns that a row must have.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if they had any. A DataFrame's columns are then matched by
         name, and its other columns ignored.
     coef_ : {ndarray, sparse array} of shape (n_pairs, n_features)
@@ -237,7 +237,7 @@ class Model:
 
         Parameters
         ----------
-        X : {array-like, sparse matrix} of shape (n_samples, n_features_in_)
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
             The rows, before any preprocessing.
 
         Returns
@@ -254,7 +254,7 @@ class Model:
 
         Parameters
         ----------
-        X : {array-like, sparse matrix} of shape (n_samples, n_features_in_)
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
             The rows, before any preprocessing.
         y : array-like of shape (n_samples,)
             Their true labels or targets.
@@ -277,7 +277,7 @@ class Model:
 
         Parameters
         ----------
-        X : {array-like, sparse matrix} of shape (n_samples, n_features_in_)
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
             The rows, before any preprocessing.
 
         Returns
@@ -295,7 +295,7 @@ class Model:
 
         Parameters
         ----------
-        X : {array-like, sparse matrix} of shape (n_samples, n_features_in_)
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
             The rows, before any preprocessing.
 
         Returns
@@ -314,7 +314,7 @@ class Model:
 
         Parameters
         ----------
-        X : {array-like, sparse matrix} of shape (n_samples, n_features_in_)
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
             The rows, before any preprocessing.
 
         Returns
@@ -330,7 +330,7 @@ class Model:
 
         Parameters
         ----------
-        X : {array-like, sparse matrix} of shape (n_samples, n_features_in_)
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
             The rows, before any preprocessing.
 
         Returns
