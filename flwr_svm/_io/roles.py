@@ -303,10 +303,13 @@ def _find_columns(
 def _sort_out_ids(found: Examined, explicitly_typed: set[str]) -> None:
     """Refuse names, leave out numeric ids, and read a few recurring ids as text."""
     table = found.table
+    person_column = table.people.column if table.people else None
     for name, column in table.columns.items():
         if isinstance(column, Labelled):  # Its type awaits the study.
             column = column.as_numbers()
         if isinstance(column, Categories):
+            if name == person_column and name not in explicitly_typed:
+                continue  # It is no feature, so its values never leave.
             try:
                 check_anonymous(table, name, column)
             except TableError as error:

@@ -71,6 +71,17 @@ def test_long_ids_in_a_frame_keep_their_digits():
     assert tables_of(frame, [0, 1, 0, 1]).all_rows.groups.tolist() == [0, 0, 1, 1]
 
 
+def test_ids_with_letters_serve_unasked_too(tmp_path):
+    frame = visits()
+    frame["patient_id"] = "P" + frame["patient_id"].astype(str)
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    X, _, _ = Reader(label="outcome").training_rows(tmp_path / "a.csv")
+    assert list(X.columns) == list("abcd")
+    assert len(set(X.people.ids)) == 30
+    with pytest.raises(ValueError, match="looks like names"):
+        Reader("outcome", categorical=["patient_id"]).training_rows(tmp_path / "a.csv")
+
+
 @pytest.mark.parametrize("drop", [[], ["patient_id"]])
 def test_a_persons_id_serves_unasked_with_a_note(tmp_path, drop):
     frame = visits()
