@@ -3,6 +3,11 @@ DATA ?= ../shared/data
 VENV := .venv
 BIN := $(VENV)/bin
 OLDEST := flwr==1.30.0 numpy==2.0.0 pandas==2.2.2 scikit-learn==1.6.0 scipy==1.13.0
+# These take about 45 CPU seconds in all.
+QUICK := flwr_svm tests/data tests/flower tests/report tests/cli/test_cli.py \
+	tests/methods/test_pooling.py tests/model/test_model.py tests/privacy/test_ledger.py \
+	tests/protocol/test_codec.py tests/site/test_defaults.py tests/site/test_gate.py \
+	tests/site/test_policy.py --ignore=tests/data/test_long_files.py
 
 .PHONY: test test-quick test-oldest lint docs simulate classic tutorial bench install
 
@@ -15,6 +20,9 @@ $(VENV)/.installed: pyproject.toml
 
 test: install
 	$(BIN)/python -m pytest -n 2
+
+test-quick: install
+	$(BIN)/python -m pytest -n 2 -m "not simulation and not deployment" $(QUICK)
 
 # Flower's servers take other options before 1.42, so these tests run in memory.
 test-oldest:

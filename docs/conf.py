@@ -8,6 +8,8 @@ import shutil
 import sys
 from pathlib import Path
 
+from numpydoc.docscrape_sphinx import SphinxDocString
+
 ROOT = Path(__file__).parents[1]
 sys.path[:0] = [str(ROOT), str(ROOT / "docs")]
 
@@ -23,11 +25,18 @@ root_doc = "README"
 include_patterns = ["*.md", "docs/*.md", "examples/*/README.md"]
 exclude_patterns = [".*", "build", "dist", "out"]
 myst_heading_anchors = 3
+smartquotes = False  # Values such as "exact" must be fit to copy.
 
 default_role = "literal"  # Docstrings put code in single backticks.
 autodoc_typehints = "none"
 numpydoc_show_class_members = False
 numpydoc_class_members_toctree = False
+
+# For a property, numpydoc would replace the class's entry with the property's summary.
+_process_param = SphinxDocString._process_param
+SphinxDocString._process_param = lambda self, name, text, _: _process_param(
+    self, name, text, False
+)
 
 html_theme = "furo"
 html_title = f"flwr-svm {release}"

@@ -1,4 +1,4 @@
-"""The figures of examples/classic-pooling: the experiment on many seeds, in one process.
+"""The figures of examples/classic-pooling: many seeds, in one process.
 
 Usage: python simulations/tutorial_seeds.py [scores | reduction]
 """
