@@ -168,8 +168,8 @@ class Options:
         None,
         """str or list of str, default=None
     Categorical columns, for each of whose values `report_.subgroups` gives the scores.
-    They come from "holdout" or else "cv", one of which `validation` must name, unless
-    there are test rows.""",
+    They come from test rows, or else from "holdout" or "cv", which is added to
+    `validation` if need be. "private" needs test rows.""",
         Flag(list, "categorical columns, whose values are scored apart", "A,B"),
     )
     importance: bool = _option(

@@ -100,8 +100,9 @@ class MaskingReport:
     own_scores: list[str] = field(default_factory=list)  # the sites that showed theirs
 
     def __str__(self) -> str:
+        phases = " and ".join(", ".join(self.masked).rsplit(", ", 1))
         text = (
-            f"The sums of {', '.join(self.masked)} were masked: the server saw only "
+            f"The sums of {phases} were masked: the server saw only "
             f"totals over {self.n_sites} sites, even if {self.max_colluding} of them "
             "sided with it."
         )
