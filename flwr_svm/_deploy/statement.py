@@ -184,8 +184,8 @@ def _content(member: Member) -> list[str]:
 
 def _who_sees(member: Member) -> list[str]:
     points = [
-        "Whoever controls the server sees what leaves. It goes to no other address, "
-        "and is encrypted all the way there (TLS).",
+        "Whoever controls the server sees what leaves. This site sends to no other "
+        "address, and encrypts all that it sends (TLS).",
     ]
     if member.sends is Sends.ROWS:
         points.append(
@@ -241,11 +241,17 @@ def _limits(member: Member, site: InvitedSite) -> list[str]:
         ]
     else:
         points = [
-            "Sums are not anonymous, and the noise gives no formal guarantee. A "
-            "dishonest server can choose its questions so as to rebuild single rows, "
-            "even under masks. Ordinary sums can betray rows too, above all in small "
-            "tables or rare classes. Agree only if you trust the coordinator."
+            "Sums are not anonymous. Counts, means and variances are exact, and the "
+            "noise on the rest gives no formal guarantee. They can betray a value, or "
+            "that a known person took part, above all in small tables or rare classes.",
+            "A dishonest server can choose its questions so as to rebuild single rows, "
+            "even under masks. Agree only if you trust the coordinator.",
         ]
+    if member.sends is Sends.ROWS and member.config.policy.max_row_share < 1:
+        points.append(
+            "If join is restarted, its limit on rows takes the server's word for how "
+            "many have left. The send log has the true number."
+        )
     if not member.invitation.is_masked:
         points.append("Without masks, this site cannot check which others take part.")
     points.append(
@@ -284,7 +290,7 @@ def _where_kept(member: Member) -> list[str]:
         else "what it has learnt"
     )
     records = (
-        f"Beside the key, {str(member.key_file)!r}, are records that hold no rows."
+        f"Some records, with no rows, lie beside the key {str(member.key_file)!r}."
     )
     if member.allowance:
         records = (
