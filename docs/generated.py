@@ -138,7 +138,7 @@ def _meaning(text, choices=None, kind=str):
         text = text[0].upper() + text[1:]
     if choices and kind is not bool:
         listed = ", ".join(f"`{choice}`" for choice in choices)
-        return f"{text}. One of {listed}"
+        return f"{text}. Values: {listed}"
     return text
 
 

@@ -73,8 +73,8 @@ class Options:
     linear kernel, and neither `NuSVC` nor `NuSVR`. "pooling" and "private" only
     classify.""",
         Flag(
-            help="exact (the default) and pooling send raw rows, sums only sums, and "
-            "private only sums with differential privacy",
+            help="what leaves the sites: raw rows (exact, the default, or pooling), "
+            "sums, or sums with differential privacy (private)",
             choices=("exact", "pooling", "sums", "private"),
         ),
     )
@@ -232,8 +232,10 @@ ESTIMATOR_FLAGS = {
 TUNING_FLAGS = {
     "tune": Flag(bool, "choose C or nu, and gamma, by cross-validation"),
     "tune_C": Flag(str, "the values of C to try (default: 0.1,1,10,100)", "A,B"),
-    "tune_nu": Flag(str, "those of nu (default: four feasible values)", "A,B"),
-    "tune_gamma": Flag(str, "those of gamma (default: 1/4 to 16 times scale)", "A,B"),
+    "tune_nu": Flag(str, "the values of nu (default: four feasible values)", "A,B"),
+    "tune_gamma": Flag(
+        str, "the values of gamma (default: 1/4 to 16 times scale)", "A,B"
+    ),
     "tune_scoring": Flag(
         str,
         "the score to maximise: accuracy (default), balanced_accuracy, cohen_kappa, "
