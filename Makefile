@@ -3,7 +3,7 @@ DATA ?= ../shared/data
 VENV := .venv
 BIN := $(VENV)/bin
 OLDEST := flwr==1.30.0 numpy==2.0.0 pandas==2.2.2 scikit-learn==1.6.0 scipy==1.13.0
-# These take about 45 CPU seconds in all.
+# These take about a CPU minute in all, which two cores share.
 QUICK := flwr_svm tests/data tests/flower tests/report tests/cli/test_cli.py \
 	tests/methods/test_pooling.py tests/model/test_model.py tests/privacy/test_ledger.py \
 	tests/protocol/test_codec.py tests/site/test_defaults.py tests/site/test_gate.py \
