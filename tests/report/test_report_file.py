@@ -24,7 +24,7 @@ def paths(content, prefix=""):
     return found
 
 
-def test_every_field_of_format_1_is_still_written(tmp_path):
+def test_every_field_of_format_1_is_still_written(tmp_path, exact_sums):
     stored = json.loads((FORMATS / "report-1.json").read_text())
     X = pd.read_csv(FORMATS / "patients.csv")
     y = X.pop("outcome")

@@ -1,6 +1,7 @@
 """The holdout, subgroups, importance, and a site's own scores under masks."""
 
 import logging
+import re
 
 import numpy as np
 import pandas as pd
@@ -262,7 +263,8 @@ def test_under_masks_only_a_site_that_allows_it_shows_its_scores(tmp_path, caplo
     assert max(shown[name].size for name in extra) <= 12
     auc = roc_auc_score(truth[1::3], strategy.model_.decision_function(T[1::3]))
     (line,) = [text for text in caplog.messages if "'s1'" in text and "(test)" in text]
-    assert f"roc_auc {auc:.3f}" in line
+    logged = float(re.search(r"roc_auc ([\d.]+)", line)[1])
+    assert logged == pytest.approx(auc, abs=1e-3)
 
 
 @pytest.mark.parametrize(
