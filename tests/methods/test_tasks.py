@@ -163,7 +163,6 @@ def test_regression_by_sums_is_near_the_central_fit(kernel, is_masked):
         TransformedTargetRegressor(SVR(kernel=kernel), transformer=StandardScaler()),
     )
     reg = FederatedSVR(svr, method="sums", secure_aggregation=is_masked, random_state=0)
-    reg.set_params(n_sites=10 if is_masked else 5)
     report = reg.fit(X[:1000], y[:1000], eval_set=(X[1000:], y[1000:])).report_
     central = make_pipeline(StandardScaler(), svr).fit(X[:1000], y[:1000])
     assert report.rows_disclosed == 0

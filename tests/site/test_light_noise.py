@@ -170,10 +170,15 @@ def test_jitter_keeps_the_variance_of_a_narrow_direction():
 
 
 @pytest.mark.parametrize("kind", [KernelSums, LossGradient])
-@pytest.mark.parametrize(("n_rows", "is_jittered"), [(200, True), (4400, False)])
-def test_a_small_table_is_summed_as_jittered(kind, n_rows, is_jittered, monkeypatch):
+@pytest.mark.parametrize(
+    ("n_rows", "gamma", "is_jittered"),
+    [(200, 2, True), (200, "scale", False), (4400, 2, False)],
+)
+def test_a_narrow_kernel_sums_a_small_table_as_jittered(
+    kind, n_rows, gamma, is_jittered, monkeypatch
+):
     [node, _] = nodes = nodes_of(*blobs(n_rows), 2)
-    run(FedSVM(SVC(gamma=2), max_rounds=6, **SUMS), nodes)
+    run(FedSVM(SVC(gamma=gamma), max_rounds=6, **SUMS), nodes)
     *_, request = (pair for pair in decoded_requests(node) if isinstance(pair[1], kind))
     monkeypatch.setattr(gate, "perturb", lambda sums, *_: sums)
 

@@ -173,6 +173,7 @@ class KernelSums(ClassSums, PerturbedSumQuery):
     def compute(self, data: LocalData) -> Message:
         sums = np.zeros((len(self.gammas), len(self.points)))
         ends = self.sizes.cumsum()
+        narrowest = np.inf if len(self.gammas) > 1 else self.gammas.max(initial=0)
         for code, members in enumerate(self._members(data.rows)):
             min_rows = ROWS_PER_MEAN if data.is_seen_alone else 1
             if not self.sizes[code] or len(members) < min_rows:
@@ -180,7 +181,7 @@ class KernelSums(ClassSums, PerturbedSumQuery):
             own = slice(ends[code] - self.sizes[code], ends[code])
             points = self.points[own]
             width = max(points.shape)
-            size = jitter_size(data, len(members))
+            size = jitter_size(data, len(members), narrowest)
             for total, gamma in zip(sums[:, own], self.gammas, strict=True):
                 kernel = kernel_against(points, replace(self.params, gamma=gamma))
                 for X, multiplicity in _blocks(data.rows, members, width):

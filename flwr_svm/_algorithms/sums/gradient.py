@@ -85,8 +85,7 @@ class LossGradient(PerturbedSumQuery):
         """Scale sigma to the heaviest class, a typical weight and a typical row."""
         objective = self.objective
         rows = replace(data.rows, y=data.rows.y.among(objective.classes))
-        is_search = bool(objective.scoring) or len(self.trials) > 1
-        sigma = SEARCH_SIGMA if is_search else SIGMA
+        sigma = SEARCH_SIGMA if self._is_search else SIGMA
         weight = np.abs(objective.class_weights).max()
         weight *= coarse(typical_weight(capped_weights(rows.weights)))
         deviations: dict[str, float] = {}
@@ -113,6 +112,18 @@ class LossGradient(PerturbedSumQuery):
             (section(dict(totals), str(index)), section(noise, str(index)))
             for index in range(len(self.trials))
         ]
+
+    @property
+    def _is_search(self) -> bool:
+        return bool(self.objective.scoring) or len(self.trials) > 1
+
+    @property
+    def _narrowest(self) -> float:
+        """The gamma by which the rows are jittered; see `jitter_size`."""
+        if self._is_search:
+            return np.inf
+        maps = [trials.feature_map for trials in self.trials]
+        return max((one.gamma for one in maps if not one.is_linear), default=0.0)
 
     @cached_property
     def _noisy_names(self) -> list[str]:
@@ -141,7 +152,7 @@ class LossGradient(PerturbedSumQuery):
     def _feature_passes(self, X: Array, data: LocalData) -> list[FeatureBlocks]:
         """Return the rows' features for each of `trials`, to be read once."""
         objective = self.objective
-        size = jitter_size(data, len(X), self.sends_histograms)
+        size = jitter_size(data, len(X), self._narrowest, self.sends_histograms)
         cache = data.dataset.cache
         keys = []
         passes = []

@@ -18,17 +18,35 @@ MAX_WEIGHT = 4  # times the mean
 N_HEAVIEST = 5
 
 
-def jitter_size(data: LocalData, n_rows: int, is_histogram: bool = False) -> float:
-    """Return how much to jitter the `n_rows` rows behind a gradient or kernel sum.
+def jitter_size(
+    data: LocalData, n_rows: int, gamma: float, is_histogram: bool = False
+) -> float:
+    """Return how much to jitter the rows behind a gradient or a kernel sum.
 
     It stays under half the usual gap between neighbouring rows, which is enough to
-    confuse them, and too little to blur what a model could learn.
+    confuse them, and too little to blur much of what a model could learn.
+
+    Parameters
+    ----------
+    data : LocalData
+    n_rows : int
+        How many of the site's rows are in the sum.
+    gamma : float
+        0 for the linear kernel, and infinite in a search. The jitter sets in between
+        the default for standardised rows and twice that.
+    is_histogram : bool, default=False
+        Whether their scores are counted finely, which no number of rows hides.
+
+    Returns
+    -------
+    size : float
     """
     n_columns = data.rows.X.shape[1]
     n_rows *= data.n_sharing
     if not n_rows or (n_rows * n_columns > MAX_JITTERED_CELLS and not is_histogram):
         return 0.0
-    return float(min(JITTER, n_rows ** (-1 / n_columns) / 2))
+    narrowness = np.clip(round(gamma * n_columns - 1, 6), 0, 1)
+    return float(narrowness * min(JITTER, n_rows ** (-1 / n_columns) / 2))
 
 
 def capped_weights(weights: Array) -> Array:
