@@ -4,6 +4,7 @@ Usage: python benchmarks/sums.py accuracy FOLDER [SET ...]
        python benchmarks/sums.py growth
        python benchmarks/sums.py wide
 
+Growth is with no features kept between rounds.
 Accuracy is at SVC's default settings and at tuned ones. Each way of dealing the rows to
 sites gets an 80/20 split of its own.
 """
@@ -25,6 +26,7 @@ from threadpoolctl import threadpool_limits
 
 from flwr_svm import FederatedSVC
 from flwr_svm._simulation.splits import iid_split
+from flwr_svm._utils import block_cache
 
 # C, and gamma times the number of features.
 TUNED = {
@@ -109,6 +111,7 @@ def accuracy(folder, *names):
 
 
 def growth():
+    block_cache.MAX_BYTES = 0  # Kept features would favour the smaller table.
     X, y = make_classification(
         1_000_000, 20, n_informative=8, n_classes=3, random_state=0
     )
