@@ -51,21 +51,21 @@ def kill(process):
 
 
 def run_with_two_kills(study, options, on_server_killed=lambda: None):
-    """Kill and restart a site, then the server; return the last server's output."""
+    """Kill and restart a site, then the server; return both servers' output."""
     server = study.serve(*options, *WAIT)
     read_until(study, server, "Fingerprint")
     invitation = (study.folder / "invitation.toml").read_bytes()
     sites = {site: study.join(site, *WAIT) for site in SITES}
-    read_until(study, server, "round 2:")
+    output = read_until(study, server, "round 2:")
     kill(sites["b"])
     sites["b"] = study.join("b", *WAIT)
-    read_until(study, server, "b is back")
-    read_until(study, server, "3/3 sites")
+    output += read_until(study, server, "b is back")
+    output += read_until(study, server, "3/3 sites")
     kill(server)
     on_server_killed()
 
     server = study.serve(*options, *WAIT)
-    output = read_until(study, server, "sites |")
+    output += read_until(study, server, "sites |")
     children = set().union(*map(descendants, [server, *sites.values()]))
     output += server.stdout.read()
     assert server.wait() == 0, output
