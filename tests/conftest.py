@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 from flwr_svm._site.jitter import Jitter
 
 os.environ["MPLBACKEND"] = "agg"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime would post to Microsoft.
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
