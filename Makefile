@@ -27,7 +27,7 @@ test-quick: install
 # Flower's servers take other options before 1.42, so these tests run in memory.
 test-oldest:
 	$(PYTHON) -m venv $(VENV)-oldest
-	$(VENV)-oldest/bin/python -m pip install --quiet --editable '.[dev]' $(OLDEST)
+	$(VENV)-oldest/bin/python -m pip install --quiet --editable '.[test]' $(OLDEST)
 	$(VENV)-oldest/bin/python -m pytest -m "not simulation and not deployment" \
 		--ignore=flwr_svm/_deploy --ignore=tests/deploy
 
