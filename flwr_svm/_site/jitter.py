@@ -28,7 +28,8 @@ RIDGE = 1e-8
 class Jitter:
     """Adds Gaussian noise whose covariance is a share of the site's own.
 
-    Correlations thus survive (Kim, 1986). A row gets the same noise in every query.
+    Correlations thus survive (Kim, 1986). A row gets the same noise in every query
+    that asks for the same size.
 
     Parameters
     ----------

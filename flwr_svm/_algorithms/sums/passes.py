@@ -37,15 +37,19 @@ def loss_sums(
     rank: int,
 ) -> Message:
     """Evaluate all the models of one feature map in one pass over the rows."""
-    n_models, n_features, n_outputs = trials.coef.shape
+    n_models, _, n_outputs = trials.coef.shape
+    coef = np.hstack(list(trials.coef))
+    intercepts = coef[-1].copy()  # They may be too large for single precision.
+    coef[-1] = 0
     row_weights = objective.class_weights[rows.y.codes] * rows.weights
     losses = np.zeros(n_models)
     curvatures = np.zeros(n_models)
-    gradients = np.zeros((n_features, n_models * n_outputs))
+    gradients = np.zeros_like(coef)
     total_weights = np.zeros(n_models)
     counter = _HeldOutCounter(objective, rows, trials.coef[:, -1])
 
-    for block, features, outputs in _with_outputs(trials, feature_blocks):
+    for block, features in feature_blocks:
+        outputs = features @ coef.astype(features.dtype, copy=False) + intercepts
         # The loss gets an entry for each row, and within that for each model.
         row = np.arange(block.start, block.start + len(features)).repeat(n_models)
         entries = outputs.reshape(len(row), n_outputs)
@@ -73,18 +77,6 @@ def loss_sums(
     if objective.scoring:
         sums |= compose(counts=counter.total())
     return sums
-
-
-def _with_outputs(
-    trials: Trials, feature_blocks: FeatureBlocks
-) -> Iterator[tuple[slice, Array, Array]]:
-    """Add all the models' outputs, of shape (n_rows, n_models * n_outputs)."""
-    coef = np.hstack(list(trials.coef))
-    intercepts = coef[-1].copy()  # They may be too large for single precision.
-    coef[-1] = 0
-    for block, features in feature_blocks:
-        outputs = features @ coef.astype(features.dtype, copy=False) + intercepts
-        yield block, features, outputs
 
 
 def squared_lengths(objective: Objective, feature_map: FeatureMap, rows: Rows) -> Array:
