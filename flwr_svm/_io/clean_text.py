@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 
 from .._preprocessing.ids import names_a_person
-from .._preprocessing.spelling import DECIMAL_MARKS, MISSING_MARKS, parse
+from .._preprocessing.spelling import MISSING_MARKS, parse_by_mark
 from .._preprocessing.table import UNNAMED, Column, Table, TableError
 from .._utils.typing import Array
 from .archives import open_bytes
@@ -115,8 +115,7 @@ class CleanText:
         filled = [cell for cell in map(str.strip, cells) if cell not in MISSING_MARKS]
         if not filled:
             return ""
-        marks = self.decimal or DECIMAL_MARKS
-        return "".join(mark for mark in marks if parse(filled, mark) is not None)
+        return "".join(parse_by_mark(filled, self.decimal))
 
     def _parse(
         self, names: list[str], n_above: int, marks: dict[str, str]

@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 from .._preprocessing.distinct import cell_text
 from .._preprocessing.spelling import UNCOMPUTED
 from .._preprocessing.table import TableError
-from .records import HEAD_ROWS, Record, mentions, n_filled
+from .records import HEAD_ROWS, Record, filled_width, mentions, n_filled
 
 SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
@@ -150,6 +150,4 @@ def _texts(values: Iterable[Any]) -> list[str]:
         cell_text(datetime.combine(value, time()) if type(value) is date else value)
         for value in values
     ]
-    while cells and not cells[-1]:
-        cells.pop()
-    return cells
+    return cells[: filled_width(cells)]

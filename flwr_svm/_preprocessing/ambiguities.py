@@ -70,7 +70,7 @@ def column_notes(table: Table) -> Iterator[Note]:
 
 def twin_error(table: Table, name: str, values: Iterable[object]) -> TableError | None:
     """Return the error for a column that has values such as "Male" and "male"."""
-    twins = find_twins(sorted(map(str, values)))
+    twins = find_twins(values)
     if twins is None:
         return None
     return table.ambiguity(

@@ -121,7 +121,7 @@ def _spellings(
         if a in sites and b in sites and sites[a].isdisjoint(sites[b])
     ]
     if not pairs:
-        twins = find_twins(sorted(sites))
+        twins = find_twins(sites)
         if twins:
             both = "{!r} and {!r}".format(*twins)
             yield Difference(f"{both} both occur in {where}, and count as different.")

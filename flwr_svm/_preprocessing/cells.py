@@ -15,12 +15,11 @@ from .distinct import as_codes, distinct, respelt, spelt, without_noted_marks
 from .mixed_columns import check_categories, fits_by_mark
 from .problems import joined
 from .spelling import (
-    DECIMAL_MARKS,
     MAX_MAGNITUDE,
     STORED,
     as_digit,
     canonical,
-    parse,
+    parse_by_mark,
     split_unit,
     unit_key,
 )
@@ -163,25 +162,18 @@ def label_codes(labels: Array, classes: Array) -> Array:
 
 def readings(cells: Categories, decimal: str | None) -> dict[str, Array]:
     """Return the column's numbers under each decimal mark that fits all its cells."""
-    by_mark = {}
-    for mark in decimal or DECIMAL_MARKS:
-        numbers = parse(cells.names, mark)
-        if numbers is not None:
-            by_mark[mark] = numbers[cells.codes]
-    return by_mark
+    by_mark = parse_by_mark(cells.names, decimal)
+    return {mark: numbers[cells.codes] for mark, numbers in by_mark.items()}
 
 
 def _cell_number(text: str, table: Table) -> float:
     text = as_digit(text.removesuffix("%").strip())
-    by_mark = {}
-    for mark in table.decimal or DECIMAL_MARKS:
-        numbers = parse([text], mark)
-        if numbers is not None:
-            by_mark[mark] = float(numbers[0])
-    if len(set(by_mark.values())) == 1:
-        return next(iter(by_mark.values()))
-    if by_mark and table.usual_decimal in text:
-        return by_mark[table.usual_decimal]
+    by_mark = parse_by_mark([text], table.decimal)
+    values = {float(numbers[0]) for numbers in by_mark.values()}
+    if len(values) == 1:
+        return values.pop()
+    if values and table.usual_decimal in text:
+        return float(by_mark[table.usual_decimal][0])
     return np.nan
 
 

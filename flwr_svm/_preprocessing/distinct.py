@@ -72,7 +72,7 @@ def raw_cells(table: Table, name: str) -> list[str]:
     """Return a column of an untyped table, with each cell as its file spells it."""
     column = table.columns[table.find(name, "to copy")]
     if isinstance(column, Categories):
-        return [column.names[code] for code in column.codes]
+        return list(column.as_text())
     return [cell_text(cell).lstrip(STORED) for cell in column.tolist()]
 
 

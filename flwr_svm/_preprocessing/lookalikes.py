@@ -23,7 +23,7 @@ _MAX_ABBREVIATION = 4  # letters
 def find_twins(values: Iterable[object]) -> tuple[str, str] | None:
     """Return two values that differ only in case, width or a final stop."""
     seen: dict[str, str] = {}
-    for text in map(str, values):
+    for text in sorted(map(str, values)):
         key = unicodedata.normalize("NFKC", text).casefold().rstrip(".,;")
         twin = seen.setdefault(key, text)
         if twin != text:

@@ -8,12 +8,13 @@ import hashlib
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from .._utils.labels import as_cells
+from .._utils.matrices import as_sparse
 from .._utils.typing import Array
 from .._utils.validation import DataError
 from .spelling import STORED
@@ -108,11 +109,9 @@ def _records(X: Table | Array) -> Iterator[bytes]:
             is_filled = row.any(axis=1)
             yield places[is_filled].tobytes() + row[is_filled].tobytes()
         return
-    matrix = csr_array(X.matrix if isinstance(X, Table) else X, dtype=float, copy=True)
-    matrix.sum_duplicates()
-    matrix.eliminate_zeros()
+    matrix = as_sparse(X.matrix if isinstance(X, Table) else X)
     indices = matrix.indices.astype(np.int64)
-    for start, end in zip(matrix.indptr[:-1], matrix.indptr[1:], strict=True):
+    for start, end in pairwise(matrix.indptr):
         yield indices[start:end].tobytes() + matrix.data[start:end].tobytes()
 
 
@@ -136,17 +135,15 @@ def _cell_keys(column: Column) -> Array:
 
 def _cell_key(text: str) -> Array:
     """Return a number's key if the text is how `cell_text` writes that number."""
+    from .distinct import cell_text
+
     if text == MISSING:
         return _number_keys(np.array(np.nan))
-    with suppress(ValueError, OverflowError):
+    with suppress(ValueError):
         number = float(text.removeprefix(STORED))
-        if text == (f"{STORED}{number}" if number % 1 > 0 else _whole(number)):
+        if text == cell_text(number):
             return _number_keys(np.array(number))
     return _text_key(text)
-
-
-def _whole(number: float) -> str:
-    return str(number) if np.isinf(number) else str(int(number))
 
 
 def _number_keys(numbers: Array) -> Array:

@@ -2,7 +2,6 @@
 
 import json
 import warnings
-from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial
@@ -319,10 +318,8 @@ class Preprocessor:
     ) -> None:
         """Warn of categories that training did not see, or refuse respelt ones."""
         known = set(self.features[self.names.index(name)].categories or ()) - {MISSING}
-        counts: Counter[str] = Counter()
-        for text, count in column.counts().items():
-            counts[category_for(text, known)] += count
-        del counts[MISSING]
+        texts = [category_for(text, known) for text in column.names]
+        counts = Categories(column.codes, texts).counts()
         pair = find_respelling(set(counts), known)
         if known and known.isdisjoint(counts) and counts.total() >= MIN_UNKNOWN:
             pair = pair or (min(counts), min(known))

@@ -163,6 +163,16 @@ def parse(texts: list[str], mark: str) -> Array | None:
     return np.array([float(text or "nan") for text in plain[: len(texts)]])
 
 
+def parse_by_mark(texts: list[str], marks: str | None = None) -> dict[str, Array]:
+    """Parse cells under each of `marks`, by default both, that fits them all."""
+    by_mark = {}
+    for mark in marks or DECIMAL_MARKS:
+        numbers = parse(texts, mark)
+        if numbers is not None:
+            by_mark[mark] = numbers
+    return by_mark
+
+
 def split_unit(text: str) -> tuple[str, str]:
     """Return a cell's number and unit, or else the cell and no unit."""
     found = _UNIT_AFTER.fullmatch(text)
