@@ -52,8 +52,13 @@ class TableFile:
     label: str
     expected: set[str]
 
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, ".", ","):
+            text = f"decimal must be '.' or ','; got {self.decimal!r}"
+            raise TableError(f"{text}.", text)
+
     def read(
-        self, marks: Sequence[str], as_text: Collection[str] | None, keeps_empty: bool
+        self, marks: Sequence[str], as_text: Collection[str], keeps_empty: bool
     ) -> Table:
         """Read the file as a whole. Skip titles and footers, and refuse broken rows.
 
@@ -61,9 +66,8 @@ class TableFile:
         ----------
         marks : sequence of str
             The user's marks of missing values.
-        as_text : collection of str or None
-            Case-folded names of the columns that must keep their spelling; None for
-            all of them.
+        as_text : collection of str
+            Case-folded names of the columns that must keep their spelling.
         keeps_empty : bool
             Whether a row of empty cells is a record.
 
@@ -119,7 +123,7 @@ class TableFile:
                 )
 
     def _read_text(
-        self, file: TextIO, shape: TableShape, as_text: Collection[str] | None
+        self, file: TextIO, shape: TableShape, as_text: Collection[str]
     ) -> Table:
         head = list(islice(file, HEAD_ROWS))
         if is_libsvm(head):
@@ -132,7 +136,7 @@ class TableFile:
             table = replace(shape, has_quotes=has_quotes).tabulate(records)
             return replace(table, delimiter=delimiter)
 
-        if as_text is not None and len(head) == HEAD_ROWS:
+        if len(head) == HEAD_ROWS:
             clean = CleanText(self.path, file.encoding, delimiter, self.decimal)
             table = clean.read(tabulate, as_text)
             if table is not None:
@@ -143,9 +147,6 @@ class TableFile:
     def _explaining_errors(self) -> Iterator[None]:
         """Turn whatever goes wrong in reading the file into a `TableError`."""
         path = self.path
-        if self.decimal not in (None, ".", ","):
-            text = f"decimal must be '.' or ','; got {self.decimal!r}"
-            raise TableError(f"{text}.", text)
         csv.field_size_limit(_MAX_CELL_LENGTH)
         try:
             if is_archive(path) and inner_suffix(path) in _BINARY_SUFFIXES:

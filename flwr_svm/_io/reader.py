@@ -144,12 +144,12 @@ class Reader:
         people = if_plausible(self._people(table, features))
         table = replace(table, is_pending=self.awaits_study, people=people)
         table = table.noting(notes_on_repeats(table, people))
-        return examine(table, self._target, self.drop, self.categorical)
+        return examine(table, self._target, self.drop)
 
     def test_rows(self, path: Path) -> tuple[Table, Array]:
         """Return a file's other columns, which a model will type, and its labels."""
         table = self._read(path, self._header_words, [self.label, *self.categorical])
-        found = split_off_label(table, self._target, self.categorical)
+        found = split_off_label(table, self._target)
         self._log_and_check(found)
         return found.table, found.y
 
@@ -194,10 +194,7 @@ class Reader:
         return table, labels.as_text()
 
     def read(
-        self,
-        path: Path,
-        expected: Collection[str],
-        as_text: Collection[str] | None = None,
+        self, path: Path, expected: Collection[str], as_text: Collection[str] = ()
     ) -> Table:
         """Read a row for every record, even an empty one, to predict its label.
 
@@ -206,9 +203,8 @@ class Reader:
         path : Path
         expected : collection of str
             Names of columns, which help to find the header.
-        as_text : collection of str, default=None
-            The columns whose spelling matters. Naming them lets the others be read
-            faster.
+        as_text : collection of str, default=()
+            The columns whose spelling matters. The others may be parsed as numbers.
 
         Returns
         -------
@@ -269,11 +265,10 @@ class Reader:
         self,
         path: Path,
         expected: Collection[str],
-        as_text: Collection[str] | None,
+        as_text: Collection[str],
         keeps_empty: bool = False,
     ) -> Table:
-        if as_text is not None:
-            as_text = self._folded([*as_text, *self.values])
+        as_text = self._folded([*as_text, *self.values])
         file = self._file(path, expected)
         table = file.read(self.conventions.missing, as_text, keeps_empty)
         if not len(table):
@@ -352,9 +347,8 @@ def per_file(
         }
         if found:
             result.update(found.items())
-        elif (
-            not splits or not Path(splits[0][0]).suffix
-        ):  # A sheet's name may hold "=".
+        elif not splits or not Path(splits[0][0]).suffix:
+            # A sheet's name may hold "=".
             result[None] = setting
         elif has_all:
             raise TableError(

@@ -98,16 +98,15 @@ class Target:
 
 
 def split_off_label(
-    table: Table, target: Target, categorical: Sequence[str], is_training: bool = False
+    table: Table, target: Target, is_training: bool = False
 ) -> Examined:
     """Read a table's label column, and leave the other columns untyped.
 
     Parameters
     ----------
     table : Table
+        If its `categorical` names the label, that keeps its spelling.
     target : Target
-    categorical : sequence of str
-        If it names the label, that keeps its spelling.
     is_training : bool, default=False
         Whether the rows are for training, which ignores an optional label.
 
@@ -119,7 +118,7 @@ def split_off_label(
         return _without_labels(table, target, is_training)
     names = list(table.columns)
     label = table.find(target.label, "to use as the label")
-    as_text = label in map(table.spelling, categorical)
+    as_text = label in map(table.spelling, table.categorical)
     may_be_ambiguous = label in table.explicitly_typed or table.is_pending
     cells, notes = label_cells(table, label, as_text)
     check_marks(table, label, cells, as_text)
@@ -153,9 +152,7 @@ def split_off_label(
     return found
 
 
-def examine(
-    table: Table, target: Target, drop: Sequence[str], categorical: Sequence[str]
-) -> Examined:
+def examine(table: Table, target: Target, drop: Sequence[str]) -> Examined:
     """Type a file's features, leave out its ids, and gather all that is wrong.
 
     Parameters
@@ -165,8 +162,6 @@ def examine(
     target : Target
     drop : sequence of str
         Columns to leave out. The table need not have them.
-    categorical : sequence of str
-        Columns to read as categories.
 
     Returns
     -------
@@ -175,7 +170,7 @@ def examine(
     check_marked_columns(table, drop)
     if target.weight:
         table = _without_weightless(table, target.weight)
-    found = split_off_label(table, target, categorical, is_training=True)
+    found = split_off_label(table, target, is_training=True)
     if target.weight:
         _read_weights(found, target.weight)
     _leave_out_dropped(found, table, drop)
@@ -184,7 +179,7 @@ def examine(
     if people and not people.is_assumed:
         found.left_out[people.column] = _PERSON
 
-    texts = _find_columns(found, table, categorical, "categorical")
+    texts = _find_columns(found, table, table.categorical, "categorical")
     numbers = _find_columns(found, table, table.conventions.numeric, "numeric")
     rules = replace(table.conventions, numeric=tuple(sorted(numbers)))
     features = replace(found.table.without(found.left_out), conventions=rules)

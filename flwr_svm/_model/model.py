@@ -9,12 +9,7 @@ from sklearn.utils.metaestimators import available_if
 
 from .._metrics.bins import n_value_columns
 from .._metrics.calibration import log_probabilities
-from .._preprocessing.preprocessor import (
-    Preprocessor,
-    read_preprocessor,
-    to_features,
-    write_preprocessor,
-)
+from .._preprocessing.preprocessor import Preprocessor, read_preprocessor, to_features
 from .._protocol.message import (
     FLOATS,
     INTEGERS,
@@ -428,7 +423,8 @@ def model_to_message(model: Model) -> Message:
     """Return the named arrays in which a model is saved and sent."""
     message = compose(format_version=FORMAT_VERSION)
     message |= model._svm.to_message()
-    message |= write_preprocessor(model._preprocessor)
+    if model._preprocessor:
+        message |= model._preprocessor.to_message()
     if model._sigmoids is not None:
         message |= compose(sigmoids=model._sigmoids)
     return message | nest("facts", model._facts)

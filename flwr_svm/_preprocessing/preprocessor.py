@@ -349,11 +349,6 @@ def read_preprocessor(message: Message) -> Preprocessor | None:
     return Preprocessor.from_message(message) if "preprocessor" in message else None
 
 
-def write_preprocessor(preprocessor: Preprocessor | None) -> Message:
-    """Return the arrays that carry a preprocessor, or none without one."""
-    return preprocessor.to_message() if preprocessor else {}
-
-
 def to_features(
     X: Any, preprocessor: Preprocessor | None, n_features: int, source: str = "X"
 ) -> Array:

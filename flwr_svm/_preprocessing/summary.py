@@ -37,6 +37,7 @@ from .table import (
 T = TypeVar("T")
 
 MAX_VARIANCE = 1e300  # the square of MAX_MAGNITUDE
+_MAX_ROWS = 2**40
 _MAX_CONVENTIONS_LENGTH = 1_000_000
 # What JSON of the wrong structure can raise on its way to a `Summary`.
 _PARSING_ERRORS = (
@@ -110,8 +111,8 @@ class Summary:
         )
 
     @classmethod
-    def from_json(cls, text: str, n_rows: int = 2**40) -> "Summary":
-        """Undo `to_json`, and refuse a summary that no table of `n_rows` could have."""
+    def from_json(cls, text: str) -> "Summary":
+        """Undo `to_json`, and refuse a summary that no table could have."""
         with suppress(*_PARSING_ERRORS):
             content = json.loads(text)
             columns = {
@@ -122,7 +123,7 @@ class Summary:
             rules = content.get("conventions", {})
             if (
                 len(columns) <= MAX_COLUMNS
-                and all(_is_valid(column, n_rows) for column in columns.values())
+                and all(map(_is_valid, columns.values()))
                 and units.keys() <= columns.keys()
                 and all(map(UNIT.fullmatch, units.values()))
                 and len(json.dumps(rules)) <= _MAX_CONVENTIONS_LENGTH
@@ -474,12 +475,12 @@ def _summarise_column(table: Table, name: str) -> ColumnSummary:
     return ColumnSummary(counts.total(), categories=categories, codes=codes)
 
 
-def _is_valid(column: ColumnSummary, n_rows: int) -> bool:
-    """Tell whether a table of so many rows could have a column with this summary."""
+def _is_valid(column: ColumnSummary) -> bool:
+    """Tell whether a column could have this summary."""
     categories = column.categories
     has_valid_moments = (
         isinstance(column.count, int)
-        and 0 <= column.count <= n_rows
+        and 0 <= column.count <= _MAX_ROWS
         and abs(column.mean) <= MAX_MAGNITUDE
         and 0 <= column.variance <= MAX_VARIANCE
     )

@@ -460,7 +460,7 @@ def renamed(table: Table, conventions: Conventions) -> Table:
     )
 
 
-def check_marked_columns(table: Table, drop: Collection[str] = ()) -> None:
+def check_marked_columns(table: Table, drop: Collection[str]) -> None:
     """Refuse a mark such as chol=0 whose column is absent, unless that is dropped."""
     for name in table.conventions.split_for(drop).missing_in:
         is_dropped = match_names([name], drop)

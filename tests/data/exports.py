@@ -47,7 +47,7 @@ def fitted(*paths, **options):
     tables = {file.name: Reader(**options).training_rows(file)[0] for file in paths}
     sizes = {site: len(table) for site, table in tables.items()}
     summaries = {
-        site: Summary.from_json(Summary.of(table, True).to_json(), len(table))
+        site: Summary.from_json(Summary.of(table, True).to_json())
         for site, table in tables.items()
     }
     preprocessor = agree(summaries, sizes, preprocess=True)
