@@ -68,8 +68,8 @@ class Reader:
     weight : str, default=""
         Name of the column of sample weights, if there is one.
     group : str, default=""
-        Name of the column of people's ids. Without it, a column serves whose heading
-        names a person.
+        Name of the column of people's ids. By default, the first whose heading names
+        a person.
     estimator : str, default="SVC"
         Name of the scikit-learn class, which decides what kind of label there is.
     aliases : mapping, default={}

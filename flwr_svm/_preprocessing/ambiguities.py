@@ -30,7 +30,7 @@ def n_missing(column: Column) -> int:
 
 
 def ambiguities(table: Table) -> Iterator[TableError]:
-    """Yield an error for each column that only the table's owner can tell how to read.
+    """Yield an error for each column that can be read in more than one way.
 
     A column whose type the user has given is taken as it is.
     """

@@ -38,7 +38,7 @@ def differences(
     summaries: Mapping[str, Summary],
     classes: Mapping[str, Mapping[object, int]],
     listed: Collection[str | None] = (),
-    is_named: Callable[[str], bool] = lambda column: False,
+    has_scale_note: Callable[[str], bool] = lambda column: False,
 ) -> list[Difference]:
     """Compare the sites' labels and columns.
 
@@ -50,8 +50,9 @@ def differences(
         Each site's number of rows by class.
     listed : collection of str or None, default=()
         The columns whose values the study file lists; None stands for the label.
-    is_named : callable, default=never
-        Tells the columns of whose scale another note speaks already.
+    has_scale_note : callable, default=never
+        Given a column's name, tells whether its scale has been reported already. If
+        so, only a clash is reported again.
 
     Returns
     -------
@@ -76,7 +77,7 @@ def differences(
             for summary in summaries.values()
         )
         for difference in _scales(name, parts, classes, may_clash):
-            if difference.is_clash or not is_named(name):
+            if difference.is_clash or not has_scale_note(name):
                 found.append(difference)
     sparse = [
         (repr(site), summary.columns)

@@ -1,4 +1,4 @@
-"""The column that says whose each row is: named, or known by its heading."""
+"""The column of people's ids, which the user names or its heading suggests."""
 
 from collections.abc import Collection
 
@@ -18,13 +18,13 @@ def find_people(
     Parameters
     ----------
     table : Table
-        Before any marks or spellings apply, since those could merge or part people.
+        Before any marks or spellings apply, since those could merge or split ids.
     group : str
-        The column that the user named. If it is empty, a column serves whose heading
-        names a person.
+        The column that the user named. If it is empty, the first column whose heading
+        names a person is taken.
     features : collection of str, default=()
-        Columns that the user wants to learn from. Of these, only one that is headed as
-        a person's id serves unasked.
+        Columns that the user wants to learn from. These are taken only if their
+        heading can be nothing but a person's id.
 
     Returns
     -------
@@ -48,7 +48,10 @@ def find_people(
 
 
 def if_plausible(people: People | None) -> People | None:
-    """Give up a guess that the cells do not bear out. This is not for "private"."""
+    """Reject a guessed column with too few ids to be people.
+
+    This depends on the rows, so the private method must not use it.
+    """
     if people is None or not people.is_assumed or is_person_id(people.column):
         return people
     n_people = len(set(people.ids.tolist()) - {MISSING})
@@ -56,7 +59,7 @@ def if_plausible(people: People | None) -> People | None:
 
 
 def guess_notes(table: Table, people: People | None) -> list[Note]:
-    """Say which column was taken for people's ids unasked. It tells of no row."""
+    """Say which column was taken for people's ids by its heading alone."""
     if people is None or not people.is_assumed:
         return []
     fact = "is taken to say whose each row is"

@@ -9,14 +9,14 @@ from .table import Categories, Table, TableError
 
 MAX_CATEGORIES = 1000
 MAX_CATEGORY_LENGTH = 200
-MIN_DISTINCT_IDS = 8  # Fewer values are not taken for ids for seldom recurring.
+MIN_DISTINCT_IDS = 8  # Fewer values may all differ by chance.
 # From so many different values on, they are ids if they pass this share of the cells.
 _ID_SHARES = {MIN_DISTINCT_IDS: 0.8, 30: 0.4}
 # The most categories under a heading such as "last name", and such as "clinic name".
 _MAX_PERSONAL_VALUES = 5
 _MAX_SHARED_VALUES = 30
 
-# Whatever a table has about one row for, or a person.
+# A person, or a thing for which a table has about one row.
 _UNIT = (
     r"(?:pat|patient|patienten|pt|person|subj|subject|participant|respondent|member|user"
     r"|customer|client|child|mother|father|doctor|physician|surgeon|nurse|record|case"

@@ -13,9 +13,8 @@ from .statistics import DataStatistics, pooled_moments, standard_scale
 FAR = 10
 # The others must have this many values, or their spread says little.
 MIN_VALUES = 20
-# Rows may spread this many times more than their table, and be rounded by so much.
-_SLACK = 4
-_PRECISION = 1e-9
+_SLACK = 4  # Rows may spread this many times more than their table is said to.
+_PRECISION = 1e-9  # the rounding error that is allowed, relative and absolute
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Whose each row is: people's ids, and the records of those who have none.
+"""The person that each row belongs to, known by an id or else by the row's cells.
 
 No cell can cause an error here, and a row's key depends on no row that differs from
 it. The private method relies on both.

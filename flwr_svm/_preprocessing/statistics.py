@@ -32,7 +32,7 @@ from .._utils.validation import MAX_CLASSES
 from .spelling import MAX_MAGNITUDE
 
 MAX_FEATURES = 120_000  # Of wider rows, only the filled columns have moments.
-MAX_DENSE_CELLS = 2**24  # that are expanded for their moments
+_MAX_EXPANDED_CELLS = 2**24  # of sparse rows that are made dense for their moments
 
 
 @dataclass(frozen=True)
@@ -276,7 +276,7 @@ def _read_moments(
 
 def _moments(X: Any, by_column: bool) -> Array:
     """Return a row of means and a row of variances."""
-    if issparse(X) and (is_wide(X) or X.shape[0] * X.shape[1] > MAX_DENSE_CELLS):
+    if issparse(X) and (is_wide(X) or X.shape[0] * X.shape[1] > _MAX_EXPANDED_CELLS):
         from sklearn.utils.sparsefuncs import mean_variance_axis
 
         if by_column:

@@ -181,12 +181,13 @@ Column: TypeAlias = Array | Categories
 
 @dataclass(frozen=True)
 class People:
-    """Whose each row of a table is.
+    """The person that each row of a table belongs to.
 
     Attributes
     ----------
     ids : ndarray of shape (n_samples,)
-        As text, which must not leave the site. An empty one is nobody else's.
+        As text, which must not leave the site. A row with an empty id is a person
+        of its own.
     column : str
         The column that they come from.
     is_assumed : bool
@@ -240,7 +241,7 @@ class Table:
     matrix : sparse matrix of shape (n_samples, n_features) or None
         The features of a LIBSVM file that is too wide for `columns`.
     people : People or None
-        Whose each row is, if a column told.
+        Each row's person, if the table has a column of ids.
     original_names : mapping of str to str
         By column that an alias has renamed, the name that it came with.
     parsing : str
@@ -287,7 +288,7 @@ class Table:
 
     @property
     def ids(self) -> Array | None:
-        """Each row's person, if a column told."""
+        """Each row's person, if the table has a column of ids."""
         return None if self.people is None else self.people.ids
 
     def noting(self, notes: Iterable[Note]) -> "Table":
@@ -339,7 +340,7 @@ class Table:
     def ambiguity(
         self, name: str, fact: str, advice: str, detail: str = ""
     ) -> TableError:
-        """Make the error for a column that only its owner can read; see `advice`."""
+        """Make the error for a column that can be read in two ways; see `advice`."""
         note = self.advice(name, fact, advice, detail)
         return TableError(note.text, note.safe, column=name)
 
