@@ -99,10 +99,8 @@ def test_a_measurement_is_no_id(tmp_path, name):
 
 
 def test_few_recurring_names_are_categories_unless_they_are_peoples(tmp_path):
-    assert read(save(tmp_path, with_column("ward_id", [4, 9])))[0]["ward_id"][:2] == [
-        "4",
-        "9",
-    ]
+    columns, _, _ = read(save(tmp_path, with_column("ward_id", [4, 9])))
+    assert columns["ward_id"][:2] == ["4", "9"]
     assert "lab_name" in read(save(tmp_path, with_column("lab_name", "abcdef")))[0]
     with pytest.raises(TableError, match="looks like names"):
         read(save(tmp_path, with_column("last_name", "abcdef")))
@@ -171,11 +169,8 @@ def test_numbers_can_be_headings(tmp_path):
 
 def test_repeated_headings_and_overlong_cells_can_be_dropped(tmp_path):
     text = f"x,x,x.1,x,label\n1,2,3,{'long ' * 40_000},a\n"
-    assert read(save(tmp_path, text), drop=["x.3"])[0] == {
-        "x": [1],
-        "x.2": [2],
-        "x.1": [3],
-    }
+    columns, _, _ = read(save(tmp_path, text), drop=["x.3"])
+    assert columns == {"x": [1], "x.2": [2], "x.1": [3]}
 
 
 def test_aliases_name_the_label_and_the_features(tmp_path):

@@ -53,7 +53,7 @@ def assert_clean(path):
     table, y = Reader().per_record_rows(path)
     units = as_categories(table.columns["unit"])
     assert as_numbers_by_cell(table, "mass").tolist() == MASS
-    assert [units.names[code] for code in units.codes] == COLUMNS["unit"]
+    assert units.as_text().tolist() == COLUMNS["unit"]
     assert y.tolist() == LABELS
 
 

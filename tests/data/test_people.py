@@ -104,7 +104,8 @@ def test_a_flag_headed_patient_stays_a_feature(tmp_path):
 
 
 def test_a_named_column_wins_and_is_no_feature(tmp_path):
-    frame = visits().assign(family=lambda it: "F" + (it["patient_id"] // 2).astype(str))
+    frame = visits()
+    frame = frame.assign(family="F" + (frame["patient_id"] // 2).astype(str))
     frame.to_csv(tmp_path / "a.csv", index=False)
     from_file = Reader("outcome", group="Family").training_rows(tmp_path / "a.csv")[:2]
     policy = SitePolicy(allow_sums=True, study=Study(group="family"))

@@ -16,7 +16,7 @@ def texts(path, **options):
     """Return each column's cells as text, with the labels last."""
     table, y = Reader(**options).per_record_rows(path)
     columns = map(as_categories, table.columns.values())
-    return [*([cells.names[code] for code in cells.codes] for cells in columns), [*y]]
+    return [*(cells.as_text().tolist() for cells in columns), [*y]]
 
 
 BAD_TEXT = pa.array([b"a", b"b", b"Z\xfcrich"]).view(pa.string())

@@ -205,12 +205,8 @@ def test_a_hook_sees_the_columns_in_its_own_sites_order():
     nodes = sites(table, lambda part: part[list("cdba")])
     nodes[2].options["dp_hook"] = lambda X, y: X + np.array([1000, 0, 0, 0])
     train(nodes, preprocess=False, method="pooling")
-    assert (np.mean(nodes[2].sent_rows(), axis=0) > 500).tolist() == [
-        False,
-        False,
-        True,
-        False,
-    ]
+    is_shifted = np.mean(nodes[2].sent_rows(), axis=0) > 500
+    assert is_shifted.tolist() == [False, False, True, False]
 
 
 def test_booleans_are_numbers_without_preprocessing():
@@ -226,9 +222,5 @@ def test_a_second_set_up_round_costs_no_training_round():
     nodes = sites()
     nodes[1].tamper = fails_in(range(99))
     report = train(nodes, method="pooling", max_rounds=2).report_
-    assert [bool(entry.rows_sent) for entry in report.per_round] == [
-        False,
-        False,
-        True,
-        True,
-    ]
+    has_rows = [bool(entry.rows_sent) for entry in report.per_round]
+    assert has_rows == [False, False, True, True]

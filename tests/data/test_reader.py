@@ -5,6 +5,7 @@ import gzip
 import numpy as np
 import pandas as pd
 import pytest
+from exports import save
 from tables import patients
 
 from flwr_svm._io.reader import Reader
@@ -17,7 +18,7 @@ CLEAN = FRAME.to_csv(index=False)
 def contents(path, **options):
     table, y, _ = Reader(**{"label": "outcome"} | options).training_rows(path)
     return y.tolist(), {
-        name.lower(): [c.names[code] for code in c.codes]
+        name.lower(): c.as_text().tolist()
         if isinstance(c, Categories)
         else np.nan_to_num(c, nan=-999).tolist()
         for name, c in table.columns.items()
@@ -27,10 +28,7 @@ def contents(path, **options):
 @pytest.fixture
 def read(tmp_path):
     def read(text, name="site.csv", **options):
-        (tmp_path / name).write_bytes(
-            text if isinstance(text, bytes) else text.encode()
-        )
-        return contents(tmp_path / name, **options)
+        return contents(save(tmp_path, text, name), **options)
 
     return read
 
