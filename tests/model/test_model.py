@@ -129,3 +129,10 @@ def test_saving_again_keeps_the_files_permissions(saved):
     saved.chmod(0o600)
     load_model(saved).save(saved)
     assert saved.stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize(("method", "mode"), [("sums", 0o640), ("exact", 0o600)])
+def test_only_a_model_without_rows_stays_readable_by_others(saved, method, mode):
+    saved.chmod(0o640)
+    FederatedSVC(SVC(kernel="linear"), method=method).fit(*blobs()).model_.save(saved)
+    assert saved.stat().st_mode & 0o777 == mode
