@@ -103,7 +103,7 @@ class Reader:
         return Conventions.from_options(vars(self))
 
     def like(self, columns: Preprocessor | None) -> "Reader":
-        """Add a model's marks and spellings, so that a label is read as it was."""
+        """Add a model's marks for all columns, and its features' names and values."""
         rules = self.conventions
         if columns:
             rules |= columns.conventions
