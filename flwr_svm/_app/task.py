@@ -73,7 +73,7 @@ def load_site_rows(
     config: Config,
     index: int,
     n_sites: int,
-    log: Callable[[str], None] = logger.warning,
+    log: Callable[[str], None] = lambda note: None,
 ) -> tuple[Any, Array, str]:
     """Load the training rows of one simulated site.
 
@@ -87,7 +87,7 @@ def load_site_rows(
         The site's index, from 0.
     n_sites : int
         The number of sites.
-    log : callable, default=logger.warning
+    log : callable, default=does nothing
         Called with the text of each note on a table.
 
     Returns
@@ -145,7 +145,7 @@ def simulated_parts(config: Config, n_sites: int) -> Iterator["Part"]:
     from .._simulation.transport import Part
 
     for index in range(n_sites):
-        X, y, name = load_site_rows(config, index, n_sites, log=lambda line: None)
+        X, y, name = load_site_rows(config, index, n_sites)
         yield Part(name, X, y)
 
 
@@ -178,10 +178,7 @@ def _cached_study(items: tuple[tuple[str, Any], ...], n_sites: int) -> Study:
         names = [site_name(index, n_sites) for index in range(n_sites)]
     # A private run may take no fact from the data.
     n_tables = 0 if config["method"] == "private" else max(1, len(paths))
-    tables = (
-        load_site_rows(config, index, n_sites=1, log=lambda line: None)[:2]
-        for index in range(n_tables)
-    )
+    tables = (load_site_rows(config, index, n_sites=1)[:2] for index in range(n_tables))
     study = Study.of(study_from(config))
     svm_class = getattr(svm, estimator_name(given(config, ESTIMATOR_FLAGS)))
     return made_up_study(study, names, tables, svm_class())

@@ -67,7 +67,7 @@ def verdicts(
             yield name, ["refuses", f"Nothing leaves but the reason: {refusal}."]
             continue
         run_config = {**asked, "estimator": params.kind.__name__, "method": name}
-        X, y, _ = site.rows(run_config, log=lambda line: None)
+        X, y, _ = site.rows(run_config)
         assert X is not None
         sends = METHODS[name].sends
         if sends is Sends.NOISY_SUMS:

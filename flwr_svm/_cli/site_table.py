@@ -12,9 +12,9 @@ from .terminal import show, show_table
 
 def show_data(site: NodeConfig, run_config: Mapping[str, str]) -> None:
     """Print the size of the site's table, and how its columns are read."""
-    reader = site.reader(run_config, _ignore)
+    reader = site.reader(run_config)
     if site.data_path is None:
-        _, _, eval_set = site.rows(run_config, _ignore)
+        _, _, eval_set = site.rows(run_config)
         n_rows = len(eval_set[1]) if eval_set else 0
         show(f"\nTable {site.test_path}: {n_rows:,} test rows")
     elif site.checks_rows(run_config):
@@ -25,7 +25,7 @@ def show_data(site: NodeConfig, run_config: Mapping[str, str]) -> None:
         is_invited = "invitation" in run_config  # Its server has no say in reading.
         if "an id" in examined.left_out.values() and not is_invited:
             show("  A run can ask for an id to be kept. To rule that out, drop it.")
-        _, _, eval_set = site.rows(run_config, _ignore)
+        _, _, eval_set = site.rows(run_config)
         if eval_set:
             n_rows = len(eval_set[1])
             show(f"  Test rows: {n_rows:,}, whose counts and scores may leave.")
@@ -39,7 +39,7 @@ def _show_private_columns(
     """Print which columns a private run uses. The study, not the data, types them."""
     assert site.data_path is not None
     table, _ = reader.per_record_rows(site.data_path, site.study.feature_names)
-    X, _, _ = site.rows(run_config, _ignore)
+    X, _, _ = site.rows(run_config)
     kept = (X or table).columns
     listed = site.study.feature_names
     used = {table.spelling(name) for name in listed}
@@ -65,7 +65,3 @@ def _show_private_columns(
 
 def _shown(name: str, table: Table) -> str:
     return printable(name) + table.origin(name)
-
-
-def _ignore(note: str) -> None:
-    """Log nothing: `show_columns` prints the notes on a table."""

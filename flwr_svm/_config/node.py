@@ -94,14 +94,16 @@ class NodeConfig:
                     f"{agreed!r}; change one of the two"
                 )
 
-    def reader(self, run: Config, log: Callable[[str], None]) -> Reader:
+    def reader(
+        self, run: Config, log: Callable[[str], None] = lambda note: None
+    ) -> Reader:
         """Build the reader of the site's files. Its own settings override the run's.
 
         Parameters
         ----------
         run : dict
             The run config, which the server chose.
-        log : callable
+        log : callable, default=does nothing
             Called with the text of each note on a table.
 
         Returns
@@ -137,7 +139,7 @@ class NodeConfig:
         return allows_sums(self.policy) and run.get("method") != "private"
 
     def rows(
-        self, run: Config, log: Callable[[str], None]
+        self, run: Config, log: Callable[[str], None] = lambda note: None
     ) -> tuple[Table | None, Array | None, tuple[Table, Array] | None]:
         """Read the site's files for a run.
 
@@ -145,7 +147,7 @@ class NodeConfig:
         ----------
         run : dict
             The run config, which the server chose.
-        log : callable
+        log : callable, default=does nothing
             Called with the text of each note on a table.
 
         Returns

@@ -52,7 +52,7 @@ class InvitedSite(Site):
 
     def __init__(self, member: Member) -> None:
         config = member.config
-        X, y, eval_set = config.rows(member.run_config, log=lambda note: None)
+        X, y, eval_set = config.rows(member.run_config)
         if X is not None and eval_set:
             eval_set = _with_columns_of(X, eval_set[0]), eval_set[1]
         self.test_table = eval_set[0] if eval_set else None

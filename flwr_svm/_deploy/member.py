@@ -91,7 +91,7 @@ class Member:
             "estimator": invitation.estimator,
             "invitation": invitation.fingerprint,
         }
-        self.reader = self.config.reader(self.run_config, lambda note: None)
+        self.reader = self.config.reader(self.run_config)
 
     def _allowance(self, settings: Mapping[str, Any]) -> Allowance | None:
         if self.sends is not Sends.NOISY_SUMS:
