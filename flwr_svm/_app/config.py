@@ -90,10 +90,9 @@ def paths_from(config: Config, key: str) -> list[Path]:
 
 def privacy_from(config: Config) -> Privacy | None:
     """Read the budget from the privacy file or, for "private", the study file."""
-    path = _path_from(config, "privacy-file")
-    if path is None and config["method"] == "private":
-        path = _path_from(config, "study-file")
-    return read_privacy(config["method"], path, "study-file or privacy-file")
+    privacy = _path_from(config, "privacy-file")
+    study = _path_from(config, "study-file")
+    return read_privacy(config["method"], privacy, study, "study-file or privacy-file")
 
 
 def study_from(config: Config) -> Path | None:

@@ -36,7 +36,9 @@ _Rows: TypeAlias = tuple[Table, Array]
 
 def run(args: Namespace) -> None:
     """Read the files, train, write the results to --out, and print a summary."""
-    privacy = _read_privacy(args)
+    privacy = read_privacy(
+        args.method, args.privacy, args.study, "--study FILE or --privacy FILE"
+    )
     study = Study.of(study_path(args.study, args.privacy))
     notes = []
     if study.has_budget and args.method == "exact":  # It was typed, and is no default.
@@ -68,13 +70,6 @@ def run(args: Namespace) -> None:
     report.settings["command"] = args.command_line
     save_results(args.out, model, report)
     show_results(model, report, args.out)
-
-
-def _read_privacy(args: Namespace) -> Privacy | None:
-    path = args.privacy
-    if path is None and args.method == "private":
-        path = args.study
-    return read_privacy(args.method, path, "--study FILE or --privacy FILE")
 
 
 def _check_none_dropped(privacy: Privacy, drops: Sequence[str]) -> None:

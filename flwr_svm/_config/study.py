@@ -342,30 +342,35 @@ def unused_budget_note(method: str) -> str:
     )
 
 
-def read_privacy(method: str, path: Path | None, option: str) -> Privacy | None:
-    """Read the budget and the public facts from a study file.
+def read_privacy(
+    method: str, privacy_file: Path | None, study_file: Path | None, option: str
+) -> Privacy | None:
+    """Read the budget and the public facts.
 
     Parameters
     ----------
     method : str
         The run's method. "private" must have a file.
-    path : Path or None
-        The file.
+    privacy_file : Path or None
+        The file that has them.
+    study_file : Path or None
+        For "private", the file that has them if there is no `privacy_file`.
     option : str
-        The option that names the file, for the error if there is none.
+        The options that name those files, for the error if there is none.
 
     Returns
     -------
     privacy : Privacy or None
-        None if there is no file.
+        None for another method without a `privacy_file`.
     """
-    if path is None:
-        if method == "private":
-            raise ValueError(
-                f"The method 'private' needs {option}, with a budget and public facts "
-                f"that are never read from the data. For example:\n{TOML_EXAMPLE}"
-            )
+    if privacy_file is None and method != "private":
         return None
+    path = privacy_file or study_file
+    if path is None:
+        raise ValueError(
+            f"The method 'private' needs {option}, with a budget and public facts "
+            f"that are never read from the data. For example:\n{TOML_EXAMPLE}"
+        )
     study = Study.of(path)
     try:
         return study.privacy()
