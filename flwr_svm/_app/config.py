@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 from .._config import settings
 from .._config.options import (
@@ -10,15 +9,14 @@ from .._config.options import (
     READING_FLAGS,
     RUN_FLAGS,
     TUNING_FLAGS,
+    Options,
 )
 from .._config.privacy import Privacy
 from .._config.settings import Config, given
 from .._config.study import Study, read_privacy
+from .._io.reader import Reader
 from .._preprocessing.table import split_names
 from .._privacy.noise import GaussianNoise
-
-if TYPE_CHECKING:
-    from .._io.reader import Reader
 
 
 def number_from(config: Config, key: str) -> float:
@@ -29,17 +27,16 @@ def number_from(config: Config, key: str) -> float:
     return float(value)
 
 
-def options_from(config: Config, preprocess: bool) -> dict[str, Any]:
-    """Return the strategy's arguments that say what to train."""
+def options_from(config: Config, preprocess: bool) -> Options:
+    """Return the options that say what to train."""
     values = given(config, RUN_FLAGS | ESTIMATOR_FLAGS | TUNING_FLAGS)
-    options = settings.options_from(
+    return settings.options_from(
         values,
         prefix="",
         preprocess=preprocess,
         privacy=privacy_from(config),
         study=study_from(config),
     )
-    return vars(options)
 
 
 def noise_from(config: Config) -> GaussianNoise | None:
@@ -64,7 +61,7 @@ def noise_from(config: Config) -> GaussianNoise | None:
     return GaussianNoise(sensitivity, config["noise-epsilon"], config["noise-delta"])
 
 
-def reader_from(config: Config, log: Callable[[str], None]) -> "Reader":
+def reader_from(config: Config, log: Callable[[str], None]) -> Reader:
     """Return the reader of the server's test files and of simulated sites' tables."""
     files = paths_from(config, "files")
     return settings.reader_from(

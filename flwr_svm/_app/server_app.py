@@ -1,12 +1,12 @@
 """The app's server: train, then write the model and the report."""
 
 import time
+from dataclasses import replace
 from pathlib import Path
 
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
-from .._config.options import Options
 from .._config.policy import simulated_policy
 from .._config.settings import Config
 from .._flower import logger
@@ -61,16 +61,16 @@ def strategy_from(
     if preprocess == "auto":
         preprocess = may_have_tables(config)
     options = options_from(config, preprocess)
-    if n_simulated and not model:
-        parts = simulated_parts(config, n_simulated)
-        policy = simulated_policy(options["privacy"])
-        options = vars(
-            with_masks_chosen(Options(**options), parts, eval_set, policy, checkpoint)
-        )
     if model:
-        options |= {"method": "sums", "estimator": None, "tune": False, "privacy": None}
+        options = replace(
+            options, method="sums", estimator=None, tune=False, privacy=None
+        )
+    elif n_simulated:
+        parts = simulated_parts(config, n_simulated)
+        policy = simulated_policy(options.privacy)
+        options = with_masks_chosen(options, parts, eval_set, policy, checkpoint)
     strategy = FedSVM(
-        **options,
+        **vars(options),
         eval_set=eval_set,
         checkpoint=checkpoint,
         fraction_train=check_fraction(config["fraction-fit"], "fraction-fit"),
@@ -138,9 +138,9 @@ def main(grid: Grid, context: Context) -> None:
     is_training = saved_model is None
     prepare_folder(out_dir, has_model=is_training)
     checkpoint = out_dir / "checkpoint.npz"
-    n_simulated = (
-        _wait_for_simulated_nodes(grid, config) if _is_simulated(config) else 0
-    )
+    n_simulated = 0
+    if _is_simulated(config):
+        n_simulated = _wait_for_simulated_nodes(grid, config)
     strategy = strategy_from(
         config, checkpoint if is_training else None, saved_model, n_simulated
     )

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from sklearn import svm
 from sklearn.datasets import (
     load_breast_cancer,
     load_diabetes,
@@ -25,6 +24,7 @@ from .._flower import logger
 from .._preprocessing.eval_set import EvalSets
 from .._preprocessing.table import Table
 from .._protocol.message import RefusalError
+from .._simulation.made_up import made_up_study
 from .._simulation.splits import (
     by_person,
     dirichlet_split,
@@ -33,6 +33,7 @@ from .._simulation.splits import (
     one_class_split,
     site_name,
 )
+from .._svm.params import estimator_class
 from .._utils.typing import Array
 from .._utils.validation import check_count
 from .config import number_from, paths_from, privacy_from, reader_from, study_from
@@ -142,7 +143,7 @@ def _split(config: Config, y: Array, n_sites: int, seed: int) -> Array:
 
 def simulated_parts(config: Config, n_sites: int) -> Iterator["Part"]:
     """Yield each simulated site's name and data. The sites log the notes on them."""
-    from .._simulation.transport import Part
+    from .._simulation.transport import Part  # A site has no use for the driver.
 
     for index in range(n_sites):
         X, y, name = load_site_rows(config, index, n_sites)
@@ -168,8 +169,6 @@ def simulated_study(config: Config, n_sites: int) -> Study:
 
 @lru_cache(maxsize=2)
 def _cached_study(items: tuple[tuple[str, Any], ...], n_sites: int) -> Study:
-    from .._simulation.made_up import made_up_study
-
     config = dict(items)
     paths = paths_from(config, "files")
     if len(paths) > 1:
@@ -180,7 +179,7 @@ def _cached_study(items: tuple[tuple[str, Any], ...], n_sites: int) -> Study:
     n_tables = 0 if config["method"] == "private" else max(1, len(paths))
     tables = (load_site_rows(config, index, n_sites=1)[:2] for index in range(n_tables))
     study = Study.of(study_from(config))
-    svm_class = getattr(svm, estimator_name(given(config, ESTIMATOR_FLAGS)))
+    svm_class = estimator_class(estimator_name(given(config, ESTIMATOR_FLAGS)))
     return made_up_study(study, names, tables, svm_class())
 
 

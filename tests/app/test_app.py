@@ -17,7 +17,7 @@ from flwr_svm._app.task import load_site_rows, load_test_rows
 
 
 def estimator_from(config):
-    return options_from(config, preprocess=False)["estimator"]
+    return options_from(config, preprocess=False).estimator
 
 
 @pytest.mark.simulation

@@ -235,7 +235,7 @@ def test_classes_that_are_too_rare():
 
 def test_run_config():
     def tuning_from(config):
-        return options_from(config, preprocess=False)["tune"]
+        return options_from(config, preprocess=False).tune
 
     assert not tuning_from(APP_DEFAULTS)
     assert tuning_from(APP_DEFAULTS | {"tune": True}) == Tuning()
