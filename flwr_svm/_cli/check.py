@@ -13,6 +13,7 @@ from .._privacy.accounting import affordable_cost, epsilon_of
 from .._privacy.ledger import Ledger
 from .._protocol.message import RefusalError
 from .._secagg.identity import Identity
+from .._secagg.keys import MIN_HONEST_SITES
 from .dry_run import spent, verdicts
 from .site_table import show_data
 from .terminal import show, show_table, typed_options
@@ -108,7 +109,7 @@ def _show_roster(site: NodeConfig) -> None:
     assert site.policy.identity_key is not None
     identity = Identity(site.name, site.policy.identity_key, site.study)
     roster = identity.roster
-    n_needed = site.policy.max_colluding + 2
+    n_needed = site.policy.max_colluding + MIN_HONEST_SITES
     show(f"\nRoster {roster.fingerprint}")
     show("  Compare this fingerprint with every other site, outside Flower.")
     show(f"  Its identity-key is the one listed for {site.name!r}.")

@@ -49,7 +49,7 @@ _LEAVES = {
 
 
 def verdicts(
-    site: NodeConfig, asked: Mapping[str, str], estimator: Any
+    site: NodeConfig, run_config: Mapping[str, str], estimator: Any
 ) -> Iterator[tuple[str, list[str]]]:
     """Yield each method, with lines of which the first is the verdict."""
     policy = site.policy
@@ -59,15 +59,13 @@ def verdicts(
         )
         yield "any", ["takes part as an outside validator", leaves]
         return
-    params = Params.from_estimator(estimator)
-    task = task_of(params)
+    task = task_of(Params.from_estimator(estimator))
     for name in task.methods:
         refusal = _refusal(site, name)
         if refusal:
             yield name, ["refuses", f"Nothing leaves but the reason: {refusal}."]
             continue
-        run_config = {**asked, "estimator": params.kind.__name__, "method": name}
-        X, y, _ = site.rows(run_config)
+        X, y, _ = site.rows({**run_config, "method": name})
         assert X is not None
         sends = METHODS[name].sends
         if sends is Sends.NOISY_SUMS:
@@ -86,11 +84,10 @@ def verdicts(
 def _refusal(site: NodeConfig, method: str) -> RefusalError | None:
     """Ask the site's gate. One with a key lets sums out only in a run with masks."""
     sends = METHODS[method].sends
-    gate = Gate(site.name, site.policy, None, site.study)
+    policy = site.policy
     if sends is not Sends.ROWS:
-        gate = Gate(
-            site.name, replace(site.policy, identity_key=None), None, site.study
-        )
+        policy = replace(policy, identity_key=None)
+    gate = Gate(site.name, policy, None, site.study)
     try:
         check_method_allowed(site.study, method)
         gate.permit(sends)
@@ -121,9 +118,9 @@ def _with_rows(policy: SitePolicy, X: Table, y: Array, options: Options) -> list
 def _with_sums(policy: SitePolicy, X: Table, y: Array, options: Options) -> list[str]:
     classes, counts = np.unique(y, return_counts=True)
     small = classes[counts < policy.min_class_rows].tolist()
-    if not is_classifier(options.estimator):
-        small = []
-    lines = [f"It withholds the small classes {small}."] if small else []
+    lines = []
+    if small and is_classifier(options.estimator):
+        lines.append(f"It withholds the small classes {small}.")
     if policy.allow_sums or policy.max_row_share == 1:
         return ["takes part", *lines]
     lines.append("Its sums count against max-row-share, unless it sets allow-sums.")

@@ -96,14 +96,8 @@ def _add_train(add_command: _AddCommand) -> None:
         epilog=TRAIN_EXAMPLES,
     )
     add = command.add_argument
-    add("files", nargs="+", type=Path, metavar="FILE", help="one table for each site")
-    add(
-        "--out",
-        type=Path,
-        required=True,
-        metavar="DIR",
-        help="the folder for the model and the report",
-    )
+    _add_site_files(command)
+    _add_out(command, "the model and the report")
     _add_test_files(command)
     add("--sites", type=int, metavar="N", help="split one file at random into N sites")
     add("--seed", type=int, default=0, help="the seed of that split (default: 0)")
@@ -152,13 +146,8 @@ def _add_evaluate(add_command: _AddCommand) -> None:
     )
     add = command.add_argument
     add("model", type=Path, metavar="MODEL", help="a model.npz")
-    add("files", nargs="+", type=Path, metavar="FILE", help="one table for each site")
-    add(
-        "--out",
-        type=Path,
-        metavar="DIR",
-        help="the folder for the reports and scores.csv",
-    )
+    _add_site_files(command)
+    _add_out(command, "the reports and scores.csv", required=False)
     _add_flags(command, {"positive": RUN_FLAGS["positive"]})
     _add_reading(command, _LABEL_FLAGS | _TYPE_FLAGS | FILE_FLAGS)
 
@@ -172,8 +161,7 @@ def _add_inspect(add_command: _AddCommand) -> None:
         ),
         epilog=INSPECT_EXAMPLES,
     )
-    add = command.add_argument
-    add("files", nargs="+", type=Path, metavar="FILE", help="one table for each site")
+    _add_site_files(command)
     _add_flags(command, {"estimator": ESTIMATOR_FLAGS["estimator"]})
     _add_reading(command, READING_FLAGS)
 
@@ -225,8 +213,7 @@ def _add_serve(add_command: _AddCommand) -> None:
         metavar="HOST:PORT",
         help="what to bind, such as 0.0.0.0:8443 behind a router (default: --address)",
     )
-    about = "the folder for the invitation, the model and the report"
-    add("--out", type=Path, required=True, metavar="DIR", help=about)
+    _add_out(command, "the invitation, the model and the report")
     _add_wait(command, "for the sites to join, and for each reply")
     _add_test_files(command)
     method = "required, unless the study has a budget, which means private"
@@ -262,10 +249,7 @@ def _add_join(add_command: _AddCommand) -> None:
         metavar="FILE",
         help="the site's key, from keygen",
     )
-    about = (
-        "the folder for the statement, the send log, the model and the site's scores"
-    )
-    add("--out", type=Path, required=True, metavar="DIR", help=about)
+    _add_out(command, "the statement, the send log, the model and the site's scores")
     add("--accept", metavar="FINGERPRINT", help="consent to this invitation, unasked")
     about = "needed as well if the study's method sends rows"
     add("--allow-raw-rows", action="store_true", help=about)
@@ -286,6 +270,21 @@ def _add_join(add_command: _AddCommand) -> None:
     _add_wait(command, "for a server that has gone")
     flags = {name: flag for name, flag in READING_FLAGS.items() if name != "label"}
     _add_reading(command, flags)
+
+
+def _add_site_files(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "files", nargs="+", type=Path, metavar="FILE", help="one table for each site"
+    )
+
+
+def _add_out(
+    command: argparse.ArgumentParser, what: str, required: bool = True
+) -> None:
+    about = f"the folder for {what}"
+    command.add_argument(
+        "--out", type=Path, required=required, metavar="DIR", help=about
+    )
 
 
 def _add_wait(command: argparse.ArgumentParser, what: str) -> None:

@@ -113,9 +113,8 @@ def _as_cells(texts: Iterable[str]) -> Array:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
         if is_terminal:
             text = escape_controls(text)
-        if text.lstrip().startswith(_FORMULA_STARTS) and not _PLAIN_NUMBER.fullmatch(
-            text
-        ):
+        starts_like_formula = text.lstrip().startswith(_FORMULA_STARTS)
+        if starts_like_formula and not _PLAIN_NUMBER.fullmatch(text):
             text = f"'{text}"  # A spreadsheet would run it as a formula.
         cells.append(text)
     return np.array(cells, object)

@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 
+from .._config.options import PER_FILE
 from .._config.settings import reader_from
 from .._config.study import Study
 from .._deploy.addresses import Address
@@ -43,7 +44,7 @@ def run(args: Namespace) -> None:
 
 
 def _check_file_flags(args: Namespace) -> None:
-    for name in ("names", "encoding", "decimal", "sheet"):
+    for name in ("names", *PER_FILE):
         if getattr(args, name) and not args.test:
             raise ValueError(
                 f"Here `{name}` applies only to the files of `test`. Leave it out; "
