@@ -12,11 +12,10 @@ from typing import Any
 from .._config.options import PER_FILE, READING_FLAGS, config_key
 from .._deploy.invitation import StudyInvitation
 from .._deploy.invited_site import ALL_ROWS, InvitedSite
-from .._deploy.member import Member, read_settings, sole_use
+from .._deploy.member import Member, read_settings, sole_use, with_names
 from .._deploy.programs import check_flower_version
 from .._deploy.site_folder import SiteFolder
 from .._deploy.statement import closing_line, own_terms, signable, statement
-from .._deploy.toml_files import with_names
 from .._federation.own_scores import describe_scores
 from .._federation.query import Sends
 from .._protocol.message import RefusalError

@@ -208,9 +208,8 @@ class NodeConfig:
         accepted = {name: asked[name] for name in allowed if name in asked}
         # The run may not give a column the other type than the site does.
         for kind, other in (("numeric", "categorical"), ("categorical", "numeric")):
-            pinned = self._own_options.get(other, []) + self.study.reading.get(
-                other, []
-            )
+            agreed = self.study.reading.get(other, [])
+            pinned = self._own_options.get(other, []) + agreed
             columns = accepted.get(kind, [])
             accepted[kind] = [
                 name for name in columns if not match_names([name], pinned)
@@ -266,10 +265,9 @@ class NodeConfig:
     def _read_policy(self) -> SitePolicy:
         rules: dict[str, Any] = {}
         for key, name in POLICY_KEYS.items():
-            if key in self._node:
-                rules[name] = (
-                    self._path(key) if key in _POLICY_PATHS else self._node[key]
-                )
+            if key not in self._node:
+                continue
+            rules[name] = self._path(key) if key in _POLICY_PATHS else self._node[key]
         # SitePolicy's own error would send the path to the server, and allows :memory:.
         if "ledger" in rules and not rules["ledger"].is_absolute():
             raise ValueError("it must give ledger as an absolute path")

@@ -89,10 +89,8 @@ class Attendance:
         self._last_contact = time.monotonic()
         if status.stage is Stage.FINISHED:
             return True
-        if (
-            status.stage is Stage.STOPPED
-            or _since(self._last_reply) > _LAST_WORD_SECONDS
-        ):
+        is_silent = _since(self._last_reply) > _LAST_WORD_SECONDS
+        if status.stage is Stage.STOPPED or is_silent:
             self._raise_any_refusal()
         return False
 

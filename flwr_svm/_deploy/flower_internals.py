@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import httpx
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -210,9 +210,8 @@ class TaskQueue:
 def _beat(client: RuntimeHttpClient, is_over: threading.Event) -> None:
     """Keep a task alive. If that fails, so will the task's next call."""
     while not is_over.wait(_HEARTBEAT_SECONDS):
-        with suppress(
-            httpx.HTTPError, RuntimeError
-        ):  # The client may just have closed.
+        # A client that has just closed raises RuntimeError.
+        with suppress(httpx.HTTPError, RuntimeError):
             client.SendTaskHeartbeat(runtime_pb2.SendTaskHeartbeatRequest())
 
 
@@ -322,22 +321,18 @@ def seconds_ahead(
     return None
 
 
-class ReplyClaim(NamedTuple):
-    """Whom a pushed message claims to be from, and what it claims to answer."""
+def reply_claim(body: bytes) -> tuple[int, str] | None:
+    """Return the node that a pushed message claims to be from, and its request's id.
 
-    node_id: int
-    request_id: str
-
-
-def reply_claim(body: bytes) -> ReplyClaim | None:
-    """Read a request to push-messages. None unless it holds just one message."""
+    None unless the request to push-messages holds just one message.
+    """
     request = fleet_pb2.PushMessagesRequest.FromString(body)
     if len(request.messages_list) != 1 or len(request.message_object_trees) != 1:
         return None
     metadata = request.messages_list[0].metadata
     if metadata.message_id != request.message_object_trees[0].object_id:
         return None
-    return ReplyClaim(metadata.src_node_id, metadata.reply_to_message_id)
+    return metadata.src_node_id, metadata.reply_to_message_id
 
 
 def objects_to_push(response: bytes) -> set[str]:

@@ -29,9 +29,7 @@ from .status import Stage, Status
 MAX_DELIVERIES = 5  # of one request
 
 _POLL_SECONDS = 0.02
-_REMINDER_SECONDS = (
-    60  # before the first line about a slow site; each later wait doubles
-)
+_REMINDER_SECONDS = 60  # before the first line on a slow site; then it doubles
 _FAREWELL_SECONDS = 15
 _TTL_MARGIN_SECONDS = 3600
 

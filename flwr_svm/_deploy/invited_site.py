@@ -13,6 +13,7 @@ from .._config.privacy import public_columns
 from .._federation.query import Query, Sends
 from .._federation.request import Header
 from .._metrics.base import Predictions, Scores
+from .._preprocessing.cells import label_codes
 from .._preprocessing.table import (
     Table,
     collected_notes,
@@ -87,7 +88,6 @@ class InvitedSite(Site):
         Under a budget no query computes a site's own scores, and these never leave.
         """
         from .._model.model import load_model  # It imports scikit-learn.
-        from .._preprocessing.cells import label_codes
 
         model = load_model(self._member.folder.model_file)
         svm = model._svm
@@ -167,8 +167,6 @@ class InvitedSite(Site):
             )
 
     def _positive_among(self, classes: Array) -> int | None:
-        from .._preprocessing.cells import label_codes
-
         positive = self._invitation.options.get("positive")
         if positive is None:
             return None

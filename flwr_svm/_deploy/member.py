@@ -1,6 +1,8 @@
 """A site's settings for one invitation: the least that the invitation needs."""
 
+import csv
 import difflib
+import io
 import sqlite3
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
@@ -10,12 +12,13 @@ from typing import Any
 from .._config.node import KEYS, NodeConfig
 from .._config.options import config_key
 from .._federation.query import Sends
+from .._preprocessing.table import split_names
 from .._secagg.identity import read_key
 from .allowance import Allowance
 from .invitation import READING_OPTIONS, StudyInvitation
 from .keys import node_key, site_of
 from .site_folder import SiteFolder
-from .toml_files import as_config, read_toml, with_names
+from .toml_files import read_toml
 
 # The keys of node config that follow from the invitation and the arguments.
 _FIXED_KEYS = (
@@ -151,7 +154,7 @@ class Member:
             node["allow-raw-rows"] = True
         else:
             node.setdefault("allow-sums", True)
-        return as_config(node)
+        return _as_config(node)
 
 
 def read_settings(path: Path) -> dict[str, Any]:
@@ -195,3 +198,21 @@ def sole_use(key_file: Path) -> Iterator[None]:
                 f"Another flwr-svm join is using {key_file}; let it end, or stop it."
             ) from None
         yield
+
+
+def _as_config(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return options with each list as text with commas, which `given` reads back."""
+    config = dict(options)
+    for key, value in options.items():
+        if isinstance(value, list):
+            line = io.StringIO()
+            csv.writer(line, lineterminator="").writerow(value)
+            config[key] = line.getvalue()
+    return config
+
+
+def with_names(names: list[str], more: object) -> list[str]:
+    """Add to a list of names those of a config, be they a list or text with commas."""
+    if not isinstance(more, list):
+        more = split_names(str(more))
+    return [*names, *more]

@@ -91,13 +91,8 @@ class FlowerProgram:
         """Start the program with further arguments, and wait until its port is open."""
         folder = self.folder
         # With -P, no file in the working directory can stand in for a module.
-        command: list[str | Path] = [
-            sys.executable,
-            "-P",
-            "-m",
-            f"{__package__}.launcher",
-        ]
-        command += [folder, self.name, *arguments]
+        command: list[str | Path] = [sys.executable, "-P"]
+        command += ["-m", f"{__package__}.launcher", folder, self.name, *arguments]
         command += ["--host", self.address.host, "--port", str(self.address.port)]
         command += ["--ssl-ca-certfile", folder / "ca.pem"]
         command += ["--ssl-certfile", folder / "tls.pem"]

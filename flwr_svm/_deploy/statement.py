@@ -97,9 +97,8 @@ def own_terms(member: Member, site: InvitedSite) -> dict[str, str]:
         terms["test columns"] = _columns(member, site.test_table)
     for name in _POLICY_TERMS:
         value = getattr(policy, name)
-        terms[config_key(name)] = (
-            as_toml_text(value) if isinstance(value, bool) else f"{value:.15g}"
-        )
+        text = as_toml_text(value) if isinstance(value, bool) else f"{value:.15g}"
+        terms[config_key(name)] = text
     if member.allowance:  # The policy's own max_epsilon moves with what is spent.
         terms["max-epsilon"] = f"{member.allowance.max_epsilon:.15g}"
         terms["delta"] = f"{member.allowance.delta:.15g}"
@@ -130,13 +129,14 @@ def closing_line(member: Member, site: InvitedSite) -> str:
 
 def _study(member: Member) -> list[str]:
     invitation = member.invitation
+    sites = ", ".join(map(repr, invitation.study.sites))
     aim = _AIMS[invitation.task].format(label=invitation.study.label)
     options = ", ".join(
         f"{key} = {value!r}" for key, value in invitation.options.items()
     )
     end = certificates.expiry(invitation.certificate)
     return [
-        f"The sites {_quoted(invitation.study.sites)} together train one model, a "
+        f"The sites {sites} together train one model, a "
         f"support vector machine that {aim}.",
         f"The coordinator runs the server at {invitation.address}. The invitation does "
         "not prove who that is, and says nothing of what the model will be used for. "
@@ -320,8 +320,8 @@ def _limits(member: Member, site: InvitedSite) -> list[str]:
             "Sums are not anonymous. Counts, means and variances are exact, and so are "
             "the histograms and sums of errors for validation, calibration and scores. "
             "Only some sums for training and tuning have noise, and it gives no formal "
-            "guarantee. Sums can betray a value, or "
-            "that a known person took part, above all in small tables or rare classes.",
+            "guarantee. Sums can betray a value, or that a known person took part, "
+            "above all in small tables or rare classes.",
             "A dishonest server can choose its questions so as to rebuild single rows, "
             "even under masks. Agree only if you trust the coordinator.",
         ]
@@ -362,11 +362,9 @@ def _limits_of_noise(member: Member, site: InvitedSite) -> list[str]:
 
 
 def _where_kept(member: Member) -> list[str]:
-    kept = (
-        "the rows that it has received"
-        if member.sends is Sends.ROWS
-        else "what it has learnt"
-    )
+    kept = "what it has learnt"
+    if member.sends is Sends.ROWS:
+        kept = "the rows that it has received"
     records = (
         f"Some records, with no rows, lie beside the key {str(member.key_file)!r}."
     )
@@ -403,7 +401,3 @@ def _row_limit(member: Member) -> str:
 
 def _named(columns: Iterable[str], table: Table) -> str:
     return ", ".join(repr(name) + table.origin(name) for name in columns)
-
-
-def _quoted(names: Iterable[str]) -> str:
-    return ", ".join(map(repr, names))

@@ -1,15 +1,10 @@
-"""Reading the TOML files of a study, and spelling their values as a config does."""
+"""Reading the TOML files of a study."""
 
-import csv
-import io
 import tomllib
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import webencodings
-
-from .._preprocessing.table import split_names
 
 MAX_BYTES = 2**23  # An invitation holds a study file, which may have half of this.
 
@@ -31,21 +26,3 @@ def read_toml(path: Path, way_out: str) -> dict[str, Any]:
         raise ValueError(f"{path} is not UTF-8 text. {way_out}") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise ValueError(f"{path} is not valid TOML: {error}. {way_out}") from None
-
-
-def as_config(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Return options with each list as text with commas, which `given` reads back."""
-    config = dict(options)
-    for key, value in options.items():
-        if isinstance(value, list):
-            line = io.StringIO()
-            csv.writer(line, lineterminator="").writerow(value)
-            config[key] = line.getvalue()
-    return config
-
-
-def with_names(names: list[str], more: object) -> list[str]:
-    """Add to a list of names those of a config, be they a list or text with commas."""
-    if not isinstance(more, list):
-        more = split_names(str(more))
-    return [*names, *more]
