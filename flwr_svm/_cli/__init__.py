@@ -32,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (ValueError, OSError, MemoryError) as error:
-        say(f"error: {error or 'out of memory'}")
+        say(f"error: {str(error) or 'out of memory'}")
         return 1
     except KeyboardInterrupt:
         say("interrupted")

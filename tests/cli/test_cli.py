@@ -274,6 +274,14 @@ def test_a_folder_that_cannot_be_written_stops_the_run_at_once(cli, monkeypatch)
     assert "round" not in error
 
 
+def test_running_out_of_memory_is_named(cli, monkeypatch):
+    def run(args):
+        raise MemoryError
+
+    monkeypatch.setattr("flwr_svm._cli.train.run", run)
+    assert cli("train a.csv --out out", status=1).err == "error: out of memory\n"
+
+
 @pytest.mark.parametrize("cell", ["`word`", "it's `drop` it"])
 def test_backticks_in_a_cell_stay_as_they_are(cli, cell):
     FRAME.assign(age=[cell, *FRAME["age"][1:]]).to_csv("c.csv", index=False)
