@@ -17,6 +17,7 @@ from .invitation import StudyInvitation
 from .toml_files import read_toml
 
 _SCORE_COLUMNS = ("source", "score", "value", "low", "high", "n_rows")
+_ENTRY_START = '{"time": "'  # of each entry in the send log
 
 
 @dataclass
@@ -104,9 +105,12 @@ class SiteFolder:
             return sent
         with self.send_log.open(encoding="utf-8") as file:
             for line in file:
+                # A kill can cut an entry short, before its reply could leave. The next
+                # entry then follows on the same line.
+                _, start, rest = line.rpartition(_ENTRY_START)
                 try:
-                    entry = json.loads(line)
-                except ValueError:  # A kill cut it short, before the reply could leave.
+                    entry = json.loads(start + rest)
+                except ValueError:
                     continue
                 sent.n_replies += 1
                 sent.n_bytes += entry["bytes"]

@@ -352,6 +352,20 @@ def test_a_site_refuses_the_run_of_another_invitation(study, join):
     assert len((study.site_folder("a") / "sent.jsonl").read_text().splitlines()) == 3
 
 
+@pytest.mark.parametrize("n_kept", [3, 40])
+def test_a_reply_counts_after_an_entry_that_was_cut_short(n_kept, study, join):
+    invite(study, method="sums")
+    member, site = join(study)
+    request = pack(encode_request(Header("sums", "set-up"), Invitation()))
+    site.reply(request)
+    log = member.folder.send_log
+    entry = log.read_text()
+    log.write_text(entry + entry[:n_kept])
+    assert member.folder.sent().n_replies == 1
+    site.reply(request)
+    assert member.folder.sent().n_replies == 2
+
+
 def run_in_memory(study, join, *options, **typed):
     """Do as `serve` and `join` do, without Flower between them."""
     proposal = Proposal.of(Study.of(study.study_file), typed)
