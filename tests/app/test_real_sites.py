@@ -253,6 +253,20 @@ def test_a_sheet_may_be_named_by_a_number(sites, train, tmp_path):
     assert train([site], {"min-sites": 1})[1]["n_rows"] == 50
 
 
+def test_sites_score_a_saved_model(sites, train, tmp_path):
+    model, _ = train([site | ROWS for site in sites])
+    config = APP_DEFAULTS | {"label": "ill", "out-dir": str(tmp_path / "scores")}
+    config["model-file"] = str(tmp_path / "out" / "model.npz")
+    nodes = [site | {"allow-sums": True} for site in sites]
+    grid = MemoryGrid(CLIENT_APP, nodes, config)
+    SERVER_APP(grid, Context(1, 0, {}, RecordDict(), config))
+    report = json.loads((tmp_path / "scores" / "report.json").read_text())
+    accuracy = np.mean(model.predict(FRAME) == Y)
+    assert report["metrics"]["accuracy"] == pytest.approx(accuracy)
+    assert report["rows_disclosed"] == 0
+    assert not (tmp_path / "scores" / "model.npz").exists()
+
+
 def test_waiting_for_sites_has_a_limit(sites, train):
     with pytest.raises(TimeoutError, match=r"3 site\(s\) .* needs 4.*wait-timeout"):
         train(sites, {"min-sites": 4, "wait-timeout": 0})
