@@ -28,7 +28,7 @@ _ALL = "its cells as a whole"
 
 
 class Comparison:
-    """Compares the sites' tables, anew whenever one has joined.
+    """Compares the sites' tables, anew after any handshake or further test rows.
 
     Parameters
     ----------
@@ -47,15 +47,15 @@ class Comparison:
         self._roster = roster
         self._study = study
         self._test_rows = test_rows
-        self._n_sites = 0
+        self._version: tuple[int, int] | None = None  # of what `_found` is about
         self._found: list[Difference] = []
 
     def differences(self) -> list[Difference]:
         """Return what is amiss. Sites that hide their sizes say nothing to compare."""
         roster = self._roster
-        n_sites = len(roster.sites.statistics)
-        if n_sites != self._n_sites and not roster.sites.summed:
-            self._n_sites = n_sites
+        version = roster.n_admissions, len(self._test_rows)
+        if version != self._version and not roster.sites.summed:
+            self._version = version
             self._found = _copies(roster, self._test_rows)
             self._found += map(
                 Difference, _outlier_notes(roster) + _table_notes(roster)

@@ -68,6 +68,8 @@ class Roster:
         The sites without which the preprocessing was fitted.
     keyless : set of str
         The nodes that have lost their key, and must shake hands again.
+    n_admissions : int
+        The number of handshakes accepted, a returning site's included.
     tag_salt : str
         For the tags of the sites' data. It outlives a resume, and no other run has it.
     """
@@ -81,6 +83,7 @@ class Roster:
         self.validators: set[str] = set()
         self.latecomers: list[str] = []
         self.keyless: set[str] = set()
+        self.n_admissions = 0
         self.tag_salt = secrets.token_hex(16) if needs_keys else ""
         self._needs_keys = needs_keys
         self._agreement = Agreement(self.sites)
@@ -262,6 +265,7 @@ class Roster:
         self.handshakes[site] = handshake
         self.nodes[site] = node
         self.keyless.discard(node)
+        self.n_admissions += 1
         if key:
             self.keys[site] = key
         return None

@@ -5,12 +5,13 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from grid import grid_of
 from helpers import Node, assert_same_model, blobs, nodes_of, run, together
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
-from flwr_svm import FederatedSVC, FedSVM, SitePolicy
+from flwr_svm import FederatedSVC, FedSVM, SitePolicy, serverapp
 
 X, Y = blobs(600)
 FRAME = pd.DataFrame(X, columns=list("abcd"))
@@ -94,6 +95,22 @@ def test_a_table_that_is_there_twice(rows, options):
         "The same table is held by site 'b' and the test rows",
         "The same table is held by site 'c' and its own test rows",
     ]
+
+
+@pytest.mark.parametrize("holder", ["the test rows", "its own test rows"])
+def test_a_resumed_run_warns_of_scores_on_training_rows(holder, tmp_path):
+    path = tmp_path / "checkpoint.npz"
+    nodes = nodes_of(X, Y)
+    run(FedSVM(checkpoint=path), nodes, 3)
+    training_rows = nodes[0].X, nodes[0].y
+    if holder == "the test rows":
+        strategy = serverapp.FedSVM(checkpoint=path, eval_set=training_rows)
+    else:
+        strategy = serverapp.FedSVM(checkpoint=path)
+        nodes[0].options["eval_set"] = training_rows
+    strategy.start(grid_of(nodes))
+    (warning,) = strategy.report_.warnings
+    assert warning.startswith(f"The same table is held by site 's0' and {holder}")
 
 
 def test_with_preprocessing_a_repeated_table_is_known_in_any_order():
