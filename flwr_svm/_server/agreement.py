@@ -29,7 +29,7 @@ class Agreement:
 
         Raises ValueError if there is no telling which sites are at fault.
         """
-        summaries = _summaries(handshakes)
+        summaries = summaries_of(handshakes)
         self._classes = common_classes(
             [handshakes[site].statistics.classes for site in summaries]
         )
@@ -74,14 +74,18 @@ class Agreement:
         self, handshakes: Mapping[str, Handshake], preprocess: bool
     ) -> Preprocessor | None:
         """Return what orders named columns and, if wanted, preprocesses them."""
-        with_rows = [said for said in handshakes.values() if said.statistics.n_rows]
-        is_open_ended = any(said.is_open_ended for said in with_rows)
-        is_wide = any(said.is_wide for said in with_rows)
+        with_rows = [
+            handshake
+            for handshake in handshakes.values()
+            if handshake.statistics.n_rows
+        ]
+        is_open_ended = any(handshake.is_open_ended for handshake in with_rows)
+        is_wide = any(handshake.is_wide for handshake in with_rows)
         if is_open_ended or (is_wide and preprocess):
             return SparseScaler.fitted(
-                [said.by_column_number for said in with_rows], preprocess
+                [handshake.by_column_number for handshake in with_rows], preprocess
             )
-        summaries = _summaries(handshakes)
+        summaries = summaries_of(handshakes)
         if not summaries:
             return None
         sizes = {site: handshakes[site].statistics.n_rows for site in summaries}
@@ -114,5 +118,10 @@ class Agreement:
         return replace(handshake, statistics=statistics).form
 
 
-def _summaries(handshakes: Mapping[str, Handshake]) -> dict[str, Summary]:
-    return {site: said.summary for site, said in handshakes.items() if said.summary}
+def summaries_of(handshakes: Mapping[str, Handshake]) -> dict[str, Summary]:
+    """Return the summary of each site whose columns have names."""
+    return {
+        site: handshake.summary
+        for site, handshake in handshakes.items()
+        if handshake.summary
+    }

@@ -25,6 +25,11 @@ ABSURD = 100
 MIN_COPIED_ROWS = 10  # Smaller tables can be equal by chance.
 MAX_NAMED = 5  # columns or sites in one note
 _ALL = "its cells as a whole"
+_WITHHELD = {
+    "n_withheld": "classes",
+    "n_rare_values": "categories and columns, as if they were missing,",
+    "n_rare_test_classes": "from the scores the classes of test rows",
+}
 
 
 class Comparison:
@@ -77,6 +82,21 @@ def unconfirmed(roster: Roster, pool: Pool) -> list[str]:
     return sorted(sites)
 
 
+def withholding_notes(roster: Roster) -> list[str]:
+    """Name the sites that left out what they have too few rows of."""
+    handshakes = roster.handshakes
+    notes = []
+    for key, what in _WITHHELD.items():
+        counts = {site: getattr(handshakes[site], key) for site in sorted(handshakes)}
+        sites = [f"{site} ({count})" for site, count in counts.items() if count]
+        if sites:
+            notes.append(
+                f"Sites withheld {what} of which they have fewer than "
+                f"min_class_rows rows: {', '.join(sites)}."
+            )
+    return notes
+
+
 def _listed(names: list[str]) -> str:
     more = " and more" if len(names) > MAX_NAMED else ""
     return ", ".join(names[:MAX_NAMED]) + more
@@ -112,8 +132,7 @@ def _table_differences(roster: Roster, study: Study) -> list[Difference]:
         site: dict(zip(own.classes.tolist(), own.counts.tolist(), strict=True))
         for site, own in roster.sites.statistics.items()
     }
-    handshakes = sorted(roster.handshakes.items())
-    summaries = {site: said.summary for site, said in handshakes if said.summary}
+    summaries = dict(sorted(roster.summaries.items()))
     noted = {column.name for _, column, _ in _outliers(roster)}
     return differences(
         summaries, classes, study.listed, lambda name: repr(name) in noted

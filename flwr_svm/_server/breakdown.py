@@ -100,7 +100,7 @@ def check_source(job: Job) -> None:
 def _sites_score_test_rows(job: Job) -> bool:
     if job.keyring:
         return not job.budget and bool(job.study.test_sites or job.study.validators)
-    return any(said.has_test_rows for said in job.roster.handshakes.values())
+    return any(handshake.has_test_rows for handshake in job.roster.handshakes.values())
 
 
 def _columns(

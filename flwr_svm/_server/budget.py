@@ -14,6 +14,10 @@ from .._privacy.accounting import affordable_cost, epsilon_of
 from .._utils.typing import Array
 
 MIN_SCALE = 0.01  # A step with less of its planned budget would be all noise.
+LOST_STEP = (
+    "A step was paid for but lost, since a site left or the run was resumed. The later "
+    "steps shared what was left, so epsilon is as asked, and the model is noisier."
+)
 _ROUNDING = 1e-9
 
 

@@ -18,11 +18,6 @@ MAX_COLUMNS = 500  # A wider table is not described.
 Columns = dict[str, ColumnSummary]
 
 
-def smallest_count(job: Job) -> int:
-    """Return the smallest count that the report may show: the strictest site's."""
-    return max(said.min_class_rows for said in job.roster.handshakes.values())
-
-
 def describe_outcome(job: Job, sites: Mapping[str, DataStatistics]) -> dict[str, Any]:
     """Return `Report.outcome`, from the statistics of the sites that have rows."""
     classes = job.run.sites.total.classes.tolist()
@@ -36,7 +31,7 @@ def describe_outcome(job: Job, sites: Mapping[str, DataStatistics]) -> dict[str,
             parts[site] = ColumnSummary(own.n_rows, *own.target.tolist())
         else:
             return {}
-    return describe(parts, _sizes(sites), smallest_count(job))
+    return describe(parts, _sizes(sites), job.roster.min_class_rows)
 
 
 def describe_columns(
@@ -47,7 +42,7 @@ def describe_columns(
     if not all(by_site.values()):
         return {}
     sizes = _sizes(sites)
-    min_count = smallest_count(job)
+    min_count = job.roster.min_class_rows
     return {
         name: describe({site: by_site[site][name] for site in sites}, sizes, min_count)
         for name in next(iter(by_site.values()))

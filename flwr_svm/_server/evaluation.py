@@ -18,7 +18,6 @@ from .._svm.rows import single_rows
 from .._utils.typing import Array
 from .aggregator import Aggregator
 from .breakdown import AT_SERVER, AT_SITES, breakdown_on
-from .cohort import smallest_count
 from .envelope import Envelope
 from .exchange import Exchange
 from .headers import RequestWriter
@@ -191,7 +190,7 @@ class Evaluation:
 
     def _break_down(self, query: FinalScores, total: Mapping[str, Any]) -> None:
         self.breakdown = query.breakdown.evaluate(
-            query.dense_scorer, total, self._positive, smallest_count(self._job)
+            query.dense_scorer, total, self._positive, self._job.roster.min_class_rows
         )
 
     def _read(self, node: str, reply: Message) -> None:

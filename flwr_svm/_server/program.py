@@ -31,7 +31,6 @@ from .._svm.params import Params
 from .._utils.typing import Array
 from . import verdicts
 from .breakdown import breakdown_on
-from .cohort import smallest_count
 from .job import Job, Schema, Verdict
 from .roster import PATIENCE
 from .setup import set_up
@@ -127,7 +126,7 @@ def _assess(job: Job, method: Method[Any]) -> Program[None]:
             run.phase = HOLDOUT
             job.validation.enter(HOLDOUT, (yield from score_privately(run)), {})
         return
-    run.sites.min_count = smallest_count(job)
+    run.sites.min_count = job.roster.min_class_rows
     kind = HeldOutOfPool if method.sends is Sends.ROWS else HeldOutModels
     winners = []
     if job.state.tuning and _nests_its_search(job):

@@ -13,12 +13,12 @@ from .._preprocessing.statistics import DataStatistics
 from .._report.fields import CandidateReport, SiteReport, TuningReport, versions
 from .._report.report import Report
 from .._svm.dual import DualModel
+from .audit import withholding_notes
 from .breakdown import source_of
-from .budget import Budget
-from .cohort import describe_columns, describe_outcome, smallest_count
+from .budget import LOST_STEP, Budget
+from .cohort import describe_columns, describe_outcome
 from .evaluation import Evaluation
 from .job import Job
-from .notes import LOST_STEP, withholding_notes
 
 
 def round_figures(job: Job) -> dict[str, Any]:
@@ -53,7 +53,7 @@ def build_report(job: Job, status: str, evaluation: Evaluation) -> Report:
         report.privacy = (
             "Only confusion counts and histograms of scores leave the sites."
         )
-        report.warnings += withholding_notes(job.roster.handshakes)
+        report.warnings += withholding_notes(job.roster)
     else:
         _add_sites(report, job)
         if job.search:
@@ -81,7 +81,7 @@ def _add_sites(report: Report, job: Job) -> None:
     sites = job.run.sites
     if job.state.schema:
         report.warnings += [found.text for found in job.comparison.differences()]
-    report.warnings += withholding_notes(job.roster.handshakes) + job.state.notes
+    report.warnings += withholding_notes(job.roster) + job.state.notes
     report.n_sites = len(_trainers(job))
     if sites.summed:
         report.n_rows = sites.summed.n_rows
@@ -109,7 +109,7 @@ def _taking_part(job: Job) -> dict[str, DataStatistics]:
 def _add_cohort(report: Report, job: Job) -> None:
     sites = _taking_part(job)
     if sites:
-        report.min_count = smallest_count(job)
+        report.min_count = job.roster.min_class_rows
         report.outcome = describe_outcome(job, sites)
         report.cohort = describe_columns(job, sites)
 

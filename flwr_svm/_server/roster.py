@@ -10,9 +10,10 @@ from .._federation.handshake import Handshake
 from .._federation.sites import Sites
 from .._preprocessing.preprocessor import Preprocessor
 from .._preprocessing.statistics import DataStatistics
+from .._preprocessing.summary import Summary
 from .._protocol.codec import INLINE
 from .._secagg.keys import SignedKey
-from .agreement import Agreement
+from .agreement import Agreement, summaries_of
 
 # A site that fails this many requests in a row no longer holds up the run. If it is
 # silent, each request costs a whole timeout, so it is then asked only now and again.
@@ -162,6 +163,16 @@ class Roster:
             self._failures.pop(node, None)
 
     @property
+    def summaries(self) -> dict[str, Summary]:
+        """The summary of each site whose columns have names."""
+        return summaries_of(self.handshakes)
+
+    @property
+    def min_class_rows(self) -> int:
+        """That of the strictest site, and so the smallest count in the report."""
+        return max(handshake.min_class_rows for handshake in self.handshakes.values())
+
+    @property
     def n_hooked(self) -> int:
         """The number of sites that have a `dp_hook`."""
         return sum(handshake.has_hook for handshake in self.handshakes.values())
@@ -213,7 +224,8 @@ class Roster:
     def saved(self) -> SavedRoster:
         """Return its part of a checkpoint. Keys are for one run only."""
         handshakes = {
-            site: replace(said, key="") for site, said in self.handshakes.items()
+            site: replace(handshake, key="")
+            for site, handshake in self.handshakes.items()
         }
         return SavedRoster(
             handshakes,

@@ -8,9 +8,9 @@ from .._preprocessing.preprocessor import to_features
 from .._preprocessing.table import Table, collected_notes
 from .._utils.labels import Labels
 from .._utils.typing import Array
+from .audit import withholding_notes
 from .breakdown import check_source, plan_breakdown
 from .job import Job, Schema
-from .notes import withholding_notes
 from .summed_setup import sum_statistics
 
 HANDSHAKE_ROUNDS = 2  # The second is only for sites that failed in the first.
@@ -36,7 +36,7 @@ def has_enough_sites(job: Job, n_rounds: int) -> bool:
         cause = str(error)
         if job.accept_failures and not roster.nodes:
             cause = "No site could take part."
-        text = " ".join([cause, *withholding_notes(roster.handshakes)])
+        text = " ".join([cause, *withholding_notes(roster)])
         raise ValueError(text + roster.missing_text()) from None
     return True
 
@@ -158,7 +158,9 @@ def _check_folds(job: Job) -> None:
             "site with max_row_share sends only if it sets allow_sums too. None does."
         )
     withholding = [
-        site for site, said in job.roster.handshakes.items() if said.n_withheld
+        site
+        for site, handshake in job.roster.handshakes.items()
+        if handshake.n_withheld
     ]
     if withholding and job.run.task.has_classes:
         raise ValueError(

@@ -19,10 +19,7 @@ _ALL = "all sites"
 def sum_statistics(job: Job) -> Program[None]:
     """Learn the statistics of all rows, and the run's preprocessor, from one total."""
     run = job.run
-    handshakes = job.roster.handshakes
-    summaries = {
-        site: said.summary for site, said in handshakes.items() if said.summary
-    }
+    summaries = job.roster.summaries
     columns = _listed_columns(job, summaries)
     classes = job.study.listed_classes if run.task.has_classes else one_class(0).classes
     assert classes is not None
@@ -61,7 +58,7 @@ def _leave_out_rare_classes(job: Job, classes: Array) -> Program[None]:
     It takes a step of its own. Were a rare class in the first moments, and in no later
     ones, their difference would be its rows.
     """
-    min_rows = max(said.min_class_rows for said in job.roster.handshakes.values())
+    min_rows = job.roster.min_class_rows
     if min_rows <= 1:
         return
     replies = yield from federated_sum(ClassSizes(classes))
@@ -84,9 +81,8 @@ def _listed_columns(job: Job, summaries: dict[str, Summary]) -> Preprocessor:
     if summaries:
         columns = agree(summaries, dict.fromkeys(summaries, 0), False)
     else:
-        width = max(
-            said.statistics.n_features for said in job.roster.handshakes.values()
-        )
+        handshakes = job.roster.handshakes.values()
+        width = max(handshake.statistics.n_features for handshake in handshakes)
         columns = Preprocessor(tuple(Feature(f"x{i}") for i in range(width)), False)
     preprocess = job.run.options.preprocess
     listed = job.study.listed_categories if preprocess else {}

@@ -41,10 +41,9 @@ from .._svm.dual import DualModel
 from .._svm.primal import PrimalModel, Scaling
 from .._svm.rows import Rows
 from .._utils.labels import LONG_LABEL
-from .budget import Spending
+from .budget import LOST_STEP, Spending
 from .history import History, Round, Steps
 from .job import Job, Schema
-from .notes import LOST_STEP
 from .program import State
 from .roster import Roster, SavedRoster
 from .saved import SavedRun
