@@ -9,22 +9,11 @@ from .._metrics.breakdown import Breakdown
 from .._metrics.importance import MAX_COLUMNS, Importance
 from .._metrics.subgroups import MAX_SUBGROUPS, Subgroups
 from .._preprocessing.preprocessor import Feature, Preprocessor
-from .._preprocessing.table import match_names, suggest, tidy
+from .._preprocessing.table import match_names, suggest
 from .job import Job
 
 AT_SERVER = "the server's test rows"
 AT_SITES = "the sites' test rows"
-
-
-def checked_subgroups(options: Options) -> list[str]:
-    """Return the option `subgroups` as a list of names, or raise ValueError."""
-    given = options.subgroups
-    if given is None:
-        return []
-    names = [given] if isinstance(given, str) or not np.iterable(given) else list(given)
-    if not all(isinstance(name, str) for name in names):
-        raise ValueError(f"subgroups must be names of columns; got {given!r}.")
-    return list(dict.fromkeys(map(tidy, names)))
 
 
 def with_rows_to_score(options: Options, has_test_rows: bool) -> Options:

@@ -14,6 +14,7 @@ from .._protocol.spec import add_sums, read_sums
 from .._report.fields import SiteReport
 from .._report.report import Report
 from .._secagg.fixed_point import WrongTotalError
+from .._secagg.keys import MIN_HONEST_SITES
 from .._svm.rows import single_rows
 from .._utils.typing import Array
 from .aggregator import Aggregator
@@ -203,7 +204,7 @@ class Evaluation:
         n_sites = len({*job.study.test_sites, *job.study.validators})
         if job.keyring is None or job.budget or not n_sites:
             return False
-        needed = job.keyring.key_list().max_colluding + 2
+        needed = job.keyring.key_list().max_colluding + MIN_HONEST_SITES
         if n_sites < needed:
             self._notes.append(
                 f"The sites' test rows were not scored: the study lists {n_sites} "

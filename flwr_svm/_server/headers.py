@@ -27,7 +27,7 @@ class RequestWriter:
             SET_UP,
             job.run.task.name,
             study,
-            holds_out=HOLDOUT in (job.run.options.validation or ()),
+            holds_out=HOLDOUT in job.run.options.validation,
         )
 
     def write(self, header: Header, query: Query) -> Message:

@@ -68,7 +68,8 @@ class Job:
     test_rows : dict of str to tuple
         The same as features and labels, by a name for messages.
     notes : list of str
-        For the report. Unlike those of `state`, a resumed run finds them again.
+        Warnings for the report, which a resumed run finds again. Those that it would
+        not are saved in `state.notes`; those on one model are in `run.progress.notes`.
     is_finished : bool
         Whether the program has returned, so that the model is the last one.
     """
@@ -99,6 +100,12 @@ class Job:
     def aggregation(self) -> Aggregation:
         """How the sites' sums are added up."""
         return self.keyring or Aggregation()
+
+    @property
+    def max_rounds(self) -> int:
+        """The most training steps. Only a run that trains has them."""
+        assert self.run.options.max_rounds is not None
+        return self.run.options.max_rounds
 
     @property
     def sums_statistics(self) -> bool:

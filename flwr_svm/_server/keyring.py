@@ -7,7 +7,7 @@ from .._config.study import Study
 from .._protocol.spec import Spec
 from .._report.fields import MaskingReport
 from .._secagg.identity import roster_of
-from .._secagg.keys import KeyList, SignedKey
+from .._secagg.keys import MIN_HONEST_SITES, KeyList, SignedKey
 from .aggregator import Aggregation, Aggregator, MaskedAggregator
 from .roster import Roster
 
@@ -75,11 +75,12 @@ class Keyring(Aggregation):
                 "checkpoint resumes." + roster.missing_text()
             )
         limit = max((key.max_colluding for key in keys.values()), default=1)
-        if len(keys) < limit + 2:
+        n_needed = limit + MIN_HONEST_SITES
+        if len(keys) < n_needed:
             lower = "lower max_colluding in every site's policy, " if limit else ""
             raise ValueError(
                 f"Secure aggregation has {len(keys)} site(s), but with max_colluding="
-                f"{limit} it needs {limit + 2}, so that two stay honest. Add sites, "
+                f"{limit} it needs {n_needed}, so that two stay honest. Add sites, "
                 f"{lower}or train without masks.{roster.missing_text()}"
             )
         return KeyList(self.run, tuple(keys[site] for site in sorted(keys)), limit)

@@ -71,7 +71,7 @@ class Consortium:
 
 
 def choose_masks(
-    options: Options, consortium: Consortium, was_masked: bool | None = None
+    options: Options, consortium: Consortium, was_masked: bool | None
 ) -> MaskChoice:
     """Decide whether a run that trains is masked, or refuse masks that cannot be had.
 
@@ -80,7 +80,7 @@ def choose_masks(
     options : Options
         Checked, but for `secure_aggregation`.
     consortium : Consortium
-    was_masked : bool, default=None
+    was_masked : bool or None
         What the checkpoint says, if the run resumes.
 
     Returns

@@ -14,25 +14,23 @@ from .._config.tuning import as_tuning, fitted_to
 from .._federation.query import Sends
 from .._model.model import Model
 from .._preprocessing.eval_set import EvalSets, check_eval_set
+from .._preprocessing.table import tidy
 from .._report.fields import as_plain_json
 from .._svm.params import REGRESSION, Params, asks_for_probabilities
 from .._tasks import TASKS, task_of
 from .._utils.labels import Labels
 from .._utils.validation import check_count
-from .breakdown import checked_subgroups, plan_breakdown, with_rows_to_score
+from .breakdown import with_rows_to_score
 from .budget import Budget
-from .job import Job
+from .job import Job, Schema
 from .mask_choice import Consortium, choose_masks, choose_masks_for_scores
 from .program import State
 from .roster import Roster
-from .setup import check_positive
+from .setup import check_options_against
 
 
 def plan(
-    options: Options,
-    eval_set: Any,
-    accept_failures: bool,
-    was_masked: bool | None = None,
+    options: Options, eval_set: Any, accept_failures: bool, was_masked: bool | None
 ) -> Job:
     """Check the user's choices, and return the job that they call for.
 
@@ -97,7 +95,7 @@ def plan_evaluation(options: Options, model: Model) -> Job:
     study = Study.of(options.study)
     choice = choose_masks_for_scores(options, Consortium.of(study, needs_classes=False))
     options = replace(options, privacy=None, secure_aggregation=choice.is_masked)
-    options = replace(options, validation=[], subgroups=checked_subgroups(options))
+    options = replace(options, validation=[], subgroups=_subgroups(options))
     if options.positive is None and "positive" in model._facts:
         options = replace(options, positive=str(model._facts["positive"]))
     job = _new_job(options, model._svm.params, study, may_lose_sites=False)
@@ -109,8 +107,7 @@ def plan_evaluation(options: Options, model: Model) -> Job:
         class_weight=model._facts.get("class_weight"),
     )
     job.run.sites.preprocessor = model._preprocessor
-    check_positive(job, model._svm.classes)
-    plan_breakdown(job, model._svm.n_features, len(model._svm.classes))
+    check_options_against(job, Schema(model._svm.classes, model._svm.n_features))
     return job
 
 
@@ -208,7 +205,7 @@ def _checked(options: Options, study: Study) -> Options:
         tune=tune,
         probability=options.probability or asks_for_probabilities(options.estimator),
         validation=_validations(options),
-        subgroups=checked_subgroups(options),
+        subgroups=_subgroups(options),
         max_rounds=check_count(max_rounds, "max_rounds"),
     )
 
@@ -237,10 +234,7 @@ def _check_budget(options: Options, study: Study) -> None:
 
 def _validations(options: Options) -> list[str]:
     given = options.validation
-    if given is None:
-        return []
-    is_one = isinstance(given, str) or not np.iterable(given)
-    kinds = [given] if is_one else list(given)
+    kinds = _as_list(given)
     if any(kind not in VALIDATIONS for kind in kinds):
         raise ValueError(f"validation takes any of {list(VALIDATIONS)}; got {given!r}.")
     if set(kinds) - {HOLDOUT} and METHODS[options.method].sends is Sends.NOISY_SUMS:
@@ -250,3 +244,20 @@ def _validations(options: Options) -> list[str]:
             "without noise. Use validation='holdout', which costs no further epsilon."
         )
     return kinds
+
+
+def _subgroups(options: Options) -> list[str]:
+    given = options.subgroups
+    names = _as_list(given)
+    if not all(isinstance(name, str) for name in names):
+        raise ValueError(f"subgroups must be names of columns; got {given!r}.")
+    return list(dict.fromkeys(map(tidy, names)))
+
+
+def _as_list(given: Any) -> list[Any]:
+    """Read an option that takes None, one value or several."""
+    if given is None:
+        return []
+    if isinstance(given, str) or not np.iterable(given):
+        return [given]
+    return list(given)

@@ -51,8 +51,8 @@ class State:
 def fit(job: Job) -> Program[None]:
     """Train from `job.state` on, once the sites have shaken hands.
 
-    Calibration and validation are not saved: a resumed run may
-    have more sites, and so another model.
+    Calibration and validation are not saved: a resumed run may have more sites, and so
+    another model.
     """
     run = job.run
     if job.method is None:
@@ -72,18 +72,17 @@ def rounds_by_phase(job: Job, n_steps_done: int = 0) -> dict[str, int]:
     """Return the most rounds that each phase of `fit` may take."""
     if job.method is None:
         return {}
-    options = job.run.options
     # A lone step waits for late sites; under masks it may have to begin again.
     one_step = 2 * PATIENCE if job.keyring else PATIENCE
     tries = 1 if job.method.sends is Sends.ROWS else PATIENCE
     return {
         SET_UP: 2 * one_step if job.sums_statistics else 0,
         TUNING: MAX_STEPS if job.search else 0,
-        TRAINING: tries * ((options.max_rounds or 0) - n_steps_done),
+        TRAINING: tries * (job.max_rounds - n_steps_done),
         FOLDS: _rounds_for_folds(job, job.method, one_step),
         CALIBRATION: one_step if job.calibrates else 0,
         VALIDATION: one_step if _validates_on_training_rows(job) else 0,
-        HOLDOUT: one_step if HOLDOUT in options.validation else 0,
+        HOLDOUT: one_step if HOLDOUT in job.run.options.validation else 0,
     }
 
 
@@ -159,7 +158,7 @@ def _rounds_for_folds(job: Job, method: Method[Any], one_step: int) -> int:
         return 0
     # At worst, each fold has a winner of its own to train.
     n_trainings: int = options.tune.cv + PATIENCE
-    return n_trainings * (options.max_rounds or 0) + one_step
+    return n_trainings * job.max_rounds + one_step
 
 
 def _nests_its_search(job: Job) -> bool:

@@ -143,7 +143,7 @@ def _add_training(report: Report, job: Job, method: Method[Any]) -> None:
     report.warnings += progress.notes
     report.n_landmarks = progress.n_landmarks
     report.kernel_explained = progress.kernel_explained
-    report.settings["max_rounds"] = job.run.options.max_rounds
+    report.settings["max_rounds"] = job.max_rounds
     if progress.sigmoids is not None:
         report.settings["probability"] = True
     if job.verdict:

@@ -44,8 +44,7 @@ class Runner:
         """Open a round, and tell whether a sample of the sites will do for it."""
         assert self.open_step is not None
         assert self._job.method is not None
-        max_rounds = self._job.run.options.max_rounds or 0
-        is_late = 2 * self._rounds_left[TRAINING] <= max_rounds + 2
+        is_late = 2 * self._rounds_left[TRAINING] <= self._job.max_rounds + 2
         self._asks_everyone = (
             is_everyone
             or self.open_step.step.version is None
@@ -133,7 +132,7 @@ class Runner:
 
     @property
     def _training_steps_left(self) -> int:
-        return (self._job.run.options.max_rounds or 0) - self._job.history.steps.n_steps
+        return self._job.max_rounds - self._job.history.steps.n_steps
 
     def _enforce_limits(self) -> None:
         """Throw into the program for as long as its next step may not be taken."""

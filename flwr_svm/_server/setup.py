@@ -53,16 +53,16 @@ def set_up(job: Job) -> Program[None]:
     clashes = [found.text for found in job.comparison.differences() if found.is_clash]
     if clashes and not is_resumed:
         raise ValueError("\n".join(clashes))
-    check_positive(job, state.schema.classes)
-    plan_breakdown(job, state.schema.n_features, len(state.schema.classes))
+    check_options_against(job, state.schema)
     check_source(job)
     if job.calibrates or job.run.options.validation:
         _check_folds(job)
 
 
-def check_positive(job: Job, classes: Array) -> None:
-    """Refuse a `positive` that is none of the classes."""
+def check_options_against(job: Job, schema: Schema) -> None:
+    """Refuse a `positive`, `subgroups` or `importance` that the model cannot have."""
     run = job.run
+    classes = schema.classes
     positive = run.options.positive
     if (
         run.task.has_classes
@@ -73,6 +73,7 @@ def check_positive(job: Job, classes: Array) -> None:
             f"positive={positive!r} is none of the classes, {classes.tolist()[:20]}. "
             "Name one of them."
         )
+    plan_breakdown(job, schema.n_features, len(classes))
 
 
 def _has_enough_to_score(job: Job, n_rounds: int) -> bool:

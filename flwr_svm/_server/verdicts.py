@@ -37,7 +37,7 @@ def finished(job: Job, method: Method[Any], outcome: Outcome) -> Verdict:
 
 def out_of_rounds(job: Job, method: Method[Any]) -> Verdict:
     """Judge a method that may take no further round."""
-    limit = f"max_rounds={job.run.options.max_rounds}"
+    limit = f"max_rounds={job.max_rounds}"
     if method.certifies:
         return not_converged(
             f"Not converged at {limit}: the last model {_CAVEAT}. Raise max_rounds."
