@@ -61,11 +61,13 @@ class Comparison:
         version = roster.n_admissions, len(self._test_rows)
         if version != self._version and not roster.sites.summed:
             self._version = version
-            self._found = _copies(roster, self._test_rows)
-            self._found += map(
-                Difference, _outlier_notes(roster) + _table_notes(roster)
-            )
-            self._found += _table_differences(roster, self._study)
+            far_out = list(_outliers(roster))
+            noted = {column.name for _, column, _ in far_out}
+            self._found = [
+                *_copies(roster, self._test_rows),
+                *map(Difference, _outlier_notes(far_out) + _table_notes(roster)),
+                *_table_differences(roster, self._study, noted),
+            ]
         return self._found
 
 
@@ -102,10 +104,10 @@ def _listed(names: list[str]) -> str:
     return ", ".join(names[:MAX_NAMED]) + more
 
 
-def _outlier_notes(roster: Roster) -> list[str]:
+def _outlier_notes(far_out: list[tuple[str, Feature, Outlier]]) -> list[str]:
     """Name each site whose values in some column lie far from all the others'."""
     found = defaultdict(list)
-    for site, column, outlier in _outliers(roster):
+    for site, column, outlier in far_out:
         found[site].append(f"{column.name} ({outlier.distance:.2g} deviations)")
     return [
         f"Site {site!r} has values far from the other sites' in {_listed(columns)}. "
@@ -126,14 +128,15 @@ def _table_notes(roster: Roster) -> list[str]:
     ]
 
 
-def _table_differences(roster: Roster, study: Study) -> list[Difference]:
-    """Return in what the sites' labels and columns differ."""
+def _table_differences(
+    roster: Roster, study: Study, noted: set[str]
+) -> list[Difference]:
+    """Return how the labels and columns differ. `noted` columns have outliers."""
     classes = {
         site: dict(zip(own.classes.tolist(), own.counts.tolist(), strict=True))
         for site, own in roster.sites.statistics.items()
     }
     summaries = dict(sorted(roster.summaries.items()))
-    noted = {column.name for _, column, _ in _outliers(roster)}
     return differences(
         summaries, classes, study.listed, lambda name: repr(name) in noted
     )

@@ -31,7 +31,7 @@ def is_asked(options: Options) -> bool:
 
 
 def source_of(job: Job) -> str | None:
-    """Return the rows on which they are measured, if there are any."""
+    """Return the rows on which subgroups and importance are measured, if any."""
     options = job.run.options
     if job.eval_sets:
         return AT_SERVER
@@ -43,7 +43,7 @@ def source_of(job: Job) -> str | None:
 
 
 def breakdown_on(job: Job, source: str) -> Breakdown:
-    """Return what is to be measured on one source of rows: mostly nothing."""
+    """Return what to measure on these rows: nothing, unless they are `source_of`."""
     if not is_asked(job.run.options) or source != source_of(job):
         return Breakdown()
     svm = job.run.progress.svm
@@ -71,7 +71,7 @@ def plan_breakdown(job: Job, n_features: int, n_classes: int) -> Breakdown:
 
 
 def check_source(job: Job) -> None:
-    """Refuse a run that has no rows on which to measure them."""
+    """Refuse a run that has no rows on which to measure subgroups or importance."""
     if not is_asked(job.run.options) or source_of(job):
         return
     if job.budget:

@@ -41,7 +41,7 @@ class Evaluation:
         self._job = job
         self._exchange = exchange
         self._scored_svm: object = None
-        self._predictions: list[Predictions] = []  # its own, for the server's test rows
+        self._predictions: list[Predictions] = []  # for the server's test rows
         self._at_server: Scores | None = None
         self._at_sites: Scores | None = None
         self._by_site: dict[str, Scores] = {}

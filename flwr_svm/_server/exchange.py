@@ -100,9 +100,8 @@ class Exchange:
                     request, self._kept.pop(node, {})
                 )
                 packed[node] = pack(message | compose(request_id=self._request_id))
-                self._history.latest.traffic_of(node).bytes_down += wire_size(
-                    packed[node]
-                )
+                traffic = self._history.latest.traffic_of(node)
+                traffic.bytes_down += wire_size(packed[node])
         return packed
 
     def read(
@@ -152,11 +151,10 @@ class Exchange:
                 self._count_data(node, message)
                 if "request_id" in message:
                     request_id = message["request_id"].tolist()
-            is_current = request_id == self._request_id
-            if (
-                request_id is None
-            ):  # A refusal has none, and yields to a reply that has.
+            if request_id is None:  # A refusal has none, and yields to any other reply.
                 is_current = node not in current
+            else:
+                is_current = request_id == self._request_id
             if is_current and node in self._asked:
                 current[node] = reply
         return current

@@ -73,13 +73,16 @@ class RequestWriter:
         return self.write(header, query)
 
     def _about_site(self, header: Header, site: str, query: Query) -> Header:
-        """Masks cancel, and a ledger knows a repeat, only in requests without this."""
+        """Add the fields about one site.
+
+        Masked and private requests go without: masks cancel only if all sites get the
+        same request, and a ledger knows a repeat by its bytes.
+        """
         job = self._job
-        disclosed = job.history.disclosed.get(site)
         header = replace(
             header,
             checksum=job.roster.handshakes[site].checksum,
-            disclosed=disclosed,
+            disclosed=job.history.disclosed.get(site),
             in_sums=job.history.in_sums.get(site, 0.0),
         )
         if query.folds is None:

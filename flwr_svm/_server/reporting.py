@@ -87,8 +87,8 @@ def _add_sites(report: Report, job: Job) -> None:
         report.n_rows = sites.summed.n_rows
     if sites.sizes_are_secret:
         return
-    n_rows = {site: statistics.n_rows for site, statistics in sites.statistics.items()}
-    report.per_site = {site: SiteReport(n_rows=n_rows[site]) for site in n_rows}
+    for site, statistics in sites.statistics.items():
+        report.per_site[site] = SiteReport(n_rows=statistics.n_rows)
     report.n_rows = sum(own.n_rows for own in _taking_part(job).values())
 
 
@@ -198,11 +198,8 @@ def _add_budget(report: Report, job: Job, budget: Budget) -> None:
     report.privacy_unit = _privacy_unit(job)
     if budget.has_lost_steps:
         report.warnings.append(LOST_STEP)
-    if (
-        job.verdict
-        and job.run.options.probability
-        and job.run.progress.sigmoids is None
-    ):
+    run = job.run
+    if job.verdict and run.options.probability and run.progress.sigmoids is None:
         report.warnings.append(
             "The model has no probabilities: the budget for them was lost."
         )

@@ -283,7 +283,10 @@ class Roster:
         return None
 
     def _claim_lost_node(self, site: str, connected: Collection[str]) -> None:
-        """Take a node that left without giving its name for a new site's past."""
+        """Assume that a new site is a restart of a node that left without a name.
+
+        Otherwise the report would list that node as one more missing site.
+        """
         for node in self._failures:
             if node not in self.names and node not in connected:
                 self.names[node] = site

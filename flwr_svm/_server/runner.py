@@ -149,7 +149,7 @@ class Runner:
             self._resume(partial(self._program.throw, error))
 
     def _is_paid_for(self) -> bool:
-        """Tell whether the budget covers the open step, among the sites of today."""
+        """Tell whether the budget covers the open step, among the present sites."""
         job = self._job
         open_step = self.open_step
         assert open_step is not None

@@ -88,7 +88,7 @@ def _has_enough_to_score(job: Job, n_rounds: int) -> bool:
 
 
 def _check_sites(job: Job) -> None:
-    """A resumed run has its schema, and only finds each site's new node."""
+    """Raise if these sites cannot train. A new run leaves out any that differ."""
     assert job.method is not None
     is_new = job.state.schema is None
     if is_new:

@@ -142,10 +142,6 @@ def _pool(saved: Message) -> Pool:
     return pool
 
 
-def _by_site(sites: np.ndarray, counts: np.ndarray) -> dict[str, int]:
-    return dict(zip(sites.tolist(), counts.tolist(), strict=True))
-
-
 def _search(saved: Message, job: Job) -> SumsSearchState | ExactSearchState | None:
     names = saved["names"].tolist()
     candidates = []
@@ -174,7 +170,8 @@ def _search(saved: Message, job: Job) -> SumsSearchState | ExactSearchState | No
 
 def _exact(saved: Message) -> ExactState:
     earlier = section(saved, "earlier")
-    n_violators = _by_site(saved["sites"], saved["violators"])
+    sites = saved["sites"].tolist()
+    n_violators = dict(zip(sites, saved["violators"].tolist(), strict=True))
     model = DualModel.from_message(earlier) if earlier else None
     return ExactState(int(saved["round"]), n_violators, model)
 
@@ -258,7 +255,7 @@ def _held_out(saved: Message, sites: Sites, C: float) -> dict[ModelSpec, np.ndar
 
 
 def _weights(saved: Message) -> np.ndarray:
-    """The loss is another now, so only an optimizer's best weights carry on."""
+    """Return an optimizer's best weights. The rest of it was for another loss."""
     return np.array(saved["best"] if saved["best"].any() else saved["trial"])
 
 
@@ -294,13 +291,12 @@ def _spending(saved: Message, job: Job) -> Spending:
         "calibration": private.CALIBRATION_SHARE,
     }
     to_come = [shares[stage] for stage in saved["stages"].tolist()]
-    budget_scale = float(saved.get("thrift", 1))
     return Spending(
         run=str(saved["run"]),
         mu_squared=float(saved["spent"].max(initial=0)),
         share_left=sum(to_come),
         open_share=to_come[0] if to_come else 0.0,
-        budget_scale=budget_scale,
+        budget_scale=float(saved.get("thrift", 1)),
         n_sites=int(saved.get("n_sites", 0)),
         is_repeatable=False,
     )
