@@ -1,7 +1,7 @@
 """What the strategies for Flower's two APIs have in common."""
 
 import random
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -16,9 +16,7 @@ from .._server.roster import NO_REPLY
 from .._utils.typing import Array
 from . import logger
 from .records import decoded
-from .waiting import NodeWaiter
-
-ListNodes = Callable[[], Collection[str]]
+from .waiting import ListNodes, NodeWaiter
 
 with_shared_docs = documented(
     run="""\
@@ -74,9 +72,7 @@ class StrategyBase:
         )
         self._min_available = min_available
         self._timeouts = arguments["wait_timeout"], arguments["rejoin_timeout"]
-        self._run = self._new_run()
-        self._waiter = self._new_waiter()
-        self._last_round: int | None = None  # the latest that asked anyone
+        self._reset()
         fraction = arguments[fraction_name]
         if fraction < 1 and METHODS[options.method].sends is not Sends.ROWS:
             raise ValueError(
@@ -102,19 +98,18 @@ class StrategyBase:
     def _only_score(self, model: Model) -> None:
         """Make the runs to come score a saved model, and train none."""
         self._new_run = partial(self._new_run, model=model, checkpoint=None)
-        self._run = self._new_run()
-        self._waiter = self._new_waiter()
+        self._reset()
 
-    def _new_waiter(self) -> NodeWaiter:
+    def _reset(self) -> None:
+        self._run = self._new_run()
         min_nodes = max(self._min_available, self._run.n_sites_needed)
-        return NodeWaiter(min_nodes, *self._timeouts)
+        self._waiter = NodeWaiter(min_nodes, *self._timeouts)
+        self._last_round: int | None = None  # the latest that asked anyone
 
     def _begin(self) -> None:
         """Start a new run, unless the current one has had no round yet."""
         if self._last_round is not None:
-            self._run = self._new_run()
-            self._waiter = self._new_waiter()
-            self._last_round = None
+            self._reset()
 
     def _training_requests(
         self, server_round: int, list_nodes: ListNodes, fraction: float, min_nodes: int

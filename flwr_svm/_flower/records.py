@@ -75,7 +75,7 @@ def from_content(content: RecordDict) -> list[NDArray]:
 
 
 def decoded(blobs: Sequence[bytes]) -> list[NDArray]:
-    """Read arrays from bytes, leaving out any garbled ones, so that `unpack` fails."""
+    """Read arrays from bytes. If any is garbled, `unpack` will refuse the result."""
     try:
         arrays = [bytes_to_ndarray(blob) for blob in blobs]
     except Exception:

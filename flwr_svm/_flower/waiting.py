@@ -8,6 +8,8 @@ from . import logger
 
 POLL_SECONDS = 0.2
 
+ListNodes = Callable[[], Collection[str]]
+
 
 class NodeWaiter:
     """Waits for enough nodes before a run, and for a lost one between its rounds.
@@ -31,9 +33,7 @@ class NodeWaiter:
         self._seen: set[str] = set()
         self._given_up: set[str] = set()
 
-    def gather(
-        self, list_nodes: Callable[[], Collection[str]], expected: Collection[str]
-    ) -> set[str]:
+    def gather(self, list_nodes: ListNodes, expected: Collection[str]) -> set[str]:
         """Return the nodes for a round, after any wait for absent ones.
 
         Parameters
@@ -73,7 +73,7 @@ class NodeWaiter:
         self._seen |= nodes
         return nodes
 
-    def _wait_for_start(self, list_nodes: Callable[[], Collection[str]]) -> None:
+    def _wait_for_start(self, list_nodes: ListNodes) -> None:
         """Wait until enough nodes are connected, or raise `TimeoutError`."""
         deadline = time.monotonic() + self._wait_timeout
         announced = None
