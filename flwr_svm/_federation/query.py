@@ -170,6 +170,15 @@ class NoisySumQuery(Query, ABC):
 
 
 @dataclass(frozen=True)
+class NoisyHoldoutQuery(NoisySumQuery, ABC):
+    """Noisy sums over the held-out people, which a site gives once in a run.
+
+    No other query of the run sees those people, so a site pays the larger of this cost
+    and the training's, and not their sum.
+    """
+
+
+@dataclass(frozen=True)
 class Selection:
     """The rows that a `RowQuery` chose. Only the gate copies them."""
 

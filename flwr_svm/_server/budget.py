@@ -8,8 +8,8 @@ from math import ceil, floor, sqrt
 import numpy as np
 
 from .._config.privacy import Privacy, public_columns
-from .._federation.held_out import NoisyHoldoutQuery
 from .._federation.program import Replies, Step
+from .._federation.query import NoisyHoldoutQuery
 from .._privacy.accounting import affordable_cost, epsilon_of
 from .._utils.typing import Array
 

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import partial
 
 from .._algorithms.private.bounds import MissedBoundsError
-from .._federation.held_out import NoisyHoldoutQuery
 from .._federation.program import (
     BudgetSpentError,
     OutOfRoundsError,
@@ -12,6 +11,7 @@ from .._federation.program import (
     Question,
     Step,
 )
+from .._federation.query import NoisyHoldoutQuery
 from .._federation.request import TRAINING, TUNING
 from .job import Job
 from .program import rounds_by_phase

@@ -24,10 +24,10 @@ from .._config.policy import (
 from .._config.study import Study
 from .._federation.dataset import Dataset
 from .._federation.handshake import Handshake, Invitation
-from .._federation.held_out import NoisyHoldoutQuery
 from .._federation.local import LocalData
 from .._federation.own_scores import describe_scores, write_own_scores
 from .._federation.query import (
+    NoisyHoldoutQuery,
     NoisySumQuery,
     PerturbedSumQuery,
     Query,

@@ -17,8 +17,7 @@ from typing import Annotated
 
 import numpy as np
 
-from ..._federation.held_out import NoisyHoldoutQuery
-from ..._federation.query import NoisySumQuery
+from ..._federation.query import NoisyHoldoutQuery, NoisySumQuery
 from ..._metrics.bins import Bins
 from ..._protocol.codec import INLINE, Floats
 from ..._protocol.message import MalformedError, Message, compose
