@@ -18,8 +18,6 @@ from .folds import NO_FOLD, assign_folds
 if TYPE_CHECKING:
     from .query import Folds
 
-__all__ = ["NO_FOLD", "LocalData"]
-
 
 @dataclass(frozen=True)
 class LocalData:

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from ..._federation.local import NO_FOLD
+from ..._federation.folds import NO_FOLD
 from ..._federation.program import Program, federated_sum
 from ..._federation.query import Folds
 from ..._preprocessing.statistics import DataStatistics

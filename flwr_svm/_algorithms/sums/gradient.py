@@ -7,7 +7,8 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from ..._federation.local import NO_FOLD, LocalData
+from ..._federation.folds import NO_FOLD
+from ..._federation.local import LocalData
 from ..._federation.query import PerturbedSumQuery
 from ..._metrics.classification import AREAS
 from ..._protocol.codec import INLINE

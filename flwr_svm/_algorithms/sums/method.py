@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..._config.options import SITE_OUT, Options
-from ..._federation.local import NO_FOLD
+from ..._federation.folds import NO_FOLD
 from ..._federation.program import Program
 from ..._federation.query import Sends
 from ..._metrics.calibration import N_FOLDS

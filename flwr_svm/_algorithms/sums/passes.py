@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ..._federation.local import NO_FOLD
+from ..._federation.folds import NO_FOLD
 from ..._metrics.base import Predictions
 from ..._protocol.message import Message, compose
 from ..._svm.kernels import blocks
