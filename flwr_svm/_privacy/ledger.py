@@ -59,15 +59,6 @@ _NEGLIGIBLE_COST = 1e-13  # what rounding leaves of a reservation that is used u
 CheckTotal = Callable[[float], None]
 
 
-class Charge(NamedTuple):
-    """What a release costs, and who pays; see `Ledger.release`."""
-
-    run: str
-    cost: float
-    is_last: bool
-    n_sharing: int = 1
-
-
 class TablePart(NamedTuple):
     """One side of a split. Each name of a split has a seed of its own."""
 
@@ -144,9 +135,10 @@ class Ledger:
         run: str,
         request: Message,
         cost: float,
-        make_reply: Callable[[], Message],
+        make_reply: Callable[[bytes], Message],
         is_last: bool,
         n_sharing: int = 1,
+        part: TablePart | None = None,
     ) -> Message:
         """Charge for a noisy reply, and return it once both are on disk.
 
@@ -161,68 +153,38 @@ class Ledger:
         cost : float
             The mu² of the reply.
         make_reply : callable
-            Computes the noisy reply. It is called only for a new request that the site
-            can afford.
+            Computes the noisy reply, given the seed of the split, which is empty
+            without `part`. It is called only for a new request that the site can
+            afford.
         is_last : bool
             Whether this is the run's last release, which ends its reservation.
         n_sharing : int, default=1
             The number of sites that share the noise under masks.
+        part : TablePart, default=None
+            The part that the sums are over; None for the whole table. A split's seed is
+            drawn at its first release. Its held-out part gives one release, and a
+            second is refused.
 
         Returns
         -------
         reply : dict of str to ndarray
         """
-        charge = Charge(run, cost, is_last, n_sharing)
-        return self._release(charge, request, None, lambda seed: make_reply())
-
-    def release_on_part(
-        self,
-        charge: Charge,
-        request: Message,
-        part: TablePart,
-        make_reply: Callable[[bytes], Message],
-    ) -> Message:
-        """Do as `release`, for sums over one part of a split table.
-
-        The held-out part gives one release, and a second is refused.
-
-        Parameters
-        ----------
-        charge : Charge
-        request : dict of str to ndarray
-        part : TablePart
-        make_reply : callable
-            Called with the split's seed, which is drawn at its first release.
-
-        Returns
-        -------
-        reply : dict of str to ndarray
-        """
-        return self._release(charge, request, part, make_reply)
-
-    def _release(
-        self,
-        charge: Charge,
-        request: Message,
-        part: TablePart | None,
-        make_reply: Callable[[bytes], Message],
-    ) -> Message:
         fingerprint = _fingerprint(request)
         with self._transaction() as database:
             entries, seal = _verified_entries(database)
             reply = _stored_reply(database, fingerprint)
             if reply is None:
-                entry = _new_entry(fingerprint, charge, part, entries)
+                entry = _new_entry(fingerprint, float(cost), n_sharing, part, entries)
                 total = _total_cost([*entries, entry])
-                self._check_affordable(database, charge.run, total)
+                self._check_affordable(database, run, total)
                 reply = _to_bytes(make_reply(bytes.fromhex(entry.seed or "")))
                 entry = entry._replace(digest=_digest(reply))
                 _insert(database, entry, reply)
                 database.execute("UPDATE seal SET digest = ?", [_chain(seal, entry)])
-                until = 0 if charge.is_last else time.time() + RELEASE_SECONDS
+                until = 0 if is_last else time.time() + RELEASE_SECONDS
                 database.execute(
                     "UPDATE reservations SET cost = cost - ?, until = ? WHERE run = ?",
-                    [total - _total_cost(entries), until, charge.run],
+                    [total - _total_cost(entries), until, run],
                 )
         with np.load(io.BytesIO(reply)) as archive:
             return dict(archive)
@@ -345,11 +307,14 @@ def _total_cost(entries: list[_Entry], if_masks_fail: bool = False) -> float:
 
 
 def _new_entry(
-    fingerprint: str, charge: Charge, part: TablePart | None, entries: list[_Entry]
+    fingerprint: str,
+    cost: float,
+    n_sharing: int,
+    part: TablePart | None,
+    entries: list[_Entry],
 ) -> _Entry:
     """Return the entry of a release, as yet without the digest of its reply."""
-    cost = float(charge.cost)
-    alone = cost * charge.n_sharing if charge.n_sharing > 1 else None
+    alone = cost * n_sharing if n_sharing > 1 else None
     if part is None:
         return _Entry(fingerprint, cost, "", alone)
     earlier = [entry for entry in entries if entry.split == part.split]

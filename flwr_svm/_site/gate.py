@@ -38,7 +38,7 @@ from .._federation.query import (
 from .._federation.request import Header, encode_request
 from .._federation.study_rules import OtherStudyError, check_classes, check_columns
 from .._metrics.base import Scores
-from .._privacy.ledger import HELD_OUT, IN_MEMORY, RETAINED, Charge, Ledger, TablePart
+from .._privacy.ledger import HELD_OUT, IN_MEMORY, RETAINED, Ledger, TablePart
 from .._privacy.mechanism import Release, check_sampler
 from .._protocol.codec import encode
 from .._protocol.message import (
@@ -52,8 +52,9 @@ from .._protocol.message import (
     write_matrix,
 )
 from .._protocol.spec import GRID
-from .._secagg.keys import MAX_MASKED_FOLDS
+from .._secagg.keys import MAX_MASKED_FOLDS, KeyList
 from .._svm.rows import stack, write_weights
+from .._utils.labels import Labels
 from .._utils.typing import Array, DPHook
 from . import description
 from .cap import count_against_cap
@@ -256,6 +257,11 @@ class Gate:
         with np.errstate(all="ignore"):  # Even a warning would depend on a row.
             return self._release_noisy(header, query, tables, request)
 
+    @property
+    def _n_sharing(self) -> int:
+        """The fewest sites whose noise adds up in what the server can read."""
+        return self._masks.keys.n_honest if self._masks else 1
+
     def _permit_query(self, sends: Sends, header: Header, query: Query) -> None:
         self.permit(sends, header.purpose, query.accepts_dp_hook)
         if query.sends_histograms and not allows_histograms(self._policy):
@@ -273,58 +279,50 @@ class Gate:
         if header.preprocessor:
             check_columns(tables.study, header.preprocessor.features, with_bounds=True)
         data.check(header.preprocessor, query.classes, query.n_features)
-        if isinstance(query, NoisyHoldoutQuery) and not header.holds_out:
+        is_about_held_out = isinstance(query, NoisyHoldoutQuery)
+        if is_about_held_out and not header.holds_out:
             raise MalformedError("it asks about held-out rows, but holds none out")
         releases = _blank_releases(query, header)
-        masks = self._masks
-        n_sharing = masks.keys.n_honest if masks else 1
+        if not releases:
+            self._ledger().cancel(header.run)
+            return Outgoing(self._for_the_wire({}), n_examples=1)
+        part = None
+        if header.holds_out:
+            side = HELD_OUT if is_about_held_out else RETAINED
+            part = TablePart(_split_name(header, tables), side)
 
-        def noised_steps(is_wanted: Array | bool) -> Message:
+        def noised_steps(seed: bytes) -> Message:
+            is_wanted: Array | bool = True
+            if part is not None:
+                is_wanted = toss_coins(data.keys, seed) == is_about_held_out
             sums = {name: release.values for name, release in releases.items()}
             for rows in data.chunks(
                 header.preprocessor, query.classes, query.n_features, is_wanted
             ):
-                sums = {k: sums[k] + part for k, part in query.compute(rows).items()}
+                own = query.compute(rows)
+                sums = {name: sums[name] + own[name] for name in own}
             return {
-                name: replace(release, values=sums[name]).noised(n_sharing)
+                name: replace(release, values=sums[name]).noised(self._n_sharing)
                 for name, release in releases.items()
             }
 
-        ledger = self._ledger()
-        cost = sum(release.cost for release in releases.values())
-        charge = Charge(header.run, cost, header.is_last, n_sharing)
-        # New masks need new noise, which is charged: the server may hold the old reply.
-        key = compose(binding=masks.binding.hex()) if masks else request
-        if not releases:
-            ledger.cancel(header.run)
-            reply = self._for_the_wire({})
-        elif isinstance(query, NoisyHoldoutQuery):
+        pay_for = partial(
+            self._ledger().release,
+            header.run,
+            cost=sum(release.cost for release in releases.values()),
+            is_last=header.is_last,
+            n_sharing=self._n_sharing,
+            part=part,
+        )
+        if is_about_held_out:
             # It could not be paid for twice, so the ledger keeps it without its masks.
-            steps = ledger.release_on_part(
-                charge,
-                _whatever_the_keys(header, query),
-                TablePart(_split_name(header, tables), HELD_OUT),
-                lambda seed: noised_steps(toss_coins(data.keys, seed)),
-            )
-            reply = self._for_the_wire(steps)
-        elif header.holds_out:
-            reply = ledger.release_on_part(
-                charge,
-                key,
-                TablePart(_split_name(header, tables), RETAINED),
-                lambda seed: self._for_the_wire(
-                    noised_steps(~toss_coins(data.keys, seed))
-                ),
-            )
-        else:
-            reply = ledger.release(
-                header.run,
-                key,
-                cost,
-                lambda: self._for_the_wire(noised_steps(True)),
-                header.is_last,
-                n_sharing,
-            )
+            steps = pay_for(_whatever_the_keys(header, query), make_reply=noised_steps)
+            return Outgoing(self._for_the_wire(steps), n_examples=1)
+        # New masks need new noise, which is charged: the server may hold the old reply.
+        key = compose(binding=self._masks.binding.hex()) if self._masks else request
+        reply = pay_for(
+            key, make_reply=lambda seed: self._for_the_wire(noised_steps(seed))
+        )
         return Outgoing(reply, n_examples=1)
 
     def _for_the_wire(self, steps: Message) -> Message:
@@ -403,9 +401,8 @@ class Gate:
         asked = encode(query)
         share = float(len(data.dataset) > 0)
         if self._masks:
-            keys = self._masks.keys
-            share = 1 / keys.n_honest
-            asked |= compose(sites=keys.sites, max_colluding=keys.max_colluding)
+            share = 1 / self._n_sharing
+            asked |= _participants(self._masks.keys)
             if not len(data.dataset):
                 key = self._masks.identity.key.private_bytes_raw()
         deviations = {
@@ -457,7 +454,7 @@ class Gate:
             rank=rank,
             first_folds=first_folds,
             jitter=Jitter(dataset, header.preprocessor),
-            n_sharing=self._masks.keys.n_honest if self._masks else 1,
+            n_sharing=self._n_sharing,
             is_seen_alone=self._masks is None,
             allows_histograms=allows_histograms(self._policy),
             min_count=fewest_in_a_count(self._policy),
@@ -510,7 +507,7 @@ def _roster_group(query: SumQuery) -> str:
 
 
 def _no_dataset() -> Dataset:
-    return Dataset(np.empty((0, 0)), no_rows(0, np.empty(0)).y, "")
+    return Dataset(np.empty((0, 0)), Labels.of(np.empty(0)), "")
 
 
 def _check_classes_listed(tables: SiteTables) -> None:
@@ -530,10 +527,14 @@ def _whatever_the_keys(header: Header, query: Query) -> Message:
     The same noisy sums, masked anew among the same sites, give only the same total.
     """
     request = encode_request(replace(header, masks=None), query)
-    keys = header.masks
-    if keys is None:
+    if header.masks is None:
         return request
-    return request | compose(sites=keys.sites, max_colluding=keys.max_colluding)
+    return request | _participants(header.masks)
+
+
+def _participants(keys: KeyList) -> Message:
+    """Return what of a list of keys is the same in every run among those sites."""
+    return compose(sites=keys.sites, max_colluding=keys.max_colluding)
 
 
 def _blank_releases(query: NoisySumQuery, header: Header) -> dict[str, Release]:

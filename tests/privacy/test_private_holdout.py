@@ -26,7 +26,7 @@ from flwr_svm._preprocessing.people import person_keys
 from flwr_svm._preprocessing.preprocessor import Feature, Preprocessor, as_table
 from flwr_svm._privacy import mechanism
 from flwr_svm._privacy.accounting import affordable_cost
-from flwr_svm._privacy.ledger import HELD_OUT, RETAINED, Charge, Ledger, TablePart
+from flwr_svm._privacy.ledger import HELD_OUT, RETAINED, Ledger, TablePart
 from flwr_svm._protocol.message import RefusalError, compose, pack
 from flwr_svm._site.holdout import toss_coins
 from flwr_svm._site.per_record import PerRecordData
@@ -277,11 +277,13 @@ def test_the_counts_are_never_masked_among_other_sites(tmp_path):
 
 def release(ledger, name, share, side, split="split"):
     """Return the seed under which a release on a part was made."""
-    reply = ledger.release_on_part(
-        Charge("run", share * BUDGET, is_last=False),
+    reply = ledger.release(
+        "run",
         compose(name=name),
-        TablePart(split, side),
+        share * BUDGET,
         lambda seed: compose(seed=seed.hex()),
+        is_last=False,
+        part=TablePart(split, side),
     )
     return str(reply["seed"])
 
