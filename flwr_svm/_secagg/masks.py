@@ -1,10 +1,11 @@
 """Pairwise masks that cancel in the total (Bonawitz et al., CCS 2017)."""
 
+import hmac
 from collections.abc import Mapping
 from functools import lru_cache
 
 from cryptography.exceptions import InvalidSignature
-from cryptography.hazmat.primitives import hashes, hmac
+from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric.x25519 import (
     X25519PrivateKey,
     X25519PublicKey,
@@ -52,13 +53,11 @@ def signed_key(
 def data_tag(identity: Identity, content: bytes) -> str:
     """Return an HMAC of a site's data. Without its key, no guess can be tested."""
     key = _derive_key(identity.key.private_bytes_raw(), digest(VERSION, "data"))
-    tag = hmac.HMAC(key, hashes.SHA256())
-    tag.update(content)
-    return tag.finalize().hex()
+    return hmac.digest(key, content, "sha256").hex()
 
 
 def fold_offset(identity: Identity, label: str, n_folds: int) -> int:
-    """Return the fold at which a site starts to deal a class. Only it can know that."""
+    """Return the first fold of a class at a site. Only that site can know it."""
     info = digest(VERSION, "folds", label, str(n_folds))
     return int.from_bytes(_derive_key(identity.key.private_bytes_raw(), info)) % n_folds
 
@@ -164,9 +163,8 @@ def add_masks(
         values.add_stream(stream_with(peer), subtract=peer < site)
 
 
-@lru_cache(
-    maxsize=MAX_SITES
-)  # Every request repeats the keys, to every simulated site.
+# Every request repeats the keys, to every simulated site.
+@lru_cache(maxsize=MAX_SITES)
 def _is_signed(roster: StudyRoster, run: str, key: SignedKey) -> bool:
     try:
         roster.keys[key.site].verify(key.signature, _signed_content(roster, run, key))

@@ -16,8 +16,8 @@ PUBLIC_SEED = b"flwr-svm holdout"
 
 def toss_coins(keys: Iterable[bytes], seed: bytes) -> Array:
     """Tell for each of `person_keys` whether that person is held out."""
-    hashes = (hmac.digest(seed, key, "sha256") for key in keys)
-    return np.array([int.from_bytes(it) % ONE_IN == 0 for it in hashes], bool)
+    draws = (int.from_bytes(hmac.digest(seed, key, "sha256")) for key in keys)
+    return np.array([draw % ONE_IN == 0 for draw in draws], bool)
 
 
 def without_small_parts(is_held_out: Array, dataset: Dataset, min_rows: int) -> Array:

@@ -48,10 +48,10 @@ def hooked_rows(
                 "its dp_hook must return finite numbers in the shape of its X"
             )
         known = np.append(known, new)
-        noised = np.concatenate([noised, result[:, np.argsort(order)]])[
-            np.argsort(known)
-        ]
-        known = np.sort(known)
+        noised = np.concatenate([noised, result[:, np.argsort(order)]])
+        by_id = np.argsort(known)
+        known = known[by_id]
+        noised = noised[by_id]
         memory |= compose(ids=known, rows=noised)
     return np.asarray(noised[known.searchsorted(ids)])
 

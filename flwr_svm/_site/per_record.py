@@ -1,7 +1,6 @@
 """A site's data for noisy sums, prepared record by record, by public rules alone."""
 
 import json
-import logging
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -19,6 +18,7 @@ from .._svm.rows import Rows, single_rows
 from .._utils.labels import Labels
 from .._utils.typing import Array
 from .._utils.validation import check_dense_size
+from .outgoing import logger
 
 CHUNK_CELLS = 2**22
 
@@ -169,9 +169,7 @@ class PerRecordData:
 
     def _log(self, flags: Array, what: str) -> None:
         if flags.any() and not self.is_quiet:
-            logging.getLogger("flwr.svm").warning(
-                "At site %r, %d row(s) %s.", self._site, flags.sum(), what
-            )
+            logger.warning("At site %r, %d row(s) %s.", self._site, flags.sum(), what)
 
 
 def no_rows(n_features: int, classes: Array) -> Rows:
