@@ -172,8 +172,8 @@ def plot_curve(
     Parameters
     ----------
     report : Report, str or path-like
-        The report, or the path of its report.json, of a run with test rows or
-        `validation="cv"`.
+        The report, or the path of its report.json, of a run with test rows, or with
+        the `validation` "holdout" or "cv".
     kind : {"roc", "precision_recall", "calibration", "net_benefit", "agreement"}, \
 default="roc"
         "calibration", which has 95% intervals, needs a run with the option

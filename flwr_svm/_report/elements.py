@@ -42,7 +42,7 @@ def tag(name: str, /, *children: Content, **attributes: object) -> Element:
 
 def section(title: str, *content: Content) -> list[Content]:
     """Put a heading over some content. Without content there is no heading either."""
-    if all(part is None for part in content):
+    if not content:
         return []
     return [tag("h2", title), *content]
 

@@ -2,6 +2,7 @@
 
 import json
 import platform
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
@@ -100,9 +101,8 @@ class MaskingReport:
     own_scores: list[str] = field(default_factory=list)  # the sites that showed theirs
 
     def __str__(self) -> str:
-        phases = " and ".join(", ".join(self.masked).rsplit(", ", 1))
         text = (
-            f"The sums of {phases} were masked: the server saw only "
+            f"The sums of {listed(self.masked)} were masked: the server saw only "
             f"totals over {self.n_sites} sites, even if {self.max_colluding} of them "
             "sided with it."
         )
@@ -164,6 +164,13 @@ class ReportFields(Traffic):
     failed_sites: dict[str, str] = field(default_factory=dict)
     per_round: list[RoundReport] = field(default_factory=list)
     per_site: dict[str, SiteReport] = field(default_factory=dict)
+
+
+def listed(parts: Sequence[str]) -> str:
+    """Join phrases as in "a, b and c"."""
+    if len(parts) < 2:
+        return "".join(parts)
+    return f"{', '.join(parts[:-1])} and {parts[-1]}"
 
 
 def as_plain_json(content: dict[str, Any]) -> dict[str, Any]:

@@ -1,11 +1,11 @@
 """A paragraph of methods for a manuscript, made from a report's settings."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from .._config.options import ALONE, CV, HOLDOUT, SITE_OUT
 from .._metrics.calibration import N_FOLDS
 from .._svm.params import CLASSIFICATION, NOVELTY, REGRESSION
-from .fields import ReportFields
+from .fields import ReportFields, listed
 from .findings import (
     disclosed_rows,
     name_in_a_sentence,
@@ -108,7 +108,7 @@ def _preparation(report: ReportFields) -> Iterator[str]:
         yield "The target was standardised for training."
     search = report.tuning
     if search and search.best_params:
-        names = _listed([_SYMBOLS.get(name, name) for name in search.best_params])
+        names = listed([_SYMBOLS.get(name, name) for name in search.best_params])
         yield (
             f"The setting of {names} was the best of {len(search.candidates):,} "
             f"candidates by {search.scoring} in {search.cv}-fold cross-validation."
@@ -127,7 +127,7 @@ def _preprocessing(report: ReportFields) -> str:
         steps.append("categorical columns were one-hot encoded")
     if not steps:
         return "The preprocessing was fitted on the training rows of all sites."
-    return f"With statistics of all sites' training rows, {_listed(steps)}."
+    return f"With statistics of all sites' training rows, {listed(steps)}."
 
 
 def _training(report: ReportFields) -> Iterator[str]:
@@ -193,7 +193,7 @@ def _disclosure(report: ReportFields) -> Iterator[str]:
     if masks:
         yield (
             f"Under secure aggregation the server saw the sums of "
-            f"{_listed(masks.masked)} only as totals over at least {masks.n_sites} "
+            f"{listed(masks.masked)} only as totals over at least {masks.n_sites} "
             f"sites, provided that at most {masks.max_colluding} colluded with it."
         )
     if masks and masks.own_scores:
@@ -225,7 +225,7 @@ def _validation(report: ReportFields) -> Iterator[str]:
     if SITE_OUT in kinds:
         ways.append("by leaving out one site at a time")
     if ways:
-        yield f"Performance was estimated {_listed(ways)}."
+        yield f"Performance was estimated {listed(ways)}."
     if report.folds_by_person:
         yield "All rows of one person at a site were held out together."
     elif report.folds_by_person is not None:
@@ -256,7 +256,7 @@ def _held_out_rows(report: ReportFields) -> str:
 def _breakdowns(report: ReportFields) -> Iterator[str]:
     if report.subgroups:
         yield (
-            f"Scores were also computed by {_listed(list(report.subgroups))}, on "
+            f"Scores were also computed by {listed(list(report.subgroups))}, on "
             f"{rows_of(report.subgroup_source)}."
         )
     if report.importance:
@@ -292,7 +292,7 @@ def _scoring(report: ReportFields) -> Iterator[str]:
     if "mae" in with_intervals:
         methods.append("the normal approximation")
     if methods:
-        yield f"The 95% confidence intervals follow {_listed(methods)}."
+        yield f"The 95% confidence intervals follow {listed(methods)}."
     if methods and report.folds_by_person:
         yield "On held-out rows they were widened by Kish's design effect for people."
 
@@ -305,15 +305,8 @@ def _software(report: ReportFields) -> Iterator[str]:
         if name in versions
     ]
     package = f"flwr-svm {versions.get('flwr-svm', '')}".strip()
-    yield f"The analysis used {_listed([package, *libraries])}."
+    yield f"The analysis used {listed([package, *libraries])}."
 
 
 def _count(number: int, noun: str) -> str:
     return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
-
-
-def _listed(parts: Sequence[str]) -> str:
-    """Join phrases as in "a, b and c"."""
-    if len(parts) < 2:
-        return "".join(parts)
-    return f"{', '.join(parts[:-1])} and {parts[-1]}"
