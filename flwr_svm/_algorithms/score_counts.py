@@ -7,7 +7,7 @@ import numpy as np
 
 from .._metrics.base import Predictions
 from .._metrics.bins import Bins
-from .._metrics.classification import AREAS
+from .._metrics.classification import AREAS, positive_codes
 from .._metrics.confusion import Confusion
 from .._protocol.spec import Counts, Reals
 from .._svm.losses import median_deviation
@@ -130,7 +130,7 @@ class _RankCounts(ScoreCounts):
         areas = []
         for counts in by_fold:
             pairs = np.array([np.arange(counts.size), counts.ravel()])
-            for code in range(self.n_classes - bins.n_columns, self.n_classes):
+            for code in positive_codes(None, self.n_classes):
                 ranking = bins.ranking(pairs, code)
                 if not ranking.has_both:
                     continue

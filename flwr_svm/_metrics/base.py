@@ -1,7 +1,7 @@
 """From predictions to sums over rows, and from their totals to scores."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -192,6 +192,13 @@ class Scores:
     n_lacking: int = 0
     positive: Any = None
     loss: float = 0.0
+
+    @classmethod
+    def all_undefined(cls, reason: str, names: Iterable[str]) -> "Scores":
+        """Return scores that all lack a value, for one reason."""
+        scores = cls()
+        scores.leave_out(reason, *names)
+        return scores
 
     @property
     def defined(self) -> dict[str, float]:

@@ -1,4 +1,4 @@
-"""Subgroups and importance, which ride in the same exchange as the overall scores."""
+"""Subgroups and importance, measured in the same exchange as the overall scores."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

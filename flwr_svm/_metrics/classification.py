@@ -132,7 +132,7 @@ class ClassScorer(Scorer):
                 scores.leave_out(reason, *LOSSES)
             return scores
 
-        codes = self._positive_codes(positive)
+        codes = positive_codes(positive, len(self.classes))
         rankings = self._rankings(total["ranks"], codes)
         if total["ranks"].size:
             is_one_of_many = len(codes) == 1 and len(self.classes) > 2
@@ -158,7 +158,7 @@ class ClassScorer(Scorer):
         if "roc_auc" in scores.undefined:  # They need the same histograms.
             scores.leave_out(scores.undefined["roc_auc"], SLOPE, INTERCEPT)
             return scores
-        (code,) = self._positive_codes(positive)
+        (code,) = positive_codes(positive, n_classes=2)
         ranking = self.bins.ranking(total["ranks"], code)
         logits = predicted_logits(self.bins, ranking, code, self.sigmoids[0])
         enter_calibration(scores, ranking, logits)
@@ -195,18 +195,19 @@ class ClassScorer(Scorer):
             square = counts[:-1]
         return Confusion(np.arange(len(labels)), square), labels, counts
 
-    def _positive_codes(self, positive: int | None) -> list[int]:
-        """Return the classes over which one-against-the-rest scores are averaged."""
-        if positive is not None:
-            return [positive]
-        if len(self.classes) == 2:
-            return [1]
-        return list(range(len(self.classes)))
-
     def _rankings(self, ranks: Array, codes: list[int]) -> dict[int, Ranking]:
         """Rank each of these classes that has both positive and negative rows."""
         rankings = {code: self.bins.ranking(ranks, code) for code in codes}
         return {code: ranking for code, ranking in rankings.items() if ranking.has_both}
+
+
+def positive_codes(positive: int | None, n_classes: int) -> list[int]:
+    """Return the classes over which one-against-the-rest scores are averaged."""
+    if positive is not None:
+        return [positive]
+    if n_classes == 2:
+        return [1]
+    return list(range(n_classes))
 
 
 def enter_areas(

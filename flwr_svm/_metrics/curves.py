@@ -80,6 +80,13 @@ def ranking_curves(rankings: Mapping[str, Ranking]) -> dict[str, Any]:
     }
 
 
+def error_bars(shares: Array, sizes: Array) -> dict[str, list[float]]:
+    """Return the "low" and "high" ends of Wilson's interval for each proportion."""
+    intervals = list(map(wilson_interval, np.clip(shares, 0, 1), sizes))
+    low, high = np.reshape(intervals, (-1, 2)).round(_DECIMALS).T
+    return {"low": low.tolist(), "high": high.tolist()}
+
+
 def _points(x: Array, y: Array) -> dict[str, list[float]]:
     """Round a curve's points, and keep at most `MAX_POINTS`, evenly spread along it."""
     if len(x) > MAX_POINTS:
@@ -101,13 +108,8 @@ def _calibration_curve(group_sums: Array, code: int) -> dict[str, list[float]]:
         mean_proba = 1 - mean_proba[::-1]
         share = 1 - share[::-1]
         sizes = sizes[::-1]
-    intervals = list(map(wilson_interval, np.clip(share, 0, 1), sizes))
-    low, high = np.reshape(intervals, (-1, 2)).round(_DECIMALS).T
-    return _points(mean_proba, share) | {
-        "low": low.tolist(),
-        "high": high.tolist(),
-        "n_rows": sizes.round().astype(int).tolist(),
-    }
+    n_rows = sizes.round().astype(int).tolist()
+    return _points(mean_proba, share) | error_bars(share, sizes) | {"n_rows": n_rows}
 
 
 def _decision_curves(ranking: Ranking, proba: Array) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from .._protocol.message import Message, compose
 from .._protocol.spec import Counts, Sparse, Spec, read_sums
 from .._utils.typing import Array
 from .base import Predictions, Scorer, Scores
-from .intervals import wilson_interval
+from .curves import error_bars
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class PersonScorer(Scorer):
             name: wider[name] for name in wider if name in scores.defined
         }
         for line in scores.curves.get("calibration", {}).values():
-            _widen_error_bars(line, design_effect)
+            line |= error_bars(line["y"], np.array(line["n_rows"]) / design_effect)
         return scores
 
 
@@ -88,9 +88,3 @@ def _divided(kind: object, total: Array, divisor: float) -> Array:
     if isinstance(kind, Sparse):
         return np.array([total[0], total[1] / divisor])
     return total / divisor
-
-
-def _widen_error_bars(line: dict[str, Any], design_effect: float) -> None:
-    sizes = np.array(line["n_rows"]) / design_effect
-    intervals = list(map(wilson_interval, np.clip(line["y"], 0, 1), sizes))
-    line["low"], line["high"] = np.reshape(intervals, (-1, 2)).T.round(5).tolist()

@@ -104,8 +104,7 @@ def _without_small_cells(members: Array, codes: Array, min_count: int) -> Array:
 def _entry(scores: Scores, class_sizes: Array, min_count: int) -> dict[str, Any]:
     """Leave out the scores from which a small count would follow."""
     if scores.n_rows < min_count:
-        hidden = Scores()
-        hidden.leave_out(f"it has under {min_count} rows", *scores.metrics)
+        hidden = Scores.all_undefined(f"it has under {min_count} rows", scores.metrics)
         return hidden.as_dict() | {"n_rows": None}
     if ((class_sizes > 0) & (class_sizes < min_count)).any():
         names = [name for name in scores.metrics if name != "accuracy"]

@@ -118,7 +118,7 @@ class ErrorScorer(Scorer):
         if not scores.n_rows:
             return scores
         unit = self.deviation
-        scores.n_lacking = int(total.get("lacking", 0))
+        scores.n_lacking = int(total["lacking"])
         scores.loss = float(e2 / n * unit**2)
 
         total_squares = y2 - y**2 / n
@@ -137,8 +137,7 @@ class ErrorScorer(Scorer):
         if "rmse" in scores.intervals:
             low, high = scores.intervals["rmse"]
             scores.intervals["rmse"] = unit * low**0.5, unit * high**0.5
-        if "groups" in total:
-            scores.curves = self._curves(total["groups"])
+        scores.curves = self._curves(total["groups"])
         return scores
 
     def _standardised(self, rows: Predictions) -> Array:

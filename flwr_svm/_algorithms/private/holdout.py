@@ -26,9 +26,7 @@ def score_privately(run: Run) -> Program[Scores]:
     try:
         replies = yield from federated_sum(query, shares=[1.0])
     except OutOfRoundsError:
-        scores = Scores()
-        scores.leave_out(_NO_TOTAL, *run.task.scores)
-        return scores
+        return Scores.all_undefined(_NO_TOTAL, run.task.scores)
     deviation = ROUNDING * replies.noise
     positive = run.positive_among(svm.classes)
     return scores_from(query, replies.totals["counts"], deviation, positive)

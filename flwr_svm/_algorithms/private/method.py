@@ -183,8 +183,7 @@ class Private(Method[PrivateState]):
 
     def _bounds(self, run: Run) -> tuple[Array, Array]:
         width = max(site.n_features for site in run.sites.statistics.values())
-        low, high = public_bounds(self._facts, width)
-        return low, high
+        return public_bounds(self._facts, width)
 
     def _centre(self, state: PrivateState) -> Program[None]:
         """Check the bounds, centre the columns, and weigh the classes."""

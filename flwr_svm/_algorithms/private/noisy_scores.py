@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from ..._metrics.base import Scores
-from ..._metrics.classification import AREAS
+from ..._metrics.classification import AREAS, positive_codes
 from ..._utils.typing import Array
 
 N_DRAWS = 2000
@@ -150,12 +150,7 @@ def _rates(confusion: Array, positive: int | None) -> dict[str, Array]:
     specificity = 1 - (predicted - correct) / _at_least_one(total - true)
     accuracy = (correct / total).sum(axis=-1)
     chance = (true * predicted / total**2).sum(axis=-1)
-
-    codes = list(range(confusion.shape[-1]))
-    if positive is not None:
-        codes = [positive]
-    elif len(codes) == 2:
-        codes = [1]
+    codes = positive_codes(positive, confusion.shape[-1])
     return {
         "accuracy": accuracy,
         "balanced_accuracy": recall.mean(axis=-1),

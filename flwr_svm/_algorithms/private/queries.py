@@ -126,16 +126,6 @@ class Projection:
     gamma: float
     basis: Annotated[Array, Floats(None, None)]
 
-    def blocks(
-        self, rows: Rows, scaling: Scaling, width: int
-    ) -> Iterator[tuple[slice, Array]]:
-        """Yield each block's place among the rows, and its projections."""
-        to_features = kernel_features(self.landmarks, self.gamma)
-        project = ExactProduct(self.basis)
-        width = max(width, len(scaling.centre), *self.basis.shape)
-        for block, Z in scaled_blocks(rows.X, scaling, width):
-            yield block, project(to_features(Z))
-
 
 @dataclass(frozen=True)
 class ProjectedSums(ScaledSums, ABC):
@@ -149,6 +139,15 @@ class ProjectedSums(ScaledSums, ABC):
         if n_columns != self.n_features or len(self.projection.basis) != n_terms:
             raise MalformedError("its landmarks, basis and scaling do not match")
 
+    def _projected(self, rows: Rows) -> Iterator[tuple[slice, Array]]:
+        """Yield each block's place among the rows, and its projections."""
+        projection = self.projection
+        to_features = kernel_features(projection.landmarks, projection.gamma)
+        project = ExactProduct(projection.basis)
+        width = max(len(self.classes), self.n_features, *projection.basis.shape)
+        for block, Z in scaled_blocks(rows.X, self.scaling, width):
+            yield block, project(to_features(Z))
+
 
 @dataclass(frozen=True)
 class FeatureSums(ProjectedSums, ABC):
@@ -159,8 +158,7 @@ class FeatureSums(ProjectedSums, ABC):
     def _blocks(self, rows: Rows) -> Iterator[tuple[slice, Array, Array]]:
         """Yield each block's place, its unit features, and a column of its weights."""
         weights = np.clip(self.class_weights, 0, 1)[rows.y.codes] * rows.multiplicity
-        n_classes = len(self.classes)
-        for block, features in self.projection.blocks(rows, self.scaling, n_classes):
+        for block, features in self._projected(rows):
             yield block, clip_lengths(features, 0), weights[block, None]
 
 
@@ -238,7 +236,7 @@ class NoisyHistograms(ModelSums):
         n_classes = len(self.classes)
         bins = Bins(n_classes, False, N_BINS)
         total = np.zeros((2, N_BINS))
-        for block, scores in self.projection.blocks(rows, self.scaling, n_classes):
+        for block, scores in self._projected(rows):
             values = scores / np.sqrt(2)
             is_own = rows.y.codes[block, None] == np.arange(n_classes)
             if n_classes == 2:
@@ -269,9 +267,8 @@ class HeldOutCounts(ModelSums, NoisyHoldoutQuery, ABC):
         return {"counts": 1.0}
 
     def compute(self, rows: Rows) -> Message:
-        n_classes = len(self.classes)
-        counts = np.zeros((n_classes, self.n_cells))
-        for block, scores in self.projection.blocks(rows, self.scaling, n_classes):
+        counts = np.zeros((len(self.classes), self.n_cells))
+        for block, scores in self._projected(rows):
             places = rows.y.codes[block], self.cells(scores)
             np.add.at(counts, places, rows.multiplicity[block])
         return compose(counts=counts)

@@ -144,7 +144,7 @@ class SearchByExact(Search[ExactSearchState]):
     def _queries(
         self, run: Run, board: Scoreboard, asked: Problems, needs_seeds: bool
     ) -> dict[str, FoldViolators]:
-        """Without a model for every fit, more rows of any kind may bring one."""
+        """Return each site's query. Seeds are for the fits that have no model yet."""
         total = run.sites.total
         share = max(SEED_ROWS, len(run.pool)) / total.n_rows
         room = max(0, self._limit - len(run.pool))
@@ -237,7 +237,9 @@ def open_fits(board: Scoreboard, n_folds: int) -> list[FoldFit]:
 
 def _alive(board: Scoreboard, problems: Problems) -> Problems:
     return [
-        pair for pair in problems if not board.candidates[pair[0].candidate].pruned_in
+        (fit, problem)
+        for fit, problem in problems
+        if not board.candidates[fit.candidate].pruned_in
     ]
 
 

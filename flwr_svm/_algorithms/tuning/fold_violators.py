@@ -114,21 +114,21 @@ class FoldViolators(NewRows):
         )
         return Selection(ids, figures)
 
-    def _seeds(self, unsent: Array, groups: Array) -> list[Array]:
-        names, sizes = np.unique(groups, return_counts=True)
+    def _seeds(self, unsent: Array, strata: Array) -> list[Array]:
+        """Return the first of the unsent rows of each class and fold."""
+        names, sizes = np.unique(strata, return_counts=True)
         quotas = np.ceil(self.seed_share * sizes).astype(np.int64)
         return [
-            unsent[groups[unsent] == group][:quota]
-            for group, quota in zip(names, quotas, strict=True)
+            unsent[strata[unsent] == stratum][:quota]
+            for stratum, quota in zip(names, quotas, strict=True)
         ]
 
     def _count(self, svm: DualModel, held_out: Rows) -> Array:
         classes = self._folds.classes
         y = held_out.y.among(classes)
         predictions = Predictions.by(svm, held_out.X, y, held_out.multiplicity)
-        predictions.predicted[:] = classes.searchsorted(svm.classes)[
-            predictions.predicted
-        ]
+        codes = classes.searchsorted(svm.classes)
+        predictions.predicted[:] = codes[predictions.predicted]
         bins = plain_bins_for(svm)
         return self._score_counts.count(predictions, bins.intercept, bins.are_votes)
 

@@ -1,6 +1,6 @@
 """Calibration and validation: sums over the values of models that never saw the row.
 
-Each site deals its people into folds, and scores its own rows with the folds' models.
+Each site assigns its people to folds, and scores its own rows with the folds' models.
 The methods that pool rows fit those on the pool, and "sums" beside the main model.
 """
 

@@ -2,12 +2,13 @@
 
 from ..._config.options import HOLDOUT
 from ..._federation.program import Program, federated_sum
+from ..._metrics.base import Scores
 from ..._metrics.breakdown import Breakdown
 from ..._protocol.message import section
 from ..base import Run
 from .held_out import HeldOutModels
 from .queries import HoldoutScores
-from .results import Validation, undefined
+from .results import Validation
 
 NO_ROWS = "the sites had too few rows to hold any out"
 
@@ -24,7 +25,7 @@ def score_holdout(
     scorer = query.scorer
     overall = scorer.evaluate_unseen(section(replies.totals, HOLDOUT), positive)
     if not overall.n_rows:
-        validation.enter(HOLDOUT, undefined(NO_ROWS, run.task.scores), {})
+        validation.enter(HOLDOUT, Scores.all_undefined(NO_ROWS, run.task.scores), {})
         return
     by_site = run.sites.own_scores_on(HOLDOUT)
     for site, sums in replies.by_site.items():

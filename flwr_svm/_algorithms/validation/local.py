@@ -6,7 +6,7 @@ import numpy as np
 
 from ..._federation.folds import assign_folds
 from ..._metrics.base import Predictions
-from ..._metrics.bins import Bins
+from ..._metrics.bins import Bins, n_value_columns
 from ..._metrics.calibration import N_FOLDS
 from ..._metrics.classification import ClassScorer
 from ..._metrics.people import PersonScorer
@@ -56,7 +56,7 @@ def cross_val_predict(
     is_multiclass = len(classes) > 2
     columns = own_codes if is_multiclass else np.zeros(1, np.int64)
     predicted = np.zeros(len(rows), np.int64)
-    values = np.full((len(rows), len(classes) if is_multiclass else 1), NO_VOTES)
+    values = np.full((len(rows), n_value_columns(len(classes))), NO_VOTES)
     rng = np.random.default_rng(0)
     for fold in np.unique(folds):
         held_out = np.flatnonzero(folds == fold)

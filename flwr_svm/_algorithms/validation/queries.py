@@ -39,7 +39,7 @@ class PoolFolds(RowQuery):
     known : ndarray of shape (n_known,)
         The indices of those rows.
     fold_counts : ndarray of shape (n_counts,)
-        The numbers of folds for which to deal them; see `LocalData.fold_shares`.
+        The numbers of folds to assign them to; see `LocalData.fold_shares`.
     """
 
     known: Annotated[Array, Naturals(None)]
@@ -94,7 +94,7 @@ class OutOfFold(SumQuery, ABC):
 
     @property
     def sends(self) -> Sends:
-        """The folds must be dealt over the rows that the method trained on."""
+        """The folds must be assigned over the rows that the method trained on."""
         return Sends.ROWS if isinstance(self.svm, DualModel) else Sends.SUMS
 
     @property
@@ -167,19 +167,21 @@ class FoldScores(OutOfFold):
         totals = self.scorer.totals(scored.predictions)
         by_source = {CV: self.scorer.evaluate(totals, self.positive)}
         if self.own_params:
-            own = self._alone(scored, self.own_params)
-            scorer = local_scorer(self.svm, own)
-            totals = scorer.totals(own or no_predictions(self.svm))
-            by_source[ALONE] = scorer.evaluate(totals, self.positive)
+            scorer, own = self._alone(scored, self.own_params)
+            by_source[ALONE] = scorer.evaluate(scorer.totals(own), self.positive)
         return by_source
 
-    def _alone(self, scored: ScoredRows, params: Params) -> Predictions | None:
+    def _alone(
+        self, scored: ScoredRows, params: Params
+    ) -> tuple[PersonScorer, Predictions]:
+        """Cross-validate a model of these rows alone. Too few give no predictions."""
         rows = scored.rows
-        if not rows:
-            return None
-        if isinstance(self.svm, PrimalModel):
-            rows = replace(rows, X=self.svm.scaling(rows.X))
-        return cross_val_predict(rows, scored.groups, params, self.svm.classes)
+        own = None
+        if rows:
+            if isinstance(self.svm, PrimalModel):
+                rows = replace(rows, X=self.svm.scaling(rows.X))
+            own = cross_val_predict(rows, scored.groups, params, self.svm.classes)
+        return local_scorer(self.svm, own), own or no_predictions(self.svm)
 
 
 @dataclass(frozen=True)
@@ -221,9 +223,8 @@ class SiteScores(FoldScores, SiteQuery):
                 predictions = replace(scored, svm=self.others).predictions
             sums |= nest("others", self.scorer_of_others.sums(predictions))
         if self.own_params:
-            own = self._alone(scored, self.own_params)
-            scorer = local_scorer(self.svm, own)
-            sums |= nest("alone", scorer.sums(own or no_predictions(self.svm)))
+            scorer, own = self._alone(scored, self.own_params)
+            sums |= nest("alone", scorer.sums(own))
         return sums
 
 

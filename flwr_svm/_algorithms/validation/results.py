@@ -37,10 +37,3 @@ class Validation:
         self.results[kind] = overall.as_dict() | {"sites": sites}
         if overall.curves:
             self.curves = {"source": kind} | overall.curves
-
-
-def undefined(reason: str, names: tuple[str, ...]) -> Scores:
-    """Return scores that all lack a value, for one reason."""
-    scores = Scores()
-    scores.leave_out(reason, *names)
-    return scores

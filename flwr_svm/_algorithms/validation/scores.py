@@ -13,7 +13,7 @@ from ..base import Run
 from .held_out import HeldOutModels
 from .local import local_scorer
 from .queries import FoldScores, SiteScores
-from .results import Validation, undefined
+from .results import Validation
 
 NO_MODEL = "the other sites' rows give no model of all the classes"
 WITHHELD = "its policy lets no histograms of its scores out; they need allow_sums"
@@ -43,7 +43,8 @@ def validate(
             )
     alone = _scores_alone(run, query, replies) if ALONE in kinds else {}
     for site in run.sites.with_rows:
-        silent = undefined(_why_silent(run, site, queries, replies), run.task.scores)
+        reason = _why_silent(run, site, queries, replies)
+        silent = Scores.all_undefined(reason, run.task.scores)
         if SITE_OUT in kinds:
             scores = silent
             if site in replies.by_site:
@@ -92,7 +93,7 @@ def _fold_scores(
     small = total.classes[total.counts < N_FOLDS].tolist()
     if small:
         reason = f"the classes {small} have too few rows for {N_FOLDS} folds"
-        scores = undefined(reason, run.task.scores)
+        scores = Scores.all_undefined(reason, run.task.scores)
         return scores, dict.fromkeys(replies.by_site, scores)
     by_site = run.sites.own_scores_on(CV)
     for site, sums in replies.by_site.items():
@@ -106,7 +107,7 @@ def _scores_of_others(
 ) -> Scores:
     assert isinstance(query, SiteScores)
     if query.others is None:
-        return undefined(NO_MODEL, run.task.scores)
+        return Scores.all_undefined(NO_MODEL, run.task.scores)
     sums = section(replies.by_site[site], "others")
     return query.scorer_of_others.evaluate(sums, query.positive)
 
@@ -121,7 +122,7 @@ def _scores_alone(run: Run, query: FoldScores, replies: Replies) -> dict[str, Sc
         reason = f"it has one class, or one too small for {N_FOLDS} folds"
     for site in replies.by_site.keys() | run.sites.own_scores.keys():
         if site not in by_site or not by_site[site].n_rows:
-            by_site[site] = undefined(reason, run.task.scores)
+            by_site[site] = Scores.all_undefined(reason, run.task.scores)
     return by_site
 
 
