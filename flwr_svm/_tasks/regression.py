@@ -17,7 +17,7 @@ from .._utils.labels import Labels, check_values
 from .._utils.typing import Array
 from .base import FunctionTask
 
-N_ERROR_SUMS = 8
+N_ERROR_SUMS = 10
 # The agreement curve groups rows by their prediction, over so many standard deviations
 # of the target each way. A smaller group is not shown: its mean is nearly one person's.
 N_GROUPS = 16
@@ -27,6 +27,8 @@ MIN_GROUP_SIZE = 5
 _MAX_STANDARDISED = 1e15  # Its fourth power still fits in a masked sum.
 # A target whose variance is below this share of its mean square counts as constant.
 _MIN_VARIANCE_SHARE = 1e-12
+# Below this share, rounding swamps the fourth moment that the interval of R² needs.
+_MIN_SHARE_FOR_INTERVAL = 1e-6
 
 
 class Regression(FunctionTask):
@@ -93,12 +95,13 @@ class ErrorScorer(Scorer):
 
         Returns
         -------
-        sums : ndarray of shape (8,)
-            The sums of 1, y, y², |e|, e², e⁴, e²y² and y⁴, in standardised units.
+        sums : ndarray of shape (10,)
+            The sums of 1, y, y², |e|, e², e⁴, e²y, e²y², y³ and y⁴, standardised.
         """
         y, y_pred = self._standardised(rows)
         e2 = (y - y_pred) ** 2
-        terms = [np.ones(len(y)), y, y**2, np.sqrt(e2), e2, e2**2, e2 * y**2, y**4]
+        terms = [np.ones(len(y)), y, y**2, np.sqrt(e2), e2]
+        terms += [e2**2, e2 * y, e2 * y**2, y**3, y**4]  # These are for the intervals.
         return np.asarray(np.array(terms) @ rows.multiplicity)
 
     def sums(
@@ -113,7 +116,7 @@ class ErrorScorer(Scorer):
 
     def evaluate(self, total: Mapping[str, Any], positive: int | None) -> Scores:
         # Each name stands for a sum over rows; see `error_sums`.
-        n, y, y2, abs_e, e2, e4, e2y2, y4 = total["errors"]
+        n, y, y2, abs_e, e2, e4, *_ = total["errors"]
         scores = Scores(n_rows=round(n))
         if not scores.n_rows:
             return scores
@@ -123,10 +126,8 @@ class ErrorScorer(Scorer):
 
         total_squares = y2 - y**2 / n
         if total_squares > _MIN_VARIANCE_SHARE * y2:
-            # The variance is by the delta method, for a ratio of two means.
-            ratio = e2 / total_squares
-            scatter = e4 - 2 * ratio * e2y2 + ratio**2 * y4 - (e2 - ratio * y2) ** 2 / n
-            scores.enter("r2", 1 - ratio, scatter / total_squares**2, low=-np.inf)
+            variance = _r2_variance(total["errors"])
+            scores.enter("r2", 1 - e2 / total_squares, variance, low=-np.inf)
         else:
             scores.leave_out("the rows all have one target", "r2")
 
@@ -176,3 +177,21 @@ class ErrorScorer(Scorer):
             for name, line in lines.items()
         }
         return {"agreement": points}
+
+
+def _r2_variance(error_sums: Array) -> float | None:
+    """Return the variance of R² by the delta method, unless rounding would decide it.
+
+    The squares are about these rows' own mean. At one site, or in a subgroup, that may
+    lie far from the training mean.
+    """
+    n, y, y2, _, e2, e4, e2y, e2y2, y3, y4 = error_sums
+    mean = y / n
+    total_squares = y2 - mean * y
+    if total_squares < _MIN_SHARE_FOR_INTERVAL * y2:
+        return None
+    centred_e2y2 = e2y2 - 2 * mean * e2y + mean**2 * e2
+    centred_y4 = y4 - 4 * mean * y3 + 6 * mean**2 * y2 - 3 * mean**3 * y
+    ratio = e2 / total_squares
+    scatter = e4 - 2 * ratio * centred_e2y2 + ratio**2 * centred_y4
+    return float(scatter / total_squares**2)
