@@ -26,7 +26,7 @@ from .._utils.matrices import (
     widened,
 )
 from .._utils.typing import Array
-from .kernels import blocks, kernel_against
+from .kernels import blocks, kernel_against, kernel_product
 from .params import CLASSIFICATION, Params
 from .rows import BaseRows, WeightedRows
 
@@ -121,11 +121,7 @@ class DualModel:
         used = np.flatnonzero((codes == code) | (self.alpha[:, code] != 0))
         factors = self.alpha[used] * (codes[used] == code)[:, None]
         factors[np.arange(len(used)), codes[used]] = -self.alpha[used, code]
-        kernel = kernel_against(self.rows.X[used], self.params)
-        width = max(len(used), dense_width(X))
-        return np.vstack(
-            [kernel(X[block]) @ factors for block in blocks(len(X), width)]
-        )
+        return kernel_product(X, self.rows.X[used], factors, self.params)
 
     def _kernel_sums(self, X: Array) -> Iterator[tuple[slice, Array]]:
         """Yield each block of `X` as a slice, with the sums in its decision values.

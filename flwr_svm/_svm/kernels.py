@@ -9,6 +9,7 @@ from scipy.sparse import issparse
 from .._utils.matrices import (
     SparseRows,
     dense,
+    dense_width,
     filled_columns,
     narrowed,
     squared_lengths,
@@ -81,6 +82,26 @@ def kernel_against(vectors: Array, params: Params) -> Callable[[Array], Array]:
         return products
 
     return kernel
+
+
+def kernel_product(X: Array, vectors: Array, factors: Array, params: Params) -> Array:
+    """Multiply the kernel between rows and vectors by factors, a block at a time.
+
+    Parameters
+    ----------
+    X : {ndarray, SparseRows} of shape (n_rows, n_features)
+    vectors : {ndarray, SparseRows} of shape (n_vectors, n_features)
+    factors : ndarray of shape (n_vectors,) or (n_vectors, n_columns)
+    params : Params
+        The kernel, with `gamma` as a number.
+
+    Returns
+    -------
+    product : ndarray of shape (n_rows,) or (n_rows, n_columns)
+    """
+    kernel = kernel_against(vectors, params)
+    width = max(len(vectors), dense_width(X))
+    return np.concatenate([kernel(X[rows]) @ factors for rows in blocks(len(X), width)])
 
 
 def fill_gram(X: Array, params: Params, out: Array) -> None:

@@ -1,49 +1,32 @@
-"""Solving a large `SVC` problem quickly, given its solution on fewer rows.
-
-LIBSVM has no warm start, but most rows will stay on their side of the margin. Those
-outside it can be left out. Those inside it keep their largest coefficient, so many
-can be bundled into one row, whose kernel values are their mean and whose weight is
-their sum. LIBSVM solves that small problem from a precomputed kernel; rows that then
-lie on the wrong side get a coefficient of their own, until none does.
-"""
-
-from dataclasses import replace
-from typing import Any
+"""Refitting an `SVC` from its solution on fewer rows, a pair of classes at a time."""
 
 import numpy as np
-from scipy.sparse import csr_array, issparse
+from scipy.sparse import issparse
 
-from .._utils.labels import Labels
+from .._utils.matrices import row_keys, take_rows
 from .._utils.typing import Array
-from .dual import DualModel
-from .kernels import TILE_SIDE, blocks, fill_gram, kernel_against
 from .params import Params
 from .rows import WeightedRows
-from .screening import estimate_margins
 from .solver import (
+    LOAD_TOLERANCE,
     Solution,
     can_fall,
     can_rise,
     check_kernel_range,
-    coefficients,
-    fit_estimator,
     solution_of,
 )
+from .working_set import PairProblem
 
+# Each pair that has changed takes about as long as a fresh fit of so many rows.
+ROWS_PER_PAIR = 50
+NEW_ROWS_PER_CHANGE = 10  # So many new rows change one pair, at the least.
 MIN_ROWS = 1000  # Fewer are quicker to fit afresh.
-MAX_KERNEL_BYTES = 512 * 2**20
-# A row is *single*, with a coefficient of its own, if one of its margins is within a
-# band around 1. The more the model is about to change, the wider is the band.
-MIN_BAND = 0.03
-MAX_BAND = 0.2
-MAX_SINGLE_SHARE = 0.45  # Beyond it, several small fits cost more than a large one.
-# LIBSVM rounds the kernel to single precision, and a bundle's weight magnifies that.
-BUNDLE_SIZE = 32
-_FLOAT_BYTES = 8
+# An error up to this may be LIBSVM's rounding, which is not worth a refit.
+ROUNDING_ERROR = 1e-4
 
 
 def refit(params: Params, rows: WeightedRows, earlier: Solution) -> Solution | None:
-    """Solve a problem that has grown, starting from its earlier solution.
+    """Update a solution after rows were added, or their weights changed.
 
     Parameters
     ----------
@@ -52,198 +35,102 @@ def refit(params: Params, rows: WeightedRows, earlier: Solution) -> Solution | N
     rows : WeightedRows
         All rows of the new problem.
     earlier : Solution
-        The solution on fewer rows.
+        The solution before the change.
 
     Returns
     -------
     solution : Solution or None
         What `solve` would return, or None if `solve` should be called instead.
     """
-    classes, codes, _ = rows.class_totals()
-    is_plain_svc = params.nu is None and params.is_convex and params.max_iter == -1
-    n_new = len(rows) - len(earlier.margins)
-    band = np.clip(n_new / len(earlier.svm.rows), MIN_BAND, MAX_BAND)
-    if (
-        not is_plain_svc
-        or len(rows) < MIN_ROWS
-        or issparse(rows.X)
-        or len(classes) != len(earlier.svm.classes)
-        or _is_near_margin(earlier.margins, band).mean() > MAX_SINGLE_SHARE
-    ):
+    if not _is_applicable(params, rows, earlier):
+        return None
+    positions = _positions(earlier.rows, rows)
+    if (positions < 0).any():
         return None
     check_kernel_range(params, rows.X)
+    alpha, margins = _carried_over(earlier, rows, positions)
+    codes = rows.y.present().codes
+    caps = params.C * rows.sample_weight
+    tol = max(params.tol, min(earlier.error, ROUNDING_ERROR))
+    pairs = _changed_pairs(codes, alpha / caps[:, None], margins, tol)
+    if ROWS_PER_PAIR * len(pairs) > len(rows):
+        return None
 
-    margins, _ = estimate_margins(earlier.svm, rows)  # Only a first guess rests on it.
-    was_inside = margins < 1
-    is_single = _is_near_margin(margins, band)
-    _, first_of_class = np.unique(codes, return_index=True)
-    is_single[first_of_class] = True  # No class may vanish.
-    bundles = _Bundles(params, rows, codes, was_inside & ~is_single[:, None])
-
-    while _FLOAT_BYTES * (is_single.sum() + bundles.count) ** 2 <= MAX_KERNEL_BYTES:
-        estimator, alpha, intercept, margins = bundles.solve(np.flatnonzero(is_single))
-        is_inside = margins < 1
-        load = alpha / params.C / rows.sample_weight[:, None]
-        is_violator = np.where(is_inside, can_rise(load), can_fall(load)).any(axis=1)
-        if estimator.fit_status_ or not (is_violator & ~is_single).any():
-            solution = solution_of(params, rows, estimator, alpha, intercept, margins)
-            return None if solution.loose.any() else solution
-        # When a bundle leaves its bound, all its rows become violators. So start
-        # with the likely causes: rows that have crossed a margin, or are near one.
-        has_crossed = (is_inside != was_inside).any(axis=1)
-        is_released = ~is_single & (has_crossed | _is_near_margin(margins, band / 2))
-        if not is_released.any():
-            is_released = ~is_single & is_violator
-        bundles.release(is_released)
-        is_single |= is_released
-    return None
-
-
-def _is_near_margin(margins: Array, band: float) -> Array:
-    """Tell for each row whether one of its margins is within `band` of 1."""
-    return np.asarray((np.abs(margins - 1) < band).any(axis=1))
-
-
-class _Bundles:
-    """Groups of rows of one class that lie inside the same margins.
-
-    Parameters
-    ----------
-    params : Params
-        Resolved parameters.
-    rows : WeightedRows
-        All rows of the problem.
-    codes : ndarray of shape (n_rows,)
-        Their class indices.
-    is_inside : ndarray of shape (n_rows, n_classes)
-        Whether each row is inside its margin against each class. A row that is inside
-        none joins no bundle.
-
-    Attributes
-    ----------
-    count : int
-        The number of bundles, including any that `release` has emptied.
-    """
-
-    def __init__(
-        self, params: Params, rows: WeightedRows, codes: Array, is_inside: Array
-    ) -> None:
-        self._params = params
-        self._rows = rows
-        self._codes = codes
-
-        # Sort the rows into groups, by class and margins, and cut those into bundles.
-        index = np.flatnonzero(is_inside.any(axis=1))
-        keys = np.column_stack([codes[index], np.packbits(is_inside[index], axis=1)])
-        groups = np.unique(keys, axis=0, return_inverse=True)[1].ravel()
-        order = np.argsort(groups, kind="stable")
-        index = index[order]
-        groups = groups[order]
-        rank_in_group = np.arange(len(index)) - np.searchsorted(groups, groups)
-        starts_bundle = rank_in_group % BUNDLE_SIZE == 0
-
-        self.count = int(starts_bundle.sum())
-        self._bundle_codes = codes[index[starts_bundle]]
-        self._bundle_of = np.full(len(rows), -1)  # -1 for a row that is in none
-        self._bundle_of[index] = np.cumsum(starts_bundle) - 1
-        # Each row's kernel values against each bundle's members, weighted and summed
-        self._sums = np.zeros((len(rows), self.count))
-        self._add_to_sums(self._bundle_of >= 0, rows.sample_weight)
-
-    def release(self, mask: Array) -> None:
-        """Take the rows in `mask`, of shape (n_rows,), out of their bundles."""
-        self._add_to_sums(mask & (self._bundle_of >= 0), -self._rows.sample_weight)
-        self._bundle_of[mask] = -1
-
-    def solve(self, singles: Array) -> tuple[Any, Array, Array, Array]:
-        """Solve the small problem of the bundles and the rows at `singles`.
-
-        Returns the fitted estimator, and alpha, intercept and margins for all rows.
-        """
-        rows = self._rows
-        codes = self._codes
-        members = self._member_weights()
-        weights = members.sum(axis=1)
-        kept = np.flatnonzero(weights)
-        shares = members[kept] / weights[kept, None]
-        bundle_codes = self._bundle_codes[kept]
-
-        between = self._sums[singles][:, kept] / weights[kept]
-        among = (shares @ self._sums)[:, kept] / weights[kept]
-        gram = _gram(self._params, rows.X[singles], between, among)
-        small = WeightedRows(
-            gram,
-            Labels.of(np.append(codes[singles], bundle_codes)),
-            np.append(rows.sample_weight[singles], weights[kept]),
+    intercept = earlier.svm.intercept.copy()
+    n_iter = earlier.n_iter.copy()
+    for pair_index, first, second in pairs:
+        members = np.flatnonzero((codes == first) | (codes == second))
+        is_first = codes[members] == first
+        signs = np.where(is_first, 1.0, -1.0)
+        cells = members, np.where(is_first, second, first)
+        problem = PairProblem(
+            params,
+            take_rows(rows.X, members),
+            signs,
+            caps[members],
+            alpha[cells],
+            values=signs * margins[cells] - intercept[first, second],
+            intercept=intercept[first, second],
         )
-        estimator = fit_estimator(replace(self._params, kernel="precomputed"), small)
-        small_alpha, intercept = coefficients(estimator, small.y.codes)
-        single_alpha, bundle_alpha = np.split(small_alpha, [len(singles)])
-        alpha = shares.T @ bundle_alpha
-        alpha[singles] = single_alpha
-
-        # The bundles' part of the margins needs no further kernel values.
-        margins = self._model_of(singles, alpha, intercept).margins(rows)
-        loads = np.zeros((self.count, len(intercept)))
-        loads[kept] = bundle_alpha / weights[kept, None]
-        for code in np.unique(bundle_codes):
-            # The bundles are sorted by class.
-            of_class = slice(*self._bundle_codes.searchsorted([code, code + 1]))
-            sums = self._sums[:, of_class] @ loads[of_class]
-            is_own = codes == code
-            margins[is_own] += sums[is_own]
-            margins[~is_own, code] -= sums[~is_own, codes[~is_own]]
-        return estimator, alpha, intercept, margins
-
-    def _model_of(self, singles: Array, alpha: Array, intercept: Array) -> DualModel:
-        """Return the part of the model that is made of the single rows."""
-        is_support = np.asarray(alpha[singles].any(axis=1))
-        is_support[0] = True  # A model needs at least one row.
-        support = singles[is_support]
-        support = support[np.argsort(self._codes[support], kind="stable")]
-        classes = self._rows.y.present().classes
-        vectors = self._rows[support]
-        return DualModel(self._params, classes, vectors, alpha[support], intercept)
-
-    def _member_weights(self) -> csr_array:
-        """Return each row's weight in each bundle, of shape (count, n_rows)."""
-        index = np.flatnonzero(self._bundle_of >= 0)
-        coordinates = (self._bundle_of[index], index)
-        shape = (self.count, len(self._rows))
-        return csr_array((self._rows.sample_weight[index], coordinates), shape)
-
-    def _add_to_sums(self, mask: Array, weights: Array) -> None:
-        """Add the weighted kernel columns of the rows in `mask` to their bundles'."""
-        X = self._rows.X
-        index = np.flatnonzero(mask)
-        index = index[np.argsort(self._bundle_of[index], kind="stable")]
-        # About a bundle against some of the rows stays in the processor's cache. With
-        # many features the product takes most of the time, and is quicker if larger.
-        step = int(np.clip(X.shape[1], BUNDLE_SIZE, TILE_SIDE))
-        parts = []
-        for start in range(0, len(index), step):
-            part = index[start : start + step]
-            bundles = np.unique(self._bundle_of[part])
-            is_member = self._bundle_of[part] == bundles[:, None]
-            parts.append((X[part], bundles, is_member * weights[part]))
-        for block in blocks(len(X), BUNDLE_SIZE):
-            kernel = kernel_against(X[block], self._params)
-            sums = np.zeros(self._sums[block].shape[::-1])
-            for members, bundles, factors in parts:
-                sums[bundles] += factors @ kernel(members)
-            self._sums[block] += sums.T
+        if not problem.solve():
+            return None
+        alpha[cells] = problem.alpha
+        margins[cells] = problem.margins
+        intercept[first, second] = problem.intercept
+        intercept[second, first] = -problem.intercept
+        n_iter[pair_index] = problem.n_iter
+    solution = solution_of(params, rows, alpha, intercept, n_iter, margins=margins)
+    return None if solution.loose.any() else solution
 
 
-def _gram(params: Params, X: Array, between: Array, among: Array) -> Array:
-    """Assemble the kernel matrix of the single rows `X` and, after them, the bundles.
+def _is_applicable(params: Params, rows: WeightedRows, earlier: Solution) -> bool:
+    """Tell whether a refit is valid, and likely to save time."""
+    n_new = len(rows) - len(earlier.rows)
+    n_likely_changed = min(len(earlier.n_iter), n_new // NEW_ROWS_PER_CHANGE)
+    return (
+        len(rows) >= max(MIN_ROWS, ROWS_PER_PAIR * n_likely_changed)
+        and not issparse(rows.X)
+        and params == earlier.svm.params
+        and params.nu is None
+        and params.is_convex
+        and params.max_iter == -1
+        and not earlier.stopped_early
+        and np.array_equal(rows.y.present().classes, earlier.svm.classes)
+    )
 
-    `between` has shape (n_singles, n_bundles), and `among` (n_bundles, n_bundles).
-    """
-    n_singles = len(X)
-    size = n_singles + len(among)
-    gram = np.empty((size, size))
-    fill_gram(X, params, out=gram[:n_singles, :n_singles])
-    gram[:n_singles, n_singles:] = between
-    gram[n_singles:, :n_singles] = between.T
-    gram[n_singles:, n_singles:] = (among + among.T) / 2
-    return gram
+
+def _positions(earlier: WeightedRows, rows: WeightedRows) -> Array:
+    """Return the index of each earlier row among `rows`, or -1."""
+    index_of = {key: index for index, key in enumerate(_keys(rows))}
+    return np.array([index_of.get(key, -1) for key in _keys(earlier)])
+
+
+def _keys(rows: WeightedRows) -> list[tuple[bytes, int]]:
+    """Return hashable keys, which are equal where both features and class are."""
+    return list(zip(row_keys(rows.X), rows.y.present().codes.tolist(), strict=True))
+
+
+def _carried_over(
+    earlier: Solution, rows: WeightedRows, positions: Array
+) -> tuple[Array, Array]:
+    """Return the coefficients and margins of `rows` under the earlier model."""
+    alpha = np.zeros((len(rows), len(earlier.svm.classes)))
+    np.add.at(alpha, positions, earlier.alpha)
+    margins = np.empty_like(alpha)
+    margins[positions] = earlier.margins
+    new = np.delete(np.arange(len(rows)), positions)
+    margins[new] = earlier.svm.margins(rows[new])
+    return alpha, margins
+
+
+def _changed_pairs(codes: Array, load: Array, margins: Array, tol: float) -> Array:
+    """Return the index and the two classes of each pair that is no longer optimal."""
+    is_too_low = can_rise(load) & (margins < 1 - tol)
+    is_too_high = can_fall(load) & (margins > 1 + tol)
+    row, other = np.nonzero(is_too_low | is_too_high | (load > 1 + LOAD_TOLERANCE))
+    n_classes = load.shape[1]
+    is_changed = np.zeros((n_classes, n_classes), bool)
+    is_changed[codes[row], other] = True
+    first, second = np.triu_indices(n_classes, 1)
+    pairs = np.column_stack([np.arange(len(first)), first, second])
+    return np.asarray(pairs[is_changed[first, second] | is_changed[second, first]])

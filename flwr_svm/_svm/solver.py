@@ -56,10 +56,12 @@ class Fit:
 
     Attributes
     ----------
-    estimator : estimator
-        scikit-learn's fitted estimator.
     svm : DualModel
         The model.
+    n_iter : ndarray of shape (n_pairs,) or ()
+        The solver's iterations.
+    stopped_early : bool
+        Whether it reached its limit of iterations.
     slack : ndarray
         Says where a further row would change the model; see `Task.violations`. Without
         classes, it is the lowest and highest residual at which a row would not.
@@ -71,19 +73,18 @@ class Fit:
         The share of the non-zero coefficients that are at their upper bound.
     leeway : float
         How far the intercept could move either way, and still be optimal.
+    estimator : estimator or None
+        scikit-learn's, unless the model was updated from an earlier one.
     """
 
-    estimator: Any
     svm: DualModel
+    n_iter: Array
+    stopped_early: bool
     slack: Array
     error: float
     bounded_share: float
     leeway: float = field(default=0.0, kw_only=True)
-
-    @property
-    def stopped_early(self) -> bool:
-        """Whether the solver reached its limit of iterations."""
-        return bool(self.estimator.fit_status_)
+    estimator: Any = field(default=None, kw_only=True)
 
     @property
     def is_stuck(self) -> bool:
@@ -104,6 +105,7 @@ class Solution(Fit):
 
     Attributes
     ----------
+    rows : WeightedRows
     alpha : ndarray of shape (n_rows, n_classes)
         Each row's coefficient against each class.
     margins : ndarray of shape (n_rows, n_classes)
@@ -115,6 +117,7 @@ class Solution(Fit):
         that a whole interval of intercepts is optimal.
     """
 
+    rows: WeightedRows
     alpha: Array
     margins: Array
     caps: Array
@@ -316,16 +319,19 @@ def _row_orders(n_rows: int) -> Iterator[Array]:
 def _solve_in_order(params: Params, rows: WeightedRows, order: Array) -> Solution:
     """Fit the rows in this order, and return the solution in their own."""
     estimator = fit_estimator(params, rows[order])
-    alpha, intercept = coefficients(estimator, rows.y.present().codes[order])
-    return solution_of(params, rows, estimator, alpha[np.argsort(order)], intercept)
+    alpha, intercept = _coefficients(estimator, rows.y.present().codes[order])
+    alpha = alpha[np.argsort(order)]
+    solution = solution_of(params, rows, alpha, intercept, estimator.n_iter_)
+    stopped_early = bool(estimator.fit_status_)
+    return replace(solution, stopped_early=stopped_early, estimator=estimator)
 
 
 def solution_of(
     params: Params,
     rows: WeightedRows,
-    estimator: Any,
     alpha: Array,
     intercept: Array,
+    n_iter: Array,
     margins: Array | None = None,
 ) -> Solution:
     """Build the model that has these coefficients, and check their optimality.
@@ -336,12 +342,12 @@ def solution_of(
         Resolved parameters.
     rows : WeightedRows
         All rows of the problem.
-    estimator : estimator
-        The fitted estimator from which the coefficients came.
     alpha : ndarray of shape (n_rows, n_classes)
         Each row's coefficient against each class.
     intercept : ndarray of shape (n_classes, n_classes)
         The intercept of each pair.
+    n_iter : ndarray of shape (n_pairs,)
+        The iterations that each pair took.
     margins : ndarray of shape (n_rows, n_classes), default=None
         The rows' margins, if they are known already.
 
@@ -369,9 +375,8 @@ def solution_of(
     is_below_cap = can_rise(load)
     is_positive = can_fall(load)
     n_free = _by_class(np.sum, is_below_cap & is_positive, codes)
-    if (
-        not params.nu
-    ):  # In `SVC`, a free coefficient on either side fixes the intercept.
+    if not params.nu:
+        # In `SVC`, a free coefficient on either side fixes the intercept.
         n_free = n_free + n_free.T
     loose = n_free == 0
     np.fill_diagonal(loose, False)
@@ -381,7 +386,17 @@ def solution_of(
     )
     bounded_share = float((~is_below_cap).sum() / max(1, int(is_positive.sum())))
     return Solution(
-        estimator, svm, slack, error, bounded_share, alpha, margins, caps, loose
+        svm,
+        n_iter,
+        stopped_early=False,
+        slack=slack,
+        error=error,
+        bounded_share=bounded_share,
+        rows=rows,
+        alpha=alpha,
+        margins=margins,
+        caps=caps,
+        loose=loose,
     )
 
 
@@ -431,7 +446,7 @@ def _rows_for_refit(
     return keep, weights
 
 
-def coefficients(estimator: Any, codes: Array) -> tuple[Array, Array]:
+def _coefficients(estimator: Any, codes: Array) -> tuple[Array, Array]:
     """Translate `dual_coef_` and `intercept_` into the layout of `DualModel`.
 
     Row r of `dual_coef_` is about the r-th class other than a vector's own, and is

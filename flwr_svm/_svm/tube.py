@@ -87,12 +87,14 @@ def solve_tube(params: Params, rows: WeightedRows, total: float | None = None) -
     band = np.array([-UNBOUNDED if is_novelty else lower[1], upper[0]])
     keep, kept_weights = _rows_for_refit(params, rows, alpha, residuals, total)
     return Fit(
-        estimator,
         model_of(keep, kept_weights, intercept),
+        n_iter=np.asarray(estimator.n_iter_),
+        stopped_early=bool(estimator.fit_status_),
         slack=band,
         error=max(0.0, error - params.tol) / scale,
         bounded_share=float((~can_rise(np.abs(load))).sum() / is_support.sum()),
         leeway=leeway if leeway > NOTABLE_LEEWAY * scale else 0.0,
+        estimator=estimator,
     )
 
 

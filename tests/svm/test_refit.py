@@ -1,13 +1,14 @@
 """Refitting a pool that has grown, without solving it afresh."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from helpers import SPLITS, assert_same_model, blobs
 from sklearn.svm import SVC
 
 from flwr_svm import FederatedSVC
-from flwr_svm._svm import dual, refit
-from flwr_svm._svm.pairs import refit_pairs
+from flwr_svm._svm import dual, refit, working_set
 from flwr_svm._svm.params import Params
 from flwr_svm._svm.rows import WeightedRows
 from flwr_svm._svm.solver import solve
@@ -30,24 +31,59 @@ def problem(estimator, n_classes, n_earlier):
     return params, rows, solve(params, rows[:n_earlier])
 
 
-@pytest.mark.parametrize("n_earlier", [100, 1490])
-@pytest.mark.parametrize("n_classes", [2, 4])
-@pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
-def test_refit_equals_a_weighted_central_fit(
-    estimator, n_classes, n_earlier, monkeypatch
-):
-    monkeypatch.setattr(refit, "MAX_SINGLE_SHARE", 1)
-    params, rows, earlier = problem(estimator, n_classes, n_earlier)
-    solution = refit.refit(params, rows, earlier)
+def assert_is_central(solution, estimator, rows):
     central = estimator.fit(rows.X, rows.y.values(), rows.sample_weight)
     assert_same_model(solution.svm, central, rows.X)
-    assert solution.estimator.shape_fit_[0] < len(rows)
     np.testing.assert_allclose(solution.margins, solution.svm.margins(rows), atol=1e-8)
 
 
-def test_refit_keeps_to_its_memory_limit(monkeypatch):
-    monkeypatch.setattr(refit, "MAX_KERNEL_BYTES", 1000)
-    assert refit.refit(*problem(ESTIMATORS[0], 2, 1000)) is None
+@pytest.fixture
+def no_fresh_fit(monkeypatch):
+    monkeypatch.setattr(working_set, "MAX_WORKING_SHARE", 1)
+    monkeypatch.setattr(working_set.PairProblem, "_fit_afresh", lambda self: False)
+
+
+@pytest.mark.usefixtures("no_fresh_fit")
+@pytest.mark.parametrize("sample_size", [100, 600])
+@pytest.mark.parametrize("n_earlier", [100, 1490])
+@pytest.mark.parametrize("n_classes", [2, 4])
+@pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
+def test_working_sets_end_at_a_weighted_central_fit(
+    estimator, n_classes, n_earlier, sample_size, monkeypatch
+):
+    monkeypatch.setattr(working_set, "SAMPLE_SIZE", sample_size)
+    params, rows, earlier = problem(estimator, n_classes, n_earlier)
+    assert_is_central(refit.refit(params, rows, earlier), estimator, rows)
+
+
+@pytest.mark.usefixtures("no_fresh_fit")
+@pytest.mark.parametrize("factor", [0.9, 3])
+def test_working_sets_follow_a_change_in_a_class_weight(factor):
+    params, rows, earlier = problem(ESTIMATORS[0], 2, 1400)
+    weights = rows.sample_weight * np.where(rows.y.codes, factor, 1)
+    rows = WeightedRows(rows.X, rows.y, weights)
+    assert_is_central(refit.refit(params, rows, earlier), ESTIMATORS[0], rows)
+
+
+@pytest.mark.parametrize("limit", ["MAX_PASSES", "MAX_VARIABLES", "MAX_WORKING_SHARE"])
+def test_beyond_a_limit_the_pair_is_fitted_afresh(limit, monkeypatch):
+    monkeypatch.setattr(working_set, limit, 0)
+    monkeypatch.delattr(working_set, "_gram")
+    params, rows, earlier = problem(ESTIMATORS[0], 2, 1000)
+    assert_is_central(refit.refit(params, rows, earlier), ESTIMATORS[0], rows)
+
+
+def test_a_working_set_that_cannot_restore_the_balance_is_not_trusted():
+    params, rows, earlier = problem(ESTIMATORS[0], 2, 1490)
+    weights = rows.sample_weight * np.where(rows.y.codes, 0.2, 1)
+    rows = WeightedRows(rows.X, rows.y, weights)
+    assert_is_central(refit.refit(params, rows, earlier), ESTIMATORS[0], rows)
+
+
+def test_a_solution_with_other_rows_or_parameters_is_no_start():
+    params, rows, earlier = problem(ESTIMATORS[0], 2, 1200)
+    assert refit.refit(params, rows[1:], earlier) is None
+    assert refit.refit(replace(params, gamma=0.31), rows, earlier) is None
 
 
 @pytest.mark.parametrize("split", SPLITS)
@@ -72,9 +108,8 @@ def test_only_the_pairs_that_changed_are_fitted_anew(estimator, n_earlier, facto
     weights = rows.sample_weight.copy()
     weights[earlier.margins.min(axis=1).argmin()] *= factor
     rows = WeightedRows(rows.X, rows.y, weights)
-    solution = refit_pairs(params, rows, earlier)
-    central = estimator.fit(rows.X, rows.y.values(), weights)
-    assert_same_model(solution.svm, central, rows.X)
+    solution = refit.refit(params, rows, earlier)
+    assert_is_central(solution, estimator, rows)
     is_same = solution.svm.intercept == earlier.svm.intercept
     assert 0.5 < is_same.mean() < 1
 

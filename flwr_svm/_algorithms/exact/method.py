@@ -196,7 +196,7 @@ def _refit(run: Run, state: ExactState, problem: Problem) -> None:
         solution.svm,
         notes=notes,
         pool_size=len(rows),
-        n_iter=np.asarray(solution.estimator.n_iter_),
+        n_iter=solution.n_iter,
         class_weight=problem.class_weight,
     )
 

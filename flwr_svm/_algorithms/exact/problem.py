@@ -8,7 +8,6 @@ import numpy as np
 
 from ..._preprocessing.statistics import DataStatistics
 from ..._svm.dual import DualModel, DualRegressor
-from ..._svm.pairs import refit_pairs
 from ..._svm.params import NOVELTY, Params
 from ..._svm.refit import refit
 from ..._svm.rows import Rows
@@ -142,8 +141,7 @@ class _PairwiseProblem(Problem):
         weighted = pool.weighted(self.class_weight)
         solution = None
         if isinstance(latest, Solution):
-            solution = refit_pairs(params, weighted, latest)
-            solution = solution or refit(params, weighted, latest)
+            solution = refit(params, weighted, latest)
         solution = solution or solve(params, weighted)
         if solution.loose.any() and pool.multiplicity.max() > 1:
             # Many intercepts are optimal, and rounding decides which LIBSVM takes. To

@@ -121,7 +121,7 @@ class Pooling(Method[PoolingState]):
         state.vectors = pool[is_support]
         state.membership.keep(is_support)
         state.svm = solution.svm
-        state.n_iter = np.asarray(solution.estimator.n_iter_)
+        state.n_iter = solution.n_iter
         counts = np.bincount(codes, pool.multiplicity)
         state.class_weight = params.class_weights(classes, counts)
         return solution.is_stuck
