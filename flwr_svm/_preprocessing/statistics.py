@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -168,7 +169,7 @@ class DataStatistics:
         mean[places], variance[places] = self.mean, self.variance
         return replace(self, mean=mean, variance=variance, columns=columns)
 
-    @property
+    @cached_property
     def n_rows(self) -> int:
         """The number of rows of all classes."""
         return int(self.counts.sum())

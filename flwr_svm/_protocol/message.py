@@ -73,7 +73,7 @@ def pack(message: Message) -> list[Array]:
 def unpack(arrays: Sequence[Array]) -> Message:
     """Undo `pack`."""
     has_header = len(arrays) > 0 and arrays[0].dtype.kind == TEXT and not arrays[0].ndim
-    header = str(arrays[0]) if has_header else ""
+    header = arrays[0].item() if has_header else ""
     protocol, *names = header.split(" ")
     if protocol != PROTOCOL and re.fullmatch(r"flwr-svm/[\w.+]{1,40}", protocol):
         raise MalformedError(
@@ -151,7 +151,7 @@ def take_counts(
 
 def take_text(message: Mapping[str, Array], name: str) -> str:
     """Return one string of a message."""
-    return str(take(message, name, TEXT))
+    return str(take(message, name, TEXT).item())
 
 
 def write_labels(labels: Labels) -> Message:

@@ -29,7 +29,7 @@ def check_size(request: Message) -> None:
     n_fits = 0
     for key, array in request.items():
         name = key.rpartition(".")[2]
-        shape = np.atleast_1d(array).shape
+        shape = array.shape or (1,)
         if name in _LIMITS:
             what, axis, limit = _LIMITS[name]
             _check(shape[axis], what, limit)

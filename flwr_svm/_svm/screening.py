@@ -1,6 +1,6 @@
 """Margins in single precision, with a bound on their error.
 
-Most rows lie far outside the margin, and a rough value is enough to show it.
+Most rows lie far from the margin, and a rough value shows on which side.
 
 Let u be the unit roundoff, and x and v a row and a vector, centred and scaled so that
 their kernel value is exp(-|x - v|²). That exponent is a dot product of d + 2 terms,
@@ -48,7 +48,7 @@ _TILE_CELLS = 2**17  # 512 KiB
 
 
 def least_margins(svm: DualModel, rows: BaseRows, slacks: Array) -> Array:
-    """Compute each row's least margin, exactly unless it is certainly above 1.
+    """Compute each row's least margin, precisely enough to compare it with 1 - tol.
 
     Parameters
     ----------
@@ -62,11 +62,11 @@ def least_margins(svm: DualModel, rows: BaseRows, slacks: Array) -> Array:
     Returns
     -------
     margins : ndarray of shape (n_rows,)
-        A value above 1 may be only a lower bound.
+        On the same side of 1 - tol as the true values. Those far from it are estimates.
     """
     margins, errors = estimate_margins(svm, rows)
-    least: Array = (margins - slacks).min(axis=1) - errors
-    doubtful = np.flatnonzero((least <= 1) & (errors > 0))
+    least: Array = (margins - slacks).min(axis=1)
+    doubtful = np.flatnonzero(np.abs(least - (1 - svm.params.tol)) < errors)
     if len(doubtful):
         least[doubtful] = (svm.margins(rows[doubtful]) - slacks[doubtful]).min(axis=1)
     return least

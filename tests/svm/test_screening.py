@@ -146,13 +146,13 @@ def test_sparse_rows_are_screened_only_against_dense_vectors():
 def test_rows_a_hair_inside_the_margin_are_all_found(n_classes):
     svm, rows = problem(n_classes, C=10)
     truth = true_margins(svm, rows)
-    wanted = 1 + np.resize([-5, -1e-9, 1e-9, 5], len(rows))
+    threshold = 1 - svm.params.tol
+    wanted = threshold + np.resize([-5, -1e-9, 1e-9, 5], len(rows))
     slacks = np.tile(truth.min(axis=1) - wanted, (n_classes, 1)).T
     least = least_margins(svm, rows, slacks)
-    is_clear = wanted > 2
+    is_clear = np.abs(wanted - threshold) > 1
     np.testing.assert_allclose(least[~is_clear], wanted[~is_clear], rtol=0, atol=1e-10)
-    assert (least[is_clear] > 1).all()
-    assert (least[is_clear] < wanted[is_clear]).all()
+    np.testing.assert_array_equal(least < threshold, wanted < threshold)
 
 
 @pytest.mark.parametrize("n_classes", [2, 5])
