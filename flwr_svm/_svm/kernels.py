@@ -104,7 +104,7 @@ def kernel_product(X: Array, vectors: Array, factors: Array, params: Params) -> 
     return np.concatenate([kernel(X[rows]) @ factors for rows in blocks(len(X), width)])
 
 
-def fill_gram(X: Array, params: Params, out: Array) -> None:
+def gram_matrix(X: Array, params: Params, out: Array | None = None) -> Array:
     """Compute the kernel between all pairs of rows.
 
     Parameters
@@ -112,9 +112,15 @@ def fill_gram(X: Array, params: Params, out: Array) -> None:
     X : ndarray of shape (n_rows, n_features)
     params : Params
         The kernel, with `gamma` as a number.
-    out : ndarray of shape (n_rows, n_rows)
+    out : ndarray of shape (n_rows, n_rows), default=None
         Where to write it.
+
+    Returns
+    -------
+    gram : ndarray of shape (n_rows, n_rows)
     """
+    if out is None:
+        out = np.empty((len(X), len(X)))
     sides = list(blocks(len(X), TILE_SIDE))
     for index, columns in enumerate(sides):
         kernel = kernel_against(X[columns], params)
@@ -123,6 +129,7 @@ def fill_gram(X: Array, params: Params, out: Array) -> None:
             tile = kernel(X[rows])
             out[rows, columns] = tile
             out[columns, rows] = tile.T
+    return out
 
 
 def _dot_against(vectors: Array) -> Callable[[Array], Array]:

@@ -46,7 +46,8 @@ class Scaling:
     def __call__(self, X: Array) -> Array:
         """Return scaled, dense rows. A missing value is put at the centre."""
         with np.errstate(all="ignore"):
-            Z = np.nan_to_num((dense(X) - self.centre) / self.scale, copy=False)
+            Z = (dense(X) - self.centre) / self.scale
+        Z[np.isnan(Z)] = 0
         return np.asarray(np.clip(Z, self.low, self.high, out=Z))
 
     def to_message(self) -> Message:

@@ -12,7 +12,7 @@ from .._utils.labels import Values
 from .._utils.matrices import dense, filled_columns, narrowed, squared_lengths
 from .._utils.typing import Array
 from .dual import DualModel, libsvm_sign, other_classes
-from .kernels import fill_gram
+from .kernels import gram_matrix
 from .params import CLASSIFICATION, Params
 from .rows import Rows, WeightedRows
 
@@ -211,8 +211,7 @@ def _fit_for_support(params: Params, rows: WeightedRows) -> Any:
     if not is_quicker or params.kernel != "rbf" or issparse(rows.X):
         return fit_estimator(params, rows)
     check_kernel_range(params, rows.X)
-    gram = np.empty((n_rows, n_rows))
-    fill_gram(rows.X, params, out=gram)
+    gram = gram_matrix(rows.X, params)
     return fit_estimator(replace(params, kernel="precomputed"), replace(rows, X=gram))
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from .._utils.labels import Labels
 from .._utils.matrices import take_rows
 from .._utils.typing import Array
-from .kernels import fill_gram, kernel_product
+from .kernels import gram_matrix, kernel_product
 from .params import Params
 from .rows import WeightedRows
 from .solver import can_fall, can_rise, fit_estimator
@@ -173,7 +173,7 @@ def _gram(params: Params, X: Array, n_repeated: int) -> Array:
     n_rows = len(X)
     size = n_rows + n_repeated
     gram = np.empty((size + 2, size + 2))
-    fill_gram(X, params, out=gram[:n_rows, :n_rows])
+    gram_matrix(X, params, out=gram[:n_rows, :n_rows])
     repeated = slice(n_rows - n_repeated, n_rows)
     gram[n_rows:size, :n_rows] = gram[repeated, :n_rows]
     for row in gram[:size]:

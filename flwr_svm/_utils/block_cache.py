@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from .typing import Array
 
 # For all the sites of one process together. Further blocks are computed each time.
-MAX_BYTES = 2**30
+MAX_BYTES = 5 * 2**29  # 2.5 GiB
 
 _kept_bytes: dict[int, int] = {}  # by each block's id, for as long as it lives
 

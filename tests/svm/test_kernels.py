@@ -6,7 +6,7 @@ from sklearn.datasets import make_classification
 from sklearn.metrics.pairwise import pairwise_kernels
 from sklearn.svm import SVC, NuSVC
 
-from flwr_svm._svm.kernels import TILE_SIDE, fill_gram
+from flwr_svm._svm.kernels import TILE_SIDE, gram_matrix
 from flwr_svm._svm.params import Params
 from flwr_svm._svm.rows import single_rows
 from flwr_svm._svm.solver import local_support
@@ -19,7 +19,7 @@ def test_a_gram_matrix_is_filled_in_whole(kernel, n_rows):
     X = np.random.default_rng(0).normal(size=(n_rows, 4))
     settings = {"gamma": 0.3, "coef0": 1.0, "degree": 3}
     gram = np.full((n_rows, n_rows), np.nan)
-    fill_gram(X, Params.from_estimator(SVC(kernel=kernel, **settings)), out=gram)
+    gram_matrix(X, Params.from_estimator(SVC(kernel=kernel, **settings)), out=gram)
     truth = pairwise_kernels(X, metric=kernel, filter_params=True, **settings)
     np.testing.assert_allclose(gram, truth, atol=1e-12)
 

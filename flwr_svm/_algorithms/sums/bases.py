@@ -9,9 +9,10 @@ from scipy.linalg import eigh, solve_triangular
 from scipy.special import ndtri
 
 from ..._preprocessing.statistics import DataStatistics
+from ..._svm.kernels import gram_matrix
 from ..._svm.params import Params
 from ..._utils.typing import Array
-from .feature_map import FeatureMap, gram_matrix
+from .feature_map import FeatureMap
 from .synthetic import blind_rows
 
 # A smooth kernel does with the first few frequencies.

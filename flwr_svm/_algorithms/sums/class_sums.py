@@ -2,7 +2,7 @@
 
 from abc import ABC
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Annotated
 
 import numpy as np
@@ -12,7 +12,7 @@ from ..._federation.query import PerturbedSumQuery, SumQuery
 from ..._protocol.codec import INLINE, ArrayOf, Floats, Ints, Naturals
 from ..._protocol.message import MalformedError, Message, compose
 from ..._protocol.spec import Reals, Spec
-from ..._svm.kernels import blocks, kernel_against
+from ..._svm.kernels import DenseRBF, blocks
 from ..._svm.params import Params
 from ..._svm.primal import Scaling
 from ..._svm.rows import Rows
@@ -22,6 +22,8 @@ from .noise import JITTER, SEARCH_SIGMA, SIGMA, jitter_size
 ROWS_PER_MEAN = 5
 ROWS_PER_FEATURE = 1.5  # A covariance of fewer rows than features gives their span.
 PRODUCT_CELLS = 2**21  # the most numbers in one reply's covariances
+# Kernel sums only weigh the points, so a sample of so many rows of a class is ample.
+MAX_KERNEL_ROWS = 2**14
 
 
 def rows_for_covariance(n_features: int) -> int:
@@ -182,11 +184,12 @@ class KernelSums(ClassSums, PerturbedSumQuery):
             points = self.points[own]
             width = max(points.shape)
             size = jitter_size(data, len(members), narrowest)
-            for total, gamma in zip(sums[:, own], self.gammas, strict=True):
-                kernel = kernel_against(points, replace(self.params, gamma=gamma))
-                for X, multiplicity in _blocks(data.rows, members, width):
-                    jittered = data.jitter(X, size, self.scaling.scale)
-                    total += multiplicity @ kernel(self.scaling(jittered))
+            sample = members[:: 1 + len(members) // MAX_KERNEL_ROWS]
+            kernels = [DenseRBF(points, gamma) for gamma in self.gammas]
+            for X, multiplicity in _blocks(data.rows, sample, width):
+                Z = self.scaling(data.jitter(X, size, self.scaling.scale))
+                sums[:, own] += [multiplicity @ kernel(Z) for kernel in kernels]
+            sums[:, own] *= len(members) / len(sample)
         return compose(kernel_sums=sums)
 
 

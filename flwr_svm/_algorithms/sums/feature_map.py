@@ -11,8 +11,7 @@ from scipy.linalg import cholesky, solve_triangular
 
 from ..._protocol.codec import Floats, encode
 from ..._protocol.message import compose, digest, message_fields
-from ..._svm.kernels import DenseRBF, blocks, kernel_against
-from ..._svm.params import Params
+from ..._svm.kernels import DenseRBF, blocks
 from ..._svm.primal import Scaling
 from ..._utils.typing import Array
 
@@ -92,13 +91,14 @@ class FeatureMap:
 
     def weighted_sums(self, features: Array, weights: Array) -> Array:
         """Return `features.T @ weights`, as precisely as `whiten` needs it."""
+        weights = weights.astype(features.dtype, copy=False)
         if self.n_frequencies or features.dtype == np.float64:
-            return np.asarray(features.T @ weights.astype(features.dtype, copy=False))
-        # Whitening would magnify the rounding of a sum in single precision.
+            return np.asarray(features.T @ weights)
+        # Whitening would magnify the rounding of a long sum in single precision.
         sums = np.zeros((features.shape[1], weights.shape[1]))
         used = np.flatnonzero(weights.any(axis=1))
         for block in blocks(len(used), features.shape[1]):
-            sums += features[used[block]].astype(np.float64).T @ weights[used[block]]
+            sums += features[used[block]].T @ weights[used[block]]
         return sums
 
     def _whitening(self) -> _Whitening:
@@ -131,11 +131,6 @@ class ScaledFeatures:
     @cached_property
     def _to_features(self) -> Callable[[Array], Array]:
         return self.feature_map.function(self.frequencies)
-
-
-def gram_matrix(points: Array, params: Params) -> Array:
-    """Return the kernel between each two points."""
-    return kernel_against(points, params)(points)
 
 
 def _with_constant(values: Array) -> Array:

@@ -6,9 +6,9 @@ import numpy as np
 from scipy.linalg.lapack import dpstrf
 
 from ..._preprocessing.statistics import DataStatistics
+from ..._svm.kernels import gram_matrix
 from ..._svm.params import Params
 from ..._utils.typing import Array
-from .feature_map import gram_matrix
 from .synthetic import SyntheticPoints
 
 # A landmark is near more rows if it lies inside their cloud than if it is one of them,

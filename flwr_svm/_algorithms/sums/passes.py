@@ -17,8 +17,7 @@ from .objective import Objective, Trials
 
 FeatureBlocks: TypeAlias = Iterator[tuple[slice, Array]]
 
-BLOCK_CELLS = 2**20  # The loss is slow on few rows.
-BLOCKS_PER_COUNT = 2  # So is counting.
+BLOCK_CELLS = 2**21  # The loss and the counts are slow on few rows.
 N_SAMPLED = 32  # Whitening one row costs as much as all other work on a thousand.
 
 
@@ -46,7 +45,7 @@ def loss_sums(
     curvatures = np.zeros(n_models)
     gradients = np.zeros_like(coef)
     total_weights = np.zeros(n_models)
-    counter = _HeldOutCounter(objective, rows, trials.coef[:, -1])
+    counts = objective.score_counts.zeros(n_models) if objective.scoring else None
 
     for block, features in feature_blocks:
         outputs = features @ coef.astype(features.dtype, copy=False) + intercepts
@@ -65,8 +64,10 @@ def loss_sums(
         slopes = (weights.reshape(-1, 1) * slopes).reshape(outputs.shape)
         gradients += trials.feature_map.weighted_sums(features, slopes)
 
-        if objective.scoring:
-            counter.add(block, is_held_out, outputs)
+        if counts is not None:
+            counts += _held_out_counts(
+                objective, trials, rows[block], is_held_out, outputs
+            )
 
     intercept_slopes = objective.loss.intercept_slope * total_weights
     gradients[-1, ::n_outputs] += intercept_slopes
@@ -74,8 +75,8 @@ def loss_sums(
     gradients = trials.feature_map.whiten(gradients)
     gradients = np.stack(np.hsplit(gradients, n_models))
     sums = compose(losses=losses, gradients=gradients, curvatures=curvatures)
-    if objective.scoring:
-        sums |= compose(counts=counter.total())
+    if counts is not None:
+        sums |= compose(counts=counts)
     return sums
 
 
@@ -99,39 +100,18 @@ def _is_held_out(trials: Trials, folds: Array, rank: int) -> Array:
     return np.asarray(is_held_out)
 
 
-class _HeldOutCounter:
-    """Gathers the outputs of held-out rows, and counts them a few blocks at a time."""
-
-    def __init__(self, objective: Objective, rows: Rows, intercepts: Array) -> None:
-        self._objective = objective
-        self._rows = rows
-        self._intercepts = intercepts  # of shape (n_models, n_outputs)
-        self._pending: list[tuple[Array, Array, Array]] = []
-        self._counted: Array | int = 0
-
-    def add(self, block: slice, is_held_out: Array, outputs: Array) -> None:
-        row, model = np.nonzero(is_held_out)
-        by_model = outputs.reshape(*is_held_out.shape, -1)
-        self._pending.append((block.start + row, model, by_model[row, model]))
-        if len(self._pending) == BLOCKS_PER_COUNT:
-            self._counted = self.total()
-            self._pending = []
-
-    def total(self) -> Array:
-        objective = self._objective
-        counts = objective.score_counts.zeros(len(self._intercepts)) + self._counted
-        if not self._pending:
-            return counts
-        row, model, outputs = map(np.concatenate, zip(*self._pending, strict=True))
-        scores = objective.loss.scores(outputs)
-        _, intercepts = codes_and_values(objective.loss.scores(self._intercepts))
-        for index, intercept in enumerate(intercepts):
-            own = row[model == index]
-            predicted, values = codes_and_values(scores[model == index])
-            multiplicity = self._rows.multiplicity[own]
-            predictions = Predictions(
-                self._rows.y[own], predicted, values, multiplicity
-            )
-            offset = intercept[0] if len(objective.classes) == 2 else None
-            counts[index] += objective.score_counts.count(predictions, offset, False)
-        return counts
+def _held_out_counts(
+    objective: Objective, trials: Trials, rows: Rows, is_held_out: Array, outputs: Array
+) -> Array:
+    """Count, for each model, how it scores those of `rows` that it leaves out."""
+    counts = objective.score_counts.zeros(len(trials.coef))
+    outputs = outputs.reshape(*is_held_out.shape, -1)
+    _, intercepts = codes_and_values(objective.loss.scores(trials.coef[:, -1]))
+    for model, intercept in enumerate(intercepts):
+        own = np.flatnonzero(is_held_out[:, model])
+        predicted, values = codes_and_values(objective.loss.scores(outputs[own, model]))
+        multiplicity = rows.multiplicity[own]
+        predictions = Predictions(rows.y[own], predicted, values, multiplicity)
+        offset = intercept[0] if len(objective.classes) == 2 else None
+        counts[model] += objective.score_counts.count(predictions, offset, False)
+    return counts

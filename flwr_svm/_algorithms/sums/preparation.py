@@ -20,6 +20,9 @@ from .target import TargetScale
 from .warm_start import density_start, offset_width, warm_start
 
 TARGET_SHARE = 0.2  # A regressor's corners are rounded over this much of the spread.
+# The most that C times a synthetic point's weight may be, on average. Points are fewer
+# than rows, so more would overfit them, and the first rounds would go on undoing that.
+MAX_POINT_PENALTY = 2.0
 
 
 @dataclass
@@ -119,7 +122,8 @@ def _classifier_start(
     sigma = SEARCH_SIGMA if objective.scoring else SIGMA
     noise = sigma * objective.class_weights.max() * np.sqrt(basis.squared_length)
     C = objective.loss.bearable(C, noise * basis.noise_gain)
-    weights = C * synthetic.weighted_by(objective.class_weights)
+    weights = synthetic.weighted_by(objective.class_weights)
+    weights = weights * min(C, MAX_POINT_PENALTY / weights.mean())
     y = Labels(synthetic.codes, objective.classes)
     start = np.zeros((basis.n_features, objective.loss.n_outputs))
     return warm_start(objective.loss, basis, features, y, weights, start)
