@@ -265,3 +265,16 @@ def test_a_site_may_have_only_rows_of_weight_zero_but_not_every_site(preprocess)
     assert report.n_rows == 80
     with pytest.raises(ValueError, match="no rows whose weight is above zero"):
         clf.fit(frame, y, sites, sample_weight=0)
+
+
+def test_an_eval_set_may_be_a_list_and_takes_the_training_columns_names():
+    X, y = blobs(200)
+    frame = pd.DataFrame(X).add_prefix("column ")
+    scores = [
+        FederatedSVC(preprocess=True, random_state=0)
+        .fit(frame, y, eval_set=pair)
+        .report_.to_frame()
+        for pair in ((frame, y), (X, y), [X, y])
+    ]
+    pd.testing.assert_frame_equal(scores[1], scores[0])
+    pd.testing.assert_frame_equal(scores[2], scores[0])

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import numpy as np
 
+from .._config.options import TEST
 from .._federation.local import LocalData
 from .._federation.query import Query, SumQuery
 from .._metrics.base import Predictions, Scorer, Scores
@@ -24,8 +25,6 @@ from .._svm.rows import single_rows
 from .._tasks import task_of
 from .._utils.labels import Labels
 from .._utils.typing import Array
-
-TEST = "test"  # the source of a site's own scores on its test rows
 
 
 @dataclass(frozen=True)

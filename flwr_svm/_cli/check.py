@@ -10,11 +10,11 @@ from .._config.node import KEYS, POLICY_KEYS, NodeConfig
 from .._config.settings import estimator_name, options_from
 from .._config.study import as_toml_text
 from .._privacy.accounting import affordable_cost, epsilon_of
-from .._privacy.ledger import Ledger
+from .._privacy.ledger import recorded_cost
 from .._protocol.message import RefusalError
 from .._secagg.identity import Identity
 from .._secagg.keys import MIN_HONEST_SITES
-from .dry_run import spent, verdicts
+from .dry_run import verdicts
 from .site_table import show_data
 from .terminal import show, show_table, typed_options
 
@@ -66,7 +66,7 @@ def _read_node_config(path: Path) -> dict[str, Any]:
             f"{path} is not plain UTF-8 text, which Flower needs. Save it as UTF-8 "
             "without a byte order mark."
         ) from None
-    except tomllib.TOMLDecodeError as error:
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise ValueError(
             f"{path} is not valid TOML: {error}. Text needs straight quotes, and a "
             "path with backslashes single ones."
@@ -135,7 +135,7 @@ def _show_ledger(site: NodeConfig) -> None:
         return
     delta = policy.delta
     path = Path(str(policy.ledger))
-    cost = spent(policy)
+    cost = recorded_cost(path)
     remaining = affordable_cost(policy.max_epsilon, delta) - cost
     if remaining <= _NEGLIGIBLE_COST:
         remaining = 0.0
@@ -148,7 +148,7 @@ def _show_ledger(site: NodeConfig) -> None:
     )
     if not policy.identity_key:
         return
-    unmasked = Ledger(str(path), {}).spent(if_masks_fail=True) if cost else 0.0
+    unmasked = recorded_cost(path, if_masks_fail=True)
     show(f"  If the masks had failed: epsilon {epsilon_of(unmasked, delta):.3g}.")
     if site.study.epsilon and site.study.delta:
         n_honest = max(1, len(site.study.sites) - policy.max_colluding)

@@ -1,6 +1,5 @@
 """Whether a site would take part in each method, and what would then leave it."""
 
-import os
 import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -23,7 +22,7 @@ from .._config.privacy import public_columns
 from .._federation.query import Sends
 from .._preprocessing.table import Table, select
 from .._privacy.accounting import affordable_cost
-from .._privacy.ledger import Ledger
+from .._privacy.ledger import recorded_cost
 from .._protocol.message import RefusalError
 from .._report.report import Report
 from .._server.driver import Driver
@@ -150,16 +149,10 @@ def _with_noise(site: NodeConfig, X: Table) -> list[str]:
         if columns:
             select(X, columns.names)
         cost = affordable_cost(privacy.epsilon, privacy.delta)
-        check_spend(site.policy, spent(site.policy) + cost)
+        check_spend(site.policy, recorded_cost(str(site.policy.ledger)) + cost)
     except ValueError as error:
         return ["refuses", f"The reason: {str(error).rstrip('.')}."]
     return [f"takes part, at the study's epsilon of {privacy.epsilon:g}", *lines]
-
-
-def spent(policy: SitePolicy) -> float:
-    """Read the ledger's total cost. Opening one that is absent would create it."""
-    path = str(policy.ledger)
-    return Ledger(path, {}).spent() if os.path.lexists(path) else 0.0
 
 
 def _alone(X: Table, y: Array, options: Options, policy: SitePolicy) -> Report:

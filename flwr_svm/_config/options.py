@@ -18,6 +18,7 @@ CV = "cv"
 SITE_OUT = "leave-one-site-out"
 ALONE = "each-site-alone"
 HOLDOUT = "holdout"
+TEST = "test"  # beside those kinds of validation, the key of scores on test rows
 VALIDATIONS = (CV, HOLDOUT, SITE_OUT, ALONE)
 MAX_SITES_LEFT_OUT = 100  # Each costs a fit.
 

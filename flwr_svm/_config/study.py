@@ -111,7 +111,7 @@ class Study:
             raise ValueError(f"{path} cannot be read: {error.strerror}.") from None
         except UnicodeError:
             raise ValueError(f"{path} is not UTF-8 text. Save it as that.") from None
-        except tomllib.TOMLDecodeError as error:
+        except (tomllib.TOMLDecodeError, RecursionError) as error:
             raise ValueError(
                 f"{path} is not valid TOML: {error}. Text needs straight quotes. For "
                 f"example:\n{TOML_EXAMPLE}"

@@ -8,7 +8,6 @@ one would begin with the whole budget.
 
 import json
 import math
-import os
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -20,7 +19,7 @@ from .._privacy.accounting import (
     check_budget,
     epsilon_of,
 )
-from .._privacy.ledger import Ledger
+from .._privacy.ledger import Ledger, recorded_cost
 from .._utils.files import replacing
 from .invitation import StudyInvitation
 
@@ -92,7 +91,9 @@ class Allowance:
         self.delta = record.delta if delta is None else delta
         check_budget(self.max_epsilon, self.delta, "max-epsilon")
         record = replace(record, max_epsilon=self.max_epsilon, delta=self.delta)
-        self._record = record.joining(invitation.fingerprint, self._total())
+        self._record = record.joining(
+            invitation.fingerprint, recorded_cost(self.ledger)
+        )
         self._study_delta = privacy.delta
         cost = affordable_cost(privacy.epsilon, privacy.delta)
         self._cost_left = max(0.0, cost - self._record.spent[invitation.fingerprint])
@@ -114,7 +115,7 @@ class Allowance:
     @property
     def spent_by_study(self) -> float:
         """The epsilon that this study has spent so far, at its own delta."""
-        record = self._record.joining(self._record.latest, self._total())
+        record = self._record.joining(self._record.latest, recorded_cost(self.ledger))
         return epsilon_of(record.spent[record.latest], self._study_delta)
 
     def commit(self) -> None:
@@ -125,11 +126,6 @@ class Allowance:
             file.write(content)
         for fingerprint in self._record.spent.keys() - {self._record.latest}:
             Ledger(str(self.ledger), {}).cancel(fingerprint)
-
-    def _total(self) -> float:
-        if not os.path.lexists(self.ledger):  # Opening it would create it.
-            return 0.0
-        return Ledger(str(self.ledger), {}).spent()
 
     def _check_ledger(self, record: _Record) -> None:
         """Raise unless the ledger is the one that earlier studies were charged to."""
@@ -142,7 +138,7 @@ class Allowance:
             )
         if not self.ledger.exists():
             fault = "is missing"
-        elif self._total() < record.total_before * (1 - _ROUNDING):
+        elif recorded_cost(self.ledger) < record.total_before * (1 - _ROUNDING):
             fault = "holds less than it once did"
         else:
             return

@@ -337,7 +337,7 @@ class BaseFederatedSVM(BaseEstimator):  # type: ignore[misc]
         if not isinstance(eval_set, tuple | list) or len(eval_set) != 2:
             return eval_set
         X, y = eval_set
-        if self._takes_tables and isinstance(eval_set, tuple):
+        if self._takes_tables:
             X = as_table(X, "X of eval_set", self._column_names)
         return respelt_by(study, X, y, "X of eval_set")
 

@@ -15,7 +15,7 @@ from .distinct import as_codes, distinct, respelt, spelt, without_noted_marks
 from .mixed_columns import check_categories, fits_by_mark
 from .problems import joined
 from .spelling import (
-    MAX_MAGNITUDE,
+    MAX_FEATURE_VALUE,
     STORED,
     as_digit,
     canonical,
@@ -377,7 +377,7 @@ def _has_stored_fractions(column: Column) -> bool:
 def _check_finite(table: Table, name: str, column: Column) -> None:
     if isinstance(column, Categories):
         return
-    is_too_large = np.abs(column) > MAX_MAGNITUDE
+    is_too_large = np.abs(column) > MAX_FEATURE_VALUE
     if is_too_large.any():
         row = table.row_numbers[is_too_large.argmax()]
         raise TableError(

@@ -21,7 +21,7 @@ NOTED_MARKS = {".", *ERROR_VALUES}
 
 DECIMAL_MARKS = ".,"
 MAX_EXACT_INTEGER = 2**53  # Beyond it, a float rounds whole numbers.
-MAX_MAGNITUDE = 1e150  # of a feature, so that its square is finite
+MAX_FEATURE_VALUE = 1e150  # of a feature, so that its square is finite
 # Stands before a fraction that was stored as a number, and so has a decimal point
 # whatever the file's text has. `tidy` removes it.
 STORED = "\u200b"

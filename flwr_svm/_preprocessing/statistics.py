@@ -30,7 +30,7 @@ from .._utils.matrices import (
 )
 from .._utils.typing import Array
 from .._utils.validation import MAX_CLASSES
-from .spelling import MAX_MAGNITUDE
+from .spelling import MAX_FEATURE_VALUE
 
 MAX_FEATURES = 120_000  # Of wider rows, only the filled columns have moments.
 _MAX_EXPANDED_CELLS = 2**24  # of sparse rows that are made dense for their moments
@@ -140,7 +140,7 @@ class DataStatistics:
         return self.counts if self.weights is None else self.weights
 
     @property
-    def shape(self) -> tuple[int, float, Array | None]:
+    def for_params(self) -> tuple[int, float, Array | None]:
         """The arguments of `Params.resolved`: width, variance and target's moments."""
         return self.n_features, self.cell_variance, self.target
 
@@ -270,7 +270,7 @@ def _read_moments(
     is_whole = columns is not None or len(mean) in (1, n_features or 1)
     if not is_whole or (variance < 0).any():
         raise MalformedError("its means and variances are not valid")
-    if max(np.abs(mean).max(), np.sqrt(variance.max())) > MAX_MAGNITUDE:
+    if max(np.abs(mean).max(), np.sqrt(variance.max())) > MAX_FEATURE_VALUE:
         raise MalformedError("its features pass 1e150; scale them")
     return mean, variance, columns
 

@@ -16,7 +16,7 @@ from .column_bases import compare_bases
 from .conventions import Conventions
 from .ids import MAX_CATEGORIES, MAX_CATEGORY_LENGTH, check_anonymous
 from .preprocessor import Feature, Preprocessor
-from .spelling import MAX_MAGNITUDE, TRUTHS, UNIT, as_digit, category_for, unit_key
+from .spelling import MAX_FEATURE_VALUE, TRUTHS, UNIT, as_digit, category_for, unit_key
 from .statistics import (
     MAX_FEATURES,
     DataStatistics,
@@ -36,7 +36,7 @@ from .table import (
 
 T = TypeVar("T")
 
-MAX_VARIANCE = 1e300  # the square of MAX_MAGNITUDE
+MAX_VARIANCE = 1e300  # the square of MAX_FEATURE_VALUE
 _MAX_ROWS = 2**40
 _MAX_CONVENTIONS_LENGTH = 1_000_000
 # What JSON of the wrong structure can raise on its way to a `Summary`.
@@ -481,7 +481,7 @@ def _is_valid(column: ColumnSummary) -> bool:
     has_valid_moments = (
         isinstance(column.count, int)
         and 0 <= column.count <= _MAX_ROWS
-        and abs(column.mean) <= MAX_MAGNITUDE
+        and abs(column.mean) <= MAX_FEATURE_VALUE
         and 0 <= column.variance <= MAX_VARIANCE
     )
     has_valid_codes = column.codes.keys() <= (categories or {}).keys() and all(

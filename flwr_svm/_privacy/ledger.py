@@ -26,6 +26,7 @@ import numpy as np
 
 from .._protocol.message import Message, RefusalError
 from .._utils.files import OWNER_ONLY
+from .._utils.typing import StrPath
 
 FORMAT_VERSION = 3
 IN_MEMORY = ":memory:"
@@ -247,6 +248,11 @@ class Ledger:
             _create(path)
         path.stat()  # SQLite would make an empty file at the end of a broken link.
         return sqlite3.connect(path, _LOCK_SECONDS, isolation_level=None)
+
+
+def recorded_cost(path: StrPath, if_masks_fail: bool = False) -> float:
+    """Return `Ledger.spent` for a file; 0 if it is absent, without creating it."""
+    return Ledger(str(path), {}).spent(if_masks_fail) if os.path.lexists(path) else 0.0
 
 
 def _create(path: Path) -> None:

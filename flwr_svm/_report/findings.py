@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from .._config.options import ALONE, CV, HOLDOUT, SITE_OUT
+from .._config.options import ALONE, CV, HOLDOUT, SITE_OUT, TEST
 from .fields import Intervals, Metrics, ReportFields, SiteReport
 
 # In the order in which scores are shown.
@@ -45,7 +45,6 @@ HELD_OUT = "Held-out rows"
 SOURCES = (FEDERATED, OWN, LEFT_OUT, TEST_ROWS, HELD_OUT)
 
 # The rows that overall scores can come from, by their keys in a report.
-TEST = "test"
 _ROWS = {TEST: "test rows", HOLDOUT: "held-out rows", CV: "out-of-fold values"}
 
 _NO_DECIMALS_FROM = 1000

@@ -6,13 +6,12 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from .._config.options import ALONE, CV, HOLDOUT, SITE_OUT
+from .._config.options import ALONE, CV, HOLDOUT, SITE_OUT, TEST
 from .fields import ReportFields
 from .findings import (
     FEDERATED,
     HELD_OUT,
     SCORES_OF_A_CLASS,
-    TEST,
     ScoreSet,
     ranked_importance,
     site_scores,

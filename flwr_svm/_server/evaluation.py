@@ -4,7 +4,8 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from .._algorithms.evaluation import TEST, FinalModel, FinalScores
+from .._algorithms.evaluation import FinalModel, FinalScores
+from .._config.options import TEST
 from .._federation.request import SCORES
 from .._metrics.base import Predictions, Scores
 from .._metrics.breakdown import BreakdownScores

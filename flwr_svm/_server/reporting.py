@@ -4,9 +4,9 @@ from dataclasses import replace
 from typing import Any
 
 from .._algorithms.base import Method
-from .._algorithms.evaluation import TEST
 from .._algorithms.tuning.base import Search
 from .._algorithms.tuning.scoreboard import Scoreboard
+from .._config.options import TEST
 from .._metrics.breakdown import BreakdownScores
 from .._model.attributes import largest_weights
 from .._preprocessing.statistics import DataStatistics

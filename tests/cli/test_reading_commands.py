@@ -233,6 +233,7 @@ def test_check_reads_the_ledger(check, tmp_path):
         ('allow-sums = true\ndrop = "wrad"', "Did you mean 'ward'"),
         ('study = "absent.toml"', "absent.toml cannot be read"),
         ("allow-sums = yes", "not valid TOML"),
+        pytest.param("a = " + "[" * 5000, "not valid TOML", id="deep"),
     ],
 )
 def test_check_names_a_mistake(check, lines, cause):

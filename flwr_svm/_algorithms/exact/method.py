@@ -101,7 +101,7 @@ class Exact(Method[ExactState]):
         pool_size = run.progress.pool_size
         quotas = Quotas(run, problem, _pooled(run), pool_size, state.n_violators)
         seeds, violators = quotas.within(self._limit - len(run.pool))
-        params = run.params.resolved(*run.sites.total.shape)
+        params = run.params.resolved(*run.sites.total.for_params)
         queries: dict[str, Seeds | Violators] = {}
         for site, by_class in seeds.items():
             queries[site] = Seeds(run.pool.ids(site), state.n_rounds, params, by_class)
@@ -129,7 +129,7 @@ class Exact(Method[ExactState]):
         rows = upload.rows
         if not rows:
             return
-        check_range(run.params.resolved(*run.sites.total.shape), rows)
+        check_range(run.params.resolved(*run.sites.total.for_params), rows)
         has_moments = self.moments != "none" or statistics.variance.any()
         if has_moments and contradicts(rows.X, rows.multiplicity, statistics):
             raise MalformedError(

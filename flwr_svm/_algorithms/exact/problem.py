@@ -87,7 +87,7 @@ class Problem(ABC):
         self.class_weight = self.params.class_weights(
             statistics.classes, statistics.counts
         )
-        params = self.params.resolved(*statistics.shape)
+        params = self.params.resolved(*statistics.for_params)
         self._solve(params, pool, statistics.totals, latest)
 
     def pool_model(self) -> PoolModel:

@@ -68,7 +68,7 @@ class Sums(Method[SumsState]):
 
     def start(self, run: Run) -> SumsState:
         scaling, scaled = standardised(run.sites.total, run.sites.preprocessor)
-        params = run.params.resolved(*scaled.shape)
+        params = run.params.resolved(*scaled.for_params)
         holds_out = bool(self._n_folds or self._holds_out_sites)
         gammas = [] if params.kernel == "linear" else [float(params.gamma)]
         n_landmarks = run.options.n_landmarks or count_landmarks(scaled)

@@ -101,7 +101,7 @@ class SearchByExact(Search[ExactSearchState]):
 
     def _search(self, run: Run, state: ExactSearchState) -> Program[None]:
         board = state.board
-        params = run.params.resolved(*run.sites.total.shape)
+        params = run.params.resolved(*run.sites.total.for_params)
         score_counts = ScoreCounts.of(self.tuning.scoring, params, len(board.classes))
         if state.counts is None:
             state.counts = score_counts.zeros(len(board.candidates), self.tuning.cv)
@@ -151,7 +151,7 @@ class SearchByExact(Search[ExactSearchState]):
         query = partial(
             FoldViolators,
             seed=board.n_steps,
-            params=run.params.resolved(*total.shape),
+            params=run.params.resolved(*total.for_params),
             scoring=self.tuning.scoring,
             models=[problem.pool_model() for _, problem in asked],
             held_out_folds=np.array([fit.fold for fit, _ in asked], np.int64),

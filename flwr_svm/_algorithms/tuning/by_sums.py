@@ -79,7 +79,7 @@ class SearchBySums(Search[SumsSearchState]):
                 f"Candidates times folds times classes make {n_columns:,}, but the "
                 f"limit is {MAX_COLUMNS:,}. Use a coarser grid, or fewer folds."
             )
-        params = run.params.resolved(*scaled.shape)
+        params = run.params.resolved(*scaled.for_params)
         is_rbf = params.kernel == "rbf"
         frequencies = None
         density = None
