@@ -15,9 +15,9 @@ from .._utils.typing import Array
 from .kernels import gram_matrix, kernel_product
 from .params import Params
 from .rows import WeightedRows
-from .solver import can_fall, can_rise, fit_estimator
+from .solver import MAX_ITERATIONS, fit_estimator
 
-MAX_PASSES = 100
+MAX_PASSES = 15  # besides one for each sample's worth of rows
 MAX_VARIABLES = 8192  # Their kernel matrix takes 512 MiB.
 # A working set holds the free rows, some rows near the margin, and a sample of the
 # violators. The worst violators alone would be mostly noise.
@@ -27,6 +27,7 @@ MAX_WORKING_SHARE = 0.6  # Beyond it, a fresh fit is quicker.
 # While the optimality gap exceeds the first, a pass need only reach the second.
 WIDE_GAP = 0.2
 ROUGH_TOL = 0.05
+_ROUNDING = 1e-12
 _PULL = 1e12  # see `_best_steps`
 
 
@@ -65,23 +66,32 @@ class PairProblem:
     def margins(self) -> Array:
         return np.asarray(self.signs * (self.values + self.intercept))
 
+    @property
+    def _can_rise(self) -> Array:
+        return self.alpha < self.caps
+
+    @property
+    def _can_fall(self) -> Array:
+        return self.alpha > 0
+
     def solve(self) -> bool:
         """Move to the optimum, and tell whether that has succeeded."""
         self._move(np.minimum(self.alpha, self.caps))
-        for _ in range(MAX_PASSES):
+        for _ in range(MAX_PASSES + len(self.X) // SAMPLE_SIZE):
             is_working = self._working_set()
             if is_working.mean() > MAX_WORKING_SHARE or not self._optimise(is_working):
                 break
             if self._gap() <= self.params.tol:
                 return True
+            if self.n_iter > MAX_ITERATIONS:
+                break
         return self._fit_afresh()
 
     def _working_set(self) -> Array:
         """Mark the rows whose coefficients the next pass may change."""
-        load = self.alpha / self.caps
         margins = self.margins
-        is_free = can_rise(load) & can_fall(load)
-        is_violator = np.where(margins < 1, can_rise(load), can_fall(load))
+        is_free = self._can_rise & self._can_fall
+        is_violator = np.where(margins < 1, self._can_rise, self._can_fall)
         violators = np.flatnonzero(is_violator & ~is_free)
         step = 1 + len(violators) // max(SAMPLE_SIZE, is_free.sum())
         distances = np.where(is_free | is_violator, np.inf, np.abs(margins - 1))
@@ -92,10 +102,9 @@ class PairProblem:
 
     def _directions(self) -> tuple[Array, Array]:
         """Tell which signed coefficients can go up, and which can go down."""
-        load = self.alpha / self.caps
         is_positive = self.signs > 0
-        can_go_up = np.where(is_positive, can_rise(load), can_fall(load))
-        can_go_down = np.where(is_positive, can_fall(load), can_rise(load))
+        can_go_up = np.where(is_positive, self._can_rise, self._can_fall)
+        can_go_down = np.where(is_positive, self._can_fall, self._can_rise)
         return can_go_up, can_go_down
 
     def _gap(self) -> float:
@@ -135,8 +144,9 @@ class PairProblem:
         self.n_iter += n_iter
 
         alpha = self.alpha + self.signs * np.bincount(index, steps, len(self.alpha))
-        alpha = np.where(can_fall(alpha / self.caps), alpha, 0)
-        alpha = np.where(can_rise(alpha / self.caps), alpha, self.caps)
+        # A step to a bound may miss it by a rounding error.
+        alpha = np.where(alpha < _ROUNDING * self.alpha, 0, alpha)
+        alpha = np.where(alpha > (1 - _ROUNDING) * self.caps, self.caps, alpha)
         changes = self.signs * (alpha - self.alpha)
         self.values[working] += gram[: len(working), : len(working)] @ changes[working]
         self._move(alpha, stale=np.flatnonzero(~is_working))
@@ -148,6 +158,8 @@ class PairProblem:
         estimator = fit_estimator(replace(self.params, C=1.0), rows)
         alpha = np.zeros(len(rows))
         alpha[estimator.support_] = np.abs(estimator.dual_coef_[0])
+        self.alpha = np.zeros(len(rows))
+        self.values = np.zeros(len(rows))
         self._move(alpha)
         self.intercept = float(estimator.intercept_[0])
         self.n_iter += int(estimator.n_iter_[0])

@@ -295,7 +295,8 @@ def test_tuning_svr_finds_a_candidate_near_the_best(method, search):
 @pytest.mark.parametrize("search", ["sums", "exact"])
 @pytest.mark.parametrize("scoring", ["roc_auc", "average_precision"])
 def test_tuning_by_an_area(scoring, search):
-    X, y = blobs(600, weights=[0.8], flip_y=0.1)
+    # On fewer rows, the jitter of a search by sums lowers its estimate by up to 0.04.
+    X, y = blobs(2000, weights=[0.8], flip_y=0.1)
     grid = {"C": [1], "gamma": [0.2, 100]}
     clf = FederatedSVC(
         tune=Tuning(grid, scoring=scoring, method=search), random_state=0

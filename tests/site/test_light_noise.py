@@ -10,7 +10,7 @@ from scipy.stats import kstest
 from sklearn.svm import SVC, SVR, OneClassSVM
 
 from flwr_svm import FedSVM, Tuning
-from flwr_svm._algorithms.sums import batch
+from flwr_svm._algorithms.sums import batch, class_sums
 from flwr_svm._algorithms.sums.class_sums import ClassMoments, KernelSums
 from flwr_svm._algorithms.sums.gradient import LossGradient
 from flwr_svm._algorithms.sums.noise import typical_weight
@@ -94,6 +94,21 @@ def test_kernel_sums_have_noise():
     [request] = [pair for pair in requests if isinstance(pair[1], KernelSums)]
     noise = added_noise(node, *request)["kernel_sums"]
     assert noise.std() == pytest.approx(0.1, rel=0.1)
+
+
+def test_sampled_kernel_sums_keep_their_size_and_get_more_noise(monkeypatch):
+    node, requests = requests_of(**SUMS)
+    [request] = [pair for pair in requests if isinstance(pair[1], KernelSums)]
+
+    def total():
+        site = Site(node.X, node.y, node.site, OPEN)
+        return site.reply(pack(encode_request(*request))).message["kernel_sums"].sum()
+
+    of_all_rows = total()
+    monkeypatch.setattr(class_sums, "MAX_KERNEL_ROWS", 40)  # of about 60 a class
+    assert total() == pytest.approx(of_all_rows, rel=0.15)
+    noise = added_noise(node, *request)["kernel_sums"]
+    assert noise.std() == pytest.approx(0.2, rel=0.1)
 
 
 def test_a_request_that_magnifies_the_rows_magnifies_the_noise():

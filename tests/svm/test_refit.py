@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from helpers import SPLITS, assert_same_model, blobs
+from sklearn.datasets import make_classification
 from sklearn.svm import SVC
 
 from flwr_svm import FederatedSVC
@@ -65,12 +66,45 @@ def test_working_sets_follow_a_change_in_a_class_weight(factor):
     assert_is_central(refit.refit(params, rows, earlier), ESTIMATORS[0], rows)
 
 
-@pytest.mark.parametrize("limit", ["MAX_PASSES", "MAX_VARIABLES", "MAX_WORKING_SHARE"])
+@pytest.mark.usefixtures("no_fresh_fit")
+def test_a_hard_margin_keeps_its_small_coefficients():
+    X = np.random.default_rng(0).normal(size=(1500, 4))
+    y = X[:, 0] > 0
+    X[:, 0] += 0.1 * y
+    rows = WeightedRows(X, Labels.of(y), np.ones(len(y)))
+    estimator = SVC(C=1e10, gamma=0.3, tol=1e-6)
+    params = Params.from_estimator(estimator)
+    solution = refit.refit(params, rows, solve(params, rows[:1000]))
+    assert solution.alpha[solution.alpha > 0].min() < 1e-9 * estimator.C
+    assert_is_central(solution, estimator, rows)
+
+
+@pytest.mark.parametrize("limit", ["MAX_VARIABLES", "MAX_WORKING_SHARE"])
 def test_beyond_a_limit_the_pair_is_fitted_afresh(limit, monkeypatch):
     monkeypatch.setattr(working_set, limit, 0)
     monkeypatch.delattr(working_set, "_gram")
     params, rows, earlier = problem(ESTIMATORS[0], 2, 1000)
     assert_is_central(refit.refit(params, rows, earlier), ESTIMATORS[0], rows)
+
+
+def test_passes_that_cannot_reach_tol_come_to_an_end(monkeypatch):
+    passes = []
+    monkeypatch.setattr(
+        working_set.PairProblem, "_optimise", lambda *_: passes.append(1) or True
+    )
+    params, rows, earlier = problem(ESTIMATORS[0], 2, 1400)
+    assert_is_central(refit.refit(params, rows, earlier), ESTIMATORS[0], rows)
+    assert 1 < len(passes) < 20
+
+
+@pytest.mark.parametrize(
+    "estimator", [SVC(C=1e9), SVC(class_weight={0: 1, 1: 1e9})], ids=repr
+)
+def test_a_large_run_with_a_hard_margin_is_certified(estimator):
+    X, y = make_classification(3000, 20, n_informative=10, random_state=0)
+    clf = FederatedSVC(estimator, n_sites=4, random_state=0).fit(X, y)
+    assert clf.report_.certified
+    assert_same_model(clf, estimator.fit(X, y), X, atol=0.02)
 
 
 def test_a_working_set_that_cannot_restore_the_balance_is_not_trusted():

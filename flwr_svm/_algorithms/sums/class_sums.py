@@ -170,7 +170,10 @@ class KernelSums(ClassSums, PerturbedSumQuery):
         }
 
     def deviations(self, data: LocalData) -> Mapping[str, float]:
-        return {"kernel_sums": SEARCH_SIGMA if len(self.gammas) > 1 else SIGMA}
+        sigma = SEARCH_SIGMA if len(self.gammas) > 1 else SIGMA
+        # A sampled row's term stands for several rows, and so needs more noise.
+        step = max(map(_sampling_step, self._members(data.rows)), default=1)
+        return {"kernel_sums": step * sigma}
 
     def compute(self, data: LocalData) -> Message:
         sums = np.zeros((len(self.gammas), len(self.points)))
@@ -184,13 +187,17 @@ class KernelSums(ClassSums, PerturbedSumQuery):
             points = self.points[own]
             width = max(points.shape)
             size = jitter_size(data, len(members), narrowest)
-            sample = members[:: 1 + len(members) // MAX_KERNEL_ROWS]
+            sample = members[:: _sampling_step(members)]
             kernels = [DenseRBF(points, gamma) for gamma in self.gammas]
             for X, multiplicity in _blocks(data.rows, sample, width):
                 Z = self.scaling(data.jitter(X, size, self.scaling.scale))
                 sums[:, own] += [multiplicity @ kernel(Z) for kernel in kernels]
             sums[:, own] *= len(members) / len(sample)
         return compose(kernel_sums=sums)
+
+
+def _sampling_step(members: Array) -> int:
+    return 1 + len(members) // MAX_KERNEL_ROWS
 
 
 def _blocks(rows: Rows, members: Array, width: int) -> Iterator[tuple[Array, Array]]:
