@@ -4,7 +4,7 @@ Usage: python benchmarks/speed.py FOLDER [WORK ...]
 
 The baseline is scikit-learn on the pooled rows or commit 70a37a8, which is taken from
 this clone. Each fit has a process of its own. Fits alternate with the baseline up to
-seven times, or until it has taken half a minute, and the least time counts.
+20 times, or until it has taken half a minute, and the least time counts.
 """
 
 import json
@@ -32,7 +32,7 @@ from flwr_svm import FederatedSVC
 ROOT = Path(__file__).parents[1]
 RELEASE = "70a37a8"
 N_TEST_ROWS = 10_000
-N_REPEATS = 7
+N_REPEATS = 20
 BASELINE_SECONDS = 30
 
 

@@ -13,6 +13,7 @@ from .._preprocessing.preprocessor import Preprocessor, as_table, plain_matrix
 from .._preprocessing.sparse_scaler import SparseScaler
 from .._preprocessing.table import MISSING, Categories, Column, Table
 from .._svm.rows import Rows, merge_repeats, single_rows
+from .._svm.violation_bounds import ViolationBounds
 from .._utils.block_cache import BlockCache
 from .._utils.labels import Labels
 from .._utils.typing import Array
@@ -40,6 +41,7 @@ class Dataset:
     ----------
     cache : BlockCache
         The rows' features, as the latest query needed them.
+    violation_bounds : ViolationBounds
     """
 
     X: Table | Array
@@ -50,6 +52,9 @@ class Dataset:
     min_value_rows: int = 1
     ids: Array | None = None
     cache: BlockCache = field(default_factory=BlockCache, init=False, compare=False)
+    violation_bounds: ViolationBounds = field(
+        default_factory=ViolationBounds, init=False, compare=False
+    )
     # Where each distinct row first stands.
     _firsts: Array = field(default_factory=lambda: np.empty(0, np.int64), init=False)
     _prepared: tuple[object, Rows] | None = field(default=None, init=False)

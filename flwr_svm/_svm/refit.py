@@ -1,5 +1,7 @@
 """Refitting an `SVC` from its solution on fewer rows, a pair of classes at a time."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.sparse import issparse
 
@@ -58,6 +60,7 @@ def refit(params: Params, rows: WeightedRows, earlier: Solution) -> Solution | N
 
     intercept = earlier.svm.intercept.copy()
     n_iter = earlier.n_iter.copy()
+    distance = 0.0
     for pair_index, first, second in pairs:
         members = np.flatnonzero((codes == first) | (codes == second))
         is_first = codes[members] == first
@@ -72,15 +75,19 @@ def refit(params: Params, rows: WeightedRows, earlier: Solution) -> Solution | N
             values=signs * margins[cells] - intercept[first, second],
             intercept=intercept[first, second],
         )
+        start = replace(problem, values=problem.values.copy())
         if not problem.solve():
             return None
+        distance = max(distance, problem.distance_from(start))
         alpha[cells] = problem.alpha
         margins[cells] = problem.margins
         intercept[first, second] = problem.intercept
         intercept[second, first] = -problem.intercept
         n_iter[pair_index] = problem.n_iter
     solution = solution_of(params, rows, alpha, intercept, n_iter, margins=margins)
-    return None if solution.loose.any() else solution
+    if solution.loose.any():
+        return None
+    return replace(solution, distance=distance) if params.kernel == "rbf" else solution
 
 
 def _is_applicable(params: Params, rows: WeightedRows, earlier: Solution) -> bool:

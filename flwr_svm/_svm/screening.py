@@ -62,11 +62,14 @@ def least_margins(svm: DualModel, rows: BaseRows, slacks: Array) -> Array:
     Returns
     -------
     margins : ndarray of shape (n_rows,)
-        On the same side of 1 - tol as the true values. Those far from it are estimates.
+        On the same side of 1 - tol as the true values. One that is far above it may be
+        a lower bound, and one that is far below it an estimate.
     """
     margins, errors = estimate_margins(svm, rows)
     least: Array = (margins - slacks).min(axis=1)
-    doubtful = np.flatnonzero(np.abs(least - (1 - svm.params.tol)) < errors)
+    threshold = 1 - svm.params.tol
+    doubtful = np.flatnonzero(np.abs(least - threshold) < errors)
+    least -= errors * (least > threshold)
     if len(doubtful):
         least[doubtful] = (svm.margins(rows[doubtful]) - slacks[doubtful]).min(axis=1)
     return least

@@ -75,6 +75,8 @@ class Fit:
         How far the intercept could move either way, and still be optimal.
     estimator : estimator or None
         scikit-learn's, unless the model was updated from an earlier one.
+    distance : float or None
+        If it was, the most by which any row's margin can differ, where that is known.
     """
 
     svm: DualModel
@@ -85,6 +87,7 @@ class Fit:
     bounded_share: float
     leeway: float = field(default=0.0, kw_only=True)
     estimator: Any = field(default=None, kw_only=True)
+    distance: float | None = field(default=None, kw_only=True)
 
     @property
     def is_stuck(self) -> bool:
@@ -179,9 +182,9 @@ def fit_estimator(params: Params, rows: WeightedRows) -> Any:
     X = rows.X if origin is None else rows.X - origin
     y = rows.y.present()
     targets = y.numbers if isinstance(y, Values) else y.codes
-    estimator = params.to_estimator()
     if params.max_iter == -1:
-        estimator.set_params(max_iter=_iteration_limit(len(rows), len(y.classes)))
+        params = replace(params, max_iter=_iteration_limit(len(rows), len(y.classes)))
+    estimator = params.to_estimator()
     # Rows and parameters were checked on arrival, and there are many small fits.
     no_checks = config_context(assume_finite=True, skip_parameter_validation=True)
     with warnings.catch_warnings(), no_checks:

@@ -87,6 +87,13 @@ class PairProblem:
                 break
         return self._fit_afresh()
 
+    def distance_from(self, other: "PairProblem") -> float:
+        """Return the norm of the change in the weights, plus that in the intercept."""
+        changes = self.signs * (self.alpha - other.alpha)
+        square = abs(changes @ (self.values - other.values))
+        rounding = _ROUNDING * np.abs(changes).sum() * self.alpha.sum()
+        return float(np.sqrt(square + rounding) + abs(self.intercept - other.intercept))
+
     def _working_set(self) -> Array:
         """Mark the rows whose coefficients the next pass may change."""
         margins = self.margins

@@ -99,8 +99,8 @@ class Task(ABC):
         Returns
         -------
         violations : ndarray of shape (n_rows,)
-            Positive for a row that would change the model. Without nu, a value that
-            is certainly above or below `tol` may be an estimate.
+            Positive for a row that would change the model. Without nu, a value above
+            `tol` may be an estimate, and any other an upper bound.
         """
 
     @abstractmethod

@@ -12,8 +12,12 @@ from flwr_svm import FederatedSVC
 from flwr_svm._svm import screening
 from flwr_svm._svm.dual import DualModel
 from flwr_svm._svm.params import Params
+from flwr_svm._svm.refit import refit
 from flwr_svm._svm.rows import WeightedRows, single_rows
 from flwr_svm._svm.screening import estimate_margins, least_margins
+from flwr_svm._svm.solver import solve
+from flwr_svm._svm.violation_bounds import ModelStep, ViolationBounds
+from flwr_svm._tasks import classification
 from flwr_svm._utils.labels import Labels
 from flwr_svm._utils.matrices import as_sparse, dense
 
@@ -153,6 +157,7 @@ def test_rows_a_hair_inside_the_margin_are_all_found(n_classes):
     is_clear = np.abs(wanted - threshold) > 1
     np.testing.assert_allclose(least[~is_clear], wanted[~is_clear], rtol=0, atol=1e-10)
     np.testing.assert_array_equal(least < threshold, wanted < threshold)
+    assert (least < wanted)[wanted > 2].all()
 
 
 @pytest.mark.parametrize("n_classes", [2, 5])
@@ -164,3 +169,55 @@ def test_screening_changes_no_choice_of_a_site(n_classes, monkeypatch):
         fits.append(FederatedSVC(SVC(C=10), n_sites=3, random_state=0).fit(X, y))
     assert fits[0].report_.rows_disclosed == fits[1].report_.rows_disclosed
     np.testing.assert_array_equal(fits[0].dual_coef_, fits[1].dual_coef_)
+
+
+def ball_in_shell(n_rows):
+    """Return classes that touch, most of whose rows lie far from the boundary."""
+    X = np.random.default_rng(0).normal(size=(n_rows, 3))
+    return X, np.digitize(np.linalg.norm(X, axis=1), [1.5])
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_no_margin_moves_farther_than_a_refit_says(n_classes):
+    X, y = blobs(2500, n_classes, flip_y=0.1)
+    rows = WeightedRows(X, Labels.of(y), np.ones(len(y)))
+    params = Params.from_estimator(SVC(C=10, gamma=0.3))
+    earlier = solve(params, rows[:1450])
+    solution = refit(params, rows[:1500], earlier)
+    before = np.nan_to_num(earlier.svm.margins(rows), posinf=0)
+    after = np.nan_to_num(solution.svm.margins(rows), posinf=0)
+    assert 0 < np.abs(after - before).max() <= solution.distance
+
+
+def test_bounds_are_forgotten_unless_the_model_follows_the_last():
+    X = np.zeros((2, 1))
+    memory = ViolationBounds()
+    memory.after(ModelStep(1), X)[:] = -3, -1
+    assert memory.after(ModelStep(2, 1, 0.5), X).tolist() == [-2.5, -0.5]
+    assert memory.after(ModelStep(2, 1, 0.5), X).tolist() == [-2.5, -0.5]
+    assert np.isinf(memory.after(ModelStep(4, 3, 0.5), X)).all()
+    memory.after(ModelStep(4), X)[:] = -3, -1
+    assert np.isinf(memory.after(ModelStep(4), X.copy())).all()
+
+
+def test_skipping_far_rows_changes_no_choice_of_a_site(monkeypatch):
+    X, y = ball_in_shell(30_000)
+    n_scored = []
+
+    def counting(svm, rows, slacks):
+        n_scored[-1] += len(rows)
+        return least_margins(svm, rows, slacks)
+
+    def fit():
+        n_scored.append(0)
+        return FederatedSVC(SVC(C=3), n_sites=3, random_state=0).fit(X, y)
+
+    monkeypatch.setattr(classification, "least_margins", counting)
+    skipping = fit()
+    monkeypatch.setattr(
+        ViolationBounds, "after", lambda self, step, X: np.full(len(X), np.inf)
+    )
+    plain = fit()
+    assert n_scored[0] < 0.9 * n_scored[1]
+    assert skipping.report_.certified
+    np.testing.assert_array_equal(skipping.dual_coef_, plain.dual_coef_)

@@ -13,6 +13,7 @@ from ..._svm.refit import refit
 from ..._svm.rows import Rows
 from ..._svm.solver import Fit, NoMarginError, Solution, solve
 from ..._svm.tube import UNBOUNDED, solve_tube
+from ..._svm.violation_bounds import ModelStep
 from ..._tasks import task_of
 from ..._utils.typing import Array
 from . import nu
@@ -51,6 +52,7 @@ class Problem(ABC):
         self.params = params
         self.earlier = earlier
         self.solution: Fit | None = None
+        self._latest: Fit | None = None  # the solution before
         self.obstacle: str | None = None
         self.class_weight: Array | None = None
         self.overloaded: Array = np.empty(0, bool)
@@ -69,7 +71,7 @@ class Problem(ABC):
 
     def fit(self, pool: Rows, statistics: DataStatistics) -> None:
         """Solve the problem of all rows, of these `statistics`, with only `pool`."""
-        latest = self.solution
+        latest = self._latest = self.solution
         if self.params.nu is not None and (latest or self.obstacle):
             self.earlier = latest.svm if latest else None
         is_pooled = np.isin(statistics.classes, pool.y.present().classes)
@@ -96,7 +98,9 @@ class Problem(ABC):
         svm = self.solution.svm
         is_separable = bool(self.solution.bounded_share < SEPARABLE)
         carriers = svm.classes[self.overloaded]
-        return PoolModel(svm.shortened(), self.solution.slack, is_separable, carriers)
+        step = ModelStep.between(self._latest, self.solution)
+        slack = self.solution.slack
+        return PoolModel(svm.shortened(), slack, is_separable, carriers, step)
 
     @abstractmethod
     def first_quota(self, site: DataStatistics, total: DataStatistics) -> int:

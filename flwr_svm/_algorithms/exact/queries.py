@@ -14,6 +14,7 @@ from ..._svm.dual import DualModel
 from ..._svm.params import Params
 from ..._svm.rows import Rows
 from ..._svm.solver import local_support
+from ..._svm.violation_bounds import ModelStep
 from ..._tasks import task_of
 from ..._utils.matrices import (
     bytes_of_a_row,
@@ -50,14 +51,18 @@ class PoolModel:
         Whether the classes hardly overlap.
     carriers : ndarray
         With nu, the classes of which the pool needs a row far outside the margin.
+    step : ModelStep
     """
 
     svm: Annotated[DualModel, INLINE]
     slack: Annotated[Array, Floats()]
     is_separable: bool
     carriers: Annotated[Array, ArrayOf(None)]
+    step: ModelStep
 
-    def violators(self, rows: Rows, quota: int) -> tuple[Array, int]:
+    def violators(
+        self, rows: Rows, quota: int, bounds: Array | None = None
+    ) -> tuple[Array, int]:
         """Choose rows that would change the model.
 
         Parameters
@@ -66,6 +71,8 @@ class PoolModel:
             In random order.
         quota : int
             The most to choose, besides any carriers.
+        bounds : ndarray of shape (n_rows,), default=None
+            Upper bounds on the rows' violations. They are lowered in place.
 
         Returns
         -------
@@ -74,7 +81,9 @@ class PoolModel:
         backlog : int
             An estimate of how many more there are.
         """
-        gaps = self._violations(rows, quota)
+        if bounds is None:
+            bounds = np.full(len(rows), np.inf)
+        gaps = self._violations(rows, quota, bounds)
         found = np.flatnonzero(gaps > self.svm.params.tol)
         chosen = self._by_priority(found, gaps[found], quota)[:quota]
         backlog = len(found) * len(rows) // max(1, len(gaps)) - len(chosen)
@@ -84,19 +93,21 @@ class PoolModel:
             chosen = np.union1d(chosen, [farthest])
         return chosen, backlog
 
-    def _violations(self, rows: Rows, quota: int) -> Array:
+    def _violations(self, rows: Rows, quota: int, gaps: Array) -> Array:
         """Score the first rows, until there are enough violators to choose from."""
         params = self.svm.params
         enough = quota * OVERSAMPLING if self.is_separable else quota
         if params.nu is not None:
             enough = len(rows)
-        gaps = np.empty(0)
-        while len(gaps) < len(rows) and np.sum(gaps > params.tol) <= enough:
-            size = max(4 * len(gaps), 4 * enough + 1)
-            part = rows[len(gaps) : len(gaps) + size]
-            new_gaps = task_of(params).violations(self.svm, self.slack, part)
-            gaps = np.append(gaps, new_gaps)
-        return gaps
+        end = 0
+        while end < len(rows) and np.sum(gaps[:end] > params.tol) <= enough:
+            start = end
+            end += max(4 * start, 4 * enough + 1)
+            index = start + np.flatnonzero(gaps[start:end] > params.tol)
+            if len(index):
+                part = rows[index]
+                gaps[index] = task_of(params).violations(self.svm, self.slack, part)
+        return gaps[:end]
 
     def _by_priority(self, found: Array, gaps: Array, quota: int) -> Array:
         if self.svm.params.nu is not None:  # The support vectors have the least margin.
@@ -128,7 +139,10 @@ class Violators(NewRows):
         unsent = self.unsent(len(rows))
         fitting = max(1, REPLY_BYTES // max(1, bytes_of_a_row(rows.X)))
         quota = max(0, min(self.quota, fitting))
-        chosen, backlog = self.model.violators(rows[unsent], quota)
+        all_bounds = data.dataset.violation_bounds.after(self.model.step, rows.X)
+        bounds = all_bounds[unsent]
+        chosen, backlog = self.model.violators(rows[unsent], quota, bounds)
+        all_bounds[unsent] = bounds
         return Selection(unsent[chosen], compose(backlog=backlog))
 
 
