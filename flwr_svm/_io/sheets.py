@@ -106,8 +106,8 @@ def _by_calamine(path: Path, stack: ExitStack) -> _Sheets:
     book = stack.enter_context(closing(CalamineWorkbook.from_path(path)))
 
     def rows(name: str) -> Iterator[list[str]]:
-        values = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
-        return map(_texts, values)
+        sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+        return map(_texts, sheet.to_python(skip_empty_area=False))
 
     return {
         sheet.name: partial(rows, sheet.name)
