@@ -166,7 +166,7 @@ class DenseRBF:
         n_vectors, n_features = vectors.shape
         self._gamma = gamma
         # Centring keeps the three terms from cancelling far from the origin.
-        self._centre = np.ones(n_vectors) @ vectors / n_vectors
+        self._centre = np.ones(n_vectors) @ vectors / n_vectors  # quicker than mean
         centred = vectors - self._centre
         squares = np.einsum("ij,ij->i", centred, centred)
         self._radius = np.sqrt(squares.max())

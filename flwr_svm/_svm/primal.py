@@ -17,7 +17,7 @@ from .._protocol.message import (
 from .._utils.matrices import dense
 from .._utils.typing import Array
 from .dual import N_PROBES
-from .kernels import blocks, kernel_against
+from .kernels import blocks, gram_matrix, kernel_against
 from .params import NOVELTY, Params
 
 UNBOUNDED = 1e150  # the limit of a feature that is not clipped
@@ -244,8 +244,7 @@ def orthonormal_basis(params: Params, landmarks: Array) -> Array:
     """
     if not len(landmarks):
         return np.eye(landmarks.shape[1] + 1)
-    gram = kernel_against(landmarks, params)(landmarks)
-    eigenvalues, eigenvectors = np.linalg.eigh(gram)
+    eigenvalues, eigenvectors = np.linalg.eigh(gram_matrix(landmarks, params))
     kept = eigenvalues > _MIN_EIGENVALUE_SHARE * eigenvalues[-1]
     basis = np.zeros((len(landmarks) + 1, kept.sum() + 1))
     basis[:-1, :-1] = eigenvectors[:, kept] / np.sqrt(eigenvalues[kept])
